@@ -1,0 +1,29 @@
+#include "abi/architecture.hpp"
+
+#include <charconv>
+
+namespace ferrule {
+
+std::optional<Architecture> Architecture::parse(std::string_view name) {
+  if (!name.starts_with("sm_")) return std::nullopt;
+  name.remove_prefix(3);
+  Architecture result;
+  if (name.ends_with('a') || name.ends_with('f')) {
+    result.suffix = name.back();
+    name.remove_suffix(1);
+  }
+  const auto [end, error] = std::from_chars(name.begin(), name.end(), result.number);
+  if (error != std::errc() || end != name.end() || result.number < 10 || result.number > 999) return std::nullopt;
+  return result;
+}
+
+bool Architecture::ptx_runs_on(Architecture device) const {
+  if (suffix == 'a') return device.number == number;
+  return device.number >= number && (suffix == 0 || device.number / 10 == number / 10);
+}
+
+std::string to_string(Architecture architecture) {
+  return "sm_" + std::to_string(architecture.number) + std::string(architecture.suffix == 0 ? 0 : 1, architecture.suffix);
+}
+
+} // namespace ferrule

@@ -1,0 +1,143 @@
+// A function's contract: its parameters, what it may do with them, and how it is launched or called.
+// docs/contracts.md describes the language.
+#pragma once
+
+#include "abi/expression.hpp"
+#include "abi/type.hpp"
+#include "abi/verdict.hpp"
+
+#include <map>
+
+namespace ferrule {
+
+enum class Access : std::uint8_t { Read, Write, Mut, Atomic };
+constexpr std::array<std::string_view, 4> access_names = {"read", "write", "mut", "atomic"};
+constexpr std::string_view to_string(Access access) { return access_names[static_cast<std::size_t>(access)]; }
+
+/// Whether two arguments may have an element in common.
+constexpr bool may_share(Access left, Access right) { return left == right && (left == Access::Read || left == Access::Atomic); }
+
+constexpr std::array<Integer, 3> max_block_shape = {1024, 1024, 64};
+constexpr std::uint32_t max_block_threads = 1024;
+
+/// An extent or a stride. Nothing stands for `?`.
+using Size = std::optional<Expression>;
+
+struct ArraySpec {
+  /// Nothing where the contract leaves it to be inferred.
+  std::optional<Access> access;
+  std::vector<Size> extents;
+  /// In elements. Empty means dense and row-major.
+  std::vector<Size> strides;
+  /// In bytes. Zero means the element's own.
+  std::uint64_t align = 0;
+  bool optional = false;
+};
+
+struct Parameter {
+  std::string name;
+  /// Of the value, or of an array's elements.
+  Type type;
+  std::optional<ArraySpec> array;
+  Location location;
+
+  /// What the function receives: the value, or a pointer.
+  Type passed_type() const;
+  /// A value is only read. An array whose access is not known may be treated in any way.
+  Access access() const { return array ? array->access.value_or(Access::Mut) : Access::Read; }
+  std::uint64_t alignment() const { return array ? std::max(array->align, type.align) : type.align; }
+};
+
+/// How one physical parameter is made from the logical arguments.
+struct RecipeStep {
+  enum class Kind : std::uint8_t {
+    /// A whole value, or an array's address.
+    Argument,
+    /// One scalar of a struct.
+    Field,
+    Computed,
+    /// The address of device memory that the launcher provides: `value` bytes for each block.
+    Scratch,
+  };
+  Kind kind = Kind::Argument;
+  /// The parameter's Name for an Argument or a Field.
+  Expression value;
+  Type type;
+  std::uint64_t offset = 0;
+};
+using Recipe = std::vector<RecipeStep>;
+
+struct Collective {
+  enum class Scope : std::uint8_t { Warp, Block };
+  Scope scope = Scope::Block;
+  /// The block's shape. Empty means any.
+  std::vector<Expression> block;
+  Location location;
+};
+
+struct Trust {
+  Property property;
+  std::string reason;
+  Location location;
+};
+
+struct Constant {
+  std::string name;
+  Expression value;
+};
+
+enum class FunctionKind : bool { Device, Kernel };
+
+struct Contract {
+  FunctionKind kind = FunctionKind::Device;
+  std::string name;
+  Location location;
+  std::vector<Parameter> parameters;
+  Type result;
+  /// Names in a kernel's extents and strides that are no parameter. Their slots follow the parameters'.
+  std::vector<std::string> bound_names;
+
+  std::vector<Constant> constants;
+  std::vector<Expression> block;
+  std::vector<Expression> grid;
+  std::optional<Expression> shared;
+  std::vector<Expression> requirements;
+  /// Pairs of Names.
+  std::vector<std::array<Expression, 2>> inplace;
+  std::optional<Collective> collective;
+  std::vector<Trust> trusts;
+  /// Nothing means one physical parameter for each logical one.
+  std::optional<Recipe> recipe;
+
+  bool is_kernel() const { return kind == FunctionKind::Kernel; }
+  std::optional<std::size_t> find_parameter(std::string_view wanted) const;
+  Expression name_of(std::size_t parameter) const;
+  /// Whether a launch reads this integer off an array's shape.
+  bool is_derived(std::size_t parameter) const;
+  bool allows_inplace(std::size_t first, std::size_t second) const;
+  const Trust* find_trust(Property property) const;
+  Recipe effective_recipe() const;
+};
+
+/// A stride as declared, or as density implies it.
+Size stride_of(const ArraySpec& array, std::size_t axis);
+
+/// The sizes of a `block` or `grid` clause, padded with ones, if they are all constant.
+std::optional<std::array<Integer, 3>> constant_shape(const std::vector<Expression>& sizes);
+
+using StructTable = std::map<std::string, Type, std::less<>>;
+
+/// Parses text that starts at `origin`. It may use the structs in `structs`, and adds its own.
+std::vector<Contract> parse_contracts(std::string_view text, const Location& origin, StructTable& structs);
+std::vector<Contract> parse_contracts(std::string_view text, const Location& origin);
+
+/// Parses the steps of a `recipe` clause for `contract`.
+Recipe parse_recipe(std::string_view text, const Contract& contract);
+
+/// Text that parses back to the same contracts, starting with the structs that they use.
+std::string print_contracts(std::span<const Contract> contracts);
+inline std::string to_string(const Contract& contract) { return print_contracts({&contract, 1}); }
+std::string to_string(const Parameter& parameter);
+std::string to_string(const Recipe& recipe);
+
+} // namespace ferrule

@@ -1,0 +1,118 @@
+// Contracts back to text. Modules and compiled units store this text, so it must parse to the same contract.
+#include "abi/contract.hpp"
+#include "abi/text.hpp"
+
+#include <algorithm>
+
+namespace ferrule {
+namespace {
+
+/// Spells types, and collects a declaration for each struct that it meets.
+class TypeSpeller {
+public:
+  std::string spell(const Type& type) {
+    if (type.is(Type::Kind::Pointer)) return "ptr";
+    if (type.is(Type::Kind::Struct)) return declare(type);
+    if (!type.is(Type::Kind::Array)) return to_string(type);
+    std::vector<std::uint64_t> counts;
+    const Type* element = &type;
+    for (; element->is(Type::Kind::Array); element = element->element.get()) counts.push_back(element->count());
+    return concat(spell(*element), '[', join(counts, ", "), ']');
+  }
+
+  const std::string& declarations() const { return declarations_; }
+
+private:
+  std::string declare(const Type& type) {
+    const Type natural = Type::lay_out("", type.fields);
+    const bool packed = type.align < natural.align ||
+                        !std::ranges::equal(type.fields, natural.fields, {}, &Field::offset, &Field::offset);
+    std::string body = concat(
+        " { ", join(type.fields, ", ", [&](const Field& field) { return field.name + ": " + spell(field.type); }), " }");
+    if (packed) body += " packed";
+    if (type.align > (packed ? 1 : natural.align)) body += concat(" align ", type.align);
+    // Two files may each have their own struct of one name.
+    std::string name = type.name;
+    while (bodies_.contains(name) && bodies_[name] != body) name += '_';
+    if (bodies_.emplace(name, body).second) declarations_ += concat("struct ", name, body, '\n');
+    return name;
+  }
+
+  std::map<std::string, std::string> bodies_;
+  std::string declarations_;
+};
+
+std::string spell_sizes(const std::vector<Size>& sizes) {
+  return concat('[', join(sizes, ", ", [](const Size& size) { return size ? to_string(*size) : "?"; }), ']');
+}
+
+std::string spell_shape(const std::vector<Expression>& sizes) {
+  return join(sizes, ", ", [](const Expression& size) { return to_string(size); });
+}
+
+std::string spell_string(std::string_view text) {
+  std::string spelled = "\"";
+  for (const char letter : text) {
+    if (letter == '"' || letter == '\\') spelled += '\\';
+    spelled += letter;
+  }
+  return spelled + '"';
+}
+
+std::string spell_parameter(const Parameter& parameter, TypeSpeller& types) {
+  std::string text = parameter.name + ": ";
+  if (!parameter.array) return text + types.spell(parameter.type);
+  const ArraySpec& array = *parameter.array;
+  if (array.access) text += concat(to_string(*array.access), ' ');
+  text += types.spell(parameter.type) + spell_sizes(array.extents);
+  if (!array.strides.empty()) text += " strides " + spell_sizes(array.strides);
+  if (array.align != 0) text += concat(" align ", array.align);
+  return array.optional ? text + " optional" : text;
+}
+
+std::string spell_contract(const Contract& contract, TypeSpeller& types) {
+  std::string text =
+      concat(contract.is_kernel() ? "kernel " : "device ", contract.name, '(',
+             join(contract.parameters, ", ", [&](const Parameter& parameter) { return spell_parameter(parameter, types); }), ')');
+  if (!contract.result.is(Type::Kind::Void)) text += " -> " + types.spell(contract.result);
+  const auto clause = [&](const auto&... parts) { text += concat("\n  ", parts...); };
+  for (const Constant& constant : contract.constants) clause("const ", constant.name, " = ", to_string(constant.value));
+  if (const auto& collective = contract.collective)
+    clause("collective ", collective->scope == Collective::Scope::Warp ? "warp" : "block",
+           collective->block.empty() ? "" : " ", spell_shape(collective->block));
+  if (!contract.block.empty()) clause("block ", spell_shape(contract.block));
+  if (!contract.grid.empty()) clause("grid ", spell_shape(contract.grid));
+  if (contract.shared) clause("shared ", to_string(*contract.shared));
+  for (const Expression& requirement : contract.requirements) clause("requires ", to_string(requirement));
+  for (const auto& [first, second] : contract.inplace) clause("inplace ", first.name, ", ", second.name);
+  for (const Trust& trust : contract.trusts) clause("trust ", to_string(trust.property), ' ', spell_string(trust.reason));
+  if (contract.recipe) clause("recipe ", to_string(*contract.recipe));
+  return text + '\n';
+}
+
+} // namespace
+
+std::string print_contracts(std::span<const Contract> contracts) {
+  TypeSpeller types;
+  const std::string text = join(contracts, "\n", [&](const Contract& contract) { return spell_contract(contract, types); });
+  return types.declarations().empty() ? text : types.declarations() + "\n" + text;
+}
+
+std::string to_string(const Parameter& parameter) {
+  TypeSpeller types;
+  return spell_parameter(parameter, types);
+}
+
+std::string to_string(const Recipe& recipe) {
+  return join(recipe, ", ", [](const RecipeStep& step) {
+    switch (step.kind) {
+    case RecipeStep::Kind::Argument: return step.value.name;
+    case RecipeStep::Kind::Field: return concat("field(", step.value.name, ", ", step.offset, ')');
+    case RecipeStep::Kind::Scratch: return concat("scratch(", to_string(step.value), ')');
+    case RecipeStep::Kind::Computed: break;
+    }
+    return concat(TypeSpeller().spell(step.type), '(', to_string(step.value), ')');
+  });
+}
+
+} // namespace ferrule

@@ -1,0 +1,168 @@
+#include "abi/contract_resolver.hpp"
+
+#include "abi/text.hpp"
+
+#include <algorithm>
+#include <set>
+
+namespace ferrule {
+namespace {
+
+class Resolver {
+public:
+  explicit Resolver(Contract& contract) : contract_(contract) {}
+
+  void run() {
+    std::set<std::string_view> seen;
+    for (const Parameter& parameter : contract_.parameters)
+      if (!seen.insert(parameter.name).second)
+        throw Error(parameter.location, concat(quote(contract_.name), " has two parameters named ", quote(parameter.name)));
+    for (Constant& constant : contract_.constants) define(constant);
+    if (contract_.is_kernel()) for_each_size([&](Expression& size, bool /*extent*/) { bind(size); });
+    for_each_size([&](Expression& size, bool extent) { resolve_size(size, extent ? "an extent" : nullptr); });
+
+    resolve_block(contract_.block);
+    if (contract_.collective) resolve_block(contract_.collective->block);
+    for (Expression& size : contract_.grid) resolve_size(size, "a grid size");
+    if (contract_.shared) resolve_size(*contract_.shared, "the size of shared memory");
+    for (Expression& requirement : contract_.requirements) {
+      resolve(requirement);
+      if (evaluate(requirement) == 0) throw Error(requirement.location, quote(to_string(requirement)) + " is never true");
+    }
+    for (auto& [first, second] : contract_.inplace) {
+      resolve_array(first);
+      resolve_array(second);
+      if (first.slot == second.slot) throw Error(second.location, "'inplace' takes two different arrays");
+    }
+    if (contract_.recipe)
+      for (RecipeStep& step : *contract_.recipe) resolve_step(step);
+  }
+
+private:
+  template <class Visit> void for_each_size(Visit visit) {
+    for (Parameter& parameter : contract_.parameters) {
+      if (!parameter.array) continue;
+      for (Size& extent : parameter.array->extents)
+        if (extent) visit(*extent, true);
+      for (Size& stride : parameter.array->strides)
+        if (stride) visit(*stride, false);
+    }
+  }
+
+  void define(Constant& constant) {
+    const Location& location = constant.value.location;
+    if (contract_.find_parameter(constant.name) || constants_.contains(constant.name))
+      throw Error(location, concat(quote(constant.name), " is already defined"));
+    resolve(constant.value);
+    const auto value = evaluate(constant.value);
+    if (!value) throw Error(location, concat("the value of ", quote(constant.name), " is not known before the launch"));
+    constants_[constant.name] = *value;
+  }
+
+  void bind(const Expression& size) {
+    auto& bound = contract_.bound_names;
+    if (size.op == Operator::Name && !contract_.find_parameter(size.name) && !constants_.contains(size.name) &&
+        std::ranges::find(bound, size.name) == bound.end())
+      bound.push_back(size.name);
+  }
+
+  /// `what` names a size that may not be negative.
+  void resolve_size(Expression& size, const char* what) {
+    resolve(size);
+    if (const auto value = evaluate(size); what != nullptr && value && *value < 0)
+      throw Error(size.location, concat(what, " cannot be ", to_string(*value)));
+  }
+
+  void resolve_block(std::vector<Expression>& sizes) {
+    Integer threads = 1;
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+      resolve(sizes[axis]);
+      const Integer size = evaluate(sizes[axis]).value_or(1);
+      if (size < 1 || size > max_block_shape[axis])
+        throw Error(sizes[axis].location, concat("this block size must be from 1 to ", to_string(max_block_shape[axis]),
+                                                 ", not ", to_string(size)));
+      threads *= size;
+    }
+    if (threads > max_block_threads)
+      throw Error(sizes[0].location, concat("a block has at most ", max_block_threads, " threads, not ", to_string(threads)));
+  }
+
+  const Parameter& resolve_parameter(Expression& name) {
+    const auto index = contract_.find_parameter(name.name);
+    if (!index) fail_unknown(name);
+    name.slot = *index;
+    return contract_.parameters[*index];
+  }
+
+  const ArraySpec& resolve_array(Expression& name) {
+    if (name.op == Operator::Name)
+      if (const Parameter& parameter = resolve_parameter(name); parameter.array) return *parameter.array;
+    throw Error(name.location, quote(to_string(name)) + " is not an array");
+  }
+
+  void resolve(Expression& expression) {
+    if (expression.op == Operator::Name) return resolve_integer(expression);
+    auto& operands = expression.operands;
+    const auto function = std::ranges::find(expression_functions(), expression.op, &FunctionInfo::op);
+    const bool takes_array = function != expression_functions().end() && function->takes_array;
+    const std::size_t rank = takes_array ? resolve_array(operands[0]).extents.size() : 0;
+    for (std::size_t index = takes_array ? 1 : 0; index < operands.size(); ++index) resolve(operands[index]);
+    if ((expression.op == Operator::Extent || expression.op == Operator::Stride) &&
+        (operands[1].op != Operator::Constant || operands[1].value < 0 || operands[1].value >= rank))
+      throw Error(operands[1].location, concat("the axes of ", quote(operands[0].name), " are 0 to ", rank - 1));
+  }
+
+  void resolve_integer(Expression& name) {
+    const auto& bound = contract_.bound_names;
+    if (const auto constant = constants_.find(name.name); constant != constants_.end()) {
+      name.op = Operator::Constant;
+      name.value = constant->second;
+    } else if (const auto found = std::ranges::find(bound, name.name); found != bound.end()) {
+      name.slot = contract_.parameters.size() + static_cast<std::size_t>(found - bound.begin());
+    } else if (!contract_.find_parameter(name.name) && (name.name == "true" || name.name == "false")) {
+      name.op = Operator::Constant;
+      name.value = Integer{name.name == "true"};
+    } else if (const Parameter& parameter = resolve_parameter(name);
+               parameter.array || !(parameter.type.is_integer() || parameter.type.is(ScalarClass::Boolean))) {
+      throw Error(name.location, concat(quote(name.name), " is ", parameter.array ? "an array" : to_string(parameter.type),
+                                        ", but expressions work on integers"));
+    }
+  }
+
+  void resolve_step(RecipeStep& step) {
+    const Location& location = step.value.location;
+    switch (step.kind) {
+    case RecipeStep::Kind::Argument: step.type = resolve_parameter(step.value).passed_type(); return;
+    case RecipeStep::Kind::Field: {
+      const std::vector<Field> parts = leaves(resolve_parameter(step.value).passed_type());
+      const auto part = std::ranges::find(parts, step.offset, &Field::offset);
+      if (part == parts.end()) throw Error(location, concat(quote(step.value.name), " has no field at offset ", step.offset));
+      step.type = part->type;
+      return;
+    }
+    case RecipeStep::Kind::Computed:
+      if (!step.type.is_integer() && !step.type.is(Type::Kind::Pointer)) throw Error(location, "a recipe computes integers only");
+      return resolve(step.value);
+    case RecipeStep::Kind::Scratch:
+      if (!contract_.is_kernel()) throw Error(location, "only a kernel can be given scratch memory");
+      return resolve_size(step.value, "the size of scratch memory");
+    }
+  }
+
+  [[noreturn]] void fail_unknown(const Expression& name) const {
+    std::vector<std::string> known = contract_.bound_names;
+    for (const Parameter& parameter : contract_.parameters) known.push_back(parameter.name);
+    for (const auto& constant : constants_) known.push_back(constant.first);
+    throw Error(name.location, concat("unknown name ", quote(name.name), " in the contract of ", quote(contract_.name),
+                                      spelling_hint(name.name, known)));
+  }
+
+  Contract& contract_;
+  std::map<std::string, Integer> constants_;
+};
+
+} // namespace
+
+void resolve_names(Contract& contract) { Resolver(contract).run(); }
+
+} // namespace ferrule

@@ -1,0 +1,54 @@
+#include "abi/diagnostic.hpp"
+
+#include "abi/text.hpp"
+
+#include <algorithm>
+
+namespace ferrule {
+namespace {
+
+std::string prefix(const Location& location) { return location.file.empty() ? "" : to_string(location) + ": "; }
+
+} // namespace
+
+std::string to_string(const Location& location) {
+  std::string text = location.file;
+  if (location.line != 0) text += concat(':', location.line);
+  if (location.line != 0 && location.column != 0) text += concat(':', location.column);
+  return text;
+}
+
+std::string to_string(const Diagnostic& diagnostic) {
+  std::string text = concat(prefix(diagnostic.location),
+                            diagnostic.severity == Severity::Error ? "error: " : "warning: ", diagnostic.headline);
+  for (const Note& note : diagnostic.notes) text += concat("\n  ", prefix(note.location), note.text);
+  return text;
+}
+
+Error::Error(std::vector<Diagnostic> diagnostics)
+    : diagnostics_(std::move(diagnostics)),
+      text_(join(diagnostics_, "\n", [](const Diagnostic& diagnostic) { return to_string(diagnostic); })) {}
+
+Error::Error(std::string headline, std::vector<Note> notes) : Error(Location{}, std::move(headline), std::move(notes)) {}
+
+Error::Error(Location location, std::string headline, std::vector<Note> notes)
+    : Error(std::vector<Diagnostic>{{Severity::Error, std::move(location), std::move(headline), std::move(notes)}}) {}
+
+void Diagnostics::add(Diagnostic diagnostic) {
+  if (std::ranges::find(all_, diagnostic) == all_.end()) all_.push_back(std::move(diagnostic));
+}
+
+void Diagnostics::error(std::string headline, std::vector<Note> notes) {
+  add({Severity::Error, {}, std::move(headline), std::move(notes)});
+}
+
+void Diagnostics::warning(std::string headline, std::vector<Note> notes) {
+  add({Severity::Warning, {}, std::move(headline), std::move(notes)});
+}
+
+void Diagnostics::throw_if_errors() const {
+  if (std::ranges::any_of(all_, [](const Diagnostic& found) { return found.severity == Severity::Error; }))
+    throw Error(all_);
+}
+
+} // namespace ferrule

@@ -1,0 +1,195 @@
+#include "abi/module.hpp"
+
+#include "abi/files.hpp"
+#include "abi/text.hpp"
+
+#include <algorithm>
+
+namespace ferrule {
+namespace {
+
+/// As in PNG, the line endings in the magic reveal a transfer in text mode.
+constexpr std::string_view magic = "\x89" "FER\r\n\x1a\n";
+constexpr std::size_t header_size = 24;
+
+/// CRC-32 as in zlib, which the runtime does not depend on.
+std::uint32_t checksum(std::string_view bytes) {
+  static constexpr auto table = [] {
+    std::array<std::uint32_t, 256> entries{};
+    for (std::uint32_t index = 0; index < entries.size(); ++index) {
+      entries[index] = index;
+      for (int bit = 0; bit < 8; ++bit) entries[index] = (entries[index] >> 1) ^ ((entries[index] & 1) * 0xedb88320U);
+    }
+    return entries;
+  }();
+  std::uint32_t sum = ~0U;
+  for (const unsigned char byte : bytes) sum = table[(sum ^ byte) & 0xff] ^ (sum >> 8);
+  return ~sum;
+}
+
+class Writer {
+public:
+  template <class Number> void number(const Number& value) {
+    for (std::size_t byte = 0; byte < sizeof(Number); ++byte)
+      bytes += static_cast<char>(static_cast<std::uint64_t>(value) >> (8 * byte));
+  }
+  void text(std::string_view value) {
+    number<std::uint64_t>(value.size());
+    bytes += value;
+  }
+  template <class Item, class Each> void list(const std::vector<Item>& items, Each each) {
+    number(static_cast<std::uint32_t>(items.size()));
+    std::ranges::for_each(items, each);
+  }
+  void architecture(Architecture value) { text(to_string(value)); }
+  void contract(const Contract& value) { text(to_string(value)); }
+
+  std::string bytes;
+};
+
+class Reader {
+public:
+  Reader(std::string_view bytes, const std::string& name) : rest_(bytes), name_(name) {}
+
+  template <class Number> void number(Number& value) {
+    std::uint64_t bits = 0;
+    int shift = -8;
+    for (const unsigned char byte : take(sizeof(Number))) bits |= std::uint64_t{byte} << (shift += 8);
+    value = static_cast<Number>(bits);
+  }
+  void text(std::string& value) {
+    std::uint64_t size = 0;
+    number(size);
+    value = take(size);
+  }
+  template <class Item, class Each> void list(std::vector<Item>& items, Each each) {
+    std::uint32_t count = 0;
+    for (number(count); count > 0; --count) each(items.emplace_back());
+  }
+  void architecture(Architecture& value) {
+    std::string name;
+    text(name);
+    const auto parsed = Architecture::parse(name);
+    if (!parsed) fail("it names an unknown architecture");
+    value = *parsed;
+  }
+  void contract(Contract& value) {
+    std::string source;
+    text(source);
+    std::vector<Contract> parsed = parse_contracts(source, {name_});
+    if (parsed.size() != 1) fail("a function has no single contract");
+    value = std::move(parsed.front());
+  }
+
+  bool at_end() const { return rest_.empty(); }
+  [[noreturn]] void fail(std::string_view cause) const { throw Error(Location{name_}, concat("this module is damaged: ", cause)); }
+
+private:
+  std::string_view take(std::uint64_t size) {
+    if (size > rest_.size()) fail("a record runs past its end");
+    const std::string_view taken = rest_.substr(0, size);
+    rest_.remove_prefix(size);
+    return taken;
+  }
+
+  std::string_view rest_;
+  const std::string& name_;
+};
+
+/// The payload's layout, stated once for both directions.
+void transfer(auto& stream, auto& module) {
+  const auto location = [&](auto& place) {
+    stream.text(place.file);
+    stream.number(place.line);
+    stream.number(place.column);
+  };
+  stream.list(module.functions, [&](auto& function) {
+    stream.text(function.name);
+    stream.list(function.bodies, [&](auto& body) {
+      stream.architecture(body.architecture);
+      stream.contract(body.contract);
+      stream.text(body.language);
+      location(body.location);
+      for (auto& verdict : body.verdicts.all) {
+        stream.number(verdict.status);
+        stream.text(verdict.reason);
+        location(verdict.location);
+      }
+      stream.number(body.image);
+      stream.text(body.entry);
+      stream.number(body.uses_dynamic_shared);
+    });
+  });
+  stream.list(module.images, [&](auto& image) {
+    stream.architecture(image.architecture);
+    stream.text(image.ptx);
+    stream.text(image.cubin);
+  });
+}
+
+void validate(const Module& module, const Reader& reader) {
+  if (!reader.at_end()) reader.fail("data follows its last record");
+  for (const Function& function : module.functions) {
+    if (function.bodies.empty()) reader.fail("a function has no body");
+    for (const Body& body : function.bodies) {
+      if (function.is_kernel() && body.image >= module.images.size()) reader.fail("a kernel has no code");
+      for (const Verdict& verdict : body.verdicts.all)
+        if (verdict.status > Status::Trusted) reader.fail("it holds an unknown verdict");
+    }
+  }
+}
+
+} // namespace
+
+const Function& Module::kernel(std::string_view name) const {
+  std::vector<std::string> names;
+  for (const Function& function : functions) {
+    if (function.name == name && function.is_kernel()) return function;
+    if (function.name == name) throw Error(quote(name) + " is a device function, and only kernels can be launched");
+    if (function.is_kernel()) names.push_back(function.name);
+  }
+  throw Error(concat("the module has no kernel ", quote(name), spelling_hint(name, names)),
+              {{{}, names.empty() ? "it has no kernels" : "its kernels are " + join(names, ", ")}});
+}
+
+bool looks_like_module(std::string_view bytes) { return bytes.starts_with(magic.substr(0, 4)); }
+
+std::string encode_module(const Module& module) {
+  Writer payload;
+  transfer(payload, module);
+  Writer file{std::string(magic)};
+  file.number(module_format_version);
+  file.number(checksum(payload.bytes));
+  file.text(payload.bytes);
+  return std::move(file.bytes);
+}
+
+Module decode_module(std::string_view bytes, const std::string& name) {
+  if (!looks_like_module(bytes)) throw Error(Location{name}, "this is not a Ferrule module");
+  Reader header(bytes.substr(std::min(magic.size(), bytes.size())), name);
+  if (bytes.size() < header_size) header.fail("it is truncated inside its header");
+  if (!bytes.starts_with(magic)) header.fail("it was copied as text");
+  std::uint32_t version = 0;
+  std::uint32_t sum = 0;
+  std::uint64_t size = 0;
+  header.number(version);
+  header.number(sum);
+  header.number(size);
+  if (version != module_format_version)
+    throw Error(Location{name}, concat("this module has format version ", version, ", and this Ferrule reads version ",
+                                       module_format_version));
+  const std::string_view payload = bytes.substr(header_size);
+  if (payload.size() != size)
+    header.fail(concat(payload.size() < size ? "it is truncated, with " : "it has ", payload.size(),
+                       " bytes of contents instead of ", size));
+  if (checksum(payload) != sum) header.fail("its checksum does not match");
+  Module module;
+  Reader reader(payload, name);
+  transfer(reader, module);
+  validate(module, reader);
+  return module;
+}
+
+Module read_module(const std::filesystem::path& path) { return decode_module(read_file(path), path.string()); }
+
+} // namespace ferrule

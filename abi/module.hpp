@@ -1,0 +1,57 @@
+// A linked module, and its file. docs/abi.md specifies the format.
+#pragma once
+
+#include "abi/architecture.hpp"
+#include "abi/contract.hpp"
+
+#include <filesystem>
+
+namespace ferrule {
+
+/// Code that a device loads as one piece.
+struct Image {
+  Architecture architecture;
+  std::string ptx;
+  std::string cubin;
+};
+
+/// A function as it was linked for one architecture.
+struct Body {
+  Architecture architecture;
+  /// Complete: with what was inferred, and with the launch shape and recipe that the producer dictates.
+  Contract contract;
+  std::string language;
+  Location location;
+  Verdicts verdicts;
+
+  // Of a kernel:
+  std::uint32_t image = 0;
+  std::string entry;
+  bool uses_dynamic_shared = false;
+};
+
+struct Function {
+  std::string name;
+  std::vector<Body> bodies;
+
+  bool is_kernel() const { return bodies.front().contract.is_kernel(); }
+};
+
+struct Module {
+  /// The kernels, and for their verdicts the device functions at language boundaries.
+  std::vector<Function> functions;
+  std::vector<Image> images;
+
+  /// Throws, with the names that there are, if there is no such kernel.
+  const Function& kernel(std::string_view name) const;
+};
+
+constexpr std::uint32_t module_format_version = 1;
+
+bool looks_like_module(std::string_view bytes);
+std::string encode_module(const Module& module);
+/// `name` stands for the file in errors.
+Module decode_module(std::string_view bytes, const std::string& name);
+Module read_module(const std::filesystem::path& path);
+
+} // namespace ferrule

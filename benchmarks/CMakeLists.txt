@@ -1,0 +1,11 @@
+find_package(benchmark REQUIRED)
+
+add_executable(launch_benchmark launch_benchmark.cpp)
+target_link_libraries(launch_benchmark PRIVATE ferrule_runtime benchmark::benchmark)
+# The CPU device's peer is a plain scalar loop.
+target_compile_options(launch_benchmark PRIVATE -O2 -fno-tree-vectorize)
+
+if(FERRULE_COMPILER)
+  add_executable(link_benchmark link_benchmark.cpp)
+  target_link_libraries(link_benchmark PRIVATE ferrule_linker benchmark::benchmark_main)
+endif()

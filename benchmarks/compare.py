@@ -1,0 +1,114 @@
+"""Runs each benchmark and its peer by turns, and prints the ratio of their median times."""
+
+import argparse
+import json
+import os
+import re
+import shlex
+import shutil
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+SECONDS = 1.0
+Timer = Callable[[], float]
+
+
+def run(command: str) -> str:
+    done = subprocess.run(shlex.split(command), capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        sys.exit(f"{command}\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def measure(program: str, name: str, field: str = "real_time") -> float:
+    report = run(f"{program} --benchmark_filter=^{name}/real --benchmark_min_time={SECONDS} --benchmark_format=json")
+    return float(json.loads(report)["benchmarks"][0][field])
+
+
+def launch(name: str) -> Timer:
+    return partial(measure, "launch_benchmark", name)
+
+
+def under_triton(kernel: str) -> float:
+    return 1e9 * float(run(f"{shlex.quote(sys.executable)} triton_kernels.py {kernel} {SECONDS}"))
+
+
+def compare(rounds: int, peer_name: str, peer: Timer, contenders: dict[str, Timer]) -> None:
+    timers = {peer_name: peer} | contenders
+    times = list(zip(*([timer() for timer in timers.values()] for _ in range(rounds)), strict=True))
+    for name, samples in zip(timers, times, strict=True):
+        median = statistics.median(samples)
+        spread = (max(samples) - min(samples)) / median
+        print(f"{name:44} {median / 1e3:12.1f} us  spread {spread:5.1%}  ratio {median / statistics.median(times[0]):6.3f}")
+    print(flush=True)
+
+
+def link_time(rounds: int, _: str) -> None:
+    link = partial(measure, "link_benchmark")
+    larger: dict[str, Timer] = {"link 1,000 functions": partial(link, "link_functions/1000")}
+    compare(rounds, "link 100 functions", partial(link, "link_functions/100"), larger)
+    print(f"peak memory for 1,000 functions, ptxas included: {link('link_functions/1000', 'peak_MB'):.0f} MB\n")
+
+
+def cpu_device(rounds: int, _: str) -> None:
+    run("ferrule link saxpy.cu --arch sm_80 -o saxpy.fer")
+    compare(rounds, "saxpy as a scalar loop", launch("cpu_scalar_loop"), {"saxpy on the CPU device": launch("cpu_saxpy")})
+
+
+def calls(rounds: int, architecture: str) -> None:
+    Path("one_source.cu").write_text('#include "step.cu"\n#include "chain.cu"\n')
+    run(f"nvcc -arch={architecture} -O3 -cubin one_source.cu")
+    for part in ("chain", "step"):
+        run(f"nvcc -arch={architecture} -O3 -rdc=true -ptx {part}.cu")
+        run(f"nvcc -arch={architecture} -O3 -rdc=true -cubin {part}.cu")
+    run(f"nvlink -arch={architecture} chain.cubin step.cubin -o nvlink.cubin")
+    run("ferrule compile step.cu -o step.bc")
+    for name, inputs in (("ptx", "chain.cu step.ptx"), ("bc", "chain.cu step.bc"), ("from_ptx", "chain.ptx step.bc")):
+        run(f"ferrule link {inputs} chain.contract --arch {architecture} -o calls_{name}.fer")
+    contenders = {
+        "64 calls, CUDA C++ into PTX": launch("calls/ptx"),
+        "64 calls, CUDA C++ into bitcode": launch("calls/bitcode"),
+        "64 calls, PTX into bitcode": launch("calls/from_ptx"),
+        "64 calls, linked by nvlink": launch("calls/nvlink"),
+    }
+    compare(rounds, "64 calls, in one nvcc source", launch("calls/one_source"), contenders)
+
+
+def triton(rounds: int, architecture: str) -> None:
+    run(f"ferrule link triton_kernels.py triton.contract --arch {architecture} -o triton.fer")
+    for kernel in ("add", "softmax", "matmul"):
+        ours = {f"{kernel} from a module": launch(f"triton_{kernel}")}
+        compare(rounds, f"{kernel} under Triton", partial(under_triton, kernel), ours)
+
+
+GROUPS = {"link": link_time, "cpu": cpu_device, "calls": calls, "triton": triton}
+NEED_NO_GPU = ("link", "cpu")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path, help="a build folder, configured with -DFERRULE_BENCHMARKS=ON")
+    parser.add_argument("--only", action="append", choices=list(GROUPS))
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    build = options.build.resolve()
+    os.environ["PATH"] = f"{build / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    os.environ["FERRULE_PYTHON"] = sys.executable
+    os.chdir(shutil.copytree(Path(__file__).parent / "kernels", build / "benchmark-files", dirs_exist_ok=True))
+
+    gpu = re.search(r"^cuda:0 +(.*), sm_(\d+)", run("ferrule doctor"), re.MULTILINE)
+    architecture = f"sm_{gpu[2]}{'a' * (int(gpu[2]) >= 90)}" if gpu else ""
+    print(f"GPU: {gpu[1] if gpu else 'none'}; {len(os.sched_getaffinity(0))} cores\n")
+    for name in options.only or GROUPS:
+        if gpu or name in NEED_NO_GPU:
+            GROUPS[name](options.rounds, architecture)
+        else:
+            print(f"{name}: not run, since it needs a GPU")
+
+
+if __name__ == "__main__":
+    main()

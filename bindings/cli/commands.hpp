@@ -1,0 +1,32 @@
+// The commands of the `ferrule` program.
+#pragma once
+
+#include "abi/module.hpp"
+#include "bindings/cli/command_line.hpp"
+
+namespace ferrule::cli {
+
+Command inspect_command();
+Command run_command();
+Command doctor_command();
+
+// These need the compiler. In a build of the runtime alone, without_compiler.cpp stands in for with_compiler.cpp.
+std::vector<Command> compiler_commands();
+std::vector<Flag> source_flags();
+
+struct Inspected {
+  Module module;
+  /// Contracts for the Python functions that have none.
+  std::vector<std::string> drafts;
+};
+Inspected inspect_sources(const CommandLine& line, bool with_code);
+
+struct Finding {
+  std::string subject;
+  std::string text;
+  /// Whether the product is of no use without what is missing.
+  bool is_fatal = false;
+};
+std::vector<Finding> examine_compiler();
+
+} // namespace ferrule::cli

@@ -1,0 +1,111 @@
+// `ferrule inspect`
+#include "abi/files.hpp"
+#include "abi/text.hpp"
+#include "bindings/cli/commands.hpp"
+#include "bindings/cli/module_json.hpp"
+
+#include <algorithm>
+#include <iostream>
+
+namespace ferrule::cli {
+namespace {
+
+using Row = std::vector<std::string>;
+
+std::string tabulate(const std::vector<Row>& rows) {
+  std::vector<std::size_t> widths(rows.front().size());
+  for (const Row& row : rows)
+    for (std::size_t column = 0; column < row.size(); ++column) widths[column] = std::max(widths[column], row[column].size());
+  std::string text;
+  for (const Row& row : rows)
+    for (std::size_t column = 0; column < row.size(); ++column)
+      text += row[column] + (column + 1 == row.size() ? "\n" : std::string(widths[column] + 2 - row[column].size(), ' '));
+  return text;
+}
+
+/// The table of verdicts, then where and why each one that is not proved falls short.
+std::string describe_verdicts(const Module& module) {
+  std::vector<Row> rows = {{"function", "kind", "language", "arch"}};
+  rows.front().insert(rows.front().end(), property_names.begin(), property_names.end());
+  std::vector<std::string> reasons;
+  for (const Function& function : module.functions) {
+    for (const Body& body : function.bodies) {
+      Row& row = rows.emplace_back(Row{function.name, function.is_kernel() ? "kernel" : "device", body.language, to_string(body.architecture)});
+      for (std::size_t property = 0; property < property_names.size(); ++property) {
+        const Verdict& verdict = body.verdicts.all[property];
+        row.emplace_back(to_string(verdict.status));
+        const std::string reason = concat(to_string(verdict.location.file.empty() ? body.location : verdict.location), ": ", quote(function.name),
+                                          ' ', property_names[property], ' ', row.back(), ": ", verdict.reason, '\n');
+        if (verdict.status != Status::Proved && std::ranges::find(reasons, reason) == reasons.end()) reasons.push_back(reason);
+      }
+    }
+  }
+  return tabulate(rows) + (reasons.empty() ? "" : "\n" + join(reasons, ""));
+}
+
+std::string describe_contracts(const Module& module) {
+  std::vector<Contract> contracts;
+  for (const Function& function : module.functions)
+    for (const Body& body : function.bodies)
+      if (contracts.empty() || to_string(contracts.back()) != to_string(body.contract)) contracts.push_back(body.contract);
+  return print_contracts(contracts);
+}
+
+/// All of it parses as a `.contract` file.
+std::string describe_sources(const Inspected& inspected) {
+  std::string text = describe_contracts(inspected.module);
+  for (const std::string& draft : inspected.drafts) text += (text.empty() ? "" : "\n") + draft;
+  if (inspected.module.functions.empty()) return text.empty() ? "# No function here can be launched, or called from another file.\n" : text;
+  const std::string verdicts = describe_verdicts(inspected.module);
+  text += '\n';
+  for (const std::string_view line : split(std::string_view(verdicts).substr(0, verdicts.size() - 1), '\n'))
+    text += concat(line.empty() ? "#" : "# ", line, '\n');
+  return text;
+}
+
+void print_ptx(const Module& module, std::optional<std::string> architecture) {
+  bool found = false;
+  for (const Image& image : module.images) {
+    if (architecture && to_string(image.architecture) != *architecture) continue;
+    std::cout << image.ptx;
+    found = true;
+  }
+  if (!found) throw Error("there is no PTX" + (architecture ? " for " + quote(*architecture) : ""));
+}
+
+void run_inspect(const CommandLine& line) {
+  if (line.operands().empty()) line.fail("no file is given");
+  if (line.has("--json") && line.has("--ptx")) line.fail("--json and --ptx exclude each other");
+  const std::string& path = line.operands().front();
+  const bool is_module = path.ends_with(".fer") || looks_like_module(read_file(path));
+  if (is_module && line.operands().size() > 1) line.fail("a module is inspected on its own");
+  if (!is_module && line.operands().size() == 1 && path.ends_with(".contract")) {
+    if (line.has("--json") || line.has("--ptx")) line.fail("a contract has no code; name its input too");
+    std::cout << print_contracts(parse_contracts(read_text_file(path), {path}));
+    return;
+  }
+  const Inspected inspected = is_module ? Inspected{read_module(path)} : inspect_sources(line, line.has("--ptx"));
+  if (line.has("--json"))
+    std::cout << to_json(inspected.module) << '\n';
+  else if (line.has("--ptx"))
+    print_ptx(inspected.module, line.one("--arch"));
+  else if (is_module)
+    std::cout << describe_contracts(inspected.module) << '\n' << describe_verdicts(inspected.module);
+  else
+    std::cout << describe_sources(inspected);
+}
+
+} // namespace
+
+Command inspect_command() {
+  std::vector<Flag> flags = {{"--json", "", "describe the functions for tools"},
+                             {"--ptx", "", "print the PTX"},
+                             {"--arch", "ARCH", "compile an input for ARCH; print only a module's PTX for ARCH"}};
+  std::ranges::copy(source_flags(), std::back_inserter(flags));
+  return {"inspect", "show the contracts, verdicts or PTX of a module or an input", "FILE [CONTRACT...] [--json | --ptx]",
+          "For a module, prints its contracts and a table of verdicts, with the reason for each 'trusted'. For any\n"
+          "other input, prints a contract to start from, which parses as it is.",
+          flags, run_inspect};
+}
+
+} // namespace ferrule::cli

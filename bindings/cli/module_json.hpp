@@ -1,0 +1,10 @@
+// A module's description for tools. docs/commands.md lists the fields.
+#pragma once
+
+#include "abi/module.hpp"
+
+namespace ferrule::cli {
+
+std::string to_json(const Module& module);
+
+} // namespace ferrule::cli

@@ -1,0 +1,221 @@
+// `ferrule run`
+#include "abi/files.hpp"
+#include "abi/text.hpp"
+#include "bindings/cli/commands.hpp"
+#include "bindings/cli/npy.hpp"
+#include "bindings/runtime/loaded_module.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <charconv>
+#include <csignal>
+#include <iostream>
+
+namespace ferrule::cli {
+namespace {
+
+std::atomic<Device*> interruptible = nullptr;
+
+extern "C" void on_interrupt(int signal) {
+  if (Device* device = interruptible; device != nullptr && device->interrupt()) return;
+  static_cast<void>(std::signal(signal, SIG_DFL));
+  static_cast<void>(std::raise(signal));
+}
+
+/// While it lives, Ctrl-C ends a running kernel with an error that names it.
+class InterruptScope {
+public:
+  explicit InterruptScope(Device& device) {
+    interruptible = &device;
+    static_cast<void>(std::signal(SIGINT, on_interrupt));
+  }
+  ~InterruptScope() { interruptible = nullptr; }
+  InterruptScope(const InterruptScope&) = delete;
+  InterruptScope& operator=(const InterruptScope&) = delete;
+};
+
+/// NotGiven if the text is no number.
+Argument parse_number(std::string_view text) {
+  if (text == "true" || text == "True") return Integer{1};
+  if (text == "false" || text == "False") return Integer{0};
+  if (text.starts_with('+')) text.remove_prefix(1);
+  const auto parses = [](std::string_view digits, auto& value, auto... base) {
+    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value, base...);
+    return error == std::errc() && end == digits.end();
+  };
+  const std::string_view digits = text.substr(text.starts_with('-') ? 1 : 0);
+  const bool hexadecimal = digits.starts_with("0x");
+  if (std::uint64_t magnitude = 0; parses(digits.substr(hexadecimal ? 2 : 0), magnitude, hexadecimal ? 16 : 10))
+    return text.starts_with('-') ? -Integer{magnitude} : Integer{magnitude};
+  if (double real = 0; parses(text, real)) return real;
+  return NotGiven{};
+}
+
+/// A struct's scalars in order: 1.5,2,3
+Argument parse_struct(std::string_view text, const Parameter& parameter) {
+  if (text.starts_with('{') && text.ends_with('}')) text = text.substr(1, text.size() - 2);
+  const std::vector<Field> fields = leaves(parameter.type);
+  const std::vector<std::string_view> parts = split(text, ',');
+  if (parts.size() != fields.size())
+    throw Error(concat(quote(parameter.name), " takes ", plural(fields.size(), "value"), " (", join(fields, ",", [](const Field& field) { return field.name; }),
+                       "), but is given ", parts.size()));
+  TypedValue value{parameter.type, std::string(parameter.type.size, '\0')};
+  for (std::size_t index = 0; index < fields.size(); ++index) {
+    const Field& field = fields[index];
+    const auto bytes = encode_scalar(parse_number(parts[index].substr(std::min(parts[index].find_first_not_of(' '), parts[index].size()))), field.type);
+    if (!bytes) throw Error(concat(quote(parameter.name + "." + field.name), " must fit ", to_string(field.type), ", but is given ", quote(parts[index])));
+    value.bytes.replace(field.offset, bytes->size(), *bytes);
+  }
+  return value;
+}
+
+/// The first few elements.
+std::string preview(const HostArray& array) {
+  constexpr std::size_t shown = 8;
+  const std::uint64_t size = array.element.size;
+  std::vector<std::string> items;
+  for (std::uint64_t at = 0; at < array.bytes.size() && items.size() < shown; at += size) {
+    const std::string fields = join(leaves(array.element), ", ", [&](const Field& field) {
+      return spell_scalar(std::string_view(array.bytes).substr(at + field.offset, field.type.size), field.type);
+    });
+    items.push_back(array.element.is_aggregate() ? "{" + fields + "}" : fields);
+  }
+  if (array.bytes.size() > shown * size) items.emplace_back("...");
+  return concat(to_string(array.element), spell_shape(array.shape), " = ", join(items, ", "));
+}
+
+class Run {
+public:
+  explicit Run(const CommandLine& line)
+      : line_(line), kernel_(line.operands()[1]), device_(open_device(line.one("--device").value_or(""))),
+        module_(read_module(line.operands()[0]), *device_), body_(module_.body(kernel_)), inputs_{line.operands()[0]} {
+    for (const Parameter& parameter : parameters()) names_.push_back(parameter.name);
+    std::ranges::copy(body_.contract.bound_names, std::back_inserter(names_));
+    arguments_.resize(names_.size());
+  }
+
+  void run() {
+    for (const std::string& word : std::span(line_.operands()).subspan(2)) read_argument(word);
+    std::multimap<std::size_t, std::string> saves;
+    for (const std::string& word : line_.all("--save")) {
+      const auto [slot, path] = split_assignment(word);
+      if (slot >= parameters().size() || !parameters()[slot].array) line_.fail(quote(names_[slot]) + " is no array, so it cannot be saved");
+      protect_inputs(line_, path, inputs_);
+      saves.emplace(slot, path);
+    }
+    allocate_outputs(saves);
+    {
+      const InterruptScope scope(*device_);
+      module_.launch(kernel_, arguments_, {size_option("--grid"), size_option("--block"), size_option("--shared")});
+      device_->synchronize();
+    }
+    for (const auto& [slot, path] : saves) write_file(path, encode_npy(download(slot)));
+    for (const auto& [slot, buffer] : buffers_)
+      if (saves.empty() && parameters()[slot].access() != Access::Read) std::cout << names_[slot] << ": " << preview(download(slot)) << '\n';
+  }
+
+private:
+  const std::vector<Parameter>& parameters() const { return body_.contract.parameters; }
+
+  std::pair<std::size_t, std::string> split_assignment(const std::string& word) const {
+    const std::size_t equals = word.find('=');
+    if (equals == std::string::npos) line_.fail(quote(word) + " is not of the form NAME=VALUE");
+    const std::string name = word.substr(0, equals);
+    const auto found = std::ranges::find(names_, name);
+    if (found == names_.end())
+      throw Error(concat(quote(kernel_), " has no parameter ", quote(name), spelling_hint(name, names_)), {{{}, "it takes " + join(names_, ", ")}});
+    return {found - names_.begin(), word.substr(equals + 1)};
+  }
+
+  void read_argument(const std::string& word) {
+    const auto [slot, text] = split_assignment(word);
+    Argument& argument = arguments_[slot];
+    if (!std::holds_alternative<NotGiven>(argument)) line_.fail(quote(names_[slot]) + " is given twice");
+    const Parameter parameter = slot < parameters().size() ? parameters()[slot] : Parameter{names_[slot], Type::of(Scalar::I64)};
+    const bool is_file = text.ends_with(".npy");
+    argument = parse_number(text);
+    if (text == "none" || text == "None") {
+      argument = NoArray{};
+    } else if (is_file || (parameter.array && std::holds_alternative<NotGiven>(argument))) {
+      HostArray array = read_npy(inputs_.emplace_back(text));
+      if (parameter.array || array.bytes.size() != array.element.size)
+        upload(slot, array);
+      else
+        argument = TypedValue{std::move(array.element), std::move(array.bytes)};
+    } else if (parameter.type.is_aggregate() && !parameter.array) {
+      argument = parse_struct(text, parameter);
+    } else if (std::holds_alternative<NotGiven>(argument)) {
+      throw Error(concat(quote(parameter.name), " must be a number, but is given ", quote(text)));
+    }
+  }
+
+  void place(std::size_t slot, const Type& element, const std::vector<std::int64_t>& shape) {
+    std::uint64_t size = element.size;
+    for (const std::int64_t extent : shape) size *= extent;
+    arguments_[slot] = ArrayArgument::dense(buffers_.try_emplace(slot, *device_, size).first->second.address(), element, shape);
+  }
+
+  void upload(std::size_t slot, const HostArray& array) {
+    place(slot, array.element, array.shape);
+    device_->upload(buffers_.at(slot).address(), array.bytes.data(), array.bytes.size());
+  }
+
+  HostArray download(std::size_t slot) const {
+    const auto* view = std::get_if<ArrayArgument>(&arguments_[slot]);
+    if (view == nullptr) throw Error(quote(names_[slot]) + " is none, so it cannot be saved");
+    const Buffer& buffer = buffers_.at(slot);
+    HostArray array{parameters()[slot].type, view->shape, std::string(buffer.size(), '\0')};
+    device_->download(array.bytes.data(), buffer.address(), buffer.size());
+    return array;
+  }
+
+  void allocate_outputs(const std::multimap<std::size_t, std::string>& saves) {
+    for (std::size_t slot = 0; slot < parameters().size(); ++slot) {
+      const Parameter& parameter = parameters()[slot];
+      if (!parameter.array || !std::holds_alternative<NotGiven>(arguments_[slot])) continue;
+      if (parameter.array->optional && !saves.contains(slot))
+        arguments_[slot] = NoArray{};
+      else if (parameter.access() == Access::Write)
+        place(slot, parameter.type, Binding(body_, arguments_, device_->properties()).required_shape(slot));
+    }
+  }
+
+  std::optional<Integer> size_option(std::string_view flag) const {
+    const auto text = line_.one(flag);
+    if (!text) return std::nullopt;
+    const Argument number = parse_number(*text);
+    if (!std::holds_alternative<Integer>(number)) line_.fail(concat(flag, " takes an integer, not ", quote(*text)));
+    return std::get<Integer>(number);
+  }
+
+  const CommandLine& line_;
+  std::string kernel_;
+  std::unique_ptr<Device> device_;
+  LoadedModule module_;
+  const Body& body_;
+  std::vector<std::string> inputs_;
+  // By slot:
+  std::vector<std::string> names_;
+  std::vector<Argument> arguments_;
+  std::map<std::size_t, Buffer> buffers_;
+};
+
+} // namespace
+
+Command run_command() {
+  return {"run", "launch a kernel on .npy data", "app.fer KERNEL NAME=VALUE... NAME=FILE.npy... [--save NAME=FILE.npy]...",
+          "Checks the arguments against the kernel's contract, and launches it. A size that an array tells need not be\n"
+          "given, and a 'write' array that is not given starts as zeros. A struct is its scalars in order (1.5,2,3) or a\n"
+          ".npy file. Input files are never changed. Without --save, the start of each written array is printed.",
+          {{"--device", "cpu|cuda[:N]", "by default the first GPU, or else the CPU device"},
+           {"--save", "NAME=FILE.npy", "write an array after the launch"},
+           {"--grid", "N", "the number of blocks, if the contract has no 'grid' clause"},
+           {"--block", "N", "the threads in a block, if it has no 'block' clause"},
+           {"--shared", "BYTES", "dynamic shared memory, if it has no 'shared' clause"}},
+          [](const CommandLine& line) {
+            if (line.operands().size() < 2) line.fail("'run' needs a module and the name of a kernel");
+            Run(line).run();
+          }};
+}
+
+} // namespace ferrule::cli

@@ -1,0 +1,261 @@
+#include "bindings/cpu/block.hpp"
+
+#include "abi/text.hpp"
+
+#include <boost/context/detail/fcontext.hpp>
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace ferrule::cpu {
+namespace {
+
+// Boost's fiber class unwinds a fiber that is dropped. Compiled kernels cannot be unwound, so this uses the layer below.
+namespace context = boost::context::detail;
+
+thread_local Block* running_block = nullptr;
+
+enum class State : std::uint8_t {
+  Ready,
+  /// Ready once the other threads have had a turn.
+  Yielded,
+  /// Waiting for the other lanes of its warp to reach the barrier.
+  Arriving,
+  AtBarrier,
+  AtMeeting,
+  AtActiveMask,
+  Done,
+};
+
+std::array<std::uint32_t, 3> coordinates(std::uint64_t index, const std::array<std::uint32_t, 3>& sizes) {
+  return {static_cast<std::uint32_t>(index % sizes[0]), static_cast<std::uint32_t>(index / sizes[0] % sizes[1]),
+          static_cast<std::uint32_t>(index / sizes[0] / sizes[1])};
+}
+
+std::string spell(const std::array<std::uint32_t, 3>& place) { return concat('(', join(place, ", "), ')'); }
+
+} // namespace
+
+struct Block::Fiber {
+  ThreadState thread{};
+  context::fcontext_t context = nullptr;
+  State state = State::Done;
+  const WaitPoint* point = nullptr;
+  /// The lanes, or the barrier, that it waits for.
+  std::uint32_t awaited = 0;
+  Operands operands{};
+  std::uint64_t result = 0;
+};
+
+Block::Block(const CompiledKernel& kernel, const LaunchShape& shape, void** parameters, const std::atomic<bool>& stop)
+    : kernel_(kernel), shape_(shape), parameters_(parameters), stop_(stop), fibers_(kernel.needs_fibers ? shape.threads_per_block() : 1),
+      stacks_(kernel.stack_size, fibers_.size()), shared_(kernel.static_shared + shape.shared) {}
+
+Block::~Block() = default;
+
+Block* Block::running() { return running_block; }
+
+void Block::start(std::uint64_t index) {
+  const auto run_thread = [](context::transfer_t from) {
+    Block& block = *running_block;
+    block.scheduler_ = from.fctx;
+    block.kernel_.entry(&block.current_->thread, block.parameters_);
+    block.exit_thread();
+  };
+  const std::array<std::uint32_t, 3> place = coordinates(index, shape_.grid);
+  for (std::uint32_t thread = 0; thread < fibers_.size(); ++thread) {
+    // Stacks that start a whole number of pages apart would all compete for the same cache sets.
+    const std::uint64_t size = kernel_.stack_size - std::uint64_t{thread} % 32 * 128;
+    std::byte* top = stacks_.part(thread) + size;
+    Fiber& fiber = fibers_[thread];
+    fiber.thread = {coordinates(thread, shape_.block), shape_.block, place, shape_.grid, thread, shape_.shared, shared_.part(0), top, &stop_, this};
+    fiber.context = context::make_fcontext(top, size, run_thread);
+    fiber.state = State::Ready;
+  }
+  barriers_ = {};
+  live_warps_ = (fibers_.size() + warp_size - 1) / warp_size;
+}
+
+std::optional<Diagnostic> Block::run(std::uint64_t index) {
+  start(index);
+  while (live_warps_ != 0 && !abandoned_ && !stop_.load(std::memory_order_relaxed)) {
+    bool moved = false;
+    for (std::size_t first = 0; first < fibers_.size() && !abandoned_; first += warp_size) moved |= run_warp(warp_of(fibers_[first]));
+    if (!moved) return describe_deadlock();
+  }
+  if (!bad_address_) return fault_;
+  const bool overflowed = stacks_.contains(reinterpret_cast<std::uintptr_t>(*bad_address_));
+  return describe_fault(overflowed ? "overflowed its stack" : "accessed an invalid or misaligned address", {});
+}
+
+std::span<Block::Fiber> Block::warp_of(const Fiber& fiber) {
+  const std::size_t first = static_cast<std::size_t>(&fiber - fibers_.data()) / warp_size * warp_size;
+  return std::span(fibers_).subspan(first, std::min<std::size_t>(warp_size, fibers_.size() - first));
+}
+
+/// Gives each lane that can move one turn, and returns whether anything happened.
+bool Block::run_warp(std::span<Fiber> warp) {
+  bool moved = false;
+  for (Fiber& fiber : warp) {
+    if (fiber.state != State::Ready && fiber.state != State::Yielded) continue;
+    resume(fiber);
+    moved = true;
+    if (abandoned_) return true;
+  }
+  if (moved && std::ranges::all_of(warp, [](const Fiber& lane) { return lane.state == State::Done; })) --live_warps_;
+  moved |= settle_stalled(warp);
+  settle_barriers();
+  return moved;
+}
+
+void Block::resume(Fiber& fiber) {
+  current_ = &fiber;
+  running_block = this;
+  fiber.context = context::jump_fcontext(fiber.context, nullptr).fctx;
+  running_block = nullptr;
+}
+
+void Block::suspend() { scheduler_ = context::jump_fcontext(scheduler_, nullptr).fctx; }
+
+void Block::settle_meeting(std::span<Fiber> warp, std::uint32_t mask) {
+  Meeting meeting;
+  for (unsigned lane = 0; lane < warp.size(); ++lane) {
+    const Fiber& fiber = warp[lane];
+    if ((mask >> lane & 1) == 0 || fiber.state == State::Done) continue;
+    if (fiber.state != State::AtMeeting || fiber.awaited != mask) return;
+    meeting.mask |= 1U << lane;
+    meeting.operands[lane] = fiber.operands;
+  }
+  for (unsigned lane = 0; lane < warp.size(); ++lane) {
+    if (!meeting.has(lane)) continue;
+    warp[lane].result = warp[lane].point->result(meeting, lane);
+    warp[lane].state = State::Ready;
+  }
+}
+
+/// Settles what waits only for lanes of this warp. Lanes that have exited are not waited for.
+bool Block::settle_stalled(std::span<Fiber> warp) {
+  const auto in_state = [](State state) { return [state](const Fiber& lane) { return lane.state == state; }; };
+  std::optional<std::uint32_t> tried;
+  for (const Fiber& fiber : warp)
+    if (fiber.state == State::AtMeeting && tried != fiber.awaited) settle_meeting(warp, *(tried = fiber.awaited));
+  if (std::ranges::any_of(warp, in_state(State::Ready))) return true;
+
+  if (const auto asking = std::ranges::find_if(warp, in_state(State::AtActiveMask)); asking != warp.end()) {
+    std::uint32_t mask = 0;
+    for (unsigned lane = 0; lane < warp.size(); ++lane)
+      if (warp[lane].state == State::AtActiveMask && warp[lane].point == asking->point) mask |= 1U << lane;
+    for (unsigned lane = 0; lane < warp.size(); ++lane) {
+      if ((mask >> lane & 1) == 0) continue;
+      warp[lane].result = mask;
+      warp[lane].state = State::Ready;
+    }
+    return true;
+  }
+
+  // A barrier counts warps. Operands: the thread count, whether the lane waits, and its vote.
+  const auto first = std::ranges::find_if(warp, in_state(State::Arriving));
+  const auto is_with_first = [&](const Fiber& lane) { return lane.state == State::Done || (lane.state == State::Arriving && lane.awaited == first->awaited); };
+  if (first == warp.end() || !std::ranges::all_of(warp, is_with_first)) return false;
+  Barrier& barrier = barriers_[first->awaited];
+  ++barrier.warps;
+  barrier.expected_warps = static_cast<std::uint32_t>(first->operands[0] / warp_size);
+  for (Fiber& fiber : warp) {
+    if (fiber.state == State::Done) continue;
+    barrier.votes = {barrier.votes.yes + static_cast<std::uint32_t>(fiber.operands[2]), barrier.votes.all + 1};
+    fiber.state = fiber.operands[1] != 0 ? State::AtBarrier : State::Ready;
+  }
+  return true;
+}
+
+void Block::settle_barriers() {
+  for (std::uint32_t number = 0; number < barriers_.size(); ++number) {
+    Barrier& barrier = barriers_[number];
+    if (barrier.warps == 0 || barrier.warps < (barrier.expected_warps != 0 ? barrier.expected_warps : live_warps_)) continue;
+    for (Fiber& fiber : fibers_) {
+      if (fiber.state != State::AtBarrier || fiber.awaited != number) continue;
+      fiber.result = std::uint64_t{barrier.votes.all} << 32 | barrier.votes.yes;
+      fiber.state = State::Ready;
+    }
+    barrier = {};
+  }
+}
+
+Block::Votes Block::arrive(const WaitPoint& point, std::uint32_t barrier, std::uint32_t count, bool waits, bool vote) {
+  if (barrier >= barriers_.size() || count % warp_size != 0)
+    fault(concat("used barrier ", barrier, " for ", count, " threads; barriers are 0 to 15, for whole warps"), point.location);
+  Fiber& self = *current_;
+  self.state = State::Arriving;
+  self.point = &point;
+  self.awaited = barrier;
+  self.operands = {count, static_cast<std::uint64_t>(waits), static_cast<std::uint64_t>(vote)};
+  suspend();
+  return {static_cast<std::uint32_t>(self.result), static_cast<std::uint32_t>(self.result >> 32)};
+}
+
+std::uint64_t Block::meet(const WaitPoint& point, std::uint32_t mask, const Operands& operands) {
+  Fiber& self = *current_;
+  if ((mask >> self.thread.index % warp_size & 1) == 0)
+    fault(concat("ran ", quote(point.opcode), " with the mask 0x", std::hex, mask, ", which leaves out its own lane"), point.location);
+  self.state = State::AtMeeting;
+  self.point = &point;
+  self.awaited = mask;
+  self.operands = operands;
+  suspend();
+  return self.result;
+}
+
+std::uint32_t Block::active_mask(const WaitPoint& point) {
+  Fiber& self = *current_;
+  self.state = State::AtActiveMask;
+  self.point = &point;
+  suspend();
+  return static_cast<std::uint32_t>(self.result);
+}
+
+void Block::yield() {
+  current_->state = State::Yielded;
+  suspend();
+}
+
+void Block::exit_thread() {
+  current_->state = State::Done;
+  suspend();
+  std::abort();
+}
+
+void Block::abandon() {
+  abandoned_ = true;
+  exit_thread();
+}
+
+void Block::fault(const std::string& what, const Location& location) {
+  fault_ = describe_fault(what, location);
+  abandon();
+}
+
+void Block::fault_at(const void* address) {
+  bad_address_ = address;
+  abandon();
+}
+
+Diagnostic Block::describe_fault(const std::string& what, const Location& location) const {
+  const ThreadState& thread = current_->thread;
+  // A block that runs as one loop may keep the thread's index in a register, out of a signal handler's sight.
+  const std::string who = kernel_.needs_fibers || !bad_address_ ? concat("thread ", spell(thread.tid), " of ") : "";
+  return {Severity::Error, {}, concat("kernel ", quote(kernel_.name), ' ', what), {{location, concat("in ", who, "block ", spell(thread.ctaid))}}};
+}
+
+Diagnostic Block::describe_deadlock() const {
+  Diagnostic diagnostic{Severity::Error, {}, concat("kernel ", quote(kernel_.name), " is deadlocked in block ", spell(fibers_[0].thread.ctaid))};
+  std::vector<const WaitPoint*> points;
+  for (const Fiber& fiber : fibers_) {
+    if (fiber.state == State::Done || std::ranges::find(points, fiber.point) != points.end()) continue;
+    points.push_back(fiber.point);
+    const auto count = std::ranges::count_if(fibers_, [&](const Fiber& other) { return other.state != State::Done && other.point == fiber.point; });
+    diagnostic.notes.push_back({fiber.point->location, concat(plural(count, "thread"), " from ", spell(fiber.thread.tid), " on, waiting at ", quote(fiber.point->opcode))});
+  }
+  return diagnostic;
+}
+
+} // namespace ferrule::cpu

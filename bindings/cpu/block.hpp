@@ -1,0 +1,133 @@
+// Runs one block of a kernel on one core.
+//
+// Threads that never wait for each other run one after another, in a loop that is compiled into the kernel. Otherwise
+// each thread is a fiber, and runs until it reaches a barrier, a warp operation, or an access that another thread may be
+// watching. A fault abandons the fibers where they stand: they own nothing.
+#pragma once
+
+#include "bindings/cpu/mapping.hpp"
+#include "bindings/runtime/device.hpp"
+
+#include <atomic>
+#include <functional>
+
+namespace ferrule::cpu {
+
+class Block;
+
+/// What compiled code sees through its context pointer.
+struct ThreadState {
+  std::array<std::uint32_t, 3> tid;
+  std::array<std::uint32_t, 3> ntid;
+  std::array<std::uint32_t, 3> ctaid;
+  std::array<std::uint32_t, 3> nctaid;
+  /// Within the block.
+  std::uint32_t index;
+  std::uint32_t dynamic_shared;
+  std::byte* shared;
+  /// Any address in this thread's stack.
+  std::byte* stack;
+  const std::atomic<bool>* stop;
+  Block* block;
+};
+
+constexpr unsigned warp_size = 32;
+using Operands = std::array<std::uint64_t, 4>;
+
+/// The lanes that met at a warp operation, and what each brought.
+struct Meeting {
+  std::uint32_t mask = 0;
+  std::array<Operands, warp_size> operands;
+
+  bool has(unsigned lane) const { return (mask >> lane & 1) != 0; }
+};
+
+/// An instruction at which threads wait.
+struct WaitPoint {
+  std::string opcode;
+  Location location;
+  /// Of a warp operation: one lane's result.
+  std::function<std::uint64_t(const Meeting&, unsigned lane)> result;
+};
+
+struct CompiledKernel {
+  std::string name;
+  /// Runs one thread if `needs_fibers`, and else the whole block.
+  void (*entry)(ThreadState*, void** parameters) = nullptr;
+  bool needs_fibers = false;
+  std::uint64_t stack_size = 0;
+  /// Where dynamic shared memory starts.
+  std::uint64_t static_shared = 0;
+};
+
+class Block {
+public:
+  Block(const CompiledKernel& kernel, const LaunchShape& shape, void** parameters, const std::atomic<bool>& stop);
+  ~Block();
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+
+  /// Returns the fault, if there is one.
+  std::optional<Diagnostic> run(std::uint64_t index);
+
+  // For the running thread:
+
+  struct Votes {
+    std::uint32_t yes = 0;
+    std::uint32_t all = 0;
+  };
+  /// A `count` of zero stands for the whole block.
+  Votes arrive(const WaitPoint& point, std::uint32_t barrier, std::uint32_t count, bool waits, bool vote);
+  std::uint64_t meet(const WaitPoint& point, std::uint32_t mask, const Operands& operands);
+  /// The lanes that are at this same point once no other lane of the warp can move.
+  std::uint32_t active_mask(const WaitPoint& point);
+  void yield();
+  [[noreturn]] void exit_thread();
+  [[noreturn]] void fault(const std::string& what, const Location& location);
+  /// Leaves the block, after a fault elsewhere or an interrupt.
+  [[noreturn]] void abandon();
+  /// From a signal handler.
+  [[noreturn]] void fault_at(const void* address);
+
+  bool is_shared(std::uint64_t address) const { return shared_.contains(address); }
+  bool is_local(std::uint64_t address) const { return stacks_.contains(address); }
+  /// Whether a fiber of this block is running on the calling thread, and which block.
+  static Block* running();
+
+private:
+  struct Fiber;
+  struct Barrier {
+    std::uint32_t warps = 0;
+    std::uint32_t expected_warps = 0;
+    Votes votes;
+  };
+
+  void start(std::uint64_t index);
+  bool run_warp(std::span<Fiber> warp);
+  void resume(Fiber& fiber);
+  void suspend();
+  std::span<Fiber> warp_of(const Fiber& fiber);
+  void settle_meeting(std::span<Fiber> warp, std::uint32_t mask);
+  bool settle_stalled(std::span<Fiber> warp);
+  void settle_barriers();
+  Diagnostic describe_fault(const std::string& what, const Location& location) const;
+  Diagnostic describe_deadlock() const;
+
+  const CompiledKernel& kernel_;
+  const LaunchShape& shape_;
+  void** parameters_;
+  const std::atomic<bool>& stop_;
+  std::vector<Fiber> fibers_;
+  Mapping stacks_;
+  Mapping shared_;
+
+  Fiber* current_ = nullptr;
+  void* scheduler_ = nullptr;
+  std::array<Barrier, 16> barriers_;
+  std::uint32_t live_warps_ = 0;
+  bool abandoned_ = false;
+  std::optional<const void*> bad_address_;
+  std::optional<Diagnostic> fault_;
+};
+
+} // namespace ferrule::cpu

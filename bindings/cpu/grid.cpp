@@ -1,0 +1,102 @@
+#include "bindings/cpu/grid.hpp"
+
+#include "abi/text.hpp"
+
+#include <algorithm>
+#include <csignal>
+#include <future>
+#include <mutex>
+#include <sched.h>
+
+namespace ferrule::cpu {
+namespace {
+
+/// Each fiber's stack is two mappings, and Linux allows a process 65,530.
+constexpr std::uint32_t max_fibers = 16384;
+
+constexpr std::array<int, 2> memory_signals = {SIGSEGV, SIGBUS};
+std::array<struct sigaction, memory_signals.size()> earlier_actions;
+
+void on_memory_signal(int signal, siginfo_t* details, void* /*context*/) {
+  if (Block* block = Block::running()) block->fault_at(details->si_addr);
+  // It is not a kernel's. The instruction runs again, and meets whichever handler was there before.
+  sigaction(signal, &earlier_actions[signal == memory_signals[0] ? 0 : 1], nullptr);
+}
+
+/// Catches bad addresses while any launch runs. The handlers are the process's, so they are borrowed, not kept.
+class MemoryFaults {
+public:
+  MemoryFaults() {
+    const std::scoped_lock lock(mutex);
+    if (users++ != 0) return;
+    struct sigaction action{};
+    action.sa_sigaction = on_memory_signal;
+    // The handler never returns, so the signal must not stay blocked.
+    action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
+    for (std::size_t index = 0; index < memory_signals.size(); ++index) sigaction(memory_signals[index], &action, &earlier_actions[index]);
+  }
+  ~MemoryFaults() {
+    const std::scoped_lock lock(mutex);
+    if (--users != 0) return;
+    for (std::size_t index = 0; index < memory_signals.size(); ++index) sigaction(memory_signals[index], &earlier_actions[index], nullptr);
+  }
+  MemoryFaults(const MemoryFaults&) = delete;
+  MemoryFaults& operator=(const MemoryFaults&) = delete;
+
+private:
+  static inline std::mutex mutex;
+  static inline int users = 0;
+};
+
+/// Gives this thread's signal handlers a stack of their own, since the fault may be that a fiber's is full.
+class SignalStack {
+public:
+  SignalStack() {
+    const stack_t stack{.ss_sp = memory_.part(0), .ss_size = size};
+    sigaltstack(&stack, nullptr);
+  }
+  ~SignalStack() {
+    const stack_t none{.ss_flags = SS_DISABLE};
+    sigaltstack(&none, nullptr);
+  }
+  SignalStack(const SignalStack&) = delete;
+  SignalStack& operator=(const SignalStack&) = delete;
+
+private:
+  static constexpr std::size_t size = 1 << 16;
+  Mapping memory_{size};
+};
+
+} // namespace
+
+unsigned core_count() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+void run_grid(const CompiledKernel& kernel, const LaunchShape& shape, void** parameters, std::atomic<bool>& stop) {
+  const std::uint64_t blocks = shape.blocks();
+  const auto workers = std::min<std::uint64_t>({core_count(), blocks, kernel.needs_fibers ? max_fibers / shape.threads_per_block() : max_fibers});
+  // Blocks start in order, as on a GPU, so that one may wait for those before it. Those that never wait go in runs.
+  const std::uint64_t run_length = kernel.needs_fibers ? 1 : std::clamp<std::uint64_t>(blocks / (64 * workers), 1, 256);
+  std::atomic<std::uint64_t> next = 0;
+  const auto work = [&] {
+    const SignalStack signal_stack;
+    Block block(kernel, shape, parameters, stop);
+    for (std::uint64_t first = 0; (first = next.fetch_add(run_length)) < blocks && !stop;) {
+      for (std::uint64_t index = first; index < std::min(first + run_length, blocks); ++index) {
+        const std::optional<Diagnostic> fault = block.run(index);
+        if (fault && !stop.exchange(true)) throw Error(std::vector{*fault});
+        if (stop.load(std::memory_order_relaxed)) return;
+      }
+    }
+  };
+  const MemoryFaults memory_faults;
+  std::vector<std::future<void>> running;
+  running.reserve(workers);
+  for (std::uint64_t worker = 0; worker < workers; ++worker) running.push_back(std::async(std::launch::async, work));
+  for (std::future<void>& worker : running) worker.get();
+  if (stop) throw Error(concat("kernel ", quote(kernel.name), " was interrupted"));
+}
+
+} // namespace ferrule::cpu

@@ -1,0 +1,13 @@
+// Spreads a launch's blocks over the cores.
+#pragma once
+
+#include "bindings/cpu/block.hpp"
+
+namespace ferrule::cpu {
+
+unsigned core_count();
+
+/// Throws the first fault. Setting `stop` ends the launch early, and a fault sets it too.
+void run_grid(const CompiledKernel& kernel, const LaunchShape& shape, void** parameters, std::atomic<bool>& stop);
+
+} // namespace ferrule::cpu

@@ -1,0 +1,119 @@
+#include "bindings/cpu/host_machine.hpp"
+
+#include <chrono>
+
+namespace ferrule::cpu {
+namespace {
+
+using llvm::Value;
+
+std::uint64_t enter_pure(const PureFunction* function, std::uint64_t a, std::uint64_t b, std::uint64_t c, std::uint64_t d) {
+  return (*function)({a, b, c, d});
+}
+
+std::uint64_t enter_thread(const ThreadFunction* function, ThreadState* thread, std::uint64_t a, std::uint64_t b, std::uint64_t c, std::uint64_t d) {
+  return (*function)(*thread, {a, b, c, d});
+}
+
+template <class Pointer> Value* host_pointer(llvm::IRBuilder<>& ir, Pointer pointer) {
+  return ir.CreateIntToPtr(ir.getInt64(reinterpret_cast<std::uintptr_t>(pointer)), ir.getPtrTy());
+}
+
+llvm::CallInst* emit_call(llvm::IRBuilder<>& ir, Value* target, llvm::SmallVector<Value*, 6> arguments, llvm::ArrayRef<Value*> operands) {
+  for (std::size_t index = 0; index < Operands().size(); ++index) {
+    Value* operand = index < operands.size() ? operands[index] : ir.getInt64(0);
+    arguments.push_back(operand->getType()->isPointerTy() ? ir.CreatePtrToInt(ir.CreateAddrSpaceCast(operand, ir.getPtrTy()), ir.getInt64Ty())
+                                                          : ir.CreateZExt(operand, ir.getInt64Ty()));
+  }
+  const auto types = llvm::to_vector(llvm::map_range(arguments, [](Value* argument) { return argument->getType(); }));
+  llvm::CallInst* call = ir.CreateCall(llvm::FunctionType::get(ir.getInt64Ty(), types, false), target, arguments);
+  call->setDoesNotThrow();
+  return call;
+}
+
+constexpr auto dimension_registers = std::to_array<std::pair<std::string_view, std::size_t>>({
+    {"tid", offsetof(ThreadState, tid)},
+    {"ntid", offsetof(ThreadState, ntid)},
+    {"ctaid", offsetof(ThreadState, ctaid)},
+    {"nctaid", offsetof(ThreadState, nctaid)},
+});
+
+std::uint64_t lane_bit(const ThreadState& thread) { return std::uint64_t{1} << thread.index % warp_size; }
+std::uint64_t nanoseconds(const ThreadState& /*thread*/) { return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1); }
+
+constexpr auto other_registers = std::to_array<std::pair<std::string_view, std::uint64_t (*)(const ThreadState&)>>({
+    {"laneid", [](const ThreadState& thread) -> std::uint64_t { return thread.index % warp_size; }},
+    {"warpid", [](const ThreadState& thread) -> std::uint64_t { return thread.index / warp_size; }},
+    {"nwarpid", [](const ThreadState&) -> std::uint64_t { return max_block_threads / warp_size; }},
+    {"smid", [](const ThreadState&) -> std::uint64_t { return 0; }},
+    {"nsmid", [](const ThreadState&) -> std::uint64_t { return 1; }},
+    {"lanemask_eq", lane_bit},
+    {"lanemask_lt", [](const ThreadState& thread) { return lane_bit(thread) - 1; }},
+    {"lanemask_le", [](const ThreadState& thread) { return 2 * lane_bit(thread) - 1; }},
+    {"lanemask_ge", [](const ThreadState& thread) { return ~(lane_bit(thread) - 1); }},
+    {"lanemask_gt", [](const ThreadState& thread) { return ~(2 * lane_bit(thread) - 1); }},
+    {"dynamic_smem_size", [](const ThreadState& thread) -> std::uint64_t { return thread.dynamic_shared; }},
+    {"clock", nanoseconds},
+    {"clock64", nanoseconds},
+    {"globaltimer", nanoseconds},
+});
+
+const HostModel* find_model(std::string_view name) {
+  for (const auto table : {float_models(), integer_models(), memory_models(), thread_models()})
+    if (const auto found = std::ranges::find(table, name, &HostModel::name); found != table.end()) return &*found;
+  return nullptr;
+}
+
+} // namespace
+
+Value* thread_member(llvm::IRBuilder<>& ir, std::size_t offset) {
+  return ir.CreateConstInBoundsGEP1_64(ir.getInt8Ty(), ir.GetInsertBlock()->getParent()->getArg(0), offset);
+}
+
+Location current_location(const llvm::IRBuilder<>& ir) {
+  const llvm::DebugLoc place = ir.getCurrentDebugLocation();
+  return place ? Location{place->getFilename().str(), place->getLine(), place->getColumn()} : Location{};
+}
+
+bool HostMachine::lift(ptx::Site& site) {
+  const ptx::InstructionInfo& info = site.info();
+  if (info.effect == ptx::Effect::Pure && info.model != nullptr && site.has_only(info.modifiers) && info.model(site)) return true;
+  const HostModel* model = find_model(info.name);
+  return model != nullptr && (model->modifiers == "*" || site.has_only(model->modifiers)) && model->lift(site, *this);
+}
+
+Value* HostMachine::read_special_register(ptx::Site& site, std::string_view name) {
+  llvm::IRBuilder<>& ir = site.ir();
+  const auto [stem, axis] = llvm::StringRef(name).split('.');
+  for (const auto& [known, offset] : dimension_registers)
+    if (known == std::string_view(stem) && axis.size() == 1 && axis[0] >= 'x' && axis[0] <= 'z')
+      return ir.CreateLoad(ir.getInt32Ty(), thread_member(ir, offset + sizeof(std::uint32_t) * (axis[0] - 'x')));
+  for (const auto& [known, read] : other_registers) {
+    if (known != name) continue;
+    Value* value = call(ir, [read = read](ThreadState& thread, const Operands&) { return read(thread); });
+    return name == "clock64" || name == "globaltimer" ? value : ir.CreateTrunc(value, ir.getInt32Ty());
+  }
+  return nullptr;
+}
+
+Value* HostMachine::call_pure(llvm::IRBuilder<>& ir, PureFunction function, llvm::ArrayRef<Value*> operands) {
+  llvm::CallInst* result = emit_call(ir, host_pointer(ir, &enter_pure), {host_pointer(ir, &pure_functions_.emplace_back(std::move(function)))}, operands);
+  result->setDoesNotAccessMemory();
+  result->addFnAttr(llvm::Attribute::WillReturn);
+  return result;
+}
+
+Value* HostMachine::call(llvm::IRBuilder<>& ir, ThreadFunction function, llvm::ArrayRef<Value*> operands) {
+  return emit_call(ir, host_pointer(ir, &enter_thread), {host_pointer(ir, &thread_functions_.emplace_back(std::move(function))), thread_member(ir, 0)}, operands);
+}
+
+Value* HostMachine::call_waiting(llvm::IRBuilder<>& ir, ThreadFunction function, llvm::ArrayRef<Value*> operands) {
+  ir.GetInsertBlock()->getParent()->addFnAttr(waits_attribute);
+  return call(ir, std::move(function), operands);
+}
+
+WaitPoint& HostMachine::add_wait_point(ptx::Site& site) {
+  return wait_points_.emplace_back(WaitPoint{site.instruction().opcode, current_location(site.ir())});
+}
+
+} // namespace ferrule::cpu

@@ -1,0 +1,126 @@
+// Ordered and hinted accesses, atomics and fences. Every order is strengthened to sequential consistency.
+#include "bindings/cpu/host_machine.hpp"
+#include "bindings/cpu/soft_float.hpp"
+#include "frontends/ptx/models.hpp"
+
+namespace ferrule::cpu {
+namespace {
+
+using llvm::AtomicRMWInst;
+using llvm::Value;
+using ptx::Site;
+
+constexpr auto ordering = llvm::AtomicOrdering::SequentiallyConsistent;
+
+/// Lets the block's other threads run: this one may be waiting for them in a loop, or count on moving in step with them.
+bool yield(Site& site, HostMachine& machine) {
+  machine.call_waiting(site.ir(), [](ThreadState& thread, const Operands&) {
+    thread.block->yield();
+    return 0;
+  });
+  return true;
+}
+
+bool fence(Site& site, HostMachine& /*machine*/) {
+  site.ir().CreateFence(ordering);
+  return true;
+}
+
+bool ignore(Site& /*site*/, HostMachine& /*machine*/) { return true; }
+
+bool access(Site& site, HostMachine& machine) {
+  const auto is_ordering = [&](std::string_view name) { return site.has(name); };
+  const bool ordered = llvm::any_of(std::array{"volatile", "relaxed", "acquire", "release", "cv"}, is_ordering);
+  if (ordered) yield(site, machine);
+  if (ordered) fence(site, machine);
+  const bool lifted = site.name() == "st" ? ptx::models::store(site) : ptx::models::load(site);
+  if (ordered) fence(site, machine);
+  return lifted;
+}
+
+template <class Word> std::uint64_t add_floats(std::uint64_t address, std::uint64_t addend, const FloatRules& rules) {
+  const std::atomic_ref<Word> cell(*reinterpret_cast<Word*>(address)); // NOLINT(performance-no-int-to-ptr)
+  Word old = cell.load();
+  std::uint64_t sum = 0;
+  do {
+    sum = 0;
+    for (unsigned shift = 0; shift < 8 * sizeof(Word); shift += rules.bits)
+      sum |= rules.pack(rules.unpack(old >> shift) + rules.unpack(addend >> shift)) << shift;
+  } while (!cell.compare_exchange_weak(old, static_cast<Word>(sum)));
+  return old;
+}
+
+Value* atomic_float_add(Site& site, HostMachine& machine, Value* address, Value* addend) {
+  const auto add = [rules = FloatRules(site, site.type()), bits = site.type().bits](ThreadState& thread, const Operands& in) {
+    if (bits == 16) return add_floats<std::uint16_t>(in[0], in[1], rules);
+    if (bits == 64) return add_floats<std::uint64_t>(in[0], in[1], rules);
+    // The adder in front of global memory flushes f32 subnormals.
+    FloatRules actual = rules;
+    actual.flushes = rules.bits == 32 && !thread.block->is_shared(in[0]);
+    return add_floats<std::uint32_t>(in[0], in[1], actual);
+  };
+  return site.ir().CreateTrunc(machine.call(site.ir(), add, {address, addend}), addend->getType());
+}
+
+bool atomic(Site& site, HostMachine& machine) {
+  struct Operation {
+    std::string_view name;
+    AtomicRMWInst::BinOp on_unsigned;
+    AtomicRMWInst::BinOp on_signed = on_unsigned;
+  };
+  static constexpr auto operations = std::to_array<Operation>({
+      {"add", AtomicRMWInst::Add}, {"and", AtomicRMWInst::And}, {"or", AtomicRMWInst::Or}, {"xor", AtomicRMWInst::Xor},
+      {"exch", AtomicRMWInst::Xchg}, {"inc", AtomicRMWInst::UIncWrap}, {"dec", AtomicRMWInst::UDecWrap},
+      {"min", AtomicRMWInst::UMin, AtomicRMWInst::Min}, {"max", AtomicRMWInst::UMax, AtomicRMWInst::Max},
+  });
+  const ptx::DataType type = site.type();
+  const auto* operation = llvm::find_if(operations, [&](const Operation& entry) { return site.has(entry.name); });
+  const bool is_known = type.is_float() ? site.has("add") && FloatRules::knows(type) : operation != operations.end() || site.has("cas");
+  if (!is_known || site.vector_size() != 1 || type.bits > 64) return false;
+
+  llvm::IRBuilder<>& ir = site.ir();
+  const std::size_t first = site.name() == "atom" ? 1 : 0;
+  Value* address = site.address(site.operand(first), site.space());
+  Value* operand = site.read_bits(first + 1, type);
+  // These are the forms with which a thread polls.
+  if (site.has("cas") || site.has("exch") || (first == 1 && operand == ir.getIntN(type.bits, 0))) yield(site, machine);
+  Value* old = nullptr;
+  if (type.is_float())
+    old = atomic_float_add(site, machine, address, operand);
+  else if (site.has("cas"))
+    old = ir.CreateExtractValue(ir.CreateAtomicCmpXchg(address, operand, site.read_bits(first + 2, type), {}, ordering, ordering), 0);
+  else
+    old = ir.CreateAtomicRMW(type.is_signed() ? operation->on_signed : operation->on_unsigned, address, operand, {}, ordering);
+  return first == 0 || site.write(0, old);
+}
+
+bool is_in_space(Site& site, HostMachine& machine) {
+  const auto test = [space = site.space()](ThreadState& thread, const Operands& in) {
+    if (thread.block->is_shared(in[0])) return space == ptx::Space::Shared;
+    return space == (thread.block->is_local(in[0]) ? ptx::Space::Local : ptx::Space::Global);
+  };
+  return site.write(0, site.ir().CreateIsNotNull(machine.call(site.ir(), test, {site.read(1, ptx::DataType::untyped(64))})));
+}
+
+bool create_policy(Site& site, HostMachine& /*machine*/) { return site.write(0, site.ir().getInt64(0)); }
+
+constexpr auto models = std::to_array<HostModel>({
+    {"ld", access, "*"},
+    {"st", access, "*"},
+    {"atom", atomic, "*"},
+    {"red", atomic, "*"},
+    {"membar", fence, "*"},
+    {"fence", fence, "*"},
+    {"nanosleep", yield, "*"},
+    {"prefetch", ignore, "*"},
+    {"prefetchu", ignore, "*"},
+    {"pmevent", ignore, "*"},
+    {"createpolicy.fractional", create_policy, "*"},
+    {"isspacep", is_in_space, "global shared shared::cta local"},
+});
+
+} // namespace
+
+std::span<const HostModel> memory_models() { return models; }
+
+} // namespace ferrule::cpu

@@ -1,0 +1,23 @@
+// An image's PTX, lifted once and compiled for this machine kernel by kernel.
+#pragma once
+
+#include "bindings/cpu/block.hpp"
+
+namespace ferrule::cpu {
+
+class Program {
+public:
+  explicit Program(const Image& image);
+  ~Program();
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+
+  /// Valid while the program lives. Refuses a kernel that uses an instruction without a model.
+  CompiledKernel compile(const std::string& entry, const std::string& name);
+
+private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+} // namespace ferrule::cpu

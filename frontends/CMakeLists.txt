@@ -1,0 +1,37 @@
+# Debian keeps each LLVM in a folder of its own.
+find_package(LLVM 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22)
+if(FERRULE_STATIC_LLVM)
+  file(GLOB archives ${LLVM_LIBRARY_DIR}/libLLVM*.a ${LLVM_LIBRARY_DIR}/libclang*.a ${LLVM_LIBRARY_DIR}/libPolly*.a)
+  # Symbols stay hidden, because Triton and llvmlite bring their own LLVM into a process.
+  set(llvm_libraries -Wl,--start-group ${archives} -Wl,--end-group z zstd -Wl,--gc-sections,--exclude-libs,ALL)
+else()
+  find_library(FERRULE_CLANG_LIBRARY NAMES clang-cpp libclang-cpp.so.22.1 HINTS ${LLVM_LIBRARY_DIR} REQUIRED)
+  set(llvm_libraries LLVM)
+  set(clang_libraries ${FERRULE_CLANG_LIBRARY})
+endif()
+
+# The PTX parser and lifter, which the CPU device shares.
+ferrule_library(ferrule_ptx
+  llvm/lines.cpp llvm/references.cpp llvm/target.cpp
+  ptx/assembly.cpp ptx/frame.cpp ptx/inline_ptx.cpp ptx/instructions.cpp ptx/lifter.cpp ptx/line_table.cpp
+  ptx/models_arithmetic.cpp ptx/models_bits.cpp ptx/models_control.cpp ptx/models_memory.cpp ptx/models_values.cpp
+  ptx/operand_parser.cpp ptx/parser.cpp ptx/pointer_recovery.cpp ptx/site.cpp ptx/syntax.cpp ptx/tokens.cpp
+  ptx/variables.cpp)
+target_include_directories(ferrule_ptx SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS})
+target_link_libraries(ferrule_ptx PUBLIC ferrule_abi ${llvm_libraries})
+# Every library that uses LLVM shares these.
+target_precompile_headers(ferrule_ptx PRIVATE
+  <filesystem> <map> <sstream> <llvm/IR/DIBuilder.h> <llvm/IR/IRBuilder.h> <llvm/IR/InstIterator.h> <llvm/IR/Module.h>
+  <llvm/IR/PassManager.h>)
+
+ferrule_library(ferrule_frontends
+  frontend.cpp toolkit.cpp unit.cpp unit_notes.cpp cuda/ast_types.cpp cuda/frontend.cpp llvm/frontend.cpp
+  llvm/types.cpp ptx/frontend.cpp python/conversation.cpp python/frontend.cpp)
+target_link_libraries(ferrule_frontends PUBLIC ferrule_ptx PRIVATE ${clang_libraries})
+target_precompile_headers(ferrule_frontends REUSE_FROM ferrule_ptx)
+# Clang's driver finds its own headers from this path. The program itself is never run.
+set_source_files_properties(cuda/frontend.cpp PROPERTIES
+  COMPILE_DEFINITIONS FERRULE_CLANG_PATH="${LLVM_TOOLS_BINARY_DIR}/clang++")
+
+ferrule_data(cuda/include/ferrule include/ferrule)
+ferrule_data(python/ferrule_producer lib/ferrule/python/ferrule_producer)

@@ -1,0 +1,47 @@
+// The frontends: each turns one kind of input into Units.
+#pragma once
+
+#include "frontends/toolkit.hpp"
+#include "frontends/unit.hpp"
+
+namespace ferrule {
+
+struct SourceOptions {
+  std::vector<std::string> include_folders;
+  /// NAME or NAME=VALUE.
+  std::vector<std::string> definitions;
+};
+
+/// What the `.contract` files say.
+struct ContractFiles {
+  std::vector<Contract> contracts;
+  StructTable structs;
+};
+
+/// One compilation, for one architecture.
+struct FrontendContext {
+  llvm::LLVMContext& llvm;
+  Architecture architecture;
+  const Toolkit& toolkit;
+  const SourceOptions& options;
+  const ContractFiles& contract_files;
+  Diagnostics& diagnostics;
+  /// Every file that was read, for a depfile.
+  std::vector<std::string> dependencies;
+  /// Contracts to start from, for the Python functions that have none and so were not compiled.
+  std::map<std::string, std::string> drafts;
+
+  /// Parses a contract that stands inside an input. It may use the structs of the `.contract` files.
+  std::vector<Contract> parse_embedded(std::string_view text, const Location& origin);
+
+  /// Those that the input being read has declared so far.
+  StructTable structs;
+};
+
+bool is_contract_file(const std::string& path);
+ContractFiles read_contract_files(const std::vector<std::string>& inputs);
+
+/// Picks the frontend by the file's ending.
+std::vector<Unit> read_input(const std::string& path, FrontendContext& context);
+
+} // namespace ferrule

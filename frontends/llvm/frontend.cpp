@@ -1,0 +1,161 @@
+#include "frontends/llvm/frontend.hpp"
+
+#include "abi/files.hpp"
+#include "abi/text.hpp"
+#include "frontends/llvm/lines.hpp"
+#include "frontends/llvm/target.hpp"
+#include "frontends/llvm/types.hpp"
+#include "frontends/ptx/inline_ptx.hpp"
+#include "frontends/unit_notes.hpp"
+
+#include <llvm/ADT/SetVector.h>
+#include <llvm/Analysis/ValueTracking.h>
+#include <llvm/AsmParser/Parser.h>
+#include <llvm/Bitcode/BitcodeReader.h>
+#include <llvm/IR/Constants.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/Linker/Linker.h>
+#include <llvm/Support/MemoryBuffer.h>
+#include <llvm/Support/SourceMgr.h>
+#include <llvm/Transforms/Utils/Cloning.h>
+#include <llvm/Transforms/Utils/Local.h>
+#include <llvm/Transforms/Utils/ModuleUtils.h>
+
+namespace ferrule {
+namespace {
+
+std::unique_ptr<llvm::Module> parse(const std::string& path, llvm::LLVMContext& context) {
+  std::string bytes = read_file(path);
+  if (llvm::StringRef(path).ends_with_insensitive(".bc")) {
+    auto module = llvm::parseBitcodeFile({bytes, path}, context);
+    if (!module) throw Error(Location{path}, "this is not valid LLVM bitcode: " + llvm::toString(module.takeError()));
+    return std::move(*module);
+  }
+  bytes = normalize_text(std::move(bytes));
+  llvm::SMDiagnostic problem;
+  if (auto module = llvm::parseAssembly({bytes, path}, problem, context)) return module;
+  throw Error(Location{path, static_cast<std::uint32_t>(problem.getLineNo()), static_cast<std::uint32_t>(problem.getColumnNo() + 1)},
+              problem.getMessage().str());
+}
+
+void refuse_what_cannot_run(const llvm::Module& module, const std::string& path) {
+  const llvm::Triple& triple = module.getTargetTriple();
+  if (!triple.empty() && triple.getArch() != llvm::Triple::nvptx64)
+    throw Error(Location{path}, concat("this IR is for ", quote(triple.str()), ", not for nvptx64"));
+  std::string problems;
+  bool broken_lines = false;
+  if (llvm::raw_string_ostream stream(problems); llvm::verifyModule(module, &stream, &broken_lines))
+    throw Error(Location{path}, "this IR is not valid: " + llvm::StringRef(problems).rtrim().str());
+  if (const llvm::GlobalVariable* constructors = module.getGlobalVariable("llvm.global_ctors");
+      constructors != nullptr && constructors->hasInitializer() && !constructors->getInitializer()->isNullValue())
+    throw Error(Location{path}, "device variables cannot have constructors that run at start-up");
+}
+
+/// What would keep two producers' modules from being linked, or their functions from being inlined into each other.
+void drop_producer_settings(llvm::Module& module) {
+  const auto model = create_module("", module.getContext());
+  module.setTargetTriple(model->getTargetTriple());
+  module.setDataLayout(model->getDataLayout());
+  for (const char* name : {"llvm.module.flags", "llvm.ident", "nvvmir.version", "llvm.errno.tbaa"})
+    if (llvm::NamedMDNode* node = module.getNamedMetadata(name)) node->eraseFromParent();
+  llvm::removeFromUsedLists(module, [](llvm::Constant*) { return true; });
+  for (llvm::GlobalAlias& alias : llvm::make_early_inc_range(module.aliases())) {
+    auto* function = llvm::dyn_cast<llvm::Function>(alias.getAliasee());
+    if (function == nullptr) continue;
+    llvm::ValueToValueMapTy values;
+    llvm::Function* copy = llvm::CloneFunction(function, values);
+    copy->setLinkage(alias.getLinkage());
+    copy->takeName(&alias);
+    alias.replaceAllUsesWith(copy);
+    alias.eraseFromParent();
+  }
+  for (llvm::GlobalObject& object : module.global_objects()) {
+    object.setComdat(nullptr);
+    object.setVisibility(llvm::GlobalValue::DefaultVisibility);
+  }
+  for (llvm::Function& function : module) {
+    if (function.hasOptNone()) function.removeFnAttr(llvm::Attribute::NoInline);
+    function.removeFnAttr(llvm::Attribute::OptimizeNone);
+    for (const char* name : {"target-cpu", "target-features", "frame-pointer"}) function.removeFnAttr(name);
+    if (is_kernel(function) && function.hasLocalLinkage()) function.setLinkage(llvm::GlobalValue::ExternalLinkage);
+  }
+}
+
+/// The producer's claims that nothing overflows. The optimiser would delete the very checks that guard against it.
+void drop_unproved_flags(llvm::Module& module) {
+  for (llvm::Function& function : module) {
+    for (llvm::Instruction& instruction : llvm::instructions(function)) {
+      if (llvm::isa<llvm::OverflowingBinaryOperator, llvm::GetElementPtrInst, llvm::PossiblyNonNegInst, llvm::ICmpInst>(instruction))
+        instruction.dropPoisonGeneratingFlags();
+      instruction.setMetadata(llvm::LLVMContext::MD_tbaa, nullptr);
+      instruction.setMetadata(llvm::LLVMContext::MD_tbaa_struct, nullptr);
+    }
+  }
+}
+
+/// libdevice asks how it should behave. The answers are nvcc's defaults: IEEE division, square roots and subnormals.
+void answer_reflection(llvm::Module& module, Architecture architecture) {
+  llvm::Function* reflect = module.getFunction("__nvvm_reflect");
+  if (reflect == nullptr) return;
+  llvm::SetVector<llvm::Function*> asking;
+  for (llvm::User* user : llvm::make_early_inc_range(reflect->users())) {
+    auto* call = llvm::dyn_cast<llvm::CallInst>(user);
+    llvm::StringRef question;
+    if (call == nullptr || call->arg_size() != 1 || !llvm::getConstantStringInfo(call->getArgOperand(0), question)) continue;
+    const int precise = question.starts_with("__CUDA_PREC_") ? 1 : 0;
+    call->replaceAllUsesWith(llvm::ConstantInt::get(call->getType(), question == "__CUDA_ARCH" ? architecture.number * 10 : precise));
+    asking.insert(call->getFunction());
+    call->eraseFromParent();
+  }
+  for (llvm::Function* function : asking) {
+    for (llvm::BasicBlock& block : *function) llvm::SimplifyInstructionsInBlock(&block);
+    llvm::removeUnreachableBlocks(*function);
+  }
+}
+
+} // namespace
+
+Unit unit_from_ir(std::unique_ptr<llvm::Module> module, const std::string& path, const std::string& language) {
+  refuse_what_cannot_run(*module, path);
+  Unit unit{.path = path, .ir = std::move(module)};
+  unit.ir->setModuleIdentifier(path);
+  for (const llvm::Function& function : *unit.ir)
+    unit.architecture = std::max(unit.architecture, Architecture::parse(function.getFnAttribute("target-cpu").getValueAsString()));
+  drop_producer_settings(*unit.ir);
+  drop_unproved_flags(*unit.ir);
+  keep_only_lines(*unit.ir, path);
+  ptx::lift_inline_ptx(*unit.ir);
+  for (const llvm::Function& function : *unit.ir)
+    if (!function.hasLocalLinkage() && !function.isIntrinsic())
+      unit.symbols[function.getName().str()] = {language, location_of(function), signature_of(function)};
+  return unit;
+}
+
+Unit read_bitcode(const std::string& path, FrontendContext& context) {
+  Unit unit = unit_from_ir(parse(path, context.llvm), path, language::bitcode);
+  answer_reflection(*unit.ir, context.architecture);
+  read_notes_from_metadata(unit, context);
+  return unit;
+}
+
+Unit read_libdevice(const std::vector<std::string>& names, FrontendContext& context) {
+  const std::string path = context.toolkit.libdevice();
+  const std::string bytes = read_file(path);
+  auto library = llvm::getLazyBitcodeModule({bytes, path}, context.llvm);
+  if (!library) throw EnvironmentError(Location{path}, "cannot read libdevice: " + llvm::toString(library.takeError()));
+  auto module = create_module(path, context.llvm);
+  (*library)->setTargetTriple(module->getTargetTriple());
+  (*library)->setDataLayout(module->getDataLayout());
+  for (const std::string& name : names)
+    if (const llvm::Function* function = (*library)->getFunction(name)) module->getOrInsertFunction(name, function->getFunctionType());
+  if (llvm::Linker::linkModules(*module, std::move(*library), llvm::Linker::LinkOnlyNeeded))
+    throw EnvironmentError(Location{path}, "cannot link libdevice");
+  answer_reflection(*module, context.architecture);
+  for (llvm::GlobalValue& value : module->global_values())
+    if (!value.isDeclaration())
+      value.setLinkage(llvm::is_contained(names, value.getName()) ? llvm::GlobalValue::WeakAnyLinkage : llvm::GlobalValue::InternalLinkage);
+  return unit_from_ir(std::move(module), language::libdevice, language::libdevice);
+}
+
+} // namespace ferrule

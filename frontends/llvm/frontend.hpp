@@ -1,0 +1,16 @@
+// The frontend for LLVM bitcode and textual IR.
+#pragma once
+
+#include "frontends/frontend.hpp"
+
+namespace ferrule {
+
+Unit read_bitcode(const std::string& path, FrontendContext& context);
+
+/// Brings any producer's IR into the form that the linker expects.
+Unit unit_from_ir(std::unique_ptr<llvm::Module> module, const std::string& path, const std::string& language);
+
+/// The functions of NVIDIA's maths library with these names, and what they call.
+Unit read_libdevice(const std::vector<std::string>& names, FrontendContext& context);
+
+} // namespace ferrule

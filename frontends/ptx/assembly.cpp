@@ -1,0 +1,213 @@
+#include "frontends/ptx/assembly.hpp"
+
+#include "abi/text.hpp"
+#include "frontends/ptx/site.hpp"
+
+#include <llvm/IR/InlineAsm.h>
+#include <llvm/Support/FormatVariadic.h>
+#include <llvm/Support/ModRef.h>
+
+namespace ferrule::ptx {
+namespace {
+
+using Kind = Operand::Kind;
+
+// Attributes, because they survive inlining and bitcode.
+constexpr llvm::StringLiteral opcode_attribute = "ferrule.ptx";
+constexpr llvm::StringLiteral unknown_attribute = "ferrule.unknown";
+constexpr llvm::StringLiteral role_attribute = "ferrule.role";
+constexpr llvm::StringLiteral bytes_attribute = "ferrule.bytes";
+
+char constraint(const llvm::Type* type) {
+  if (type->isPointerTy()) return 'l';
+  switch (type->getIntegerBitWidth()) {
+  case 1: return 'b';
+  case 16: return 'h';
+  case 32: return 'r';
+  case 64: return 'l';
+  default: return 'q';
+  }
+}
+
+void describe(llvm::CallInst& call, llvm::StringRef opcode, Effect effect) {
+  call.addFnAttr(llvm::Attribute::get(call.getContext(), opcode_attribute, opcode));
+  call.setDoesNotThrow();
+  if (effect == Effect::Unknown) call.addFnAttr(llvm::Attribute::get(call.getContext(), unknown_attribute));
+  if (effect == Effect::Pure) {
+    call.setDoesNotAccessMemory();
+    call.addFnAttr(llvm::Attribute::WillReturn);
+    return;
+  }
+  call.setConvergent();
+  if (effect == Effect::MaskedWarp || effect == Effect::Warp)
+    call.setMemoryEffects(llvm::MemoryEffects::inaccessibleOrArgMemOnly());
+}
+
+class AssemblyWriter {
+public:
+  explicit AssemblyWriter(Site& site) : site_(site), effect_(site.info().effect) {
+    // Another block's shared memory is outside every model.
+    if (site.has("shared::cluster") || effect_ == Effect::Control) effect_ = Effect::Unknown;
+  }
+
+  void run() {
+    const std::vector<Operand>& operands = site_.instruction().operands;
+    // Outputs are numbered first. Of an unknown instruction, any register may be one.
+    for (const auto& [index, operand] : llvm::enumerate(operands))
+      if (effect_ == Effect::Unknown || site_.info().role(index) == 'd') collect_outputs(operand);
+    if (effect_ == Effect::Unknown)
+      for (const auto& [index, output] : llvm::enumerate(outputs_)) add_input(read_register(*output), std::to_string(index));
+
+    std::string text = site_.instruction().opcode;
+    for (const auto& [index, operand] : llvm::enumerate(operands))
+      text += (index == 0 ? " " : ", ") + spell(operand, effect_ == Effect::Unknown ? 'd' : site_.info().role(index));
+    emit(text + ";");
+  }
+
+private:
+  const Binding* find_register(const Operand& operand) const {
+    const Binding* binding = operand.kind == Kind::Name ? site_.frame().find(operand.name) : nullptr;
+    return binding != nullptr && binding->kind == Binding::Kind::Register ? binding : nullptr;
+  }
+
+  /// LLVM has no 8-bit registers, and PTX takes a wider one wherever it takes those.
+  llvm::Type* carrier(const Binding& binding) const {
+    return binding.register_type()->isIntegerTy(8) ? site_.ir().getInt16Ty() : binding.register_type();
+  }
+
+  llvm::Value* read_register(const Binding& binding) const {
+    return site_.ir().CreateZExt(site_.ir().CreateLoad(binding.register_type(), binding.value), carrier(binding));
+  }
+
+  void collect_outputs(const Operand& operand) {
+    if (operand.kind == Kind::Address) return;
+    for (const Operand& part : operand.parts) collect_outputs(part);
+    if (operand.kind != Kind::Name) return;
+    const std::string stem = operand.name.substr(0, operand.name.find('.'));
+    const Binding* binding = find_register({.kind = Kind::Name, .name = stem});
+    if (binding == nullptr && effect_ != Effect::Unknown) site_.fail(quote(operand.name) + " is not a declared register");
+    if (binding != nullptr && !llvm::is_contained(outputs_, binding)) outputs_.push_back(binding);
+  }
+
+  std::string add_input(llvm::Value* value, const std::string& tie = "") {
+    inputs_.push_back(value);
+    input_constraints_.push_back(tie.empty() ? std::string(1, constraint(value->getType())) : tie);
+    return concat('$', outputs_.size() + inputs_.size() - 1);
+  }
+
+  std::string spell_name(const Operand& operand, char role) {
+    // The video instructions select part of a register: %r1.b0
+    const auto [stem, selector] = llvm::StringRef(operand.name).split('.');
+    const Binding* binding = find_register({.kind = Kind::Name, .name = stem.str()});
+    if (binding != nullptr && binding->variable != nullptr && binding->variable->vector > 1 && (role == 'd' || selector.empty()))
+      site_.fail(concat(quote(site_.instruction().opcode), " cannot be linked with the vector register ", quote(stem)));
+    const std::string sign = operand.negated ? "!" : "";
+    if (const auto output = llvm::find(outputs_, binding); role == 'd' && output != outputs_.end())
+      return concat(sign, '$', output - outputs_.begin(), selector.empty() ? "" : ".", selector.str());
+    llvm::Value* value = site_.read_name(operand);
+    if (value == nullptr) site_.fail(quote(operand.name) + " is not a declared register or variable");
+    return add_input(value->getType()->isIntegerTy(8) ? site_.ir().CreateZExt(value, site_.ir().getInt16Ty()) : value);
+  }
+
+  std::uint64_t bytes_accessed() const {
+    if (site_.name() == "cp") return site_.operand(2).value;
+    if (site_.name().ends_with("matrix")) return 16;
+    return site_.types().empty() ? 0 : site_.type().bits / 8 * site_.vector_size();
+  }
+
+  std::string spell_address(const Operand& operand, char role) {
+    const Space space = site_.space(addresses_.size());
+    llvm::Value* pointer = site_.address(operand, space);
+    addresses_.emplace_back(inputs_.size(), role);
+    return '[' + add_input(site_.ir().CreateAddrSpaceCast(pointer, site_.ir().getPtrTy(site_.address_space(space)))) + ']';
+  }
+
+  std::string spell(const Operand& operand, char role) {
+    const auto parts = [&](std::string_view separator, char inner) {
+      return join(operand.parts, separator, [&](const Operand& part) { return spell(part, inner); });
+    };
+    if (role != 'd' && role != 's') return spell_address(operand, role);
+    switch (operand.kind) {
+    case Kind::Name: return spell_name(operand, role);
+    case Kind::Integer: return std::to_string(static_cast<std::int64_t>(operand.value));
+    case Kind::Float32: return llvm::formatv("0f{0:X-8}", operand.value);
+    case Kind::Float64: return llvm::formatv("0d{0:X-16}", operand.value);
+    case Kind::Sink: return "_";
+    case Kind::Address: return '[' + parts(", ", 's') + ']';
+    case Kind::Vector: return '{' + parts(", ", role) + '}';
+    case Kind::List: return '(' + parts(", ", role) + ')';
+    case Kind::Pair: return parts("|", role);
+    }
+    return "";
+  }
+
+  void emit(const std::string& text) {
+    llvm::IRBuilder<>& ir = site_.ir();
+    std::vector<llvm::Type*> results;
+    std::vector<std::string> constraints;
+    for (const Binding* output : outputs_) {
+      results.push_back(carrier(*output));
+      constraints.push_back({'=', constraint(results.back())});
+    }
+    llvm::append_range(constraints, input_constraints_);
+    if (effect_ != Effect::Pure && effect_ != Effect::MaskedWarp) constraints.emplace_back("~{memory}");
+    llvm::Type* result = results.empty() ? ir.getVoidTy() : results.front();
+    if (results.size() > 1) result = llvm::StructType::get(ir.getContext(), results);
+    const auto types = llvm::to_vector(llvm::map_range(inputs_, [](llvm::Value* input) { return input->getType(); }));
+
+    llvm::CallInst* call = ir.CreateCall(
+        llvm::InlineAsm::get(llvm::FunctionType::get(result, types, false), text, join(constraints, ","), effect_ != Effect::Pure), inputs_);
+    describe(*call, site_.instruction().opcode, effect_);
+    for (const auto& [argument, role] : addresses_) {
+      call->addParamAttr(argument, llvm::Attribute::get(ir.getContext(), role_attribute, std::string(1, role)));
+      call->addParamAttr(argument, llvm::Attribute::get(ir.getContext(), bytes_attribute, std::to_string(bytes_accessed())));
+    }
+    for (const auto& [index, output] : llvm::enumerate(outputs_)) {
+      llvm::Value* value = results.size() > 1 ? ir.CreateExtractValue(call, index) : call;
+      ir.CreateStore(ir.CreateTrunc(value, output->register_type()), output->value);
+    }
+  }
+
+  Site& site_;
+  Effect effect_;
+  std::vector<const Binding*> outputs_;
+  std::vector<llvm::Value*> inputs_;
+  std::vector<std::string> input_constraints_;
+  /// Argument and role.
+  std::vector<std::pair<unsigned, char>> addresses_;
+};
+
+} // namespace
+
+void emit_assembly(Site& site) { AssemblyWriter(site).run(); }
+
+llvm::Value* emit_register_read(llvm::IRBuilder<>& ir, const std::string& name, unsigned bits) {
+  llvm::Type* type = ir.getIntNTy(bits);
+  const std::string text = concat("mov.", bits == 1 ? "pred" : concat('u', bits), " $0, ", name, ';');
+  llvm::CallInst* call = ir.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(type, false), text, std::string{'=', constraint(type)}, true));
+  // Not pure, since some of them change.
+  describe(*call, name, Effect::Ordered);
+  call->setOnlyAccessesInaccessibleMemory();
+  return call;
+}
+
+llvm::StringRef assembly_opcode(const llvm::CallBase& call) {
+  return call.getAttributes().getFnAttr(opcode_attribute).getValueAsString();
+}
+
+Effect assembly_effect(const llvm::CallBase& call) {
+  const llvm::StringRef opcode = assembly_opcode(call);
+  if (opcode.starts_with("%")) return Effect::Ordered;
+  return call.getAttributes().hasFnAttr(unknown_attribute) ? Effect::Unknown : find_instruction(opcode).effect;
+}
+
+AssemblyAddress assembly_address(const llvm::CallBase& call, unsigned argument) {
+  const llvm::AttributeSet attributes = call.getAttributes().getParamAttrs(argument);
+  const llvm::StringRef role = attributes.getAttribute(role_attribute).getValueAsString();
+  AssemblyAddress address;
+  if (!role.empty() && !attributes.getAttribute(bytes_attribute).getValueAsString().getAsInteger(10, address.bytes))
+    address.role = role.front();
+  return address;
+}
+
+} // namespace ferrule::ptx

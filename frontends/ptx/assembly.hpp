@@ -1,0 +1,28 @@
+// Instructions that stay inline assembly, and what the instruction table knows about them.
+#pragma once
+
+#include "frontends/ptx/instructions.hpp"
+
+#include <llvm/IR/IRBuilder.h>
+
+namespace ferrule::ptx {
+
+/// Emits the instruction as one inline assembly call. Its address operands become pointer arguments.
+void emit_assembly(Site& site);
+
+llvm::Value* emit_register_read(llvm::IRBuilder<>& ir, const std::string& name, unsigned bits);
+
+/// The opcode of a call that one of the above emitted. Empty for any other call.
+llvm::StringRef assembly_opcode(const llvm::CallBase& call);
+
+/// Its effect. That of any other inline assembly is Unknown.
+Effect assembly_effect(const llvm::CallBase& call);
+
+struct AssemblyAddress {
+  /// As in InstructionInfo::roles. Zero if the argument is no address.
+  char role = 0;
+  std::uint64_t bytes = 0;
+};
+AssemblyAddress assembly_address(const llvm::CallBase& call, unsigned argument);
+
+} // namespace ferrule::ptx

@@ -1,0 +1,72 @@
+#include "frontends/python/conversation.hpp"
+
+#include "abi/diagnostic.hpp"
+#include "abi/text.hpp"
+
+#include <llvm/Support/Errno.h>
+#include <llvm/Support/FormatVariadic.h>
+
+#include <csignal>
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+namespace ferrule {
+
+Conversation::Conversation(const std::vector<std::string>& command) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    throw EnvironmentError("cannot create a socket pair: " + llvm::sys::StrError());
+  socket_ = ends[0];
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, ends[1], 3);
+  const int problem = posix_spawn(&child_, arguments.front(), &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  close(ends[1]);
+  if (problem == 0) return;
+  close(socket_);
+  throw EnvironmentError(concat("cannot run ", quote(command.front()), ": ", llvm::sys::StrError(problem)));
+}
+
+Conversation::~Conversation() {
+  close(socket_);
+  // It has nothing more to say, and Python takes a while to wind down.
+  kill(child_, SIGKILL);
+  llvm::sys::RetryAfterSignal(-1, waitpid, child_, nullptr, 0);
+}
+
+std::optional<llvm::json::Object> Conversation::receive() {
+  std::array<char, 1 << 16> chunk{};
+  while (unread_.find('\n') == std::string::npos) {
+    const ssize_t count = llvm::sys::RetryAfterSignal(-1, read, socket_, chunk.data(), chunk.size());
+    if (count <= 0) return std::nullopt;
+    unread_.append(chunk.data(), count);
+  }
+  const std::size_t end = unread_.find('\n');
+  auto message = llvm::expectedToOptional(llvm::json::parse(llvm::StringRef(unread_).take_front(end)));
+  unread_.erase(0, end + 1);
+  if (!message || message->getAsObject() == nullptr) return std::nullopt;
+  return std::move(*message->getAsObject());
+}
+
+void Conversation::send(const llvm::json::Value& message) const {
+  const std::string line = llvm::formatv("{0}\n", message);
+  // If the child is gone, receive() says so.
+  for (llvm::StringRef rest = line; !rest.empty();) {
+    const ssize_t count = llvm::sys::RetryAfterSignal(-1, ::send, socket_, rest.data(), rest.size(), int{MSG_NOSIGNAL});
+    if (count <= 0) return;
+    rest = rest.drop_front(count);
+  }
+}
+
+} // namespace ferrule

@@ -1,0 +1,62 @@
+"""Lets Numba compile on a machine without a GPU. Takes effect if and when the user's file imports numba.cuda."""
+
+import importlib.util
+import os
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from ferrule_producer.model import Target
+
+
+def compute_capability(target: Target) -> tuple[int, int]:
+    return divmod(target.architecture, 10)
+
+
+def detach_from_gpu(target: Target) -> None:
+    dispatcher: Any = importlib.import_module("numba.cuda.dispatcher")
+    dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=compute_capability(target))
+
+    # A kernel that is decorated with a signature would be compiled and loaded at once.
+    def record_signature(kernel: Any, signature: Any) -> None:
+        vars(kernel).setdefault("ferrule_signatures", []).append(signature)
+
+    dispatcher.CUDADispatcher.compile = record_signature
+    disable_compile = dispatcher.CUDADispatcher.disable_compile
+    dispatcher.CUDADispatcher.disable_compile = lambda function, value=True: (
+        disable_compile(function, value) if function.overloads else None
+    )
+
+
+class NumbaImportWatcher:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != "numba.cuda":
+            return None
+        sys.meta_path.remove(self)
+        # numba-cuda 0.30 uses a function that NumPy 2.5 removed.
+        numpy = importlib.import_module("numpy")
+        vars(numpy).setdefault("row_stack", numpy.vstack)
+        spec = importlib.util.find_spec(name)
+        if spec is None or spec.loader is None:
+            return None
+        loader: Any = spec.loader
+        execute = loader.exec_module
+
+        def execute_and_detach(module: ModuleType) -> None:
+            execute(module)
+            detach_from_gpu(self.target)
+
+        loader.exec_module = execute_and_detach
+        return spec
+
+
+def install(target: Target) -> None:
+    # With the linker's own toolkit, Numba's PTX is never too new for the assembler.
+    os.environ["CUDA_HOME"] = target.toolkit
+    os.environ.pop("CUDA_PATH", None)
+    os.environ.pop("NUMBA_ENABLE_CUDASIM", None)
+    sys.meta_path.insert(0, NumbaImportWatcher(target))

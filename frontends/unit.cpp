@@ -1,0 +1,17 @@
+#include "frontends/unit.hpp"
+
+#include <llvm/Demangle/Demangle.h>
+
+#include <cstdlib>
+
+namespace ferrule {
+
+std::string plain_name(llvm::StringRef symbol) {
+  std::string name = symbol.str();
+  llvm::ItaniumPartialDemangler demangler;
+  if (!symbol.starts_with("_Z") || demangler.partialDemangle(name.c_str()) || !demangler.isFunction()) return name;
+  const std::unique_ptr<char, decltype(&std::free)> base(demangler.getFunctionBaseName(nullptr, nullptr), &std::free);
+  return base ? base.get() : name;
+}
+
+} // namespace ferrule

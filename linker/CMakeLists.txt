@@ -1,0 +1,6 @@
+ferrule_library(ferrule_linker
+  adapters.cpp codegen.cpp contracts.cpp conversion.cpp draft.cpp driver.cpp expression_ir.cpp images.cpp
+  launch_shapes.cpp liveness.cpp llvm_guard.cpp merge.cpp optimise.cpp signatures.cpp symbols.cpp unit_writer.cpp
+  verdicts.cpp)
+target_link_libraries(ferrule_linker PUBLIC ferrule_abi PRIVATE ferrule_frontends Threads::Threads)
+target_precompile_headers(ferrule_linker REUSE_FROM ferrule_ptx)

@@ -1,0 +1,173 @@
+// The linker as a list of passes. Each architecture is a link of its own, since sources may differ by it.
+#include "abi/text.hpp"
+#include "frontends/llvm/target.hpp"
+#include "linker/codegen.hpp"
+#include "linker/linker.hpp"
+#include "linker/llvm_guard.hpp"
+#include "linker/passes.hpp"
+
+
+#include <future>
+
+namespace ferrule {
+namespace {
+
+/// What all architectures share.
+struct Job {
+  explicit Job(const LinkOptions& options)
+      : options(options), sources{options.include_folders, options.definitions}, contracts(read_contract_files(options.inputs)),
+        toolkit(Toolkit::find()) {
+    for (const Architecture architecture : options.architectures)
+      if (architecture.number < 70 || !is_known_architecture(architecture))
+        throw EnvironmentError(concat(quote(to_string(architecture)), " is not an architecture that Ferrule can link for"));
+  }
+
+  const LinkOptions& options;
+  SourceOptions sources;
+  ContractFiles contracts;
+  Toolkit toolkit;
+};
+
+class Link {
+public:
+  Link(const Job& job, Architecture architecture, LinkMode mode)
+      : job_(job), context_{*llvm_, architecture, job.toolkit, job.sources, job.contracts, diagnostics_}, program_(new Program(context_, mode)) {
+    forward_diagnostics(*llvm_, diagnostics_);
+  }
+
+  /// Ends with one merged module whose functions have their verdicts.
+  void check() {
+    read_inputs();
+    run("add libdevice", add_libdevice);
+    run("resolve symbols", resolve_symbols);
+    run("attach contracts", attach_contracts);
+    run("check references", check_references);
+    run("match signatures", match_signatures);
+    run("check launch shapes", check_launch_shapes);
+    diagnostics_.throw_if_errors();
+
+    // From here on each function has one definition and one logical signature, on which all of its views agree.
+    run("choose untouched units", choose_untouched_units);
+    run("adapt calls", adapt_calls);
+    run("merge units", merge_units);
+    diagnostics_.throw_if_errors();
+
+    // No pass has yet taken advantage of undefined behaviour: this is the code as it was written.
+    run("apply trust clauses", apply_trust_clauses);
+    if (job_.options.strict) run("refuse trusted", refuse_trusted);
+    diagnostics_.throw_if_errors();
+  }
+
+  Module link() {
+    check();
+    Module module = describe_functions(*program_);
+    run("promise launch shapes", promise_launch_shapes);
+    run("optimise", optimise);
+    run("emit PTX", [&](Program& program) { emit_images(program, module); });
+    run("assemble", [&](Program& program) { assemble_images(program, module); });
+    return module;
+  }
+
+  std::string compile(UnitFormat format) {
+    check();
+    std::string bytes;
+    run("write unit", [&](Program& program) { bytes = format == UnitFormat::Ptx ? write_ptx_unit(program) : write_bitcode_unit(program); });
+    return bytes;
+  }
+
+  Inspection inspect() {
+    check();
+    Inspection inspection{describe_functions(*program_)};
+    llvm::append_range(inspection.drafts, llvm::make_second_range(context_.drafts));
+    return inspection;
+  }
+
+  void add_to(LinkReport& report) const {
+    const auto add_new = [](auto& list, const auto& items) {
+      for (const auto& item : items)
+        if (!llvm::is_contained(list, item)) list.push_back(item);
+    };
+    add_new(report.warnings, diagnostics_.all());
+    add_new(report.dependencies, job_.options.inputs);
+    add_new(report.dependencies, context_.dependencies);
+    report.timings.resize(timings_.size());
+    for (auto&& [total, own] : llvm::zip(report.timings, timings_)) total = {own.first, total.second + own.second};
+  }
+
+private:
+  void run(const std::string& name, llvm::function_ref<void(Program&)> pass) {
+    const auto start = std::chrono::steady_clock::now();
+    if (const auto failure = run_guarded([&] { pass(*program_); })) {
+      const std::vector<Note> notes = note_newer_inputs(*program_);
+      // Their state is unknown, and destroying them could crash again.
+      std::ignore = program_.release();
+      std::ignore = llvm_.release();
+      throw Error(concat("LLVM could not ", name, " for ", to_string(context_.architecture), ": ", *failure), notes);
+    }
+    timings_.emplace_back(name, std::chrono::steady_clock::now() - start);
+  }
+
+  void read_inputs() {
+    for (const std::string& path : job_.options.inputs) {
+      if (is_contract_file(path)) continue;
+      run("read " + path, [&](Program& program) {
+        diagnostics_.attempt([&] { std::ranges::move(read_input(path, context_), std::back_inserter(program.units)); });
+      });
+    }
+    diagnostics_.throw_if_errors();
+  }
+
+  const Job& job_;
+  Diagnostics diagnostics_;
+  std::unique_ptr<llvm::LLVMContext> llvm_ = std::make_unique<llvm::LLVMContext>();
+  FrontendContext context_;
+  std::unique_ptr<Program> program_;
+  decltype(LinkReport::timings) timings_;
+};
+
+/// Adds the bodies and images of one architecture.
+void append(Module& whole, Module part) {
+  std::map<std::string, std::size_t> positions;
+  for (const auto& [position, function] : llvm::enumerate(whole.functions)) positions[function.name] = position;
+  for (Function& function : part.functions) {
+    if (function.is_kernel()) function.bodies.front().image += whole.images.size();
+    const auto [position, is_new] = positions.emplace(function.name, whole.functions.size());
+    if (is_new) whole.functions.push_back({function.name});
+    whole.functions[position->second].bodies.push_back(std::move(function.bodies.front()));
+  }
+  std::ranges::move(part.images, std::back_inserter(whole.images));
+}
+
+} // namespace
+
+Module link(const LinkOptions& options, LinkReport& report) {
+  const Job job(options);
+  std::deque<Link> links;
+  std::vector<std::future<Module>> parts;
+  for (const Architecture architecture : options.architectures)
+    parts.push_back(std::async(std::launch::async, &Link::link, &links.emplace_back(job, architecture, LinkMode::Module)));
+  Module module;
+  Diagnostics errors;
+  for (std::future<Module>& part : parts) errors.attempt([&] { append(module, part.get()); });
+  errors.throw_if_errors();
+  for (const Link& done : links) done.add_to(report);
+  return module;
+}
+
+std::string compile(const LinkOptions& options, UnitFormat format, LinkReport& report) {
+  const Job job(options);
+  Link partial(job, options.architectures.front(), LinkMode::Partial);
+  std::string bytes = partial.compile(format);
+  partial.add_to(report);
+  return bytes;
+}
+
+Inspection inspect(const LinkOptions& options, LinkReport& report) {
+  const Job job(options);
+  Link partial(job, options.architectures.front(), LinkMode::Partial);
+  Inspection inspection = partial.inspect();
+  partial.add_to(report);
+  return inspection;
+}
+
+} // namespace ferrule

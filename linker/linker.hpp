@@ -1,0 +1,43 @@
+// The linker's entry points. Each throws Error with everything that it found wrong.
+#pragma once
+
+#include "abi/module.hpp"
+
+#include <chrono>
+
+namespace ferrule {
+
+struct LinkOptions {
+  std::vector<std::string> inputs;
+  std::vector<Architecture> architectures = {baseline_architecture};
+  std::vector<std::string> include_folders;
+  /// NAME or NAME=VALUE.
+  std::vector<std::string> definitions;
+  /// Makes every `trusted` verdict an error.
+  bool strict = false;
+};
+
+struct LinkReport {
+  std::vector<Diagnostic> warnings;
+  /// Every file that was read.
+  std::vector<std::string> dependencies;
+  /// Each pass in order, summed over the architectures.
+  std::vector<std::pair<std::string, std::chrono::duration<double>>> timings;
+};
+
+Module link(const LinkOptions& options, LinkReport& report);
+
+enum class UnitFormat : bool { Ptx, Bitcode };
+
+/// One input, for one architecture, as a unit that carries its contracts. What it imports stays undefined.
+std::string compile(const LinkOptions& options, UnitFormat format, LinkReport& report);
+
+struct Inspection {
+  /// The functions that the inputs define, with their contracts completed as far as the code tells. It has no images.
+  Module module;
+  /// For the Python functions that no contract names.
+  std::vector<std::string> drafts;
+};
+Inspection inspect(const LinkOptions& options, LinkReport& report);
+
+} // namespace ferrule

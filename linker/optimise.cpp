@@ -1,0 +1,53 @@
+// Whole-program optimisation. With every language in one module, LLVM's inliner crosses all boundaries.
+#include "frontends/llvm/analyses.hpp"
+#include "frontends/llvm/target.hpp"
+#include "frontends/ptx/pointer_recovery.hpp"
+#include "linker/passes.hpp"
+
+#include <llvm/Passes/PassBuilder.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/IPO/GlobalDCE.h>
+
+namespace ferrule {
+namespace {
+
+/// A call costs a GPU far more than a CPU. NVPTX multiplies this again.
+constexpr int inline_threshold = 1000;
+
+/// Exports only the kernels that this module's own image will hold, and the variables that they use.
+void internalize(Program& program) {
+  for (const auto& [symbol, function] : program.functions) {
+    if (function.ir == nullptr || !function.is_defined) continue;
+    if (!function.is_kernel || llvm::is_contained(program.untouched, function.definition().unit))
+      function.ir->setLinkage(llvm::GlobalValue::InternalLinkage);
+  }
+  std::vector<llvm::GlobalValue*> kernels;
+  for (llvm::Function& function : *program.ir)
+    if (is_kernel(function) && !function.hasLocalLinkage()) kernels.push_back(&function);
+  const GlobalSet live = reachable_from(kernels);
+  for (llvm::GlobalVariable& variable : program.ir->globals())
+    if (!variable.isDeclaration() && !live.contains(&variable)) variable.setLinkage(llvm::GlobalValue::InternalLinkage);
+}
+
+} // namespace
+
+void optimise(Program& program) {
+  internalize(program);
+  for (auto& [symbol, function] : program.functions) function.ir = nullptr;
+
+  const auto machine = create_target_machine(program.context.architecture, program.context.toolkit.ptx_version);
+  llvm::PipelineTuningOptions tuning;
+  tuning.InlinerThreshold = inline_threshold;
+  tuning.LoopVectorization = false;
+  tuning.LoopInterleaving = false;
+  llvm::PassBuilder builder(machine.get(), tuning);
+  // Inlining shows a callee's integer addresses the pointers that they came from.
+  builder.registerPeepholeEPCallback([](llvm::FunctionPassManager& passes, llvm::OptimizationLevel) { passes.addPass(ptx::RecoverPointersPass()); });
+  Analyses analyses(builder);
+  llvm::ModulePassManager passes;
+  passes.addPass(llvm::GlobalDCEPass());
+  passes.addPass(builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O3));
+  passes.run(*program.ir, analyses.modules);
+}
+
+} // namespace ferrule

@@ -1,0 +1,54 @@
+// The linker's passes, in the order in which driver.cpp runs them. A pass reports to program.diagnostics and goes on.
+#pragma once
+
+#include "linker/program.hpp"
+
+namespace ferrule {
+
+// symbols.cpp
+void add_libdevice(Program& program);
+/// Picks one definition for each name, and gathers each function's views.
+void resolve_symbols(Program& program);
+
+// contracts.cpp
+void attach_contracts(Program& program);
+
+// liveness.cpp
+/// Marks the live functions, and reports what they need and nothing defines.
+void check_references(Program& program);
+void choose_untouched_units(Program& program);
+
+// signatures.cpp
+/// Settles each function's logical signature, and each view's recipe.
+void match_signatures(Program& program);
+
+// launch_shapes.cpp
+void check_launch_shapes(Program& program);
+void promise_launch_shapes(Program& program);
+
+// adapters.cpp
+/// Gives each function one IR signature in all units.
+void adapt_calls(Program& program);
+
+// merge.cpp
+void merge_units(Program& program);
+
+// verdicts.cpp
+void apply_trust_clauses(Program& program);
+void refuse_trusted(Program& program);
+/// The reported functions, with no code yet.
+Module describe_functions(const Program& program);
+
+// optimise.cpp
+/// Removes what the kernels do not reach, and inlines and optimises the rest.
+void optimise(Program& program);
+
+// images.cpp
+void emit_images(Program& program, Module& module);
+void assemble_images(Program& program, Module& module);
+
+// unit_writer.cpp
+std::string write_ptx_unit(Program& program);
+std::string write_bitcode_unit(Program& program);
+
+} // namespace ferrule

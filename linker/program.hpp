@@ -1,0 +1,85 @@
+// What the linker's passes work on: the inputs of one link, for one architecture.
+#pragma once
+
+#include "abi/module.hpp"
+#include "frontends/frontend.hpp"
+#include "frontends/llvm/references.hpp"
+
+#include <deque>
+
+namespace ferrule {
+
+/// One unit's idea of a function.
+struct View {
+  Unit* unit = nullptr;
+  const Symbol* symbol = nullptr;
+  /// In the unit's IR, until the units are merged.
+  llvm::Function* ir = nullptr;
+  /// It has a body, though perhaps a weak one that lost.
+  bool has_body = false;
+  /// What the unit itself declares about the function.
+  const Contract* contract = nullptr;
+  /// How its parameters follow from the logical ones. Nothing means one for one.
+  std::optional<Recipe> recipe;
+};
+
+/// A function that is not private to a unit.
+struct LinkedFunction {
+  std::string symbol;
+  /// The definition comes first, if there is one.
+  std::vector<View> views;
+  bool is_defined = false;
+  bool is_kernel = false;
+  bool is_weak = false;
+  bool is_live = false;
+
+  /// Stated by the user, or else drafted from the signature.
+  Contract contract;
+  bool has_stated_contract = false;
+  /// The signature that all views are adapted to: the contract's, or else that of the view that says most.
+  Signature logical;
+  Verdicts verdicts;
+  /// In the merged module. Null if nothing there uses it.
+  llvm::Function* ir = nullptr;
+
+  const View& definition() const { return views.front(); }
+  /// Whether it stands at a boundary that the user should hear about.
+  bool is_reported() const { return is_defined && is_live && (is_kernel || has_stated_contract || views.size() > 1); }
+};
+
+enum class LinkMode : bool {
+  /// Every symbol must be defined, and only kernels are exported.
+  Module,
+  /// For a unit that is linked later.
+  Partial,
+};
+
+struct Program {
+  Program(FrontendContext& context, LinkMode mode) : context(context), mode(mode), diagnostics(context.diagnostics) {}
+
+  FrontendContext& context;
+  LinkMode mode;
+  Diagnostics& diagnostics;
+
+  std::deque<Unit> units;
+  /// By symbol.
+  std::map<std::string, LinkedFunction, std::less<>> functions;
+  /// The definition of each function and variable that is not private, until the units are merged.
+  llvm::StringMap<llvm::GlobalValue*> definitions;
+  /// The units whose PTX goes to ptxas as it came.
+  std::vector<const Unit*> untouched;
+  std::unique_ptr<llvm::Module> ir;
+
+  const LinkedFunction* find(const llvm::Function& function) const {
+    const auto found = functions.find(std::string_view(function.getName()));
+    return found == functions.end() || function.hasLocalLinkage() ? nullptr : &found->second;
+  }
+};
+
+/// 'scale', or for a mangled name 'ops::scale(float)'.
+std::string quote_symbol(llvm::StringRef symbol);
+
+/// Functions that the driver or ptxas provides.
+bool is_system_call(llvm::StringRef symbol);
+
+} // namespace ferrule
