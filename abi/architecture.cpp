@@ -23,7 +23,8 @@ bool Architecture::ptx_runs_on(Architecture device) const {
 }
 
 std::string to_string(Architecture architecture) {
-  return "sm_" + std::to_string(architecture.number) + std::string(architecture.suffix == 0 ? 0 : 1, architecture.suffix);
+  return "sm_" + std::to_string(architecture.number) +
+         std::string(architecture.suffix == 0 ? 0 : 1, architecture.suffix);
 }
 
 } // namespace ferrule

@@ -30,9 +30,8 @@ bool Contract::is_derived(std::size_t parameter) const {
 }
 
 bool Contract::allows_inplace(std::size_t first, std::size_t second) const {
-  return std::ranges::any_of(inplace, [&](const auto& pair) {
-    return std::minmax(pair[0].slot, pair[1].slot) == std::minmax(first, second);
-  });
+  return std::ranges::any_of(
+      inplace, [&](const auto& pair) { return std::minmax(pair[0].slot, pair[1].slot) == std::minmax(first, second); });
 }
 
 const Trust* Contract::find_trust(Property property) const {

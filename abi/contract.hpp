@@ -15,7 +15,9 @@ constexpr std::array<std::string_view, 4> access_names = {"read", "write", "mut"
 constexpr std::string_view to_string(Access access) { return access_names[static_cast<std::size_t>(access)]; }
 
 /// Whether two arguments may have an element in common.
-constexpr bool may_share(Access left, Access right) { return left == right && (left == Access::Read || left == Access::Atomic); }
+constexpr bool may_share(Access left, Access right) {
+  return left == right && (left == Access::Read || left == Access::Atomic);
+}
 
 constexpr std::array<Integer, 3> max_block_shape = {1024, 1024, 64};
 constexpr std::uint32_t max_block_threads = 1024;

@@ -26,7 +26,8 @@ std::size_t count_nodes(const Type& type) {
 
 class Parser {
 public:
-  Parser(std::string_view text, const Location& origin, StructTable& structs) : tokens_(text, origin), structs_(structs) {}
+  Parser(std::string_view text, const Location& origin, StructTable& structs)
+      : tokens_(text, origin), structs_(structs) {}
 
   std::vector<Contract> parse_file() {
     // Structs come first, so that a function may use one that is declared further down.
@@ -81,7 +82,9 @@ private:
   }
 
   bool at_declaration(std::string_view word) const { return tokens_.at(word) && tokens_.peek(1).kind == Kind::Word; }
-  bool at_declaration() const { return at_declaration("struct") || at_declaration("kernel") || at_declaration("device"); }
+  bool at_declaration() const {
+    return at_declaration("struct") || at_declaration("kernel") || at_declaration("device");
+  }
 
   /// An error costs the rest of its line, and parsing goes on with the next.
   template <class Parse> bool parse_line(Parse parse) {
@@ -134,8 +137,8 @@ private:
     parse_attributes();
     Type type = Type::lay_out(name.text, std::move(fields), packed, align);
     if (type.size > max_type_size || count_nodes(type) > max_struct_nodes)
-      throw Error(name.location, concat(quote(name.text), " is too large: the limits are ", max_type_size, " bytes and ",
-                                        max_struct_nodes, " fields"));
+      throw Error(name.location, concat(quote(name.text), " is too large: the limits are ", max_type_size,
+                                        " bytes and ", max_struct_nodes, " fields"));
     structs_[name.text] = std::move(type);
   }
 
@@ -166,8 +169,9 @@ private:
     for (const ScalarInfo& scalar : all_scalars()) known.emplace_back(scalar.name);
     for (const auto& entry : structs_) known.push_back(entry.first);
     const auto ours = familiar.find(name.text);
-    throw Error(name.location, concat("unknown type ", quote(name.text),
-                                      ours != familiar.end() ? "; write " + quote(ours->second) : spelling_hint(name.text, known)));
+    throw Error(name.location,
+                concat("unknown type ", quote(name.text),
+                       ours != familiar.end() ? "; write " + quote(ours->second) : spelling_hint(name.text, known)));
   }
 
   std::uint64_t parse_alignment() {
@@ -260,8 +264,9 @@ private:
     }
     if (!word.indented) throw Error(word.location, concat("indent ", quote(word.text), " under its declaration"));
     if (clause->only && clause->only != contract.kind)
-      throw Error(word.location, concat(quote(word.text), " is a clause of ", contract.is_kernel() ? "device functions" : "kernels",
-                                        ", and ", quote(contract.name), " is not one"));
+      throw Error(word.location,
+                  concat(quote(word.text), " is a clause of ", contract.is_kernel() ? "device functions" : "kernels",
+                         ", and ", quote(contract.name), " is not one"));
     if (!seen.insert(clause->word).second && !clause->repeats)
       throw Error(word.location, concat(quote(contract.name), " already has a ", quote(word.text), " clause"));
     (this->*clause->parse)(contract, word.location);
@@ -276,7 +281,9 @@ private:
   void parse_block(Contract& contract, const Location& /*start*/) { contract.block = parse_shape(); }
   void parse_grid(Contract& contract, const Location& /*start*/) { contract.grid = parse_shape(); }
   void parse_shared(Contract& contract, const Location& /*start*/) { contract.shared = parse_expression(); }
-  void parse_requires(Contract& contract, const Location& /*start*/) { contract.requirements.push_back(parse_expression()); }
+  void parse_requires(Contract& contract, const Location& /*start*/) {
+    contract.requirements.push_back(parse_expression());
+  }
   void parse_recipe(Contract& contract, const Location& /*start*/) { contract.recipe = parse_recipe_steps(); }
 
   void parse_const(Contract& contract, const Location& /*start*/) {
@@ -355,7 +362,8 @@ private:
   Expression parse_infix(int weakest) {
     Expression left = parse_operand();
     while (true) {
-      const auto infix = std::ranges::find_if(infix_operators(), [&](const InfixInfo& entry) { return tokens_.at(entry.spelling); });
+      const auto infix =
+          std::ranges::find_if(infix_operators(), [&](const InfixInfo& entry) { return tokens_.at(entry.spelling); });
       if (infix == infix_operators().end() || infix->precedence < weakest) return left;
       tokens_.take();
       left = Expression::binary(infix->op, std::move(left), parse_infix(infix->precedence + 1));
@@ -364,7 +372,8 @@ private:
 
   Expression parse_operand() {
     Expression result{.location = tokens_.peek().location};
-    if (++operators_ > max_operators) throw Error(result.location, concat("a line has at most ", max_operators, " operands"));
+    if (++operators_ > max_operators)
+      throw Error(result.location, concat("a line has at most ", max_operators, " operands"));
     if (tokens_.at("-") || tokens_.at("!")) {
       result.op = tokens_.take().text == "-" ? Operator::Negate : Operator::Not;
       result.operands.push_back(parse_operand());

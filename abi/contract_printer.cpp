@@ -28,7 +28,8 @@ private:
     const bool packed = type.align < natural.align ||
                         !std::ranges::equal(type.fields, natural.fields, {}, &Field::offset, &Field::offset);
     std::string body = concat(
-        " { ", join(type.fields, ", ", [&](const Field& field) { return field.name + ": " + spell(field.type); }), " }");
+        " { ", join(type.fields, ", ", [&](const Field& field) { return field.name + ": " + spell(field.type); }),
+        " }");
     if (packed) body += " packed";
     if (type.align > (packed ? 1 : natural.align)) body += concat(" align ", type.align);
     // Two files may each have their own struct of one name.
@@ -71,9 +72,10 @@ std::string spell_parameter(const Parameter& parameter, TypeSpeller& types) {
 }
 
 std::string spell_contract(const Contract& contract, TypeSpeller& types) {
-  std::string text =
-      concat(contract.is_kernel() ? "kernel " : "device ", contract.name, '(',
-             join(contract.parameters, ", ", [&](const Parameter& parameter) { return spell_parameter(parameter, types); }), ')');
+  std::string text = concat(
+      contract.is_kernel() ? "kernel " : "device ", contract.name, '(',
+      join(contract.parameters, ", ", [&](const Parameter& parameter) { return spell_parameter(parameter, types); }),
+      ')');
   if (!contract.result.is(Type::Kind::Void)) text += " -> " + types.spell(contract.result);
   const auto clause = [&](const auto&... parts) { text += concat("\n  ", parts...); };
   for (const Constant& constant : contract.constants) clause("const ", constant.name, " = ", to_string(constant.value));
@@ -85,7 +87,8 @@ std::string spell_contract(const Contract& contract, TypeSpeller& types) {
   if (contract.shared) clause("shared ", to_string(*contract.shared));
   for (const Expression& requirement : contract.requirements) clause("requires ", to_string(requirement));
   for (const auto& [first, second] : contract.inplace) clause("inplace ", first.name, ", ", second.name);
-  for (const Trust& trust : contract.trusts) clause("trust ", to_string(trust.property), ' ', spell_string(trust.reason));
+  for (const Trust& trust : contract.trusts)
+    clause("trust ", to_string(trust.property), ' ', spell_string(trust.reason));
   if (contract.recipe) clause("recipe ", to_string(*contract.recipe));
   return text + '\n';
 }
@@ -94,7 +97,8 @@ std::string spell_contract(const Contract& contract, TypeSpeller& types) {
 
 std::string print_contracts(std::span<const Contract> contracts) {
   TypeSpeller types;
-  const std::string text = join(contracts, "\n", [&](const Contract& contract) { return spell_contract(contract, types); });
+  const std::string text =
+      join(contracts, "\n", [&](const Contract& contract) { return spell_contract(contract, types); });
   return types.declarations().empty() ? text : types.declarations() + "\n" + text;
 }
 

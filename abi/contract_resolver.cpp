@@ -16,7 +16,8 @@ public:
     std::set<std::string_view> seen;
     for (const Parameter& parameter : contract_.parameters)
       if (!seen.insert(parameter.name).second)
-        throw Error(parameter.location, concat(quote(contract_.name), " has two parameters named ", quote(parameter.name)));
+        throw Error(parameter.location,
+                    concat(quote(contract_.name), " has two parameters named ", quote(parameter.name)));
     for (Constant& constant : contract_.constants) define(constant);
     if (contract_.is_kernel()) for_each_size([&](Expression& size, bool /*extent*/) { bind(size); });
     for_each_size([&](Expression& size, bool extent) { resolve_size(size, extent ? "an extent" : nullptr); });
@@ -27,7 +28,8 @@ public:
     if (contract_.shared) resolve_size(*contract_.shared, "the size of shared memory");
     for (Expression& requirement : contract_.requirements) {
       resolve(requirement);
-      if (evaluate(requirement) == 0) throw Error(requirement.location, quote(to_string(requirement)) + " is never true");
+      if (evaluate(requirement) == 0)
+        throw Error(requirement.location, quote(to_string(requirement)) + " is never true");
     }
     for (auto& [first, second] : contract_.inplace) {
       resolve_array(first);
@@ -84,7 +86,8 @@ private:
       threads *= size;
     }
     if (threads > max_block_threads)
-      throw Error(sizes[0].location, concat("a block has at most ", max_block_threads, " threads, not ", to_string(threads)));
+      throw Error(sizes[0].location,
+                  concat("a block has at most ", max_block_threads, " threads, not ", to_string(threads)));
   }
 
   const Parameter& resolve_parameter(Expression& name) {
@@ -124,8 +127,9 @@ private:
       name.value = Integer{name.name == "true"};
     } else if (const Parameter& parameter = resolve_parameter(name);
                parameter.array || !(parameter.type.is_integer() || parameter.type.is(ScalarClass::Boolean))) {
-      throw Error(name.location, concat(quote(name.name), " is ", parameter.array ? "an array" : to_string(parameter.type),
-                                        ", but expressions work on integers"));
+      throw Error(name.location,
+                  concat(quote(name.name), " is ", parameter.array ? "an array" : to_string(parameter.type),
+                         ", but expressions work on integers"));
     }
   }
 
@@ -136,12 +140,14 @@ private:
     case RecipeStep::Kind::Field: {
       const std::vector<Field> parts = leaves(resolve_parameter(step.value).passed_type());
       const auto part = std::ranges::find(parts, step.offset, &Field::offset);
-      if (part == parts.end()) throw Error(location, concat(quote(step.value.name), " has no field at offset ", step.offset));
+      if (part == parts.end())
+        throw Error(location, concat(quote(step.value.name), " has no field at offset ", step.offset));
       step.type = part->type;
       return;
     }
     case RecipeStep::Kind::Computed:
-      if (!step.type.is_integer() && !step.type.is(Type::Kind::Pointer)) throw Error(location, "a recipe computes integers only");
+      if (!step.type.is_integer() && !step.type.is(Type::Kind::Pointer))
+        throw Error(location, "a recipe computes integers only");
       return resolve(step.value);
     case RecipeStep::Kind::Scratch:
       if (!contract_.is_kernel()) throw Error(location, "only a kernel can be given scratch memory");

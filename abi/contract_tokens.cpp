@@ -22,7 +22,8 @@ std::size_t read_number(std::string_view rest, ContractToken& token) {
   const bool hexadecimal = token.text.starts_with("0x");
   const char* end = token.text.data() + token.text.size();
   std::uint64_t value = 0;
-  const auto [stop, error] = std::from_chars(token.text.data() + (hexadecimal ? 2 : 0), end, value, hexadecimal ? 16 : 10);
+  const auto [stop, error] =
+      std::from_chars(token.text.data() + (hexadecimal ? 2 : 0), end, value, hexadecimal ? 16 : 10);
   if (error == std::errc::result_out_of_range) throw Error(token.location, quote(token.text) + " overflows 64 bits");
   if (error != std::errc() || stop != end) throw Error(token.location, quote(token.text) + " is not an integer");
   token.value = value;
@@ -44,7 +45,8 @@ std::size_t read_token(std::string_view rest, ContractToken& token) {
   if (std::isdigit(static_cast<unsigned char>(rest[0])) != 0) return read_number(rest, token);
   if (rest[0] == '"') return read_string(rest, token);
   token.kind = Kind::Punctuation;
-  const auto* pair = std::ranges::find_if(long_punctuation, [&](std::string_view text) { return rest.starts_with(text); });
+  const auto* pair =
+      std::ranges::find_if(long_punctuation, [&](std::string_view text) { return rest.starts_with(text); });
   if (is_word_letter(rest[0])) {
     token.kind = Kind::Word;
     token.text = {rest.begin(), std::ranges::find_if_not(rest, is_word_letter)};
@@ -125,7 +127,8 @@ const ContractToken& ContractTokens::expect(Kind kind, std::string_view what) {
 
 void ContractTokens::fail_expecting(std::string_view what) const {
   const bool ended = at(Kind::LineEnd) || at(Kind::End);
-  throw Error(peek().location, concat("expected ", what, ", but found ", ended ? "the end of the line" : quote(peek().text)));
+  throw Error(peek().location,
+              concat("expected ", what, ", but found ", ended ? "the end of the line" : quote(peek().text)));
 }
 
 void ContractTokens::skip_line() {

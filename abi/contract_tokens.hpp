@@ -23,7 +23,9 @@ public:
 
   ContractTokens(std::string_view text, const Location& origin);
 
-  const ContractToken& peek(std::size_t ahead = 0) const { return tokens_[std::min(position_ + ahead, tokens_.size() - 1)]; }
+  const ContractToken& peek(std::size_t ahead = 0) const {
+    return tokens_[std::min(position_ + ahead, tokens_.size() - 1)];
+  }
   const ContractToken& take();
   bool at(Kind kind) const { return peek().kind == kind; }
   /// Whether the next token is this word or punctuation.

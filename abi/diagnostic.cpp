@@ -29,7 +29,8 @@ Error::Error(std::vector<Diagnostic> diagnostics)
     : diagnostics_(std::move(diagnostics)),
       text_(join(diagnostics_, "\n", [](const Diagnostic& diagnostic) { return to_string(diagnostic); })) {}
 
-Error::Error(std::string headline, std::vector<Note> notes) : Error(Location{}, std::move(headline), std::move(notes)) {}
+Error::Error(std::string headline, std::vector<Note> notes)
+    : Error(Location{}, std::move(headline), std::move(notes)) {}
 
 Error::Error(Location location, std::string headline, std::vector<Note> notes)
     : Error(std::vector<Diagnostic>{{Severity::Error, std::move(location), std::move(headline), std::move(notes)}}) {}

@@ -10,9 +10,19 @@ namespace {
 using enum Operator;
 
 constexpr std::array<InfixInfo, 13> infixes = {{
-    {Or, "||", 1}, {And, "&&", 2}, {Equal, "==", 3}, {NotEqual, "!=", 3}, {Less, "<", 4}, {LessEqual, "<=", 4},
-    {Greater, ">", 4}, {GreaterEqual, ">=", 4}, {Add, "+", 5}, {Subtract, "-", 5}, {Multiply, "*", 6},
-    {Divide, "/", 6}, {Remainder, "%", 6},
+    {Or, "||", 1},
+    {And, "&&", 2},
+    {Equal, "==", 3},
+    {NotEqual, "!=", 3},
+    {Less, "<", 4},
+    {LessEqual, "<=", 4},
+    {Greater, ">", 4},
+    {GreaterEqual, ">=", 4},
+    {Add, "+", 5},
+    {Subtract, "-", 5},
+    {Multiply, "*", 6},
+    {Divide, "/", 6},
+    {Remainder, "%", 6},
 }};
 constexpr int prefix_precedence = 7;
 
@@ -38,7 +48,8 @@ std::string spell(const Expression& expression, int context) {
   case SmCount: return "device.sm_count";
   case Negate: return "-" + spell(operands[0], prefix_precedence);
   case Not: return "!" + spell(operands[0], prefix_precedence);
-  case Choose: return group(0, concat(spell(operands[0], 1), " ? ", spell(operands[1], 0), " : ", spell(operands[2], 0)));
+  case Choose:
+    return group(0, concat(spell(operands[0], 1), " ? ", spell(operands[1], 0), " : ", spell(operands[2], 0)));
   default: break;
   }
   for (const InfixInfo& infix : infixes)

@@ -9,7 +9,8 @@ namespace ferrule {
 namespace {
 
 /// As in PNG, the line endings in the magic reveal a transfer in text mode.
-constexpr std::string_view magic = "\x89" "FER\r\n\x1a\n";
+constexpr std::string_view magic = "\x89"
+                                   "FER\r\n\x1a\n";
 constexpr std::size_t header_size = 24;
 
 /// CRC-32 as in zlib, which the runtime does not depend on.
@@ -82,7 +83,9 @@ public:
   }
 
   bool at_end() const { return rest_.empty(); }
-  [[noreturn]] void fail(std::string_view cause) const { throw Error(Location{name_}, concat("this module is damaged: ", cause)); }
+  [[noreturn]] void fail(std::string_view cause) const {
+    throw Error(Location{name_}, concat("this module is damaged: ", cause));
+  }
 
 private:
   std::string_view take(std::uint64_t size) {

@@ -126,7 +126,8 @@ std::string to_string(const Type& type) {
   switch (type.kind) {
   case Type::Kind::Void: return "void";
   case Type::Kind::Scalar: return std::string(info(type.scalar).name);
-  case Type::Kind::Pointer: return "pointer" + (type.element->is(Type::Kind::Void) ? "" : " to " + to_string(*type.element));
+  case Type::Kind::Pointer:
+    return "pointer" + (type.element->is(Type::Kind::Void) ? "" : " to " + to_string(*type.element));
   case Type::Kind::Struct: return type.name.empty() ? "struct" : type.name;
   case Type::Kind::Slot: return concat(type.size * 8, "-bit ", type.signless ? "integer" : "value");
   case Type::Kind::Bytes: return type.name.empty() ? concat(type.size, "-byte aggregate") : type.name;

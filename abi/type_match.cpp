@@ -36,8 +36,9 @@ bool slot_holds(const Type& slot, const Type& value, Widening widening) {
 Mismatch vector_mismatch(const Type& vector, const Type& contract) {
   const Type& scalar = *contract.element;
   const std::vector<Field> parts = leaves(vector);
-  const bool uniform = parts.size() * scalar.size == vector.size &&
-                       std::ranges::none_of(parts, [&](const Field& part) { return find_mismatch(part.type, scalar).has_value(); });
+  const bool uniform = parts.size() * scalar.size == vector.size && std::ranges::none_of(parts, [&](const Field& part) {
+                         return find_mismatch(part.type, scalar).has_value();
+                       });
   if (!uniform) return "";
   if (contract.promised_align >= vector.align) return std::nullopt;
   return concat(quote(to_string(vector)), " needs 'align ", vector.align, "' in the contract");
@@ -109,7 +110,8 @@ const Type& unwrap(const Type& type) {
 std::optional<std::string> find_mismatch(const Type& left, const Type& right, Widening widening) {
   const Type& first = unwrap(left);
   const Type& second = unwrap(right);
-  if (first.is(Kind::Slot) && second.is(Kind::Bytes)) return unless(second.size <= 2 ? first.size <= 4 : first.size == second.size);
+  if (first.is(Kind::Slot) && second.is(Kind::Bytes))
+    return unless(second.size <= 2 ? first.size <= 4 : first.size == second.size);
   if (second.is(Kind::Slot) && first.is(Kind::Bytes)) return find_mismatch(second, first, widening);
   if (first.is(Kind::Slot)) return unless(slot_holds(first, second, widening));
   if (second.is(Kind::Slot)) return unless(slot_holds(second, first, widening));

@@ -43,7 +43,9 @@ def compare(rounds: int, peer_name: str, peer: Timer, contenders: dict[str, Time
     for name, samples in zip(timers, times, strict=True):
         median = statistics.median(samples)
         spread = (max(samples) - min(samples)) / median
-        print(f"{name:44} {median / 1e3:12.1f} us  spread {spread:5.1%}  ratio {median / statistics.median(times[0]):6.3f}")
+        print(
+            f"{name:44} {median / 1e3:12.1f} us  spread {spread:5.1%}  ratio {median / statistics.median(times[0]):6.3f}"
+        )
     print(flush=True)
 
 
@@ -56,7 +58,9 @@ def link_time(rounds: int, _: str) -> None:
 
 def cpu_device(rounds: int, _: str) -> None:
     run("ferrule link saxpy.cu --arch sm_80 -o saxpy.fer")
-    compare(rounds, "saxpy as a scalar loop", launch("cpu_scalar_loop"), {"saxpy on the CPU device": launch("cpu_saxpy")})
+    compare(
+        rounds, "saxpy as a scalar loop", launch("cpu_scalar_loop"), {"saxpy on the CPU device": launch("cpu_saxpy")}
+    )
 
 
 def calls(rounds: int, architecture: str) -> None:

@@ -60,7 +60,8 @@ constexpr std::int64_t elements = 1 << 24;
 
 void cpu_saxpy(benchmark::State& state) {
   Bench bench("cpu", "saxpy.fer");
-  bench.time(state, "saxpy", {2.0, bench.random(Scalar::F32, {elements}), bench.random(Scalar::F32, {elements}), NotGiven{}});
+  bench.time(state, "saxpy",
+             {2.0, bench.random(Scalar::F32, {elements}), bench.random(Scalar::F32, {elements}), NotGiven{}});
 }
 BENCHMARK(cpu_saxpy)->UseRealTime();
 
@@ -76,7 +77,8 @@ BENCHMARK(cpu_scalar_loop)->UseRealTime();
 
 void calls(benchmark::State& state, const std::string& module, const std::string& cubin) {
   Bench bench("cuda", module, cubin);
-  bench.time(state, "chain", {bench.random(Scalar::F32, {4 * elements}), bench.random(Scalar::F32, {4 * elements}), NotGiven{}});
+  bench.time(state, "chain",
+             {bench.random(Scalar::F32, {4 * elements}), bench.random(Scalar::F32, {4 * elements}), NotGiven{}});
 }
 BENCHMARK_CAPTURE(calls, ptx, "calls_ptx.fer", "")->UseRealTime();
 BENCHMARK_CAPTURE(calls, bitcode, "calls_bc.fer", "")->UseRealTime();

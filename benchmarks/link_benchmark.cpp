@@ -12,14 +12,16 @@ namespace {
 constexpr int functions_per_file = 10;
 
 std::string ptx_function(int number) {
-  return concat(".visible .func (.param .b32 r) f", number, "(.param .b32 x, .param .b64 p) {\n.reg .f32 %f<3>; .reg .b64 %p;\n",
+  return concat(".visible .func (.param .b32 r) f", number,
+                "(.param .b32 x, .param .b64 p) {\n.reg .f32 %f<3>; .reg .b64 %p;\n",
                 "ld.param.f32 %f0, [x]; ld.param.b64 %p, [p]; ld.f32 %f1, [%p+", 4 * (number % 8), "];\n",
                 "fma.rn.f32 %f2, %f0, %f1, ", number, ".5; st.param.f32 [r], %f2; ret;\n}\n");
 }
 
 std::string llvm_function(int number) {
-  return concat("define float @f", number, "(float %x, ptr %p) {\n  %at = getelementptr float, ptr %p, i64 ", number % 8,
-                "\n  %w = load float, ptr %at\n  %y = fmul float %x, %w\n  %z = fadd float %y, ", number, ".5\n  ret float %z\n}\n");
+  return concat("define float @f", number, "(float %x, ptr %p) {\n  %at = getelementptr float, ptr %p, i64 ",
+                number % 8, "\n  %w = load float, ptr %at\n  %y = fmul float %x, %w\n  %z = fadd float %y, ", number,
+                ".5\n  ret float %z\n}\n");
 }
 
 /// Files of ten functions, in PTX and LLVM IR by turns, and for each a kernel in LLVM IR that calls them all. None is
@@ -38,8 +40,8 @@ LinkOptions write_inputs(const std::filesystem::path& folder, int functions) {
       calls += concat("  %v", number + 1, " = call float @f", number, "(float %v", number, ", ptr %w)\n");
       contracts += concat("device f", number, "(x: f32, p: read f32[8]) -> f32\n");
     }
-    kernels += concat("define ptx_kernel void @k", first, "(ptr %w, ptr %y) {\n  %v", first, " = load float, ptr %y\n", calls,
-                      "  store float %v", first + functions_per_file, ", ptr %y\n  ret void\n}\n");
+    kernels += concat("define ptx_kernel void @k", first, "(ptr %w, ptr %y) {\n  %v", first, " = load float, ptr %y\n",
+                      calls, "  store float %v", first + functions_per_file, ", ptr %y\n  ret void\n}\n");
     contracts += concat("kernel k", first, "(w: read f32[8], y: mut f32[1])\n  block 1\n  grid 1\n");
     write_file(options.inputs.emplace_back(folder / concat("part", first, as_ptx ? ".ptx" : ".ll")), text);
   }

@@ -30,3 +30,5 @@ else()
 endif()
 
 ferrule_data(python/ferrule lib/ferrule/python/ferrule)
+
+ferrule_tests(runtime_tests ferrule_runtime)

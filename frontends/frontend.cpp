@@ -41,7 +41,8 @@ ContractFiles read_contract_files(const std::vector<std::string>& inputs) {
   ContractFiles files;
   Diagnostics errors;
   for (const std::string& path : llvm::make_filter_range(inputs, is_contract_file))
-    errors.attempt([&] { llvm::append_range(files.contracts, parse_contracts(read_text_file(path), {path}, files.structs)); });
+    errors.attempt(
+        [&] { llvm::append_range(files.contracts, parse_contracts(read_text_file(path), {path}, files.structs)); });
   errors.throw_if_errors();
   return files;
 }
@@ -51,7 +52,8 @@ std::vector<Unit> read_input(const std::string& path, FrontendContext& context) 
   for (const Frontend& frontend : frontends)
     if (llvm::StringRef(path).ends_with_insensitive(frontend.ending)) return frontend.read(path, context);
   throw Error(Location{path}, concat("unknown kind of input: the endings are ",
-                                     join(frontends, ", ", [](const Frontend& frontend) { return frontend.ending; }), " and .contract"));
+                                     join(frontends, ", ", [](const Frontend& frontend) { return frontend.ending; }),
+                                     " and .contract"));
 }
 
 } // namespace ferrule

@@ -30,15 +30,19 @@ fs::path find_root() {
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
     const auto root = environment(variable);
     if (root && is_toolkit(*root)) return *root;
-    if (root) throw EnvironmentError(concat(variable, " is ", quote(*root), ", which lacks bin/ptxas or nvvm/libdevice"));
+    if (root)
+      throw EnvironmentError(concat(variable, " is ", quote(*root), ", which lacks bin/ptxas or nvvm/libdevice"));
   }
   if (const auto ptxas = llvm::sys::findProgramByName("ptxas"))
     if (fs::path root = fs::canonical(*ptxas).parent_path().parent_path(); is_toolkit(root)) return root;
   if (is_toolkit("/usr/local/cuda")) return "/usr/local/cuda";
-  const ProgramResult packages = run_program({find_python(), "-c", "import sysconfig; print(sysconfig.get_path('platlib'), end='')"});
+  const ProgramResult packages =
+      run_program({find_python(), "-c", "import sysconfig; print(sysconfig.get_path('platlib'), end='')"});
   if (fs::path root = fs::path(packages.output) / "nvidia/cu13"; packages.status == 0 && is_toolkit(root)) return root;
   throw EnvironmentError("cannot find NVIDIA's assembler, ptxas",
-                         {{{}, "set CUDA_HOME to a CUDA toolkit, or run: pip install 'cuda-toolkit[nvcc,nvvm,crt,cccl,cudart,curand]==13.0.*'"}});
+                         {{{},
+                           "set CUDA_HOME to a CUDA toolkit, or run: pip install "
+                           "'cuda-toolkit[nvcc,nvvm,crt,cccl,cudart,curand]==13.0.*'"}});
 }
 
 } // namespace
@@ -49,7 +53,8 @@ Toolkit Toolkit::find() {
   const llvm::StringRef release = llvm::StringRef(banner).split("release ").second.split(',').first;
   int major = 0;
   int minor = 0;
-  if (release.split('.').first.getAsInteger(10, major) || release.split('.').second.getAsInteger(10, minor) || major < 12)
+  if (release.split('.').first.getAsInteger(10, major) || release.split('.').second.getAsInteger(10, minor) ||
+      major < 12)
     throw EnvironmentError(concat(quote(toolkit.ptxas().string()), " does not report CUDA 12 or newer"));
   toolkit.release = release;
   // PTX 8.6 came with no release of its own, and 12.9 brought 8.8.
@@ -65,7 +70,8 @@ fs::path find_python() {
   }
   // The path that was executed, before links are followed: a virtual environment's bin/ holds a link to this program.
   const fs::path command = reinterpret_cast<const char*>(getauxval(AT_EXECFN)); // NOLINT(performance-no-int-to-ptr)
-  if (fs::path beside = command.parent_path() / "python3"; command.has_parent_path() && fs::exists(beside)) return beside;
+  if (fs::path beside = command.parent_path() / "python3"; command.has_parent_path() && fs::exists(beside))
+    return beside;
   if (const auto found = llvm::sys::findProgramByName("python3")) return *found;
   throw EnvironmentError("cannot find python3; set FERRULE_PYTHON to an interpreter");
 }
@@ -74,8 +80,9 @@ ProgramResult run_program(const std::vector<std::string>& command) {
   const TemporaryFolder folder;
   const std::string log = folder.path() / "output";
   std::string problem;
-  const int status = llvm::sys::ExecuteAndWait(command.front(), llvm::to_vector_of<llvm::StringRef>(command), std::nullopt,
-                                               {llvm::StringRef(), llvm::StringRef(log), llvm::StringRef(log)}, 0, 0, &problem);
+  const int status =
+      llvm::sys::ExecuteAndWait(command.front(), llvm::to_vector_of<llvm::StringRef>(command), std::nullopt,
+                                {llvm::StringRef(), llvm::StringRef(log), llvm::StringRef(log)}, 0, 0, &problem);
   if (status < 0) throw EnvironmentError(concat("cannot run ", quote(command.front()), ": ", problem));
   return {status, read_file(log)};
 }

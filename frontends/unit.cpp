@@ -8,8 +8,10 @@ namespace ferrule {
 
 std::string plain_name(llvm::StringRef symbol) {
   std::string name = symbol.str();
+  // Clang tells the static kernels of two files apart by a suffix.
+  const std::string mangled = symbol.split("__intern__").first.str();
   llvm::ItaniumPartialDemangler demangler;
-  if (!symbol.starts_with("_Z") || demangler.partialDemangle(name.c_str()) || !demangler.isFunction()) return name;
+  if (!symbol.starts_with("_Z") || demangler.partialDemangle(mangled.c_str()) || !demangler.isFunction()) return name;
   const std::unique_ptr<char, decltype(&std::free)> base(demangler.getFunctionBaseName(nullptr, nullptr), &std::free);
   return base ? base.get() : name;
 }

@@ -16,7 +16,8 @@ constexpr llvm::StringLiteral symbol_comment = "// ferrule.symbol:";
 constexpr llvm::StringLiteral contract_metadata = "ferrule.contracts";
 constexpr llvm::StringLiteral symbol_metadata = "ferrule.symbols";
 
-constexpr auto kind_names = std::to_array<llvm::StringRef>({"void", "scalar", "pointer", "array", "struct", "slot", "bytes"});
+constexpr auto kind_names =
+    std::to_array<llvm::StringRef>({"void", "scalar", "pointer", "array", "struct", "slot", "bytes"});
 constexpr auto depth_names = std::to_array<llvm::StringRef>({"sizes", "machine", "source"});
 
 class NoteReader {
@@ -28,11 +29,13 @@ public:
     if (!parsed) fail(llvm::toString(parsed.takeError()));
     const json::Object& note = object(&*parsed);
     if (note.getInteger("format") != notes_format)
-      throw Error(place_, concat("this unit was written by a newer Ferrule: its notes are not of format ", notes_format));
+      throw Error(place_,
+                  concat("this unit was written by a newer Ferrule: its notes are not of format ", notes_format));
     const auto symbol = unit.symbols.find(string(note, "name"));
     if (symbol == unit.symbols.end()) return;
 
-    Signature signature{.depth = choice<Signature::Depth>(note, "depth", depth_names), .result = type(note.get("result"))};
+    Signature signature{.depth = choice<Signature::Depth>(note, "depth", depth_names),
+                        .result = type(note.get("result"))};
     for (const json::Value& entry : array(note, "parameters"))
       signature.parameters.push_back({string(object(&entry), "name"), type(object(&entry).get("type")),
                                       object(&entry).getBoolean("used_as_float").value_or(false)});
@@ -44,7 +47,9 @@ public:
   }
 
 private:
-  [[noreturn]] void fail(const std::string& cause) const { throw Error(place_, "a note on a symbol is damaged: " + cause); }
+  [[noreturn]] void fail(const std::string& cause) const {
+    throw Error(place_, "a note on a symbol is damaged: " + cause);
+  }
 
   const json::Object& object(const json::Value* value) const {
     if (value == nullptr || value->getAsObject() == nullptr) fail("an object is missing");
@@ -54,10 +59,15 @@ private:
     if (parent.getArray(key) == nullptr) fail(quote(key) + " is missing");
     return *parent.getArray(key);
   }
-  static std::string string(const json::Object& parent, llvm::StringRef key) { return parent.getString(key).value_or("").str(); }
-  static std::uint64_t number(const json::Object& parent, llvm::StringRef key) { return parent.getInteger(key).value_or(0); }
+  static std::string string(const json::Object& parent, llvm::StringRef key) {
+    return parent.getString(key).value_or("").str();
+  }
+  static std::uint64_t number(const json::Object& parent, llvm::StringRef key) {
+    return parent.getInteger(key).value_or(0);
+  }
 
-  template <class Enum> Enum choice(const json::Object& parent, llvm::StringRef key, llvm::ArrayRef<llvm::StringRef> names) const {
+  template <class Enum>
+  Enum choice(const json::Object& parent, llvm::StringRef key, llvm::ArrayRef<llvm::StringRef> names) const {
     const auto* found = llvm::find(names, string(parent, key));
     if (found == names.end()) fail(quote(key) + " is unknown");
     return static_cast<Enum>(found - names.begin());
@@ -65,7 +75,9 @@ private:
 
   Type type(const json::Value* value) const {
     const json::Object& note = object(value);
-    Type result{.kind = choice<Type::Kind>(note, "kind", kind_names), .size = number(note, "size"), .align = number(note, "align")};
+    Type result{.kind = choice<Type::Kind>(note, "kind", kind_names),
+                .size = number(note, "size"),
+                .align = number(note, "align")};
     if (result.size > max_type_size || !llvm::isPowerOf2_64(result.align)) fail("a type has an impossible layout");
     if (result.is(Type::Kind::Scalar)) {
       const auto scalar = scalar_named(string(note, "scalar"));
@@ -80,8 +92,10 @@ private:
     if (!result.is(Type::Kind::Struct)) return result;
     for (const json::Value& entry : array(note, "fields")) {
       const json::Object& field = object(&entry);
-      const Field& added = result.fields.emplace_back(Field{string(field, "name"), type(field.get("type")), number(field, "offset")});
-      if (added.offset > result.size || added.type.size > result.size - added.offset) fail("a field lies outside its struct");
+      const Field& added =
+          result.fields.emplace_back(Field{string(field, "name"), type(field.get("type")), number(field, "offset")});
+      if (added.offset > result.size || added.type.size > result.size - added.offset)
+        fail("a field lies outside its struct");
     }
     return result;
   }
@@ -126,7 +140,8 @@ json::Value to_json(const Location& location) {
 }
 
 json::Value to_json(const Type& type) {
-  json::Object note{{"kind", kind_names[static_cast<std::size_t>(type.kind)]}, {"size", type.size}, {"align", type.align}};
+  json::Object note{
+      {"kind", kind_names[static_cast<std::size_t>(type.kind)]}, {"size", type.size}, {"align", type.align}};
   if (type.is(Type::Kind::Scalar)) note["scalar"] = llvm::StringRef(info(type.scalar).name);
   if (type.signless) note["signless"] = true;
   if (type.to_const) note["const"] = true;
@@ -144,7 +159,8 @@ std::string notes_as_comments(const Unit& unit) {
   const std::string contracts = print_contracts(unit.contracts);
   for (const std::string_view line : split(contracts, '\n'))
     if (!line.empty()) text += concat(contract_comment.data(), ' ', to_ascii(line, false), '\n');
-  for (const auto& [name, symbol] : unit.symbols) text += concat(symbol_comment.data(), ' ', to_ascii(symbol_note(name, symbol), true), '\n');
+  for (const auto& [name, symbol] : unit.symbols)
+    text += concat(symbol_comment.data(), ' ', to_ascii(symbol_note(name, symbol), true), '\n');
   return text;
 }
 
@@ -161,8 +177,10 @@ void read_notes_from_comments(std::string_view text, Unit& unit, FrontendContext
   for (const llvm::StringRef line : split(text, '\n')) {
     llvm::StringRef rest = line.ltrim();
     ++number;
-    if (rest.consume_front(contract_comment)) contracts += std::string(line.size() - rest.size(), ' ') + rest.str();
-    else if (rest.consume_front(symbol_comment)) NoteReader({unit.path, number}).read(rest, unit);
+    if (rest.consume_front(contract_comment))
+      contracts += std::string(line.size() - rest.size(), ' ') + rest.str();
+    else if (rest.consume_front(symbol_comment))
+      NoteReader({unit.path, number}).read(rest, unit);
     contracts += '\n';
   }
   unit.contracts = context.parse_embedded(contracts, {unit.path});
@@ -183,15 +201,18 @@ void read_notes_from_metadata(Unit& unit, FrontendContext& context) {
     llvm::NamedMDNode* list = unit.ir->getNamedMetadata(name);
     if (list == nullptr) return texts;
     for (const llvm::MDNode* node : list->operands()) {
-      const auto* text = node->getNumOperands() == 1 ? llvm::dyn_cast_or_null<llvm::MDString>(node->getOperand(0)) : nullptr;
-      if (text == nullptr) throw Error(Location{unit.path}, concat("each node of !", name.str(), " must hold one string"));
+      const auto* text =
+          node->getNumOperands() == 1 ? llvm::dyn_cast_or_null<llvm::MDString>(node->getOperand(0)) : nullptr;
+      if (text == nullptr)
+        throw Error(Location{unit.path}, concat("each node of !", name.str(), " must hold one string"));
       texts.push_back(text->getString());
     }
     list->eraseFromParent();
     return texts;
   };
   for (const llvm::StringRef text : take(contract_metadata))
-    llvm::append_range(unit.contracts, context.parse_embedded(text, {concat(unit.path, "(!", contract_metadata.data(), ')')}));
+    llvm::append_range(unit.contracts,
+                       context.parse_embedded(text, {concat(unit.path, "(!", contract_metadata.data(), ')')}));
   for (const llvm::StringRef text : take(symbol_metadata)) NoteReader({unit.path}).read(text, unit);
 }
 

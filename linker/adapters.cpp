@@ -1,5 +1,5 @@
-// Producers disagree on how a value travels: a char in 32 bits or 8, a struct as bytes or as its fields, a pointer as an
-// integer. So each function gets one canonical IR signature, with a parameter for each logical one.
+// Producers disagree on how a value travels: a char in 32 bits or 8, a struct as bytes or as its fields, a pointer as
+// an integer. So each function gets one canonical IR signature, with a parameter for each logical one.
 //
 // A definition with another signature has its body moved into a canonical function, behind code that makes its old
 // parameters. A declaration with another signature becomes a thunk that calls the canonical function, and is inlined at
@@ -61,7 +61,8 @@ Shape kernel_shape(const LinkedFunction& function) {
   Shape shape = Shape::of(*function.definition().ir);
   auto parameters = llvm::to_vector(shape.type->params());
   for (auto&& [parameter, step] : llvm::zip(parameters, function.contract.effective_recipe()))
-    if (step.type.is(Type::Kind::Pointer) && parameter->isIntegerTy(64)) parameter = llvm::PointerType::get(parameter->getContext(), 0);
+    if (step.type.is(Type::Kind::Pointer) && parameter->isIntegerTy(64))
+      parameter = llvm::PointerType::get(parameter->getContext(), 0);
   shape.type = llvm::FunctionType::get(shape.type->getReturnType(), parameters, false);
   return shape;
 }
@@ -71,18 +72,21 @@ Shape canonical_shape(const LinkedFunction& function, llvm::LLVMContext& context
   // Where one language is all there is, its own signature serves, with whatever C++ adds to C's convention.
   const View& first = function.views.front();
   const Signature& own = first.symbol->signature;
-  const bool is_own = !function.has_stated_contract && own.depth == function.logical.depth && own.result.kind == function.logical.result.kind;
+  const bool is_own = !function.has_stated_contract && own.depth == function.logical.depth &&
+                      own.result.kind == function.logical.result.kind;
   return is_own && !first.unit->ptx ? Shape::of(*first.ir) : c_shape(function.logical, context);
 }
 
 class Adapter {
 public:
   Adapter(const LinkedFunction& function, View& view, const Shape& shape)
-      : function_(function), old_(*view.ir), recipe_(function.is_kernel ? std::nullopt : view.recipe), ir_(old_.getContext()) {
+      : function_(function), old_(*view.ir), recipe_(function.is_kernel ? std::nullopt : view.recipe),
+        ir_(old_.getContext()) {
     canonical_ = llvm::Function::Create(shape.type, old_.getLinkage(), "", old_.getParent());
     canonical_->takeName(&old_);
     canonical_->setCallingConv(old_.getCallingConv());
-    canonical_->setAttributes(shape.attributes.addFnAttributes(old_.getContext(), {old_.getContext(), old_.getAttributes().getFnAttrs()}));
+    canonical_->setAttributes(
+        shape.attributes.addFnAttributes(old_.getContext(), {old_.getContext(), old_.getAttributes().getFnAttrs()}));
     // What was known about the old signature's memory does not hold for copies of its arguments.
     canonical_->removeFnAttr(llvm::Attribute::Memory);
     view.ir = canonical_;
@@ -110,18 +114,22 @@ private:
     const RecipeStep step = step_for(physical);
     if (step.kind == Step::Computed) {
       const auto arguments = llvm::to_vector_of<Value*>(llvm::make_pointer_range(canonical_->args()));
-      return convert(ir_, emit_expression(ir_, step.value, function_.contract, arguments), {ir_.getInt64Ty()}, Carrier::of(physical), step.type);
+      return convert(ir_, emit_expression(ir_, step.value, function_.contract, arguments), {ir_.getInt64Ty()},
+                     Carrier::of(physical), step.type);
     }
     llvm::Argument& logical = *canonical_->getArg(step.value.slot);
     if (step.kind == Step::Field && logical.hasByValAttr()) {
       const Carrier part{llvm::ArrayType::get(ir_.getInt8Ty(), step.type.size), true};
-      return convert(ir_, ir_.CreatePtrAdd(&logical, ir_.getInt64(step.offset)), part, Carrier::of(physical), step.type);
+      return convert(ir_, ir_.CreatePtrAdd(&logical, ir_.getInt64(step.offset)), part, Carrier::of(physical),
+                     step.type);
     }
     if (Carrier::of(logical) != Carrier::of(physical))
       return convert(ir_, &logical, Carrier::of(logical), Carrier::of(physical), logical_type(step.value.slot));
     // What the producer promised about the parameter, such as noalias, still holds.
     if (!logical.hasByValAttr() && logical.getType()->isPointerTy())
-      canonical_->addParamAttrs(logical.getArgNo(), llvm::AttrBuilder(ir_.getContext(), physical.getAttributes()).removeAttribute(llvm::Attribute::Returned));
+      canonical_->addParamAttrs(
+          logical.getArgNo(),
+          llvm::AttrBuilder(ir_.getContext(), physical.getAttributes()).removeAttribute(llvm::Attribute::Returned));
     if (logical.hasByValAttr() && logical.getParamAlign().valueOrOne() < physical.getParamAlign().valueOrOne())
       return convert(ir_, &logical, Carrier::of(logical), Carrier::of(physical), logical_type(step.value.slot));
     return &logical;
@@ -166,7 +174,8 @@ private:
         continue;
       }
       if (argument == nullptr) argument = create_temporary(ir_, type.size, type.align);
-      llvm::Type* part = step.type.is(Type::Kind::Pointer) ? static_cast<llvm::Type*>(ir_.getPtrTy()) : ir_.getIntNTy(8 * step.type.size);
+      llvm::Type* part = step.type.is(Type::Kind::Pointer) ? static_cast<llvm::Type*>(ir_.getPtrTy())
+                                                           : ir_.getIntNTy(8 * step.type.size);
       Value* field = convert(ir_, &physical, Carrier::of(physical), {part}, step.type);
       ir_.CreateAlignedStore(field, ir_.CreatePtrAdd(argument, ir_.getInt64(step.offset)), llvm::Align(1));
     }

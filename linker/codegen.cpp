@@ -1,6 +1,7 @@
 #include "linker/codegen.hpp"
 
 #include "abi/text.hpp"
+#include "frontends/llvm/lines.hpp"
 #include "frontends/llvm/target.hpp"
 #include "frontends/ptx/frontend.hpp"
 
@@ -13,6 +14,7 @@ namespace ferrule {
 std::string generate_ptx(Program& program) {
   const FrontendContext& context = program.context;
   const auto machine = create_target_machine(context.architecture, context.toolkit.ptx_version);
+  hide_library_lines(*program.ir);
   llvm::SmallString<0> text;
   llvm::raw_svector_ostream stream(text);
   llvm::legacy::PassManager passes;
@@ -33,12 +35,17 @@ std::vector<Note> note_newer_inputs(const Program& program) {
     if (!llvm::is_contained(notes, note)) notes.push_back(std::move(note));
   };
   for (const Unit& unit : program.units) {
-    const bool runs = !unit.architecture || (unit.architecture->suffix == 0 ? unit.architecture->ptx_runs_on(context.architecture)
-                                                                             : unit.architecture == context.architecture);
-    if (!runs) add({{unit.path}, concat("this input was made for ", to_string(*unit.architecture), ", and the target is ", to_string(context.architecture))});
+    const bool runs =
+        !unit.architecture || (unit.architecture->suffix == 0 ? unit.architecture->ptx_runs_on(context.architecture)
+                                                              : unit.architecture == context.architecture);
+    if (!runs)
+      add({{unit.path},
+           concat("this input was made for ", to_string(*unit.architecture), ", and the target is ",
+                  to_string(context.architecture))});
     if (unit.ptx && unit.ptx->version > context.toolkit.ptx_version)
-      add({{unit.path}, concat("this input is PTX ", spell_ptx_version(unit.ptx->version), ", and the assembler of CUDA ", context.toolkit.release,
-                               " knows PTX ", spell_ptx_version(context.toolkit.ptx_version))});
+      add({{unit.path},
+           concat("this input is PTX ", spell_ptx_version(unit.ptx->version), ", and the assembler of CUDA ",
+                  context.toolkit.release, " knows PTX ", spell_ptx_version(context.toolkit.ptx_version))});
   }
   return notes;
 }

@@ -1,5 +1,6 @@
 // Decides which contract speaks for each function. One in a `.contract` file, or beside the definition, is the
-// function's own. One beside a caller is that caller's view, and serves as the function's own only if there is no other.
+// function's own. One beside a caller is that caller's view, and serves as the function's own only if there is no
+// other.
 #include "abi/text.hpp"
 #include "linker/passes.hpp"
 
@@ -49,10 +50,14 @@ public:
 
 private:
   LinkedFunction* find(const Contract& contract, const Unit* home) {
-    if (const auto exact = program_.functions.find(contract.name); exact != program_.functions.end()) return &exact->second;
+    if (const auto exact = program_.functions.find(contract.name); exact != program_.functions.end())
+      return &exact->second;
     std::vector<LinkedFunction*> matches;
-    for (const auto& entry : llvm::make_range(by_plain_name_.equal_range(contract.name))) matches.push_back(entry.second);
-    const auto is_foreign = [&](const LinkedFunction* match) { return std::ranges::find(match->views, home, &View::unit) == match->views.end(); };
+    for (const auto& entry : llvm::make_range(by_plain_name_.equal_range(contract.name)))
+      matches.push_back(entry.second);
+    const auto is_foreign = [&](const LinkedFunction* match) {
+      return std::ranges::find(match->views, home, &View::unit) == match->views.end();
+    };
     if (!llvm::all_of(matches, is_foreign)) llvm::erase_if(matches, is_foreign);
     if (matches.size() == 1) return matches.front();
     if (matches.empty()) {
@@ -61,7 +66,8 @@ private:
     }
     std::vector<Note> notes = {{contract.location, "the contract; name one of them by its symbol"}};
     for (const LinkedFunction* match : matches)
-      notes.push_back({match->views.front().symbol->location, concat(quote_symbol(match->symbol), " is ", match->symbol)});
+      notes.push_back(
+          {match->views.front().symbol->location, concat(quote_symbol(match->symbol), " is ", match->symbol)});
     program_.diagnostics.error(concat(quote(contract.name), " names ", matches.size(), " functions"), std::move(notes));
     return nullptr;
   }
@@ -74,21 +80,25 @@ private:
       if (function.is_defined) names.push_back(plain_name(symbol));
     for (const auto& draft : program_.context.drafts) names.push_back(draft.first);
     program_.diagnostics.add({contract.is_kernel() ? Severity::Error : Severity::Warning, contract.location,
-                              concat("no input defines ", quote(contract.name), ", which has a contract", spelling_hint(contract.name, names))});
+                              concat("no input defines ", quote(contract.name), ", which has a contract",
+                                     spelling_hint(contract.name, names))});
   }
 
   void state(LinkedFunction& function, const Contract& contract) {
     const Symbol& symbol = *function.views.front().symbol;
     if (contract.is_kernel() != function.is_kernel) {
-      program_.diagnostics.error(concat(quote(contract.name), " is a ", function.is_kernel ? "kernel" : "device function",
-                                        ", but its contract says ", contract.is_kernel() ? "'kernel'" : "'device'"),
-                                 {{contract.location, "the contract"}, {symbol.location, "the function, in " + symbol.language}});
-    } else if (!function.has_stated_contract || (!completes(function.contract, contract) && completes(contract, function.contract))) {
+      program_.diagnostics.error(
+          concat(quote(contract.name), " is a ", function.is_kernel ? "kernel" : "device function",
+                 ", but its contract says ", contract.is_kernel() ? "'kernel'" : "'device'"),
+          {{contract.location, "the contract"}, {symbol.location, "the function, in " + symbol.language}});
+    } else if (!function.has_stated_contract ||
+               (!completes(function.contract, contract) && completes(contract, function.contract))) {
       function.contract = contract;
       function.has_stated_contract = true;
     } else if (!completes(function.contract, contract)) {
-      program_.diagnostics.error(quote(contract.name) + " has two contracts that differ",
-                                 {{function.contract.location, "one is here"}, {contract.location, "and the other here"}});
+      program_.diagnostics.error(
+          quote(contract.name) + " has two contracts that differ",
+          {{function.contract.location, "one is here"}, {contract.location, "and the other here"}});
     }
   }
 

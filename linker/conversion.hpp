@@ -18,8 +18,8 @@ struct Carrier {
   bool operator==(const Carrier&) const = default;
 };
 
-/// Only the bytes of `logical` count: a producer may leave anything in the rest of a register, and may expect the rest to
-/// be the value's extension.
+/// Only the bytes of `logical` count: a producer may leave anything in the rest of a register, and may expect the rest
+/// to be the value's extension.
 llvm::Value* convert(llvm::IRBuilder<>& ir, llvm::Value* value, Carrier from, Carrier to, const Type& logical);
 
 /// In the entry block, where the optimiser turns it into registers.

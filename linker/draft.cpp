@@ -10,8 +10,9 @@ namespace ferrule {
 namespace {
 
 std::string identifier(llvm::StringRef name, const std::string& fallback) {
-  const bool valid = !name.empty() && !llvm::isDigit(name.front()) &&
-                     llvm::all_of(name, [](char letter) { return llvm::isAlnum(letter) || letter == '_' || letter == '$'; });
+  const bool valid = !name.empty() && !llvm::isDigit(name.front()) && llvm::all_of(name, [](char letter) {
+    return llvm::isAlnum(letter) || letter == '_' || letter == '$';
+  });
   return valid ? name.str() : fallback;
 }
 
@@ -22,7 +23,8 @@ std::string struct_name(const Type& type, const std::string& fallback) {
 
 Type opaque_struct(const Type& type) {
   const Type bytes = Type::array_of(Type::of(Scalar::U8), std::max<std::uint64_t>(type.size, 1));
-  return Type::lay_out(struct_name(type, concat("Bytes", type.size)), {{"bytes", bytes}}, false, llvm::MinAlign(type.size, type.align));
+  return Type::lay_out(struct_name(type, concat("Bytes", type.size)), {{"bytes", bytes}}, false,
+                       llvm::MinAlign(type.size, type.align));
 }
 
 /// The nearest type that a contract can spell.
@@ -38,7 +40,9 @@ Type spellable(const Type& type, bool in_struct = false) {
   case Type::Kind::Bytes: return type.size == 1 && in_struct ? Type::of(Scalar::U8) : opaque_struct(type);
   case Type::Kind::Array: {
     Type array = Type::array_of(spellable(*type.element, true), type.count());
-    return in_struct ? array : Type::lay_out(concat("Vector", type.size), {{"lanes", array}}, false, llvm::MinAlign(type.size, type.align));
+    return in_struct ? array
+                     : Type::lay_out(concat("Vector", type.size), {{"lanes", array}}, false,
+                                     llvm::MinAlign(type.size, type.align));
   }
   case Type::Kind::Struct: break;
   }
@@ -52,7 +56,8 @@ Type spellable(const Type& type, bool in_struct = false) {
   }
   for (const bool packed : {false, true}) {
     Type laid_out = Type::lay_out(struct_name(type, "Record"), fields, packed, type.align);
-    if (!fields.empty() && laid_out.size == type.size && std::ranges::equal(laid_out.fields, fields, {}, &Field::offset, &Field::offset))
+    if (!fields.empty() && laid_out.size == type.size &&
+        std::ranges::equal(laid_out.fields, fields, {}, &Field::offset, &Field::offset))
       return laid_out;
   }
   return opaque_struct(type);
@@ -60,10 +65,13 @@ Type spellable(const Type& type, bool in_struct = false) {
 
 } // namespace
 
-Contract draft_contract(const std::string& name, FunctionKind kind, const Signature& signature, const Location& location) {
-  Contract contract{.kind = kind, .name = identifier(name, "function"), .location = location, .result = spellable(signature.result)};
+Contract draft_contract(const std::string& name, FunctionKind kind, const Signature& signature,
+                        const Location& location) {
+  Contract contract{
+      .kind = kind, .name = identifier(name, "function"), .location = location, .result = spellable(signature.result)};
   for (const auto& [index, entry] : llvm::enumerate(signature.parameters)) {
-    Parameter parameter{.name = identifier(entry.name, concat("arg", index)), .type = spellable(entry.type), .location = location};
+    Parameter parameter{
+        .name = identifier(entry.name, concat("arg", index)), .type = spellable(entry.type), .location = location};
     while (contract.find_parameter(parameter.name)) parameter.name += '_';
     if (entry.used_as_float) parameter.type = Type::of(entry.type.size == 4 ? Scalar::F32 : Scalar::F64);
     if (entry.type.is(Type::Kind::Pointer)) {

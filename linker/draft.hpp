@@ -6,6 +6,7 @@
 namespace ferrule {
 
 /// It prints as valid contract text. Its pointers are arrays of unknown extent, whose access is left to be inferred.
-Contract draft_contract(const std::string& name, FunctionKind kind, const Signature& signature, const Location& location);
+Contract draft_contract(const std::string& name, FunctionKind kind, const Signature& signature,
+                        const Location& location);
 
 } // namespace ferrule

@@ -6,7 +6,6 @@
 #include "linker/llvm_guard.hpp"
 #include "linker/passes.hpp"
 
-
 #include <future>
 
 namespace ferrule {
@@ -15,11 +14,12 @@ namespace {
 /// What all architectures share.
 struct Job {
   explicit Job(const LinkOptions& options)
-      : options(options), sources{options.include_folders, options.definitions}, contracts(read_contract_files(options.inputs)),
-        toolkit(Toolkit::find()) {
+      : options(options), sources{options.include_folders, options.definitions},
+        contracts(read_contract_files(options.inputs)), toolkit(Toolkit::find()) {
     for (const Architecture architecture : options.architectures)
       if (architecture.number < 70 || !is_known_architecture(architecture))
-        throw EnvironmentError(concat(quote(to_string(architecture)), " is not an architecture that Ferrule can link for"));
+        throw EnvironmentError(
+            concat(quote(to_string(architecture)), " is not an architecture that Ferrule can link for"));
   }
 
   const LinkOptions& options;
@@ -31,7 +31,8 @@ struct Job {
 class Link {
 public:
   Link(const Job& job, Architecture architecture, LinkMode mode)
-      : job_(job), context_{*llvm_, architecture, job.toolkit, job.sources, job.contracts, diagnostics_}, program_(new Program(context_, mode)) {
+      : job_(job), context_{*llvm_, architecture, job.toolkit, job.sources, job.contracts, diagnostics_},
+        program_(new Program(context_, mode)) {
     forward_diagnostics(*llvm_, diagnostics_);
   }
 
@@ -71,7 +72,9 @@ public:
   std::string compile(UnitFormat format) {
     check();
     std::string bytes;
-    run("write unit", [&](Program& program) { bytes = format == UnitFormat::Ptx ? write_ptx_unit(program) : write_bitcode_unit(program); });
+    run("write unit", [&](Program& program) {
+      bytes = format == UnitFormat::Ptx ? write_ptx_unit(program) : write_bitcode_unit(program);
+    });
     return bytes;
   }
 
@@ -145,7 +148,8 @@ Module link(const LinkOptions& options, LinkReport& report) {
   std::deque<Link> links;
   std::vector<std::future<Module>> parts;
   for (const Architecture architecture : options.architectures)
-    parts.push_back(std::async(std::launch::async, &Link::link, &links.emplace_back(job, architecture, LinkMode::Module)));
+    parts.push_back(
+        std::async(std::launch::async, &Link::link, &links.emplace_back(job, architecture, LinkMode::Module)));
   Module module;
   Diagnostics errors;
   for (std::future<Module>& part : parts) errors.attempt([&] { append(module, part.get()); });

@@ -37,13 +37,16 @@ std::vector<Diagnostic> parse_complaints(llvm::StringRef output, const Image& im
       const bool is_the_input = unit != nullptr && llvm::StringRef(unit->path).ends_with_insensitive(".ptx");
       location = is_the_input ? Location{unit->path, number} : source_of(image.ptx, number);
     }
-    complaints.push_back({Severity::Error, location, concat("ptxas refuses the code for ", to_string(image.architecture), ": ",
-                                                             (message.empty() ? line : message).trim().str())});
+    complaints.push_back({Severity::Error, location,
+                          concat("ptxas refuses the code for ", to_string(image.architecture), ": ",
+                                 (message.empty() ? line : message).trim().str())});
   }
   return complaints;
 }
 
-const LinkedFunction& linked(const Program& program, const Body& body) { return program.functions.find(body.entry)->second; }
+const LinkedFunction& linked(const Program& program, const Body& body) {
+  return program.functions.find(body.entry)->second;
+}
 
 /// Null for a kernel of the linked image.
 const Unit* untouched_unit(const Program& program, const Body& body) {
@@ -64,7 +67,8 @@ void emit_images(Program& program, Module& module) {
     body.image = number->second;
     if (!is_new) continue;
     module.images.push_back({context.architecture, unit != nullptr && unit->ptx
-                                                       ? retarget_ptx(without_notes(unit->ptx->text), context.toolkit.ptx_version, context.architecture)
+                                                       ? retarget_ptx(without_notes(unit->ptx->text),
+                                                                      context.toolkit.ptx_version, context.architecture)
                                                        : generate_ptx(program)});
   }
 }
@@ -77,14 +81,16 @@ void assemble_images(Program& program, Module& module) {
     Image& image = module.images[body.image];
     if (!image.cubin.empty()) continue;
     write_file(folder.path() / "image.ptx", image.ptx);
-    const ProgramResult result = run_program({program.context.toolkit.ptxas(), "-arch", to_string(image.architecture), "-lineinfo",
-                                              folder.path() / "image.ptx", "-o", folder.path() / "image.cubin"});
+    const ProgramResult result =
+        run_program({program.context.toolkit.ptxas(), "-arch", to_string(image.architecture), "-lineinfo",
+                     folder.path() / "image.ptx", "-o", folder.path() / "image.cubin"});
     if (result.status == 0) {
       image.cubin = read_file(folder.path() / "image.cubin");
       continue;
     }
     std::vector<Diagnostic> complaints = parse_complaints(result.output, image, untouched_unit(program, body));
-    if (complaints.empty()) throw EnvironmentError(concat("ptxas failed with status ", result.status), {{{}, result.output}});
+    if (complaints.empty())
+      throw EnvironmentError(concat("ptxas failed with status ", result.status), {{{}, result.output}});
     complaints.back().notes = note_newer_inputs(program);
     throw Error(std::move(complaints));
   }

@@ -12,7 +12,8 @@ using Shape = std::array<Integer, 3>;
 std::vector<Expression> sizes_in(const llvm::Function& kernel, llvm::StringRef attribute) {
   std::vector<Expression> sizes;
   for (const llvm::StringRef text : llvm::split(kernel.getFnAttribute(attribute).getValueAsString(), ','))
-    if (std::uint32_t size = 0; !text.getAsInteger(10, size) && sizes.size() < 3) sizes.push_back(Expression::constant(size));
+    if (std::uint32_t size = 0; !text.getAsInteger(10, size) && sizes.size() < 3)
+      sizes.push_back(Expression::constant(size));
   return sizes;
 }
 
@@ -36,8 +37,10 @@ void check_launch_shapes(Program& program) {
     const auto block = constant_shape(contract.block);
     if (!block) continue;
     const auto refuse = [&](const std::string& limit) {
-      program.diagnostics.error(concat(quote(contract.name), " was compiled for blocks of ", limit, " threads, but its contract says ", spell(*block, " x ")),
-                                {{contract.block.front().location, "the 'block' clause"}, {view.symbol->location, "defined in " + view.symbol->language}});
+      program.diagnostics.error(concat(quote(contract.name), " was compiled for blocks of ", limit,
+                                       " threads, but its contract says ", spell(*block, " x ")),
+                                {{contract.block.front().location, "the 'block' clause"},
+                                 {view.symbol->location, "defined in " + view.symbol->language}});
     };
     if (const auto exactly = constant_shape(required); exactly && exactly != block) refuse(spell(*exactly, " x "));
     if (const auto most = constant_shape(sizes_in(*view.ir, "nvvm.maxntid")); most && threads(*most) < threads(*block))

@@ -30,19 +30,26 @@ std::optional<Note> explain_near_miss(const Program& program, const std::string&
   for (const auto& [other, function] : program.functions) {
     if (!function.is_defined || plain_name(other) != plain) continue;
     const Location& location = function.definition().symbol->location;
-    if (other == plain) return Note{location, concat(quote(other), " is defined with C linkage; declare it extern \"C\"")};
-    return Note{location, concat(quote_symbol(other), " is defined with C++ linkage", symbol == plain ? "; define it extern \"C\"" : "")};
+    if (other == plain)
+      return Note{location, concat(quote(other), " is defined with C linkage; declare it extern \"C\"")};
+    return Note{location, concat(quote_symbol(other), " is defined with C++ linkage",
+                                 symbol == plain ? "; define it extern \"C\"" : "")};
   }
   for (const Unit& unit : program.units)
     for (const llvm::GlobalValue& value : unit.ir->global_values())
       if (value.hasLocalLinkage() && plain_name(value.getName()) == plain)
-        return Note{{unit.path}, concat(quote(plain), " is private to this file (nvcc exports device functions only with -rdc=true)")};
-  if (program.context.drafts.contains(symbol)) return Note{{}, "a Python function has this name, but needs a contract to be compiled"};
+        return Note{
+            {unit.path},
+            concat(quote(plain), " is private to this file (nvcc exports device functions only with -rdc=true)")};
+  if (program.context.drafts.contains(symbol))
+    return Note{{}, "a Python function has this name, but needs a contract to be compiled"};
   return std::nullopt;
 }
 
 void report_undefined(Program& program, const std::string& symbol, std::vector<Note> notes) {
-  std::ranges::sort(notes, {}, [](const Note& note) { return std::tie(note.location.file, note.location.line, note.location.column); });
+  std::ranges::sort(notes, {}, [](const Note& note) {
+    return std::tie(note.location.file, note.location.line, note.location.column);
+  });
   if (const std::size_t count = notes.size(); count > max_references_shown + 1) {
     notes.resize(max_references_shown);
     notes.push_back({{}, concat("and in ", count - max_references_shown, " more places")});
@@ -52,7 +59,9 @@ void report_undefined(Program& program, const std::string& symbol, std::vector<N
   llvm::sort(names);
   const auto near_miss = explain_near_miss(program, symbol);
   if (near_miss) notes.push_back(*near_miss);
-  program.diagnostics.error(concat(quote_symbol(symbol), " is not defined", near_miss ? "" : spelling_hint(plain_name(symbol), names)), std::move(notes));
+  program.diagnostics.error(
+      concat(quote_symbol(symbol), " is not defined", near_miss ? "" : spelling_hint(plain_name(symbol), names)),
+      std::move(notes));
 }
 
 /// Whether a second copy of the unit's code, in another image, could tell that it is one.
@@ -67,7 +76,8 @@ bool has_state(const Unit& unit) {
 void check_references(Program& program) {
   std::vector<llvm::GlobalValue*> roots;
   for (const auto& [symbol, function] : program.functions)
-    if (function.is_defined && (function.is_kernel || function.has_stated_contract || program.mode == LinkMode::Partial))
+    if (function.is_defined &&
+        (function.is_kernel || function.has_stated_contract || program.mode == LinkMode::Partial))
       roots.push_back(function.definition().ir);
   const GlobalSet live = reachable_from(roots, [&](llvm::GlobalValue& value) {
     return value.hasLocalLinkage() ? nullptr : program.definitions.lookup(value.getName());
@@ -76,8 +86,10 @@ void check_references(Program& program) {
   for (const llvm::GlobalValue* value : live) {
     const std::string symbol = value->getName().str();
     if (value->hasLocalLinkage()) continue;
-    if (const auto function = program.functions.find(symbol); function != program.functions.end()) function->second.is_live = true;
-    if (!program.definitions.contains(symbol) && !symbol.starts_with("llvm.") && !is_system_call(symbol) && !is_dynamic_shared(*value))
+    if (const auto function = program.functions.find(symbol); function != program.functions.end())
+      function->second.is_live = true;
+    if (!program.definitions.contains(symbol) && !symbol.starts_with("llvm.") && !is_system_call(symbol) &&
+        !is_dynamic_shared(*value))
       collect_references(*value, live, undefined[symbol]);
   }
   if (program.mode == LinkMode::Module)
@@ -90,9 +102,12 @@ void choose_untouched_units(Program& program) {
   for (const Unit& unit : program.units) {
     for (const llvm::GlobalValue& value : unit.ir->global_values()) {
       const llvm::StringRef name = value.getName();
-      if (value.hasLocalLinkage() || name.starts_with("llvm.") || is_system_call(name) || is_dynamic_shared(value)) continue;
+      if (value.hasLocalLinkage() || name.starts_with("llvm.") || is_system_call(name) || is_dynamic_shared(value))
+        continue;
       const llvm::GlobalValue* definition = program.definitions.lookup(name);
-      if (definition == &value || (value.use_empty() && !value.isDeclaration() && llvm::isa<llvm::GlobalVariable>(value))) continue;
+      if (definition == &value ||
+          (value.use_empty() && !value.isDeclaration() && llvm::isa<llvm::GlobalVariable>(value)))
+        continue;
       entangled.insert(unit.ir.get());
       if (definition != nullptr) exporting.insert(definition->getParent());
     }

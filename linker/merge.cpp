@@ -53,7 +53,8 @@ void merge_units(Program& program) {
   program.ir = create_module("", program.context.llvm);
   llvm::Linker linker(*program.ir);
   for (Unit& unit : program.units)
-    if (linker.linkInModule(std::move(unit.ir))) program.diagnostics.add({Severity::Error, {unit.path}, "LLVM cannot link this input"});
+    if (linker.linkInModule(std::move(unit.ir)))
+      program.diagnostics.add({Severity::Error, {unit.path}, "LLVM cannot link this input"});
   unify_dynamic_shared(*program.ir, dynamic_align);
 
   for (auto& [symbol, function] : program.functions) {

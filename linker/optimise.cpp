@@ -42,7 +42,8 @@ void optimise(Program& program) {
   tuning.LoopInterleaving = false;
   llvm::PassBuilder builder(machine.get(), tuning);
   // Inlining shows a callee's integer addresses the pointers that they came from.
-  builder.registerPeepholeEPCallback([](llvm::FunctionPassManager& passes, llvm::OptimizationLevel) { passes.addPass(ptx::RecoverPointersPass()); });
+  builder.registerPeepholeEPCallback(
+      [](llvm::FunctionPassManager& passes, llvm::OptimizationLevel) { passes.addPass(ptx::RecoverPointersPass()); });
   Analyses analyses(builder);
   llvm::ModulePassManager passes;
   passes.addPass(llvm::GlobalDCEPass());

@@ -39,16 +39,20 @@ Side side_of(const Contract& contract, std::string who) {
 }
 
 Side side_of(const View& view) {
-  return {view.unit->path, {view.symbol->location, concat(view.has_body ? "defined" : "declared", " in ", view.symbol->language)},
+  return {view.unit->path,
+          {view.symbol->location, concat(view.has_body ? "defined" : "declared", " in ", view.symbol->language)},
           view.symbol->signature};
 }
 
 /// Numba gives a function that returns nothing a null pointer to return.
 bool has_dummy_result(const View& view) {
   const Signature& signature = view.symbol->signature;
-  if (signature.depth == Depth::Source || signature.result.size != 8 || signature.result.is_aggregate() || signature.result.is(ScalarClass::Float))
+  if (signature.depth == Depth::Source || signature.result.size != 8 || signature.result.is_aggregate() ||
+      signature.result.is(ScalarClass::Float))
     return false;
-  if (!view.has_body) return llvm::all_of(view.ir->users(), [](const llvm::User* call) { return llvm::isa<llvm::CallInst>(call) && call->use_empty(); });
+  if (!view.has_body)
+    return llvm::all_of(view.ir->users(),
+                        [](const llvm::User* call) { return llvm::isa<llvm::CallInst>(call) && call->use_empty(); });
   return llvm::all_of(*view.ir, [](const llvm::BasicBlock& block) {
     const auto* exit = llvm::dyn_cast<llvm::ReturnInst>(block.getTerminator());
     const auto* value = exit == nullptr ? nullptr : llvm::dyn_cast_or_null<llvm::Constant>(exit->getReturnValue());
@@ -61,7 +65,8 @@ std::size_t unused_scratch_pointers(const View& view) {
   if (!view.ir->hasFnAttribute("nvvm.reqntid") || view.symbol->signature.depth == Depth::Source) return 0;
   std::size_t count = 0;
   for (std::size_t index = view.ir->arg_size(); index-- > 0 && count < 2; ++count)
-    if (!view.ir->getArg(index)->use_empty() || !view.symbol->signature.parameters[index].type.is(Type::Kind::Pointer)) break;
+    if (!view.ir->getArg(index)->use_empty() || !view.symbol->signature.parameters[index].type.is(Type::Kind::Pointer))
+      break;
   return count;
 }
 
@@ -76,8 +81,11 @@ std::optional<Recipe> guess_recipe(const Contract& contract, const View& view) {
   }
   Recipe flattened;
   for (const RecipeStep& step : recipe) {
-    if (!step.type.is(Type::Kind::Struct)) flattened.push_back(step);
-    else for (const Field& leaf : leaves(step.type)) flattened.push_back({RecipeStep::Kind::Field, step.value, leaf.type, leaf.offset});
+    if (!step.type.is(Type::Kind::Struct))
+      flattened.push_back(step);
+    else
+      for (const Field& leaf : leaves(step.type))
+        flattened.push_back({RecipeStep::Kind::Field, step.value, leaf.type, leaf.offset});
   }
   return flattened.size() == physical ? std::optional(flattened) : std::nullopt;
 }
@@ -85,7 +93,8 @@ std::optional<Recipe> guess_recipe(const Contract& contract, const View& view) {
 /// PTX has no pointer type, but it shows which parameters a function converts to global addresses.
 void mark_pointers(Signature& signature, const llvm::Function& function) {
   for (const auto& [entry, argument] : llvm::zip(signature.parameters, function.args()))
-    if (entry.type.is(Type::Kind::Slot) && entry.type.size == 8 && llvm::any_of(argument.users(), llvm::IsaPred<llvm::IntToPtrInst>))
+    if (entry.type.is(Type::Kind::Slot) && entry.type.size == 8 &&
+        llvm::any_of(argument.users(), llvm::IsaPred<llvm::IntToPtrInst>))
       entry.type = Type::pointer_to({});
 }
 
@@ -100,7 +109,8 @@ public:
     if (!function_.has_stated_contract) {
       Signature drafted = reference.signature;
       if (drafted.depth == Depth::Sizes) mark_pointers(drafted, *first.ir);
-      function_.contract = draft_contract(name, function_.is_kernel ? FunctionKind::Kernel : FunctionKind::Device, drafted, first.symbol->location);
+      function_.contract = draft_contract(name, function_.is_kernel ? FunctionKind::Kernel : FunctionKind::Device,
+                                          drafted, first.symbol->location);
     }
     function_.verdicts[Property::Signature] = Verdict::proved();
     for (View& view : function_.views) match(view, reference);
@@ -109,10 +119,12 @@ public:
 
 private:
   Side deepest_side() const {
-    Side side = side_of(*std::ranges::max_element(function_.views, {}, [](const View& view) { return view.symbol->signature.depth; }));
+    Side side = side_of(
+        *std::ranges::max_element(function_.views, {}, [](const View& view) { return view.symbol->signature.depth; }));
     const auto returns_nothing = [](const View& view) { return view.symbol->signature.result.is(Type::Kind::Void); };
-    if (llvm::any_of(function_.views, returns_nothing) &&
-        llvm::all_of(function_.views, [&](const View& view) { return returns_nothing(view) || has_dummy_result(view); }))
+    if (llvm::any_of(function_.views, returns_nothing) && llvm::all_of(function_.views, [&](const View& view) {
+          return returns_nothing(view) || has_dummy_result(view);
+        }))
       side.signature.result = {};
     return side;
   }
@@ -143,8 +155,11 @@ private:
   void check_recipe(const Recipe& recipe, bool is_definition) {
     const Contract& contract = function_.contract;
     for (std::size_t slot = 0; slot < contract.parameters.size() && !is_definition; ++slot) {
-      if (llvm::none_of(recipe, [&](const RecipeStep& step) { return step.kind != RecipeStep::Kind::Computed && step.value.slot == slot; }))
-        diagnostics_.error(concat("a caller's recipe for ", quote(contract.name), " leaves out ", quote(contract.parameters[slot].name)),
+      if (llvm::none_of(recipe, [&](const RecipeStep& step) {
+            return step.kind != RecipeStep::Kind::Computed && step.value.slot == slot;
+          }))
+        diagnostics_.error(concat("a caller's recipe for ", quote(contract.name), " leaves out ",
+                                  quote(contract.parameters[slot].name)),
                            {{contract.location, "the contract"}});
     }
   }
@@ -154,8 +169,10 @@ private:
     const auto& ours = reference.signature.parameters;
     const auto& theirs = other.signature.parameters;
     if (ours.size() != theirs.size()) {
-      diagnostics_.error(concat(name, " has ", plural(ours.size(), "parameter"), " in ", through_recipe ? "its recipe" : reference.who,
-                                ", but ", theirs.size(), " in ", other.who), {reference.note, other.note});
+      diagnostics_.error(concat(name, " has ", plural(ours.size(), "parameter"), " in ",
+                                through_recipe ? "its recipe" : reference.who, ", but ", theirs.size(), " in ",
+                                other.who),
+                         {reference.note, other.note});
       return false;
     }
     bool agree = true;
@@ -166,14 +183,17 @@ private:
       const std::string second = to_string(right);
       std::vector<Note> notes = {reference.note, other.note};
       if (!detail->empty()) notes.push_back({{}, *detail});
-      diagnostics_.error(first == second ? concat(part, " of ", name, " is ", first, ", which differs between ", reference.who, " and ", other.who)
-                                         : concat(part, " of ", name, " is ", first, " in ", reference.who, ", but ", second, " in ", other.who),
-                         std::move(notes));
+      diagnostics_.error(
+          first == second
+              ? concat(part, " of ", name, " is ", first, ", which differs between ", reference.who, " and ", other.who)
+              : concat(part, " of ", name, " is ", first, " in ", reference.who, ", but ", second, " in ", other.who),
+          std::move(notes));
       agree = false;
     };
     for (std::size_t index = 0; index < ours.size(); ++index) {
       const std::string& label = ours[index].name.empty() ? theirs[index].name : ours[index].name;
-      compare_part(label.empty() ? concat("parameter ", index + 1) : "parameter " + quote(label), ours[index].type, theirs[index].type);
+      compare_part(label.empty() ? concat("parameter ", index + 1) : "parameter " + quote(label), ours[index].type,
+                   theirs[index].type);
     }
     compare_part("the result", reference.signature.result, other.signature.result);
     return agree;
@@ -185,17 +205,19 @@ private:
     const Symbol& symbol = *view.symbol;
     for (const auto& [index, physical, logical] : llvm::enumerate(symbol.signature.parameters, expected.parameters)) {
       if (!physical.used_as_float || !(logical.type.is_integer() || logical.type.is(Type::Kind::Pointer))) continue;
-      const std::string doubt = concat(view.unit->path, " reads parameter ", index + 1, " of ", quote_symbol(function_.symbol),
-                                       " as a float, but it is declared ", to_string(logical.type));
+      const std::string doubt =
+          concat(view.unit->path, " reads parameter ", index + 1, " of ", quote_symbol(function_.symbol),
+                 " as a float, but it is declared ", to_string(logical.type));
       diagnostics_.add({Severity::Warning, symbol.location, doubt});
       verdict.weaken(Verdict::trusted(doubt, symbol.location));
     }
     const auto is_untyped = [](const Type& type) { return type.is(Type::Kind::Slot) || type.is(Type::Kind::Bytes); };
     const bool has_untyped = is_untyped(symbol.signature.result) ||
-                             llvm::any_of(symbol.signature.parameters, [&](const Signature::Entry& entry) { return is_untyped(entry.type); });
+                             llvm::any_of(symbol.signature.parameters,
+                                          [&](const Signature::Entry& entry) { return is_untyped(entry.type); });
     // A mangled name spells out the types.
-    if (symbol.signature.depth == Depth::Sizes && has_untyped && !function_.has_stated_contract && !function_.symbol.starts_with("_Z") &&
-        function_.definition().symbol->language != language::libdevice)
+    if (symbol.signature.depth == Depth::Sizes && has_untyped && !function_.has_stated_contract &&
+        !function_.symbol.starts_with("_Z") && function_.definition().symbol->language != language::libdevice)
       verdict.weaken(Verdict::trusted("PTX states only sizes, and no contract states the types", symbol.location));
   }
 
@@ -211,7 +233,8 @@ void match_signatures(Program& program) {
   for (const auto& [symbol, function] : program.functions) ++claims[plain_name(symbol)];
   for (auto& [symbol, function] : program.functions) {
     const std::string plain = plain_name(symbol);
-    const bool usable = claims[plain] == 1 && llvm::all_of(plain, [](char letter) { return llvm::isAlnum(letter) || letter == '_'; });
+    const bool usable =
+        claims[plain] == 1 && llvm::all_of(plain, [](char letter) { return llvm::isAlnum(letter) || letter == '_'; });
     Matcher(function, program.diagnostics).run(usable ? plain : symbol);
   }
 }

@@ -1,4 +1,5 @@
-// Symbol resolution: a strong definition beats weak ones, the first weak one beats the rest, and private names never meet.
+// Symbol resolution: a strong definition beats weak ones, the first weak one beats the rest, and private names never
+// meet.
 #include "abi/text.hpp"
 #include "abi/type_match.hpp"
 #include "frontends/llvm/frontend.hpp"
@@ -33,7 +34,8 @@ struct Occurrence {
 };
 
 std::string describe_kind(const llvm::GlobalValue& value) {
-  if (const auto* function = llvm::dyn_cast<llvm::Function>(&value)) return is_kernel(*function) ? "a kernel" : "a device function";
+  if (const auto* function = llvm::dyn_cast<llvm::Function>(&value))
+    return is_kernel(*function) ? "a kernel" : "a device function";
   static const std::map<unsigned, std::string> spaces = {{3, "a shared"}, {4, "a constant"}};
   const auto space = spaces.find(value.getAddressSpace());
   return (space == spaces.end() ? "a device" : space->second) + " variable";
@@ -52,7 +54,8 @@ bool check_kinds(const Occurrence& chosen, const Occurrence& other, Diagnostics&
   } else if (first == second) {
     return true;
   }
-  diagnostics.error(concat(quote_symbol(chosen.value->getName()), " is ", first, " in ", chosen.unit->path, ", but ", second, " in ", other.unit->path),
+  diagnostics.error(concat(quote_symbol(chosen.value->getName()), " is ", first, " in ", chosen.unit->path, ", but ",
+                           second, " in ", other.unit->path),
                     {chosen.note(), other.note()});
   return false;
 }
@@ -75,13 +78,16 @@ void add_view(Program& program, const Occurrence& occurrence) {
 
 std::string quote_symbol(llvm::StringRef symbol) { return quote(llvm::demangle(symbol)); }
 
-bool is_system_call(llvm::StringRef symbol) { return llvm::is_contained({"vprintf", "malloc", "free", "__assertfail"}, symbol); }
+bool is_system_call(llvm::StringRef symbol) {
+  return llvm::is_contained({"vprintf", "malloc", "free", "__assertfail"}, symbol);
+}
 
 void add_libdevice(Program& program) {
   std::set<std::string> wanted;
   for (const Unit& unit : program.units)
     for (const llvm::Function& function : *unit.ir)
-      if (function.getName().starts_with("__nv_") && !function.hasLocalLinkage() && !function.use_empty()) wanted.insert(function.getName().str());
+      if (function.getName().starts_with("__nv_") && !function.hasLocalLinkage() && !function.use_empty())
+        wanted.insert(function.getName().str());
   if (!wanted.empty()) program.units.push_back(read_libdevice({wanted.begin(), wanted.end()}, program.context));
 }
 

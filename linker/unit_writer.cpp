@@ -1,5 +1,5 @@
-// A partly linked program as one compiled unit. It is not optimised, so that the checks of the final link see the code as
-// it was written, and its device functions have C's calling convention, whatever their producer's was.
+// A partly linked program as one compiled unit. It is not optimised, so that the checks of the final link see the code
+// as it was written, and its device functions have C's calling convention, whatever their producer's was.
 #include "frontends/ptx/frontend.hpp"
 #include "frontends/unit_notes.hpp"
 #include "linker/codegen.hpp"
@@ -47,7 +47,9 @@ std::string write_ptx_unit(Program& program) {
   const std::string notes = notes_as_comments(describe_merged(program));
   const Unit* lone = lone_ptx_unit(program);
   if (lone == nullptr || !lone->ptx) return generate_ptx(program) + "\n" + notes;
-  return retarget_ptx(without_notes(lone->ptx->text), lone->ptx->version, lone->architecture.value_or(baseline_architecture)) + "\n" + notes;
+  return retarget_ptx(without_notes(lone->ptx->text), lone->ptx->version,
+                      lone->architecture.value_or(baseline_architecture)) +
+         "\n" + notes;
 }
 
 std::string write_bitcode_unit(Program& program) {

@@ -6,7 +6,8 @@ namespace ferrule {
 
 void apply_trust_clauses(Program& program) {
   for (auto& [symbol, function] : program.functions)
-    for (const Trust& trust : function.contract.trusts) function.verdicts[trust.property] = Verdict::trusted(trust.reason, trust.location);
+    for (const Trust& trust : function.contract.trusts)
+      function.verdicts[trust.property] = Verdict::trusted(trust.reason, trust.location);
 }
 
 void refuse_trusted(Program& program) {
@@ -17,23 +18,28 @@ void refuse_trusted(Program& program) {
     for (const auto& [name, verdict] : llvm::zip(property_names, function.verdicts.all)) {
       if (verdict.status != Status::Trusted) continue;
       properties.push_back(name);
-      notes.push_back({verdict.location.file.empty() ? function.definition().symbol->location : verdict.location, concat(name, ": ", verdict.reason)});
+      notes.push_back({verdict.location.file.empty() ? function.definition().symbol->location : verdict.location,
+                       concat(name, ": ", verdict.reason)});
     }
     if (!notes.empty())
-      program.diagnostics.error(concat("--strict refuses ", quote(function.contract.name), ", which is trusted for ", join(properties, ", ")), std::move(notes));
+      program.diagnostics.error(
+          concat("--strict refuses ", quote(function.contract.name), ", which is trusted for ", join(properties, ", ")),
+          std::move(notes));
   }
 }
 
 Module describe_functions(const Program& program) {
   Module module;
   for (const auto& [symbol, function] : program.functions) {
-    const bool listed = function.is_reported() || (program.mode == LinkMode::Partial && function.is_defined && !function.is_weak);
+    const bool listed =
+        function.is_reported() || (program.mode == LinkMode::Partial && function.is_defined && !function.is_weak);
     if (!listed) continue;
     const Symbol& defined = *function.definition().symbol;
     Body body{program.context.architecture, function.contract, defined.language, defined.location, function.verdicts};
     if (function.is_kernel) {
       body.entry = symbol;
-      body.uses_dynamic_shared = llvm::any_of(reachable_from({function.ir}), [](const llvm::GlobalValue* value) { return is_dynamic_shared(*value); });
+      body.uses_dynamic_shared = llvm::any_of(reachable_from({function.ir}),
+                                              [](const llvm::GlobalValue* value) { return is_dynamic_shared(*value); });
     }
     module.functions.push_back({function.contract.name, {std::move(body)}});
   }

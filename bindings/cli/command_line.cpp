@@ -9,9 +9,11 @@
 namespace ferrule::cli {
 
 std::string help(const Command& command) {
-  std::string text = concat("usage: ferrule ", command.name, command.operands.empty() ? "" : " ", command.operands, "\n\n", command.description, '\n');
+  std::string text = concat("usage: ferrule ", command.name, command.operands.empty() ? "" : " ", command.operands,
+                            "\n\n", command.description, '\n');
   if (!command.flags.empty()) text += '\n';
-  for (const Flag& flag : command.flags) text += concat("  ", std::left, std::setw(24), concat(flag.name, ' ', flag.value), flag.help, '\n');
+  for (const Flag& flag : command.flags)
+    text += concat("  ", std::left, std::setw(24), concat(flag.name, ' ', flag.value), flag.help, '\n');
   return text;
 }
 
@@ -36,13 +38,16 @@ CommandLine::CommandLine(const Command& command, std::span<const std::string> wo
     }
     const bool is_joined = word.size() > name.size();
     if (flag->value.empty() && is_joined) fail(name + " takes no value");
-    if (!flag->value.empty() && !is_joined && index + 1 == words.size()) fail(concat(name, " needs a value: ", name, ' ', flag->value));
+    if (!flag->value.empty() && !is_joined && index + 1 == words.size())
+      fail(concat(name, " needs a value: ", name, ' ', flag->value));
     std::string& value = values_[flag->name].emplace_back();
     if (!flag->value.empty()) value = is_joined ? word.substr(name.size() + (is_long ? 1 : 0)) : words[++index];
   }
 }
 
-std::vector<std::string> CommandLine::all(std::string_view flag) const { return has(flag) ? values_.at(flag) : std::vector<std::string>(); }
+std::vector<std::string> CommandLine::all(std::string_view flag) const {
+  return has(flag) ? values_.at(flag) : std::vector<std::string>();
+}
 
 std::optional<std::string> CommandLine::one(std::string_view flag) const {
   const std::vector<std::string> values = all(flag);
@@ -56,7 +61,8 @@ void CommandLine::fail(const std::string& message) const {
 
 void protect_inputs(const CommandLine& line, const std::string& output, const std::vector<std::string>& inputs) {
   for (const std::string& input : inputs)
-    if (std::error_code missing; std::filesystem::equivalent(output, input, missing)) line.fail(quote(output) + " is an input, and cannot be an output too");
+    if (std::error_code missing; std::filesystem::equivalent(output, input, missing))
+      line.fail(quote(output) + " is an input, and cannot be an output too");
 }
 
 } // namespace ferrule::cli

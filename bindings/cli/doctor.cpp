@@ -28,7 +28,8 @@ void run_doctor(const CommandLine& line) {
   } catch (const Error& error) {
     findings.push_back({"cpu", "missing: " + error.diagnostics().front().headline, cuda_device_count() == 0});
   }
-  for (const Finding& finding : findings) std::cout << std::left << std::setw(12) << finding.subject << finding.text << '\n';
+  for (const Finding& finding : findings)
+    std::cout << std::left << std::setw(12) << finding.subject << finding.text << '\n';
   if (const auto fatal = std::ranges::find_if(findings, &Finding::is_fatal); fatal != findings.end())
     throw EnvironmentError(concat("this installation cannot work without its ", quote(fatal->subject)));
 }
@@ -36,10 +37,13 @@ void run_doctor(const CommandLine& line) {
 } // namespace
 
 Command doctor_command() {
-  return {"doctor", "show which tools and devices were found", "",
+  return {"doctor",
+          "show which tools and devices were found",
+          "",
           "Lists the toolkit, Python packages and devices that Ferrule would use, and what to do about those that are\n"
           "missing. CUDA_HOME chooses the toolkit, and FERRULE_PYTHON the interpreter.",
-          {}, run_doctor};
+          {},
+          run_doctor};
 }
 
 } // namespace ferrule::cli

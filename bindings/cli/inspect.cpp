@@ -15,11 +15,13 @@ using Row = std::vector<std::string>;
 std::string tabulate(const std::vector<Row>& rows) {
   std::vector<std::size_t> widths(rows.front().size());
   for (const Row& row : rows)
-    for (std::size_t column = 0; column < row.size(); ++column) widths[column] = std::max(widths[column], row[column].size());
+    for (std::size_t column = 0; column < row.size(); ++column)
+      widths[column] = std::max(widths[column], row[column].size());
   std::string text;
   for (const Row& row : rows)
     for (std::size_t column = 0; column < row.size(); ++column)
-      text += row[column] + (column + 1 == row.size() ? "\n" : std::string(widths[column] + 2 - row[column].size(), ' '));
+      text +=
+          row[column] + (column + 1 == row.size() ? "\n" : std::string(widths[column] + 2 - row[column].size(), ' '));
   return text;
 }
 
@@ -30,13 +32,16 @@ std::string describe_verdicts(const Module& module) {
   std::vector<std::string> reasons;
   for (const Function& function : module.functions) {
     for (const Body& body : function.bodies) {
-      Row& row = rows.emplace_back(Row{function.name, function.is_kernel() ? "kernel" : "device", body.language, to_string(body.architecture)});
+      Row& row = rows.emplace_back(
+          Row{function.name, function.is_kernel() ? "kernel" : "device", body.language, to_string(body.architecture)});
       for (std::size_t property = 0; property < property_names.size(); ++property) {
         const Verdict& verdict = body.verdicts.all[property];
         row.emplace_back(to_string(verdict.status));
-        const std::string reason = concat(to_string(verdict.location.file.empty() ? body.location : verdict.location), ": ", quote(function.name),
-                                          ' ', property_names[property], ' ', row.back(), ": ", verdict.reason, '\n');
-        if (verdict.status != Status::Proved && std::ranges::find(reasons, reason) == reasons.end()) reasons.push_back(reason);
+        const std::string reason =
+            concat(to_string(verdict.location.file.empty() ? body.location : verdict.location), ": ",
+                   quote(function.name), ' ', property_names[property], ' ', row.back(), ": ", verdict.reason, '\n');
+        if (verdict.status != Status::Proved && std::ranges::find(reasons, reason) == reasons.end())
+          reasons.push_back(reason);
       }
     }
   }
@@ -47,7 +52,8 @@ std::string describe_contracts(const Module& module) {
   std::vector<Contract> contracts;
   for (const Function& function : module.functions)
     for (const Body& body : function.bodies)
-      if (contracts.empty() || to_string(contracts.back()) != to_string(body.contract)) contracts.push_back(body.contract);
+      if (contracts.empty() || to_string(contracts.back()) != to_string(body.contract))
+        contracts.push_back(body.contract);
   return print_contracts(contracts);
 }
 
@@ -55,7 +61,8 @@ std::string describe_contracts(const Module& module) {
 std::string describe_sources(const Inspected& inspected) {
   std::string text = describe_contracts(inspected.module);
   for (const std::string& draft : inspected.drafts) text += (text.empty() ? "" : "\n") + draft;
-  if (inspected.module.functions.empty()) return text.empty() ? "# No function here can be launched, or called from another file.\n" : text;
+  if (inspected.module.functions.empty())
+    return text.empty() ? "# No function here can be launched, or called from another file.\n" : text;
   const std::string verdicts = describe_verdicts(inspected.module);
   text += '\n';
   for (const std::string_view line : split(std::string_view(verdicts).substr(0, verdicts.size() - 1), '\n'))
@@ -102,10 +109,13 @@ Command inspect_command() {
                              {"--ptx", "", "print the PTX"},
                              {"--arch", "ARCH", "compile an input for ARCH; print only a module's PTX for ARCH"}};
   std::ranges::copy(source_flags(), std::back_inserter(flags));
-  return {"inspect", "show the contracts, verdicts or PTX of a module or an input", "FILE [CONTRACT...] [--json | --ptx]",
+  return {"inspect",
+          "show the contracts, verdicts or PTX of a module or an input",
+          "FILE [CONTRACT...] [--json | --ptx]",
           "For a module, prints its contracts and a table of verdicts, with the reason for each 'trusted'. For any\n"
           "other input, prints a contract to start from, which parses as it is.",
-          flags, run_inspect};
+          flags,
+          run_inspect};
 }
 
 } // namespace ferrule::cli

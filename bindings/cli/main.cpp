@@ -12,8 +12,10 @@ namespace {
 std::string overview(const std::vector<Command>& commands) {
   std::string text = "Ferrule links GPU code from several languages into one module, and checks their contracts.\n\n"
                      "usage: ferrule COMMAND [--help]\n       ferrule --version\n\n";
-  for (const Command& command : commands) text += concat("  ", std::left, std::setw(10), command.name, command.summary, '\n');
-  return text + "\nExit status: 0 done; 1 the input or the launch was refused, or the kernel faulted; 2 usage or environment.\n";
+  for (const Command& command : commands)
+    text += concat("  ", std::left, std::setw(10), command.name, command.summary, '\n');
+  return text + "\nExit status: 0 done; 1 the input or the launch was refused, or the kernel faulted; 2 usage or "
+                "environment.\n";
 }
 
 bool asks_for_help(const std::string& word) { return word == "--help" || word == "-h"; }
@@ -35,7 +37,8 @@ int dispatch(std::vector<std::string> words) {
     std::vector<std::string> names;
     names.reserve(commands.size());
     for (const Command& known : commands) names.emplace_back(known.name);
-    throw EnvironmentError(concat("unknown command ", quote(words[0]), spelling_hint(words[0], names)), {{{}, "the commands are " + join(names, ", ")}});
+    throw EnvironmentError(concat("unknown command ", quote(words[0]), spelling_hint(words[0], names)),
+                           {{{}, "the commands are " + join(names, ", ")}});
   }
   if (std::ranges::any_of(words, asks_for_help))
     std::cout << help(*command);

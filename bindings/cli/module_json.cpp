@@ -11,23 +11,34 @@ namespace {
 using Members = std::vector<std::pair<std::string_view, std::string>>;
 
 std::string string(std::string_view text) {
-  return concat('"', join(text, "", [](char letter) {
-    if (letter == '"' || letter == '\\') return std::string{'\\', letter};
-    if (letter == '\n') return std::string("\\n");
-    return letter >= 0 && letter < ' ' ? concat("\\u", std::hex, std::setw(4), std::setfill('0'), int{letter}) : std::string{letter};
-  }), '"');
+  return concat('"',
+                join(text, "",
+                     [](char letter) {
+                       if (letter == '"' || letter == '\\') return std::string{'\\', letter};
+                       if (letter == '\n') return std::string("\\n");
+                       return letter >= 0 && letter < ' '
+                                  ? concat("\\u", std::hex, std::setw(4), std::setfill('0'), int{letter})
+                                  : std::string{letter};
+                     }),
+                '"');
 }
 
 std::string object(const Members& members) {
-  return concat('{', join(members, ", ", [](const auto& member) { return concat(string(member.first), ": ", member.second); }), '}');
+  return concat(
+      '{', join(members, ", ", [](const auto& member) { return concat(string(member.first), ": ", member.second); }),
+      '}');
 }
 
-template <class Items, class Spell> std::string array(const Items& items, Spell spell) { return concat('[', join(items, ", ", spell), ']'); }
+template <class Items, class Spell> std::string array(const Items& items, Spell spell) {
+  return concat('[', join(items, ", ", spell), ']');
+}
 
 std::string expression(const Size& size) { return size ? string(to_string(*size)) : "null"; }
 
 std::string location(const Location& place) {
-  return place.file.empty() ? "null" : object({{"file", string(place.file)}, {"line", concat(place.line)}, {"column", concat(place.column)}});
+  return place.file.empty()
+             ? "null"
+             : object({{"file", string(place.file)}, {"line", concat(place.line)}, {"column", concat(place.column)}});
 }
 
 std::string parameter(const Parameter& entry) {
@@ -46,7 +57,8 @@ std::string body(const Body& entry) {
   for (std::size_t property = 0; property < property_names.size(); ++property) {
     const Verdict& verdict = entry.verdicts.all[property];
     verdicts.emplace_back(property_names[property], object({{"verdict", string(to_string(verdict.status))},
-                                                            {"reason", string(verdict.reason)}, {"location", location(verdict.location)}}));
+                                                            {"reason", string(verdict.reason)},
+                                                            {"location", location(verdict.location)}}));
   }
   const Contract& contract = entry.contract;
   Members members = {{"architecture", string(to_string(entry.architecture))},
@@ -71,12 +83,18 @@ std::string body(const Body& entry) {
 
 std::string to_json(const Module& module) {
   const auto function = [](const Function& entry) {
-    return object({{"name", string(entry.name)}, {"kind", string(entry.is_kernel() ? "kernel" : "device")}, {"bodies", array(entry.bodies, body)}});
+    return object({{"name", string(entry.name)},
+                   {"kind", string(entry.is_kernel() ? "kernel" : "device")},
+                   {"bodies", array(entry.bodies, body)}});
   };
   const auto image = [](const Image& entry) {
-    return object({{"architecture", string(to_string(entry.architecture))}, {"ptx_bytes", concat(entry.ptx.size())}, {"cubin_bytes", concat(entry.cubin.size())}});
+    return object({{"architecture", string(to_string(entry.architecture))},
+                   {"ptx_bytes", concat(entry.ptx.size())},
+                   {"cubin_bytes", concat(entry.cubin.size())}});
   };
-  return object({{"format", concat(module_format_version)}, {"functions", array(module.functions, function)}, {"images", array(module.images, image)}});
+  return object({{"format", concat(module_format_version)},
+                 {"functions", array(module.functions, function)},
+                 {"images", array(module.images, image)}});
 }
 
 } // namespace ferrule::cli

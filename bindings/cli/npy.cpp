@@ -15,7 +15,8 @@ constexpr std::string_view magic = "\x93NUMPY";
 /// NumPy's code for a scalar, without its byte order: "f4".
 std::string type_code(const Type& type) {
   if (type.is(Type::Kind::Pointer)) return "u8";
-  const bool is_native = type.is(Type::Kind::Scalar) && (!type.is(ScalarClass::Float) || (type.size > 1 && type.scalar != Scalar::BF16));
+  const bool is_native =
+      type.is(Type::Kind::Scalar) && (!type.is(ScalarClass::Float) || (type.size > 1 && type.scalar != Scalar::BF16));
   return concat(is_native ? "biuf"[static_cast<int>(info(type.scalar).category)] : 'V', type.size);
 }
 
@@ -105,7 +106,8 @@ private:
       return Type::of(scalar.scalar);
     }
     // ml_dtypes writes one of its 8-bit floats as "<f1".
-    if (code.size() < 3 || (code[1] != 'V' && code != "<f1")) throw Error(Location{path_}, concat("no kernel takes an array of dtype ", quote(code)));
+    if (code.size() < 3 || (code[1] != 'V' && code != "<f1"))
+      throw Error(Location{path_}, concat("no kernel takes an array of dtype ", quote(code)));
     return Type::bytes(parse_count(code.substr(2)), 1);
   }
 
@@ -161,7 +163,9 @@ std::string to_row_major(const HostArray& array) {
   return bytes;
 }
 
-std::string spell_tuple(const std::vector<std::int64_t>& sizes) { return concat('(', join(sizes, ", "), sizes.size() == 1 ? ",)" : ")"); }
+std::string spell_tuple(const std::vector<std::int64_t>& sizes) {
+  return concat('(', join(sizes, ", "), sizes.size() == 1 ? ",)" : ")");
+}
 
 std::string spell_type(const Type& type) {
   if (!type.is(Type::Kind::Struct)) return concat("'<", type_code(type), '\'');
@@ -174,8 +178,10 @@ std::string spell_type(const Type& type) {
     pad_to(field.offset);
     std::vector<std::int64_t> shape;
     const Type* element = &field.type;
-    for (; element->is(Type::Kind::Array); element = element->element.get()) shape.push_back(static_cast<std::int64_t>(element->count()));
-    parts.push_back(concat("('", field.name, "', ", spell_type(*element), shape.empty() ? "" : ", " + spell_tuple(shape), ')'));
+    for (; element->is(Type::Kind::Array); element = element->element.get())
+      shape.push_back(static_cast<std::int64_t>(element->count()));
+    parts.push_back(
+        concat("('", field.name, "', ", spell_type(*element), shape.empty() ? "" : ", " + spell_tuple(shape), ')'));
     end = field.offset + field.type.size;
   }
   pad_to(type.size);
@@ -187,7 +193,8 @@ std::string spell_type(const Type& type) {
 HostArray read_npy(const std::string& path) {
   HostArray array{.bytes = read_file(path)};
   std::string& bytes = array.bytes;
-  if (bytes.starts_with("PK")) throw Error(Location{path}, "this is an archive of arrays; save the one array with numpy.save");
+  if (bytes.starts_with("PK"))
+    throw Error(Location{path}, "this is an archive of arrays; save the one array with numpy.save");
   if (!bytes.starts_with(magic) || bytes.size() < 12) throw Error(Location{path}, "this is not a .npy file");
   const std::size_t start = bytes[magic.size()] == 1 ? 10 : 12;
   std::size_t length = 0;
@@ -200,15 +207,18 @@ HostArray read_npy(const std::string& path) {
   bool overflows = false;
   for (const std::int64_t extent : array.shape) overflows |= __builtin_mul_overflow(expected, extent, &expected);
   if (overflows || expected != bytes.size())
-    throw Error(Location{path}, concat("this .npy file has ", plural(bytes.size(), "byte"), " of data, which does not fit its shape ", spell_tuple(array.shape)));
+    throw Error(Location{path}, concat("this .npy file has ", plural(bytes.size(), "byte"),
+                                       " of data, which does not fit its shape ", spell_tuple(array.shape)));
   for (const auto& [offset, size] : header.swapped)
-    for (std::uint64_t at = offset; at < bytes.size(); at += array.element.size) std::reverse(&bytes[at], &bytes[at] + size);
+    for (std::uint64_t at = offset; at < bytes.size(); at += array.element.size)
+      std::reverse(&bytes[at], &bytes[at] + size);
   if (header.column_major) bytes = to_row_major(array);
   return array;
 }
 
 std::string encode_npy(const HostArray& array) {
-  std::string header = concat("{'descr': ", spell_type(array.element), ", 'fortran_order': False, 'shape': ", spell_tuple(array.shape), ", }");
+  std::string header = concat("{'descr': ", spell_type(array.element),
+                              ", 'fortran_order': False, 'shape': ", spell_tuple(array.shape), ", }");
   const std::size_t start = header.size() < 60000 ? 10 : 12;
   header.resize(align_up(start + header.size() + 1, 64) - start, ' ');
   header.back() = '\n';

@@ -57,13 +57,18 @@ Argument parse_struct(std::string_view text, const Parameter& parameter) {
   const std::vector<Field> fields = leaves(parameter.type);
   const std::vector<std::string_view> parts = split(text, ',');
   if (parts.size() != fields.size())
-    throw Error(concat(quote(parameter.name), " takes ", plural(fields.size(), "value"), " (", join(fields, ",", [](const Field& field) { return field.name; }),
-                       "), but is given ", parts.size()));
+    throw Error(concat(quote(parameter.name), " takes ", plural(fields.size(), "value"), " (",
+                       join(fields, ",", [](const Field& field) { return field.name; }), "), but is given ",
+                       parts.size()));
   TypedValue value{parameter.type, std::string(parameter.type.size, '\0')};
   for (std::size_t index = 0; index < fields.size(); ++index) {
     const Field& field = fields[index];
-    const auto bytes = encode_scalar(parse_number(parts[index].substr(std::min(parts[index].find_first_not_of(' '), parts[index].size()))), field.type);
-    if (!bytes) throw Error(concat(quote(parameter.name + "." + field.name), " must fit ", to_string(field.type), ", but is given ", quote(parts[index])));
+    const auto bytes = encode_scalar(
+        parse_number(parts[index].substr(std::min(parts[index].find_first_not_of(' '), parts[index].size()))),
+        field.type);
+    if (!bytes)
+      throw Error(concat(quote(parameter.name + "." + field.name), " must fit ", to_string(field.type),
+                         ", but is given ", quote(parts[index])));
     value.bytes.replace(field.offset, bytes->size(), *bytes);
   }
   return value;
@@ -99,7 +104,8 @@ public:
     std::multimap<std::size_t, std::string> saves;
     for (const std::string& word : line_.all("--save")) {
       const auto [slot, path] = split_assignment(word);
-      if (slot >= parameters().size() || !parameters()[slot].array) line_.fail(quote(names_[slot]) + " is no array, so it cannot be saved");
+      if (slot >= parameters().size() || !parameters()[slot].array)
+        line_.fail(quote(names_[slot]) + " is no array, so it cannot be saved");
       protect_inputs(line_, path, inputs_);
       saves.emplace(slot, path);
     }
@@ -111,7 +117,8 @@ public:
     }
     for (const auto& [slot, path] : saves) write_file(path, encode_npy(download(slot)));
     for (const auto& [slot, buffer] : buffers_)
-      if (saves.empty() && parameters()[slot].access() != Access::Read) std::cout << names_[slot] << ": " << preview(download(slot)) << '\n';
+      if (saves.empty() && parameters()[slot].access() != Access::Read)
+        std::cout << names_[slot] << ": " << preview(download(slot)) << '\n';
   }
 
 private:
@@ -123,7 +130,8 @@ private:
     const std::string name = word.substr(0, equals);
     const auto found = std::ranges::find(names_, name);
     if (found == names_.end())
-      throw Error(concat(quote(kernel_), " has no parameter ", quote(name), spelling_hint(name, names_)), {{{}, "it takes " + join(names_, ", ")}});
+      throw Error(concat(quote(kernel_), " has no parameter ", quote(name), spelling_hint(name, names_)),
+                  {{{}, "it takes " + join(names_, ", ")}});
     return {found - names_.begin(), word.substr(equals + 1)};
   }
 
@@ -131,7 +139,8 @@ private:
     const auto [slot, text] = split_assignment(word);
     Argument& argument = arguments_[slot];
     if (!std::holds_alternative<NotGiven>(argument)) line_.fail(quote(names_[slot]) + " is given twice");
-    const Parameter parameter = slot < parameters().size() ? parameters()[slot] : Parameter{names_[slot], Type::of(Scalar::I64)};
+    const Parameter parameter =
+        slot < parameters().size() ? parameters()[slot] : Parameter{names_[slot], Type::of(Scalar::I64)};
     const bool is_file = text.ends_with(".npy");
     argument = parse_number(text);
     if (text == "none" || text == "None") {
@@ -152,7 +161,8 @@ private:
   void place(std::size_t slot, const Type& element, const std::vector<std::int64_t>& shape) {
     std::uint64_t size = element.size;
     for (const std::int64_t extent : shape) size *= extent;
-    arguments_[slot] = ArrayArgument::dense(buffers_.try_emplace(slot, *device_, size).first->second.address(), element, shape);
+    arguments_[slot] =
+        ArrayArgument::dense(buffers_.try_emplace(slot, *device_, size).first->second.address(), element, shape);
   }
 
   void upload(std::size_t slot, const HostArray& array) {
@@ -203,19 +213,22 @@ private:
 } // namespace
 
 Command run_command() {
-  return {"run", "launch a kernel on .npy data", "app.fer KERNEL NAME=VALUE... NAME=FILE.npy... [--save NAME=FILE.npy]...",
-          "Checks the arguments against the kernel's contract, and launches it. A size that an array tells need not be\n"
-          "given, and a 'write' array that is not given starts as zeros. A struct is its scalars in order (1.5,2,3) or a\n"
-          ".npy file. Input files are never changed. Without --save, the start of each written array is printed.",
-          {{"--device", "cpu|cuda[:N]", "by default the first GPU, or else the CPU device"},
-           {"--save", "NAME=FILE.npy", "write an array after the launch"},
-           {"--grid", "N", "the number of blocks, if the contract has no 'grid' clause"},
-           {"--block", "N", "the threads in a block, if it has no 'block' clause"},
-           {"--shared", "BYTES", "dynamic shared memory, if it has no 'shared' clause"}},
-          [](const CommandLine& line) {
-            if (line.operands().size() < 2) line.fail("'run' needs a module and the name of a kernel");
-            Run(line).run();
-          }};
+  return {
+      "run",
+      "launch a kernel on .npy data",
+      "app.fer KERNEL NAME=VALUE... NAME=FILE.npy... [--save NAME=FILE.npy]...",
+      "Checks the arguments against the kernel's contract, and launches it. A size that an array tells need not be\n"
+      "given, and a 'write' array that is not given starts as zeros. A struct is its scalars in order (1.5,2,3) or a\n"
+      ".npy file. Input files are never changed. Without --save, the start of each written array is printed.",
+      {{"--device", "cpu|cuda[:N]", "by default the first GPU, or else the CPU device"},
+       {"--save", "NAME=FILE.npy", "write an array after the launch"},
+       {"--grid", "N", "the number of blocks, if the contract has no 'grid' clause"},
+       {"--block", "N", "the threads in a block, if it has no 'block' clause"},
+       {"--shared", "BYTES", "dynamic shared memory, if it has no 'shared' clause"}},
+      [](const CommandLine& line) {
+        if (line.operands().size() < 2) line.fail("'run' needs a module and the name of a kernel");
+        Run(line).run();
+      }};
 }
 
 } // namespace ferrule::cli

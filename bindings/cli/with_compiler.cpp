@@ -66,7 +66,8 @@ void print_warnings(const LinkReport& report) {
 void finish(const CommandLine& line, const std::string& output, std::string_view bytes, const LinkReport& report) {
   print_warnings(report);
   if (const auto depfile = line.one("--depfile"))
-    write_file(*depfile, concat(escape_for_make(output), ": ", join(report.dependencies, " \\\n  ", escape_for_make), '\n'));
+    write_file(*depfile,
+               concat(escape_for_make(output), ": ", join(report.dependencies, " \\\n  ", escape_for_make), '\n'));
   write_file(output, bytes);
 }
 
@@ -85,8 +86,10 @@ void summarise_trust(const Module& module, const std::string& output) {
     functions += is_trusted ? 1 : 0;
   }
   if (functions != 0)
-    std::cerr << "note: " << functions << " of " << plural(module.functions.size(), "function") << " trusted, not proved, for "
-              << join(properties, ", ", [](std::size_t property) { return property_names[property]; }) << "; 'ferrule inspect " << output << "' says why\n";
+    std::cerr << "note: " << functions << " of " << plural(module.functions.size(), "function")
+              << " trusted, not proved, for "
+              << join(properties, ", ", [](std::size_t property) { return property_names[property]; })
+              << "; 'ferrule inspect " << output << "' says why\n";
 }
 
 void run_link(const CommandLine& line) {
@@ -94,18 +97,21 @@ void run_link(const CommandLine& line) {
   const std::string output = output_path(line);
   LinkReport report;
   const Module module = link(options, report);
-  if (std::ranges::none_of(module.functions, &Function::is_kernel)) report.warnings.push_back({Severity::Warning, {}, "the inputs define no kernel"});
+  if (std::ranges::none_of(module.functions, &Function::is_kernel))
+    report.warnings.push_back({Severity::Warning, {}, "the inputs define no kernel"});
   finish(line, output, encode_module(module), report);
   summarise_trust(module, output);
   if (line.has("--timings"))
-    for (const auto& [pass, time] : report.timings) std::cerr << std::fixed << std::setprecision(1) << std::setw(9) << 1e3 * time.count() << " ms  " << pass << '\n';
+    for (const auto& [pass, time] : report.timings)
+      std::cerr << std::fixed << std::setprecision(1) << std::setw(9) << 1e3 * time.count() << " ms  " << pass << '\n';
 }
 
 void run_compile(const CommandLine& line) {
   const LinkOptions options = options_from(line, false);
   const std::string output = output_path(line);
   if (!output.ends_with(".ptx") && !output.ends_with(".bc")) line.fail("the output's name must end in .ptx or .bc");
-  if (std::ranges::count_if(options.inputs, [](const std::string& input) { return !input.ends_with(".contract"); }) != 1)
+  if (std::ranges::count_if(options.inputs, [](const std::string& input) { return !input.ends_with(".contract"); }) !=
+      1)
     line.fail("'compile' takes one input, and any number of .contract files");
   LinkReport report;
   const std::string bytes = compile(options, output.ends_with(".ptx") ? UnitFormat::Ptx : UnitFormat::Bitcode, report);
@@ -134,10 +140,12 @@ std::vector<Command> compiler_commands() {
                           depfile_flag,
                           {"--timings", "", "print the time that each pass took"}}),
        run_link},
-      {"compile", "compile one input to PTX or bitcode that carries its contracts", "INPUT [CONTRACT...] -o unit.bc|unit.ptx",
+      {"compile", "compile one input to PTX or bitcode that carries its contracts",
+       "INPUT [CONTRACT...] -o unit.bc|unit.ptx",
        "Compiles one input to a unit that links as its source does, with the same verdicts. What it imports stays\n"
        "undefined, and its device functions have C's calling convention.",
-       with_source_flags({{"-o", "FILE", "the unit to write"}, {"--arch", "ARCH", "by default sm_80"}, depfile_flag}), run_compile},
+       with_source_flags({{"-o", "FILE", "the unit to write"}, {"--arch", "ARCH", "by default sm_80"}, depfile_flag}),
+       run_compile},
   };
 }
 
@@ -145,7 +153,8 @@ Inspected inspect_sources(const CommandLine& line, bool with_code) {
   const LinkOptions options = options_from(line, false);
   LinkReport report;
   Inspection inspection = inspect(options, report);
-  if (with_code) inspection.module.images.push_back({options.architectures.front(), compile(options, UnitFormat::Ptx, report)});
+  if (with_code)
+    inspection.module.images.push_back({options.architectures.front(), compile(options, UnitFormat::Ptx, report)});
   print_warnings(report);
   return {std::move(inspection.module), std::move(inspection.drafts)};
 }
@@ -157,17 +166,22 @@ std::vector<Finding> examine_compiler() {
       findings.push_back({subject, describe()});
     } catch (const Error& error) {
       const Diagnostic& problem = error.diagnostics().front();
-      findings.push_back({subject, "missing: " + problem.headline + join(problem.notes, "", [](const Note& note) { return "; " + note.text; }), is_needed});
+      findings.push_back(
+          {subject,
+           "missing: " + problem.headline + join(problem.notes, "", [](const Note& note) { return "; " + note.text; }),
+           is_needed});
     }
   };
   examine("toolkit", true, [] {
     const Toolkit toolkit = Toolkit::find();
-    return concat("CUDA ", toolkit.release, ", PTX ", spell_ptx_version(toolkit.ptx_version), ", in ", toolkit.root.string());
+    return concat("CUDA ", toolkit.release, ", PTX ", spell_ptx_version(toolkit.ptx_version), ", in ",
+                  toolkit.root.string());
   });
   examine("python", false, [] { return find_python().string(); });
   for (const std::string package : {"triton", "numba-cuda"}) {
     examine(package, false, [&] {
-      const ProgramResult result = run_program({find_python(), "-c", "import sys, importlib.metadata as m; print(m.version(sys.argv[1]), end='')", package});
+      const ProgramResult result = run_program(
+          {find_python(), "-c", "import sys, importlib.metadata as m; print(m.version(sys.argv[1]), end='')", package});
       if (result.status != 0) throw Error(concat("'pip install ", package, "' lets .py inputs use it"));
       return result.output;
     });

@@ -7,7 +7,9 @@ std::vector<Command> compiler_commands() { return {}; }
 
 std::vector<Flag> source_flags() { return {}; }
 
-Inspected inspect_sources(const CommandLine& line, bool /*with_code*/) { line.fail("this build has no compiler, and inspects only modules"); }
+Inspected inspect_sources(const CommandLine& line, bool /*with_code*/) {
+  line.fail("this build has no compiler, and inspects only modules");
+}
 
 std::vector<Finding> examine_compiler() { return {{"compiler", "not in this build"}}; }
 

@@ -10,7 +10,8 @@
 namespace ferrule::cpu {
 namespace {
 
-// Boost's fiber class unwinds a fiber that is dropped. Compiled kernels cannot be unwound, so this uses the layer below.
+// Boost's fiber class unwinds a fiber that is dropped. Compiled kernels cannot be unwound, so this uses the layer
+// below.
 namespace context = boost::context::detail;
 
 thread_local Block* running_block = nullptr;
@@ -48,8 +49,9 @@ struct Block::Fiber {
 };
 
 Block::Block(const CompiledKernel& kernel, const LaunchShape& shape, void** parameters, const std::atomic<bool>& stop)
-    : kernel_(kernel), shape_(shape), parameters_(parameters), stop_(stop), fibers_(kernel.needs_fibers ? shape.threads_per_block() : 1),
-      stacks_(kernel.stack_size, fibers_.size()), shared_(kernel.static_shared + shape.shared) {}
+    : kernel_(kernel), shape_(shape), parameters_(parameters), stop_(stop),
+      fibers_(kernel.needs_fibers ? shape.threads_per_block() : 1), stacks_(kernel.stack_size, fibers_.size()),
+      shared_(kernel.static_shared + shape.shared) {}
 
 Block::~Block() = default;
 
@@ -68,7 +70,16 @@ void Block::start(std::uint64_t index) {
     const std::uint64_t size = kernel_.stack_size - std::uint64_t{thread} % 32 * 128;
     std::byte* top = stacks_.part(thread) + size;
     Fiber& fiber = fibers_[thread];
-    fiber.thread = {coordinates(thread, shape_.block), shape_.block, place, shape_.grid, thread, shape_.shared, shared_.part(0), top, &stop_, this};
+    fiber.thread = {coordinates(thread, shape_.block),
+                    shape_.block,
+                    place,
+                    shape_.grid,
+                    thread,
+                    shape_.shared,
+                    shared_.part(0),
+                    top,
+                    &stop_,
+                    this};
     fiber.context = context::make_fcontext(top, size, run_thread);
     fiber.state = State::Ready;
   }
@@ -80,7 +91,8 @@ std::optional<Diagnostic> Block::run(std::uint64_t index) {
   start(index);
   while (live_warps_ != 0 && !abandoned_ && !stop_.load(std::memory_order_relaxed)) {
     bool moved = false;
-    for (std::size_t first = 0; first < fibers_.size() && !abandoned_; first += warp_size) moved |= run_warp(warp_of(fibers_[first]));
+    for (std::size_t first = 0; first < fibers_.size() && !abandoned_; first += warp_size)
+      moved |= run_warp(warp_of(fibers_[first]));
     if (!moved) return describe_deadlock();
   }
   if (!bad_address_) return fault_;
@@ -155,7 +167,9 @@ bool Block::settle_stalled(std::span<Fiber> warp) {
 
   // A barrier counts warps. Operands: the thread count, whether the lane waits, and its vote.
   const auto first = std::ranges::find_if(warp, in_state(State::Arriving));
-  const auto is_with_first = [&](const Fiber& lane) { return lane.state == State::Done || (lane.state == State::Arriving && lane.awaited == first->awaited); };
+  const auto is_with_first = [&](const Fiber& lane) {
+    return lane.state == State::Done || (lane.state == State::Arriving && lane.awaited == first->awaited);
+  };
   if (first == warp.end() || !std::ranges::all_of(warp, is_with_first)) return false;
   Barrier& barrier = barriers_[first->awaited];
   ++barrier.warps;
@@ -171,7 +185,8 @@ bool Block::settle_stalled(std::span<Fiber> warp) {
 void Block::settle_barriers() {
   for (std::uint32_t number = 0; number < barriers_.size(); ++number) {
     Barrier& barrier = barriers_[number];
-    if (barrier.warps == 0 || barrier.warps < (barrier.expected_warps != 0 ? barrier.expected_warps : live_warps_)) continue;
+    if (barrier.warps == 0 || barrier.warps < (barrier.expected_warps != 0 ? barrier.expected_warps : live_warps_))
+      continue;
     for (Fiber& fiber : fibers_) {
       if (fiber.state != State::AtBarrier || fiber.awaited != number) continue;
       fiber.result = std::uint64_t{barrier.votes.all} << 32 | barrier.votes.yes;
@@ -183,7 +198,8 @@ void Block::settle_barriers() {
 
 Block::Votes Block::arrive(const WaitPoint& point, std::uint32_t barrier, std::uint32_t count, bool waits, bool vote) {
   if (barrier >= barriers_.size() || count % warp_size != 0)
-    fault(concat("used barrier ", barrier, " for ", count, " threads; barriers are 0 to 15, for whole warps"), point.location);
+    fault(concat("used barrier ", barrier, " for ", count, " threads; barriers are 0 to 15, for whole warps"),
+          point.location);
   Fiber& self = *current_;
   self.state = State::Arriving;
   self.point = &point;
@@ -196,7 +212,8 @@ Block::Votes Block::arrive(const WaitPoint& point, std::uint32_t barrier, std::u
 std::uint64_t Block::meet(const WaitPoint& point, std::uint32_t mask, const Operands& operands) {
   Fiber& self = *current_;
   if ((mask >> self.thread.index % warp_size & 1) == 0)
-    fault(concat("ran ", quote(point.opcode), " with the mask 0x", std::hex, mask, ", which leaves out its own lane"), point.location);
+    fault(concat("ran ", quote(point.opcode), " with the mask 0x", std::hex, mask, ", which leaves out its own lane"),
+          point.location);
   self.state = State::AtMeeting;
   self.point = &point;
   self.awaited = mask;
@@ -243,17 +260,26 @@ Diagnostic Block::describe_fault(const std::string& what, const Location& locati
   const ThreadState& thread = current_->thread;
   // A block that runs as one loop may keep the thread's index in a register, out of a signal handler's sight.
   const std::string who = kernel_.needs_fibers || !bad_address_ ? concat("thread ", spell(thread.tid), " of ") : "";
-  return {Severity::Error, {}, concat("kernel ", quote(kernel_.name), ' ', what), {{location, concat("in ", who, "block ", spell(thread.ctaid))}}};
+  return {Severity::Error,
+          {},
+          concat("kernel ", quote(kernel_.name), ' ', what),
+          {{location, concat("in ", who, "block ", spell(thread.ctaid))}}};
 }
 
 Diagnostic Block::describe_deadlock() const {
-  Diagnostic diagnostic{Severity::Error, {}, concat("kernel ", quote(kernel_.name), " is deadlocked in block ", spell(fibers_[0].thread.ctaid))};
+  Diagnostic diagnostic{
+      Severity::Error,
+      {},
+      concat("kernel ", quote(kernel_.name), " is deadlocked in block ", spell(fibers_[0].thread.ctaid))};
   std::vector<const WaitPoint*> points;
   for (const Fiber& fiber : fibers_) {
     if (fiber.state == State::Done || std::ranges::find(points, fiber.point) != points.end()) continue;
     points.push_back(fiber.point);
-    const auto count = std::ranges::count_if(fibers_, [&](const Fiber& other) { return other.state != State::Done && other.point == fiber.point; });
-    diagnostic.notes.push_back({fiber.point->location, concat(plural(count, "thread"), " from ", spell(fiber.thread.tid), " on, waiting at ", quote(fiber.point->opcode))});
+    const auto count = std::ranges::count_if(
+        fibers_, [&](const Fiber& other) { return other.state != State::Done && other.point == fiber.point; });
+    diagnostic.notes.push_back(
+        {fiber.point->location, concat(plural(count, "thread"), " from ", spell(fiber.thread.tid), " on, waiting at ",
+                                       quote(fiber.point->opcode))});
   }
   return diagnostic;
 }

@@ -1,8 +1,8 @@
 // Runs one block of a kernel on one core.
 //
 // Threads that never wait for each other run one after another, in a loop that is compiled into the kernel. Otherwise
-// each thread is a fiber, and runs until it reaches a barrier, a warp operation, or an access that another thread may be
-// watching. A fault abandons the fibers where they stand: they own nothing.
+// each thread is a fiber, and runs until it reaches a barrier, a warp operation, or an access that another thread may
+// be watching. A fault abandons the fibers where they stand: they own nothing.
 #pragma once
 
 #include "bindings/cpu/mapping.hpp"

@@ -48,12 +48,16 @@ private:
   Activity& activity_;
 };
 
-void* host_address(std::uint64_t address) { return reinterpret_cast<void*>(address); } // NOLINT(performance-no-int-to-ptr)
+void* host_address(std::uint64_t address) {
+  return reinterpret_cast<void*>(address);
+} // NOLINT(performance-no-int-to-ptr)
 
 class CpuDevice : public Device {
 public:
   const DeviceProperties& properties() const override { return properties_; }
-  std::unique_ptr<DeviceImage> load(const Image& image) override { return std::make_unique<CpuImage>(image, activity_); }
+  std::unique_ptr<DeviceImage> load(const Image& image) override {
+    return std::make_unique<CpuImage>(image, activity_);
+  }
 
   // An array ends as close to its guard page as its alignment allows.
   std::uint64_t allocate(std::uint64_t size) override {
@@ -63,8 +67,12 @@ public:
     return address;
   }
   void release(std::uint64_t address) noexcept override { allocations_.erase(address); }
-  void upload(std::uint64_t to, const void* from, std::uint64_t size) override { std::memcpy(host_address(to), from, size); }
-  void download(void* to, std::uint64_t from, std::uint64_t size) override { std::memcpy(to, host_address(from), size); }
+  void upload(std::uint64_t to, const void* from, std::uint64_t size) override {
+    std::memcpy(host_address(to), from, size);
+  }
+  void download(void* to, std::uint64_t from, std::uint64_t size) override {
+    std::memcpy(to, host_address(from), size);
+  }
 
   /// A launch has ended when it returns.
   void synchronize() override {}

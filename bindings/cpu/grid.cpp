@@ -33,12 +33,14 @@ public:
     action.sa_sigaction = on_memory_signal;
     // The handler never returns, so the signal must not stay blocked.
     action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
-    for (std::size_t index = 0; index < memory_signals.size(); ++index) sigaction(memory_signals[index], &action, &earlier_actions[index]);
+    for (std::size_t index = 0; index < memory_signals.size(); ++index)
+      sigaction(memory_signals[index], &action, &earlier_actions[index]);
   }
   ~MemoryFaults() {
     const std::scoped_lock lock(mutex);
     if (--users != 0) return;
-    for (std::size_t index = 0; index < memory_signals.size(); ++index) sigaction(memory_signals[index], &earlier_actions[index], nullptr);
+    for (std::size_t index = 0; index < memory_signals.size(); ++index)
+      sigaction(memory_signals[index], &earlier_actions[index], nullptr);
   }
   MemoryFaults(const MemoryFaults&) = delete;
   MemoryFaults& operator=(const MemoryFaults&) = delete;
@@ -76,7 +78,8 @@ unsigned core_count() {
 
 void run_grid(const CompiledKernel& kernel, const LaunchShape& shape, void** parameters, std::atomic<bool>& stop) {
   const std::uint64_t blocks = shape.blocks();
-  const auto workers = std::min<std::uint64_t>({core_count(), blocks, kernel.needs_fibers ? max_fibers / shape.threads_per_block() : max_fibers});
+  const auto workers = std::min<std::uint64_t>(
+      {core_count(), blocks, kernel.needs_fibers ? max_fibers / shape.threads_per_block() : max_fibers});
   // Blocks start in order, as on a GPU, so that one may wait for those before it. Those that never wait go in runs.
   const std::uint64_t run_length = kernel.needs_fibers ? 1 : std::clamp<std::uint64_t>(blocks / (64 * workers), 1, 256);
   std::atomic<std::uint64_t> next = 0;

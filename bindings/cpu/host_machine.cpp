@@ -7,11 +7,13 @@ namespace {
 
 using llvm::Value;
 
-std::uint64_t enter_pure(const PureFunction* function, std::uint64_t a, std::uint64_t b, std::uint64_t c, std::uint64_t d) {
+std::uint64_t enter_pure(const PureFunction* function, std::uint64_t a, std::uint64_t b, std::uint64_t c,
+                         std::uint64_t d) {
   return (*function)({a, b, c, d});
 }
 
-std::uint64_t enter_thread(const ThreadFunction* function, ThreadState* thread, std::uint64_t a, std::uint64_t b, std::uint64_t c, std::uint64_t d) {
+std::uint64_t enter_thread(const ThreadFunction* function, ThreadState* thread, std::uint64_t a, std::uint64_t b,
+                           std::uint64_t c, std::uint64_t d) {
   return (*function)(*thread, {a, b, c, d});
 }
 
@@ -19,11 +21,13 @@ template <class Pointer> Value* host_pointer(llvm::IRBuilder<>& ir, Pointer poin
   return ir.CreateIntToPtr(ir.getInt64(reinterpret_cast<std::uintptr_t>(pointer)), ir.getPtrTy());
 }
 
-llvm::CallInst* emit_call(llvm::IRBuilder<>& ir, Value* target, llvm::SmallVector<Value*, 6> arguments, llvm::ArrayRef<Value*> operands) {
+llvm::CallInst* emit_call(llvm::IRBuilder<>& ir, Value* target, llvm::SmallVector<Value*, 6> arguments,
+                          llvm::ArrayRef<Value*> operands) {
   for (std::size_t index = 0; index < Operands().size(); ++index) {
     Value* operand = index < operands.size() ? operands[index] : ir.getInt64(0);
-    arguments.push_back(operand->getType()->isPointerTy() ? ir.CreatePtrToInt(ir.CreateAddrSpaceCast(operand, ir.getPtrTy()), ir.getInt64Ty())
-                                                          : ir.CreateZExt(operand, ir.getInt64Ty()));
+    arguments.push_back(operand->getType()->isPointerTy()
+                            ? ir.CreatePtrToInt(ir.CreateAddrSpaceCast(operand, ir.getPtrTy()), ir.getInt64Ty())
+                            : ir.CreateZExt(operand, ir.getInt64Ty()));
   }
   const auto types = llvm::to_vector(llvm::map_range(arguments, [](Value* argument) { return argument->getType(); }));
   llvm::CallInst* call = ir.CreateCall(llvm::FunctionType::get(ir.getInt64Ty(), types, false), target, arguments);
@@ -39,7 +43,9 @@ constexpr auto dimension_registers = std::to_array<std::pair<std::string_view, s
 });
 
 std::uint64_t lane_bit(const ThreadState& thread) { return std::uint64_t{1} << thread.index % warp_size; }
-std::uint64_t nanoseconds(const ThreadState& /*thread*/) { return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1); }
+std::uint64_t nanoseconds(const ThreadState& /*thread*/) {
+  return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
+}
 
 constexpr auto other_registers = std::to_array<std::pair<std::string_view, std::uint64_t (*)(const ThreadState&)>>({
     {"laneid", [](const ThreadState& thread) -> std::uint64_t { return thread.index % warp_size; }},
@@ -77,7 +83,8 @@ Location current_location(const llvm::IRBuilder<>& ir) {
 
 bool HostMachine::lift(ptx::Site& site) {
   const ptx::InstructionInfo& info = site.info();
-  if (info.effect == ptx::Effect::Pure && info.model != nullptr && site.has_only(info.modifiers) && info.model(site)) return true;
+  if (info.effect == ptx::Effect::Pure && info.model != nullptr && site.has_only(info.modifiers) && info.model(site))
+    return true;
   const HostModel* model = find_model(info.name);
   return model != nullptr && (model->modifiers == "*" || site.has_only(model->modifiers)) && model->lift(site, *this);
 }
@@ -97,14 +104,17 @@ Value* HostMachine::read_special_register(ptx::Site& site, std::string_view name
 }
 
 Value* HostMachine::call_pure(llvm::IRBuilder<>& ir, PureFunction function, llvm::ArrayRef<Value*> operands) {
-  llvm::CallInst* result = emit_call(ir, host_pointer(ir, &enter_pure), {host_pointer(ir, &pure_functions_.emplace_back(std::move(function)))}, operands);
+  llvm::CallInst* result = emit_call(ir, host_pointer(ir, &enter_pure),
+                                     {host_pointer(ir, &pure_functions_.emplace_back(std::move(function)))}, operands);
   result->setDoesNotAccessMemory();
   result->addFnAttr(llvm::Attribute::WillReturn);
   return result;
 }
 
 Value* HostMachine::call(llvm::IRBuilder<>& ir, ThreadFunction function, llvm::ArrayRef<Value*> operands) {
-  return emit_call(ir, host_pointer(ir, &enter_thread), {host_pointer(ir, &thread_functions_.emplace_back(std::move(function))), thread_member(ir, 0)}, operands);
+  return emit_call(ir, host_pointer(ir, &enter_thread),
+                   {host_pointer(ir, &thread_functions_.emplace_back(std::move(function))), thread_member(ir, 0)},
+                   operands);
 }
 
 Value* HostMachine::call_waiting(llvm::IRBuilder<>& ir, ThreadFunction function, llvm::ArrayRef<Value*> operands) {

@@ -51,7 +51,8 @@ std::span<const HostModel> thread_models();
 
 /// The low `bits` of `value`, as a signed number if `is_signed`.
 inline std::int64_t extend(std::uint64_t value, unsigned bits, bool is_signed) {
-  return is_signed ? llvm::SignExtend64(value, bits) : static_cast<std::int64_t>(value & llvm::maskTrailingOnes<std::uint64_t>(bits));
+  return is_signed ? llvm::SignExtend64(value, bits)
+                   : static_cast<std::int64_t>(value & llvm::maskTrailingOnes<std::uint64_t>(bits));
 }
 
 } // namespace ferrule::cpu

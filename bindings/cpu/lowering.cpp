@@ -1,5 +1,6 @@
 // On the host, a pointer in any state space is a plain address. PTX may keep a shared, local or constant address in 32
-// bits, though, so where an integer becomes such a pointer, its high bits are restored from an address known to be near.
+// bits, though, so where an integer becomes such a pointer, its high bits are restored from an address known to be
+// near.
 #include "bindings/cpu/lowering.hpp"
 
 #include "bindings/cpu/system_calls.hpp"
@@ -22,7 +23,9 @@ using ptx::Space;
 
 Space space_of(const Value& pointer) { return static_cast<Space>(pointer.getType()->getPointerAddressSpace()); }
 
-Value* load_pointer(llvm::IRBuilder<>& ir, std::size_t member) { return ir.CreateLoad(ir.getPtrTy(), thread_member(ir, member)); }
+Value* load_pointer(llvm::IRBuilder<>& ir, std::size_t member) {
+  return ir.CreateLoad(ir.getPtrTy(), thread_member(ir, member));
+}
 
 void expand_constant_addresses(llvm::Module& module) {
   std::vector<llvm::Constant*> constants;
@@ -36,18 +39,25 @@ void lower_address_casts(llvm::Function& function, llvm::GlobalVariable* some_co
     const bool to_pointer = llvm::isa<llvm::IntToPtrInst>(cast);
     if (!to_pointer && !llvm::isa<llvm::PtrToIntInst>(cast)) continue;
     const Space space = space_of(to_pointer ? cast : *cast.getOperand(0));
-    if (space != Space::Shared && (!to_pointer || (space != Space::Local && (space != Space::Const || some_constant == nullptr)))) continue;
+    if (space != Space::Shared &&
+        (!to_pointer || (space != Space::Local && (space != Space::Const || some_constant == nullptr))))
+      continue;
 
     llvm::IRBuilder<> ir(&cast);
-    const auto as_integer = [&](Value* pointer) { return ir.CreatePtrToInt(ir.CreateAddrSpaceCast(pointer, ir.getPtrTy()), ir.getInt64Ty()); };
-    Value* near = as_integer(space == Space::Const ? some_constant
-                                                   : load_pointer(ir, space == Space::Shared ? offsetof(ThreadState, shared) : offsetof(ThreadState, stack)));
+    const auto as_integer = [&](Value* pointer) {
+      return ir.CreatePtrToInt(ir.CreateAddrSpaceCast(pointer, ir.getPtrTy()), ir.getInt64Ty());
+    };
+    Value* near =
+        as_integer(space == Space::Const ? some_constant
+                                         : load_pointer(ir, space == Space::Shared ? offsetof(ThreadState, shared)
+                                                                                   : offsetof(ThreadState, stack)));
     Value* result = nullptr;
     if (to_pointer) {
       // A shared address counts from the start of shared memory, as on a GPU.
       Value* low = ir.CreateZExtOrTrunc(cast.getOperand(0), ir.getInt32Ty());
       if (space != Space::Shared) low = ir.CreateSub(low, ir.CreateTrunc(near, ir.getInt32Ty()));
-      result = ir.CreateAddrSpaceCast(ir.CreateIntToPtr(ir.CreateAdd(near, ir.CreateSExt(low, ir.getInt64Ty())), ir.getPtrTy()), cast.getType());
+      result = ir.CreateAddrSpaceCast(
+          ir.CreateIntToPtr(ir.CreateAdd(near, ir.CreateSExt(low, ir.getInt64Ty())), ir.getPtrTy()), cast.getType());
     } else {
       result = ir.CreateTrunc(ir.CreateSub(as_integer(cast.getOperand(0)), near), cast.getType());
     }
@@ -72,7 +82,9 @@ std::uint64_t place_shared_variables(llvm::Module& module) {
         Value*& address = addresses[user->getFunction()];
         llvm::IRBuilder<> ir(&*user->getFunction()->getEntryBlock().getFirstInsertionPt());
         if (address == nullptr)
-          address = ir.CreateAddrSpaceCast(ir.CreatePtrAdd(load_pointer(ir, offsetof(ThreadState, shared)), ir.getInt64(offset)), variable.getType());
+          address = ir.CreateAddrSpaceCast(
+              ir.CreatePtrAdd(load_pointer(ir, offsetof(ThreadState, shared)), ir.getInt64(offset)),
+              variable.getType());
         use.set(address);
       }
       variable.replaceAllUsesWith(llvm::PoisonValue::get(variable.getType()));
@@ -90,8 +102,10 @@ void poll_in_loops(llvm::Function& function, HostMachine& machine) {
   headers.insert_range(llvm::make_second_range(back_edges));
   for (const llvm::BasicBlock* header : headers) {
     llvm::IRBuilder<> ir(&*const_cast<llvm::BasicBlock*>(header)->getFirstInsertionPt());
-    Value* stop = ir.CreateIsNotNull(ir.CreateLoad(ir.getInt8Ty(), load_pointer(ir, offsetof(ThreadState, stop)), true));
-    ir.SetInsertPoint(llvm::SplitBlockAndInsertIfThen(stop, ir.GetInsertPoint(), true, llvm::MDBuilder(ir.getContext()).createUnlikelyBranchWeights()));
+    Value* stop =
+        ir.CreateIsNotNull(ir.CreateLoad(ir.getInt8Ty(), load_pointer(ir, offsetof(ThreadState, stop)), true));
+    ir.SetInsertPoint(llvm::SplitBlockAndInsertIfThen(stop, ir.GetInsertPoint(), true,
+                                                      llvm::MDBuilder(ir.getContext()).createUnlikelyBranchWeights()));
     machine.call(ir, [](ThreadState& thread, const Operands&) -> std::uint64_t { thread.block->abandon(); });
   }
 }
@@ -102,10 +116,13 @@ std::optional<Note> remove_unsupported(llvm::Function& function) {
   for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
     const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
     const llvm::Function* callee = call == nullptr ? nullptr : call->getCalledFunction();
-    const bool is_missing = callee != nullptr && callee->isDeclaration() && (!callee->isIntrinsic() || callee->isTargetIntrinsic());
+    const bool is_missing =
+        callee != nullptr && callee->isDeclaration() && (!callee->isIntrinsic() || callee->isTargetIntrinsic());
     if (call == nullptr || (!call->isInlineAsm() && !is_missing)) continue;
-    if (!first) first = Note{location_of(instruction), (is_missing ? callee->getName() : ptx::assembly_opcode(*call)).str()};
-    if (!instruction.getType()->isVoidTy()) instruction.replaceAllUsesWith(llvm::Constant::getNullValue(instruction.getType()));
+    if (!first)
+      first = Note{location_of(instruction), (is_missing ? callee->getName() : ptx::assembly_opcode(*call)).str()};
+    if (!instruction.getType()->isVoidTy())
+      instruction.replaceAllUsesWith(llvm::Constant::getNullValue(instruction.getType()));
     instruction.eraseFromParent();
   }
   return first;
@@ -121,7 +138,8 @@ std::vector<Value*> load_parameters(llvm::IRBuilder<>& ir, llvm::Function& kerne
     }
     llvm::AllocaInst* copy = ir.CreateAlloca(parameter.getParamByValType());
     copy->setAlignment(parameter.getParamAlign().valueOrOne());
-    ir.CreateMemCpy(copy, copy->getAlign(), bytes, llvm::Align(1), kernel.getDataLayout().getTypeAllocSize(copy->getAllocatedType()));
+    ir.CreateMemCpy(copy, copy->getAlign(), bytes, llvm::Align(1),
+                    kernel.getDataLayout().getTypeAllocSize(copy->getAllocatedType()));
     arguments.push_back(copy);
   }
   return arguments;
@@ -147,7 +165,8 @@ Lowered lower_for_host(llvm::Module& module, HostMachine& machine) {
   define_system_calls(module, machine);
   for (llvm::Function& function : module) ptx::recover_pointers(function);
   expand_constant_addresses(module);
-  const auto constant = llvm::find_if(module.globals(), [](const llvm::GlobalVariable& variable) { return space_of(variable) == Space::Const; });
+  const auto constant = llvm::find_if(
+      module.globals(), [](const llvm::GlobalVariable& variable) { return space_of(variable) == Space::Const; });
   Lowered lowered;
   for (llvm::Function& function : module) {
     if (function.isDeclaration()) continue;
@@ -165,13 +184,16 @@ Lowered lower_for_host(llvm::Module& module, HostMachine& machine) {
 llvm::Function* create_entry(llvm::Function& kernel, bool one_thread) {
   llvm::LLVMContext& context = kernel.getContext();
   llvm::Type* pointer = llvm::PointerType::get(context, 0);
-  llvm::Function* entry = llvm::Function::Create(llvm::FunctionType::get(llvm::Type::getVoidTy(context), {pointer, pointer}, false),
-                                                 llvm::GlobalValue::ExternalLinkage, "entry." + kernel.getName(), kernel.getParent());
+  llvm::Function* entry =
+      llvm::Function::Create(llvm::FunctionType::get(llvm::Type::getVoidTy(context), {pointer, pointer}, false),
+                             llvm::GlobalValue::ExternalLinkage, "entry." + kernel.getName(), kernel.getParent());
   entry->addParamAttr(0, llvm::Attribute::NoAlias);
   llvm::IRBuilder<> ir(llvm::BasicBlock::Create(context, "", entry));
   ir.SetInsertPoint(ir.CreateRetVoid());
   const std::vector<Value*> arguments = load_parameters(ir, kernel, entry->getArg(1));
-  const auto run_thread = [&] { ir.CreateCall(&kernel, arguments)->setAttributes(kernel.getAttributes().removeFnAttributes(context)); };
+  const auto run_thread = [&] {
+    ir.CreateCall(&kernel, arguments)->setAttributes(kernel.getAttributes().removeFnAttributes(context));
+  };
   if (one_thread)
     run_thread();
   else

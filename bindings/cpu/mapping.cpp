@@ -18,7 +18,8 @@ Mapping::Mapping(std::uint64_t size, std::uint64_t count)
     : stride_(align_up(size, page()) + page()), total_(stride_ * count + page()),
       start_(static_cast<std::byte*>(mmap(nullptr, total_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))) {
   bool usable = start_ != MAP_FAILED;
-  for (std::uint64_t index = 0; usable && index < count; ++index) usable = mprotect(part(index), stride_ - page(), PROT_READ | PROT_WRITE) == 0;
+  for (std::uint64_t index = 0; usable && index < count; ++index)
+    usable = mprotect(part(index), stride_ - page(), PROT_READ | PROT_WRITE) == 0;
   if (usable) return;
   if (start_ != MAP_FAILED) munmap(start_, total_);
   throw EnvironmentError(concat("cannot allocate ", size * count, " bytes on the CPU device"));

@@ -24,13 +24,17 @@ template <class Operation> bool lanewise(Site& site, HostMachine& machine, std::
   const auto compute = [rules = FloatRules(site, type), lanes = type.lanes, operation](const Operands& in) {
     std::uint64_t result = 0;
     for (unsigned shift = 0; shift < lanes * rules.bits; shift += rules.bits)
-      result |= rules.round_and_pack(operation(rules, rules.unpack(in[0] >> shift), rules.unpack(in[1] >> shift), rules.unpack(in[2] >> shift))) << shift;
+      result |= rules.round_and_pack(operation(rules, rules.unpack(in[0] >> shift), rules.unpack(in[1] >> shift),
+                                               rules.unpack(in[2] >> shift)))
+                << shift;
     return result;
   };
-  return site.write(0, site.ir().CreateTrunc(machine.call_pure(site.ir(), compute, operands), site.ir().getIntNTy(type.bits)));
+  return site.write(
+      0, site.ir().CreateTrunc(machine.call_pure(site.ir(), compute, operands), site.ir().getIntNTy(type.bits)));
 }
 
-template <APFloat::opStatus (APFloat::*Method)(const APFloat&, RoundingMode)> bool binary(Site& site, HostMachine& machine) {
+template <APFloat::opStatus (APFloat::*Method)(const APFloat&, RoundingMode)>
+bool binary(Site& site, HostMachine& machine) {
   if (site.type().is_integer() && site.has("sat") && site.name() != "mul") {
     Value* left = site.read(1);
     const auto id = site.name() == "add" ? llvm::Intrinsic::sadd_sat : llvm::Intrinsic::ssub_sat;
@@ -47,7 +51,8 @@ bool divide(Site& site, HostMachine& machine) {
   return lanewise(site, machine, 2, [](const FloatRules&, const APFloat& a, const APFloat& b, const APFloat&) {
     // It multiplies by a reciprocal, which is flushed to zero for the largest divisors.
     const double divisor = b.convertToDouble();
-    return APFloat(std::fabs(divisor) > 0x1p126 ? a.convertToDouble() * std::copysign(0.0, divisor) : a.convertToDouble() / divisor);
+    return APFloat(std::fabs(divisor) > 0x1p126 ? a.convertToDouble() * std::copysign(0.0, divisor)
+                                                : a.convertToDouble() / divisor);
   });
 }
 
@@ -87,26 +92,33 @@ template <double (*Function)(double)> bool approximate(Site& site, HostMachine& 
 double reciprocal_root(double value) { return 1 / std::sqrt(value); }
 
 bool change_sign(Site& site, HostMachine& machine) {
-  return lanewise(site, machine, 1, [negates = site.name() == "neg"](const FloatRules&, const APFloat& a, const APFloat&, const APFloat&) {
-    return negates ? llvm::neg(a) : llvm::abs(a);
-  });
+  return lanewise(site, machine, 1,
+                  [negates = site.name() == "neg"](const FloatRules&, const APFloat& a, const APFloat&,
+                                                   const APFloat&) { return negates ? llvm::neg(a) : llvm::abs(a); });
 }
 
 bool extremum(Site& site, HostMachine& machine) {
-  return lanewise(site, machine, 2, [least = site.name() == "min", keeps_nan = site.has("NaN")](const FloatRules&, const APFloat& a, const APFloat& b, const APFloat&) {
-    if (keeps_nan) return least ? llvm::minimum(a, b) : llvm::maximum(a, b);
-    return least ? llvm::minimumnum(a, b) : llvm::maximumnum(a, b);
-  });
+  return lanewise(site, machine, 2,
+                  [least = site.name() == "min", keeps_nan = site.has("NaN")](const FloatRules&, const APFloat& a,
+                                                                              const APFloat& b, const APFloat&) {
+                    if (keeps_nan) return least ? llvm::minimum(a, b) : llvm::maximum(a, b);
+                    return least ? llvm::minimumnum(a, b) : llvm::maximumnum(a, b);
+                  });
 }
 
 bool classify(Site& site, HostMachine& /*machine*/) {
   // PTX counts zero as normal.
   static constexpr auto classes = std::to_array<std::pair<std::string_view, unsigned>>({
-      {"finite", llvm::fcFinite}, {"infinite", llvm::fcInf}, {"number", llvm::fcFinite | llvm::fcInf},
-      {"notanumber", llvm::fcNan}, {"normal", llvm::fcNormal | llvm::fcZero}, {"subnormal", llvm::fcSubnormal},
+      {"finite", llvm::fcFinite},
+      {"infinite", llvm::fcInf},
+      {"number", llvm::fcFinite | llvm::fcInf},
+      {"notanumber", llvm::fcNan},
+      {"normal", llvm::fcNormal | llvm::fcZero},
+      {"subnormal", llvm::fcSubnormal},
   });
   for (const auto& [name, mask] : classes)
-    if (site.has(name) && site.type().is_native_float()) return site.write(0, site.ir().createIsFPClass(site.read(1), mask));
+    if (site.has(name) && site.type().is_native_float())
+      return site.write(0, site.ir().createIsFPClass(site.read(1), mask));
   return false;
 }
 

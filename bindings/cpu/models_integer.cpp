@@ -11,11 +11,13 @@ using ptx::Site;
 using u64 = std::uint64_t;
 
 /// Calls `function` on operands of these widths, for a result of `result` bits.
-bool compute(Site& site, HostMachine& machine, unsigned result, std::initializer_list<unsigned> widths, PureFunction function) {
+bool compute(Site& site, HostMachine& machine, unsigned result, std::initializer_list<unsigned> widths,
+             PureFunction function) {
   if (site.operand_count() != widths.size() + 1 || !site.type().is_integer()) return false;
   llvm::SmallVector<llvm::Value*, 4> operands;
   for (const unsigned bits : widths) operands.push_back(site.read(operands.size() + 1, DataType::untyped(bits)));
-  return site.write(0, site.ir().CreateTrunc(machine.call_pure(site.ir(), std::move(function), operands), site.ir().getIntNTy(result)));
+  return site.write(0, site.ir().CreateTrunc(machine.call_pure(site.ir(), std::move(function), operands),
+                                             site.ir().getIntNTy(result)));
 }
 
 u64 low_ones(u64 count) { return llvm::maskTrailingOnes<u64>(std::min<u64>(count, 64)); }
@@ -23,8 +25,12 @@ u64 low_ones(u64 count) { return llvm::maskTrailingOnes<u64>(std::min<u64>(count
 bool permute(Site& site, HostMachine& machine) {
   // Each mode is four fixed selectors, of which the low two bits of the last operand pick one.
   static constexpr auto modes = std::to_array<std::pair<std::string_view, u64>>({
-      {"f4e", 0x6543'5432'4321'3210}, {"b4e", 0x0123'7012'6701'5670}, {"rc8", 0x3333'2222'1111'0000},
-      {"ecl", 0x3333'3222'3211'3210}, {"ecr", 0x3210'2210'1110'0000}, {"rc16", 0x3232'1010'3232'1010},
+      {"f4e", 0x6543'5432'4321'3210},
+      {"b4e", 0x0123'7012'6701'5670},
+      {"rc8", 0x3333'2222'1111'0000},
+      {"ecl", 0x3333'3222'3211'3210},
+      {"ecr", 0x3210'2210'1110'0000},
+      {"rc16", 0x3232'1010'3232'1010},
   });
   const auto* mode = llvm::find_if(modes, [&](const auto& entry) { return site.has(entry.first); });
   return compute(site, machine, 32, {32, 32, 32}, [mode](const Operands& in) {
@@ -98,33 +104,39 @@ auto amount_rule(const Site& site) {
 }
 
 bool make_mask(Site& site, HostMachine& machine) {
-  return compute(site, machine, 32, {32, 32}, [amount = amount_rule(site)](const Operands& in) { return low_ones(amount(in[1])) << amount(in[0]); });
+  return compute(site, machine, 32, {32, 32},
+                 [amount = amount_rule(site)](const Operands& in) { return low_ones(amount(in[1])) << amount(in[0]); });
 }
 
 bool extend_low_bits(Site& site, HostMachine& machine) {
-  return compute(site, machine, 32, {32, 32}, [amount = amount_rule(site), is_signed = site.type().is_signed()](const Operands& in) -> u64 {
-    return amount(in[1]) == 0 ? 0 : extend(in[0], amount(in[1]), is_signed);
-  });
+  return compute(site, machine, 32, {32, 32},
+                 [amount = amount_rule(site), is_signed = site.type().is_signed()](const Operands& in) -> u64 {
+                   return amount(in[1]) == 0 ? 0 : extend(in[0], amount(in[1]), is_signed);
+                 });
 }
 
 bool funnel_shift(Site& site, HostMachine& machine) {
-  return compute(site, machine, 32, {32, 32, 32}, [amount = amount_rule(site), left = site.has("l")](const Operands& in) {
-    const u64 both = in[1] << 32 | in[0];
-    return left ? both << amount(in[2]) >> 32 : both >> amount(in[2]);
-  });
+  return compute(site, machine, 32, {32, 32, 32},
+                 [amount = amount_rule(site), left = site.has("l")](const Operands& in) {
+                   const u64 both = in[1] << 32 | in[0];
+                   return left ? both << amount(in[2]) >> 32 : both >> amount(in[2]);
+                 });
 }
 
 bool multiply_24(Site& site, HostMachine& machine) {
-  const auto product = [is_signed = site.type().is_signed(), shift = site.has("hi") ? 16 : 0](const Operands& in) -> u64 {
+  const auto product = [is_signed = site.type().is_signed(),
+                        shift = site.has("hi") ? 16 : 0](const Operands& in) -> u64 {
     return (extend(in[0], 24, is_signed) * extend(in[1], 24, is_signed) >> shift) + in[2];
   };
-  return site.name() == "mul24" ? compute(site, machine, 32, {32, 32}, product) : compute(site, machine, 32, {32, 32, 32}, product);
+  return site.name() == "mul24" ? compute(site, machine, 32, {32, 32}, product)
+                                : compute(site, machine, 32, {32, 32, 32}, product);
 }
 
 bool absolute_difference(Site& site, HostMachine& machine) {
   const DataType type = site.type();
   return compute(site, machine, type.bits, {type.bits, type.bits, type.bits}, [type](const Operands& in) {
-    const bool less = type.is_signed() ? extend(in[0], type.bits, true) < extend(in[1], type.bits, true) : in[0] < in[1];
+    const bool less =
+        type.is_signed() ? extend(in[0], type.bits, true) < extend(in[1], type.bits, true) : in[0] < in[1];
     return in[2] + (less ? in[1] - in[0] : in[0] - in[1]);
   });
 }
@@ -132,10 +144,12 @@ bool absolute_difference(Site& site, HostMachine& machine) {
 bool dot_product(Site& site, HostMachine& machine) {
   const unsigned width = site.name() == "dp4a" ? 8 : 16;
   return compute(site, machine, 32, {32, 32, 32},
-                 [width, first = site.type(0).is_signed(), second = site.type(1).is_signed(), skip = site.has("hi") ? 16U : 0U](const Operands& in) {
+                 [width, first = site.type(0).is_signed(), second = site.type(1).is_signed(),
+                  skip = site.has("hi") ? 16U : 0U](const Operands& in) {
                    u64 sum = in[2];
                    for (unsigned index = 0; index < 32 / width; ++index)
-                     sum += extend(in[0] >> width * index, width, first) * extend(in[1] >> (skip + 8 * index), 8, second);
+                     sum +=
+                         extend(in[0] >> width * index, width, first) * extend(in[1] >> (skip + 8 * index), 8, second);
                    return sum;
                  });
 }

@@ -12,7 +12,8 @@ using ptx::Site;
 
 constexpr auto ordering = llvm::AtomicOrdering::SequentiallyConsistent;
 
-/// Lets the block's other threads run: this one may be waiting for them in a loop, or count on moving in step with them.
+/// Lets the block's other threads run: this one may be waiting for them in a loop, or count on moving in step with
+/// them.
 bool yield(Site& site, HostMachine& machine) {
   machine.call_waiting(site.ir(), [](ThreadState& thread, const Operands&) {
     thread.block->yield();
@@ -51,7 +52,8 @@ template <class Word> std::uint64_t add_floats(std::uint64_t address, std::uint6
 }
 
 Value* atomic_float_add(Site& site, HostMachine& machine, Value* address, Value* addend) {
-  const auto add = [rules = FloatRules(site, site.type()), bits = site.type().bits](ThreadState& thread, const Operands& in) {
+  const auto add = [rules = FloatRules(site, site.type()), bits = site.type().bits](ThreadState& thread,
+                                                                                    const Operands& in) {
     if (bits == 16) return add_floats<std::uint16_t>(in[0], in[1], rules);
     if (bits == 64) return add_floats<std::uint64_t>(in[0], in[1], rules);
     // The adder in front of global memory flushes f32 subnormals.
@@ -69,13 +71,20 @@ bool atomic(Site& site, HostMachine& machine) {
     AtomicRMWInst::BinOp on_signed = on_unsigned;
   };
   static constexpr auto operations = std::to_array<Operation>({
-      {"add", AtomicRMWInst::Add}, {"and", AtomicRMWInst::And}, {"or", AtomicRMWInst::Or}, {"xor", AtomicRMWInst::Xor},
-      {"exch", AtomicRMWInst::Xchg}, {"inc", AtomicRMWInst::UIncWrap}, {"dec", AtomicRMWInst::UDecWrap},
-      {"min", AtomicRMWInst::UMin, AtomicRMWInst::Min}, {"max", AtomicRMWInst::UMax, AtomicRMWInst::Max},
+      {"add", AtomicRMWInst::Add},
+      {"and", AtomicRMWInst::And},
+      {"or", AtomicRMWInst::Or},
+      {"xor", AtomicRMWInst::Xor},
+      {"exch", AtomicRMWInst::Xchg},
+      {"inc", AtomicRMWInst::UIncWrap},
+      {"dec", AtomicRMWInst::UDecWrap},
+      {"min", AtomicRMWInst::UMin, AtomicRMWInst::Min},
+      {"max", AtomicRMWInst::UMax, AtomicRMWInst::Max},
   });
   const ptx::DataType type = site.type();
   const auto* operation = llvm::find_if(operations, [&](const Operation& entry) { return site.has(entry.name); });
-  const bool is_known = type.is_float() ? site.has("add") && FloatRules::knows(type) : operation != operations.end() || site.has("cas");
+  const bool is_known =
+      type.is_float() ? site.has("add") && FloatRules::knows(type) : operation != operations.end() || site.has("cas");
   if (!is_known || site.vector_size() != 1 || type.bits > 64) return false;
 
   llvm::IRBuilder<>& ir = site.ir();
@@ -88,9 +97,11 @@ bool atomic(Site& site, HostMachine& machine) {
   if (type.is_float())
     old = atomic_float_add(site, machine, address, operand);
   else if (site.has("cas"))
-    old = ir.CreateExtractValue(ir.CreateAtomicCmpXchg(address, operand, site.read_bits(first + 2, type), {}, ordering, ordering), 0);
+    old = ir.CreateExtractValue(
+        ir.CreateAtomicCmpXchg(address, operand, site.read_bits(first + 2, type), {}, ordering, ordering), 0);
   else
-    old = ir.CreateAtomicRMW(type.is_signed() ? operation->on_signed : operation->on_unsigned, address, operand, {}, ordering);
+    old = ir.CreateAtomicRMW(type.is_signed() ? operation->on_signed : operation->on_unsigned, address, operand, {},
+                             ordering);
   return first == 0 || site.write(0, old);
 }
 
@@ -99,7 +110,8 @@ bool is_in_space(Site& site, HostMachine& machine) {
     if (thread.block->is_shared(in[0])) return space == ptx::Space::Shared;
     return space == (thread.block->is_local(in[0]) ? ptx::Space::Local : ptx::Space::Global);
   };
-  return site.write(0, site.ir().CreateIsNotNull(machine.call(site.ir(), test, {site.read(1, ptx::DataType::untyped(64))})));
+  return site.write(
+      0, site.ir().CreateIsNotNull(machine.call(site.ir(), test, {site.read(1, ptx::DataType::untyped(64))})));
 }
 
 bool create_policy(Site& site, HostMachine& /*machine*/) { return site.write(0, site.ir().getInt64(0)); }

@@ -13,14 +13,18 @@ using u64 = std::uint64_t;
 Value* read_word(Site& site, std::size_t index) { return site.read(index, DataType::untyped(32)); }
 
 /// The lanes in the last operand meet, each bringing `operands`.
-Value* meet(Site& site, HostMachine& machine, llvm::SmallVector<Value*, 4> operands, decltype(WaitPoint::result) result) {
+Value* meet(Site& site, HostMachine& machine, llvm::SmallVector<Value*, 4> operands,
+            decltype(WaitPoint::result) result) {
   WaitPoint& point = machine.add_wait_point(site);
   point.result = std::move(result);
   operands.resize(3, site.ir().getInt32(0));
   operands.push_back(read_word(site, std::max<std::size_t>(site.operand_count(), 1) - 1));
-  return machine.call_waiting(site.ir(), [&point](ThreadState& thread, const Operands& in) {
-    return thread.block->meet(point, static_cast<std::uint32_t>(in[3]), in);
-  }, operands);
+  return machine.call_waiting(
+      site.ir(),
+      [&point](ThreadState& thread, const Operands& in) {
+        return thread.block->meet(point, static_cast<std::uint32_t>(in[3]), in);
+      },
+      operands);
 }
 
 /// The low 32 bits go to the destination, and the next one to the predicate that may be paired with it.
@@ -28,7 +32,8 @@ bool write_with_flag(Site& site, Value* result) {
   const ptx::Operand& destination = site.operand(0);
   Value* word = ptx::extract_bits(site.ir(), result, 0, 32);
   if (destination.kind != ptx::Operand::Kind::Pair) return site.write(destination, word);
-  return site.write(destination.parts[0], word) && site.write(destination.parts[1], ptx::extract_bits(site.ir(), result, 32, 1));
+  return site.write(destination.parts[0], word) &&
+         site.write(destination.parts[1], ptx::extract_bits(site.ir(), result, 32, 1));
 }
 
 template <class Test> u64 lanes_where(const Meeting& meeting, Test test) {
@@ -40,7 +45,8 @@ template <class Test> u64 lanes_where(const Meeting& meeting, Test test) {
 
 bool shuffle(Site& site, HostMachine& machine) {
   site.expect_operands(5);
-  const auto result = [up = site.has("up"), down = site.has("down"), butterfly = site.has("bfly")](const Meeting& meeting, unsigned own) {
+  const auto result = [up = site.has("up"), down = site.has("down"),
+                       butterfly = site.has("bfly")](const Meeting& meeting, unsigned own) {
     const Operands& in = meeting.operands[own];
     const int lane = static_cast<int>(own);
     const int distance = static_cast<int>(in[1] & 31);
@@ -53,7 +59,8 @@ bool shuffle(Site& site, HostMachine& machine) {
     const bool in_range = up ? source >= limit : source <= limit;
     return meeting.operands[in_range && meeting.has(source) ? source : lane][0] | static_cast<u64>(in_range) << 32;
   };
-  return write_with_flag(site, meet(site, machine, {read_word(site, 1), read_word(site, 2), read_word(site, 3)}, result));
+  return write_with_flag(site,
+                         meet(site, machine, {read_word(site, 1), read_word(site, 2), read_word(site, 3)}, result));
 }
 
 bool vote(Site& site, HostMachine& machine) {
@@ -86,7 +93,8 @@ bool reduce(Site& site, HostMachine& machine) {
   });
   const auto* operation = llvm::find_if(operations, [&](const auto& entry) { return site.has(entry.first); });
   if (operation == operations.end() || !site.type().is_integer()) return false;
-  const auto result = [combine = operation->second, is_signed = site.type().is_signed()](const Meeting& meeting, unsigned own) -> u64 {
+  const auto result = [combine = operation->second, is_signed = site.type().is_signed()](const Meeting& meeting,
+                                                                                         unsigned own) -> u64 {
     std::int64_t total = extend(meeting.operands[own][0], 32, is_signed);
     for (unsigned lane = 0; lane < warp_size; ++lane)
       if (meeting.has(lane) && lane != own) total = combine(total, extend(meeting.operands[lane][0], 32, is_signed));
@@ -102,7 +110,9 @@ bool synchronize_warp(Site& site, HostMachine& machine) {
 
 bool active_mask(Site& site, HostMachine& machine) {
   const WaitPoint& point = machine.add_wait_point(site);
-  return write_with_flag(site, machine.call_waiting(site.ir(), [&point](ThreadState& thread, const Operands&) { return thread.block->active_mask(point); }));
+  return write_with_flag(site, machine.call_waiting(site.ir(), [&point](ThreadState& thread, const Operands&) {
+    return thread.block->active_mask(point);
+  }));
 }
 
 // bar.sync a{, b};  bar.arrive a, b;  bar.red.popc d, a{, b}, p
@@ -111,14 +121,20 @@ bool barrier(Site& site, HostMachine& machine) {
   const bool reduces = site.has("red");
   const std::size_t first = reduces ? 1 : 0;
   const bool has_count = site.operand_count() == (reduces ? 4 : 2);
-  const std::array<Value*, 3> operands = {read_word(site, first), has_count ? read_word(site, first + 1) : ir.getInt32(0),
-                                          reduces ? site.read(site.operand_count() - 1, DataType::untyped(1)) : ir.getFalse()};
+  const std::array<Value*, 3> operands = {
+      read_word(site, first), has_count ? read_word(site, first + 1) : ir.getInt32(0),
+      reduces ? site.read(site.operand_count() - 1, DataType::untyped(1)) : ir.getFalse()};
   const WaitPoint& point = machine.add_wait_point(site);
-  Value* result = machine.call_waiting(ir, [&point, waits = !site.has("arrive"), all = site.has("and")](ThreadState& thread, const Operands& in) -> u64 {
-    const Block::Votes votes = thread.block->arrive(point, static_cast<std::uint32_t>(in[0]), static_cast<std::uint32_t>(in[1]), waits, in[2] != 0);
-    return all ? static_cast<u64>(votes.yes == votes.all) : votes.yes;
-  }, operands);
-  return !reduces || site.write(0, site.has("popc") ? ir.CreateTrunc(result, ir.getInt32Ty()) : ir.CreateIsNotNull(result));
+  Value* result = machine.call_waiting(
+      ir,
+      [&point, waits = !site.has("arrive"), all = site.has("and")](ThreadState& thread, const Operands& in) -> u64 {
+        const Block::Votes votes = thread.block->arrive(point, static_cast<std::uint32_t>(in[0]),
+                                                        static_cast<std::uint32_t>(in[1]), waits, in[2] != 0);
+        return all ? static_cast<u64>(votes.yes == votes.all) : votes.yes;
+      },
+      operands);
+  return !reduces ||
+         site.write(0, site.has("popc") ? ir.CreateTrunc(result, ir.getInt32Ty()) : ir.CreateIsNotNull(result));
 }
 
 bool end_block(Site& site) {
@@ -134,7 +150,9 @@ bool exit_thread(Site& site, HostMachine& machine) {
 }
 
 bool trap(Site& site, HostMachine& machine) {
-  machine.call(site.ir(), [location = current_location(site.ir())](ThreadState& thread, const Operands&) -> u64 { thread.block->fault("trapped", location); });
+  machine.call(site.ir(), [location = current_location(site.ir())](ThreadState& thread, const Operands&) -> u64 {
+    thread.block->fault("trapped", location);
+  });
   return end_block(site);
 }
 

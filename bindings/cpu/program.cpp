@@ -68,7 +68,9 @@ struct Program::State {
   /// Compiles `exported`, with private copies of the other functions in `needed`.
   void add_object(const GlobalSet& exported, const GlobalSet& needed) const {
     llvm::ValueToValueMapTy copies;
-    const auto is_defined = [&](const llvm::GlobalValue* value) { return exported.contains(value) || (needed.contains(value) && !common.contains(value)); };
+    const auto is_defined = [&](const llvm::GlobalValue* value) {
+      return exported.contains(value) || (needed.contains(value) && !common.contains(value));
+    };
     const std::unique_ptr<llvm::Module> part = llvm::CloneModule(*module, copies, is_defined);
     for (llvm::GlobalValue* value : needed) {
       auto* copy = llvm::cast<llvm::GlobalValue>(copies[value]);

@@ -10,7 +10,9 @@ namespace {
 
 using u64 = std::uint64_t;
 
-const char* text_at(u64 address) { return address == 0 ? "(null)" : reinterpret_cast<const char*>(address); } // NOLINT(performance-no-int-to-ptr)
+const char* text_at(u64 address) {
+  return address == 0 ? "(null)" : reinterpret_cast<const char*>(address);
+} // NOLINT(performance-no-int-to-ptr)
 
 /// Formats as a GPU does: the arguments lie in one buffer, each aligned to its size.
 class Formatter {
@@ -77,10 +79,13 @@ u64 print(ThreadState& /*thread*/, const Operands& in) {
 }
 
 u64 fail_assertion(ThreadState& thread, const Operands& in) {
-  thread.block->fault("failed the assertion " + quote(text_at(in[0])), {text_at(in[1]), static_cast<std::uint32_t>(in[2])});
+  thread.block->fault("failed the assertion " + quote(text_at(in[0])),
+                      {text_at(in[1]), static_cast<std::uint32_t>(in[2])});
 }
 
-u64 allocate(ThreadState& /*thread*/, const Operands& in) { return reinterpret_cast<std::uintptr_t>(std::malloc(in[0])); }
+u64 allocate(ThreadState& /*thread*/, const Operands& in) {
+  return reinterpret_cast<std::uintptr_t>(std::malloc(in[0]));
+}
 
 u64 release(ThreadState& /*thread*/, const Operands& in) {
   std::free(reinterpret_cast<void*>(in[0])); // NOLINT(performance-no-int-to-ptr)
@@ -97,7 +102,8 @@ void define_system_calls(llvm::Module& module, HostMachine& machine) {
     llvm::Function* function = module.getFunction(name);
     if (function == nullptr || !function->isDeclaration()) continue;
     llvm::IRBuilder<> ir(llvm::BasicBlock::Create(module.getContext(), "", function));
-    const auto arguments = llvm::to_vector_of<llvm::Value*>(llvm::make_pointer_range(llvm::drop_begin(function->args())));
+    const auto arguments =
+        llvm::to_vector_of<llvm::Value*>(llvm::make_pointer_range(llvm::drop_begin(function->args())));
     llvm::Value* result = machine.call(ir, implementation, arguments);
     ir.CreateRet(function->getReturnType()->isVoidTy() ? nullptr : ir.CreateTrunc(result, function->getReturnType()));
   }

@@ -16,8 +16,8 @@ struct LaunchOptions {
 /// Every refusal names the kernel, the argument, what was needed and what was given.
 class Binding final : public Environment {
 public:
-  /// `arguments` has one entry for each parameter, and may go on with the contract's bound names. This derives the sizes
-  /// that the given arrays imply. The arguments must outlive it.
+  /// `arguments` has one entry for each parameter, and may go on with the contract's bound names. This derives the
+  /// sizes that the given arrays imply. The arguments must outlive it.
   Binding(const Body& body, std::span<const Argument> arguments, const DeviceProperties& device);
 
   /// The shape that an array which was not given must have.
@@ -39,8 +39,9 @@ private:
   void derive_sizes();
   void check_layout(const Parameter& parameter, const ArraySpec& spec, const ArrayArgument& array) const;
   void check_overlap() const;
-  std::array<std::uint32_t, 3> launch_sizes(std::string_view clause, const std::vector<Expression>& sizes, std::optional<Integer> given,
-                                            Integer lowest, const std::array<Integer, 3>& highest) const;
+  std::array<std::uint32_t, 3> launch_sizes(std::string_view clause, const std::vector<Expression>& sizes,
+                                            std::optional<Integer> given, Integer lowest,
+                                            const std::array<Integer, 3>& highest) const;
   std::string encode(std::size_t slot) const;
   Integer require(const Expression& expression) const;
   /// " (n = 3, from 'x')"

@@ -37,17 +37,20 @@ struct Context {
 
 class CudaKernel : public DeviceKernel {
 public:
-  CudaKernel(Context& context, Handle function, std::string name) : context_(context), function_(function), name_(std::move(name)) {}
+  CudaKernel(Context& context, Handle function, std::string name)
+      : context_(context), function_(function), name_(std::move(name)) {}
 
   void launch(const LaunchShape& shape, void** parameters) override {
     const ContextScope scope(context_.handle);
     if (shape.shared > granted_shared_) {
-      check<Error>(driver().set_function_attribute(function_, cuda::attribute::max_dynamic_shared, static_cast<int>(shape.shared)),
+      check<Error>(driver().set_function_attribute(function_, cuda::attribute::max_dynamic_shared,
+                                                   static_cast<int>(shape.shared)),
                    "cannot give ", quote(name_), ' ', shape.shared, " bytes of dynamic shared memory");
       granted_shared_ = shape.shared;
     }
-    const cuda::Status status = driver().launch(function_, shape.grid[0], shape.grid[1], shape.grid[2], shape.block[0], shape.block[1],
-                                                shape.block[2], shape.shared, nullptr, parameters, nullptr);
+    const cuda::Status status =
+        driver().launch(function_, shape.grid[0], shape.grid[1], shape.grid[2], shape.block[0], shape.block[1],
+                        shape.block[2], shape.shared, nullptr, parameters, nullptr);
     if (status != cuda::success) check<Error>(status, "cannot launch ", quote(name_));
     context_.in_flight.insert(name_);
   }
@@ -64,8 +67,10 @@ public:
   CudaImage(Context& context, const Image& image, Architecture device) : context_(context) {
     const ContextScope scope(context.handle);
     // The driver compiles the PTX for a GPU that is newer than the cubin.
-    if (image.architecture.cubin_runs_on(device) && driver().load_module(&module_, image.cubin.data()) == cuda::success) return;
-    check(driver().load_module(&module_, image.ptx.c_str()), "the driver cannot load the code for ", to_string(image.architecture));
+    if (image.architecture.cubin_runs_on(device) && driver().load_module(&module_, image.cubin.data()) == cuda::success)
+      return;
+    check(driver().load_module(&module_, image.ptx.c_str()), "the driver cannot load the code for ",
+          to_string(image.architecture));
   }
   ~CudaImage() override {
     const ContextScope scope(context_.handle);
@@ -106,7 +111,8 @@ public:
   std::uint64_t allocate(std::uint64_t size) override {
     const ContextScope scope(context_.handle);
     cuda::Address address = 0;
-    check(driver().allocate(&address, std::max<std::uint64_t>(size, 1)), "cannot allocate ", size, " bytes on ", properties_.name);
+    check(driver().allocate(&address, std::max<std::uint64_t>(size, 1)), "cannot allocate ", size, " bytes on ",
+          properties_.name);
     driver().fill(address, 0, size);
     return address;
   }
@@ -156,7 +162,8 @@ std::string cuda_driver_status() {
 DeviceProperties cuda_device_properties(int ordinal) {
   if (!driver().problem.empty()) throw EnvironmentError("there is no GPU to use: " + driver().problem);
   if (ordinal < 0 || ordinal >= cuda_device_count())
-    throw EnvironmentError(concat("there is no cuda:", ordinal, ": this machine has ", plural(cuda_device_count(), "GPU")));
+    throw EnvironmentError(
+        concat("there is no cuda:", ordinal, ": this machine has ", plural(cuda_device_count(), "GPU")));
   int device = 0;
   std::array<char, 256> name{};
   check(driver().device(&device, ordinal), "cannot open cuda:", ordinal);

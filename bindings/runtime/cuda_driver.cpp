@@ -42,7 +42,8 @@ Driver load() {
   find(loaded.upload, "cuMemcpyHtoD_v2");
   find(loaded.download, "cuMemcpyDtoH_v2");
   if (loaded.problem.empty())
-    if (const Status status = loaded.init(0); status != success) loaded.problem = "NVIDIA's driver does not start: " + loaded.describe(status);
+    if (const Status status = loaded.init(0); status != success)
+      loaded.problem = "NVIDIA's driver does not start: " + loaded.describe(status);
   return loaded;
 }
 
@@ -51,7 +52,8 @@ Driver load() {
 std::string Driver::describe(Status status) const {
   const char* name = nullptr;
   const char* text = nullptr;
-  if (error_name(status, &name) != success || error_text(status, &text) != success) return concat("CUDA error ", status);
+  if (error_name(status, &name) != success || error_text(status, &text) != success)
+    return concat("CUDA error ", status);
   return concat(text, " (", name, ')');
 }
 

@@ -41,7 +41,8 @@ struct Driver {
   Status (*unload_module)(Handle);
   Status (*function)(Handle*, Handle, const char*);
   Status (*set_function_attribute)(Handle, int, int);
-  Status (*launch)(Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**, void**);
+  Status (*launch)(Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**,
+                   void**);
   Status (*allocate)(Address*, std::size_t);
   Status (*release)(Address);
   Status (*fill)(Address, unsigned char, std::size_t);

@@ -6,17 +6,21 @@
 
 namespace ferrule {
 
-LoadedModule::LoadedModule(Module module, Device& device) : module_(std::move(module)), device_(device), images_(module_.images.size()) {}
+LoadedModule::LoadedModule(Module module, Device& device)
+    : module_(std::move(module)), device_(device), images_(module_.images.size()) {}
 
 const Body& LoadedModule::body(std::string_view kernel) const {
   const DeviceProperties& device = device_.properties();
   const std::vector<Body>& bodies = module_.kernel(kernel).bodies;
   const Body* best = nullptr;
   for (const Body& candidate : bodies)
-    if (candidate.architecture.ptx_runs_on(device.architecture) && (best == nullptr || candidate.architecture > best->architecture)) best = &candidate;
+    if (candidate.architecture.ptx_runs_on(device.architecture) &&
+        (best == nullptr || candidate.architecture > best->architecture))
+      best = &candidate;
   if (best != nullptr) return *best;
-  throw Error(concat(quote(kernel), " was linked for ", join(bodies, ", ", [](const Body& other) { return to_string(other.architecture); }),
-                     ", but ", device.name, " needs --arch ", to_string(device.architecture)));
+  throw Error(concat(quote(kernel), " was linked for ",
+                     join(bodies, ", ", [](const Body& other) { return to_string(other.architecture); }), ", but ",
+                     device.name, " needs --arch ", to_string(device.architecture)));
 }
 
 DeviceKernel& LoadedModule::kernel_of(const Body& body) {
@@ -29,7 +33,9 @@ DeviceKernel& LoadedModule::kernel_of(const Body& body) {
 }
 
 std::uint64_t LoadedModule::scratch_for(const Body& body, std::size_t step, Integer size) {
-  if (size >> 62 != 0) throw Error(concat("cannot launch ", quote(body.contract.name), ": it needs ", to_string(size), " bytes of scratch memory"));
+  if (size >> 62 != 0)
+    throw Error(concat("cannot launch ", quote(body.contract.name), ": it needs ", to_string(size),
+                       " bytes of scratch memory"));
   std::unique_ptr<Buffer>& buffer = scratch_[{&body, step}];
   if (!buffer || buffer->size() < size) {
     device_.synchronize();

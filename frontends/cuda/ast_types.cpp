@@ -29,13 +29,16 @@ public:
     if (size > max_type_size) return {};
     if (type->isBooleanType()) return Type::of(Scalar::Bool);
     // Whether plain char and an enumeration are signed is the compiler's choice, not the programmer's.
-    if (type->isSpecificBuiltinType(clang::BuiltinType::Char_S) || type->isSpecificBuiltinType(clang::BuiltinType::Char_U) || type->isEnumeralType())
+    if (type->isSpecificBuiltinType(clang::BuiltinType::Char_S) ||
+        type->isSpecificBuiltinType(clang::BuiltinType::Char_U) || type->isEnumeralType())
       return Type::signless_integer(size);
-    if (const auto scalar = type->isIntegerType() ? integer_scalar(size, type->isSignedIntegerType()) : std::nullopt) return Type::of(*scalar);
+    if (const auto scalar = type->isIntegerType() ? integer_scalar(size, type->isSignedIntegerType()) : std::nullopt)
+      return Type::of(*scalar);
     if (type->isBFloat16Type()) return Type::of(Scalar::BF16);
     for (const Scalar scalar : {Scalar::F16, Scalar::F32, Scalar::F64})
- if (type->isRealFloatingType() && size == info(scalar).size) return Type::of(scalar);
-    if (const auto* array = context_.getAsConstantArrayType(type)) return Type::array_of(convert(array->getElementType()), array->getZExtSize());
+      if (type->isRealFloatingType() && size == info(scalar).size) return Type::of(scalar);
+    if (const auto* array = context_.getAsConstantArrayType(type))
+      return Type::array_of(convert(array->getElementType()), array->getZExtSize());
     if (const auto* record = type->getAsCXXRecordDecl()) return convert_record(*record, std::move(opaque));
     return opaque;
   }
@@ -45,7 +48,8 @@ private:
   Type convert_pointer(clang::QualType pointee) {
     const bool follow = pointer_depth_ == 0 || !context_.getBaseElementType(pointee)->isRecordType();
     ++pointer_depth_;
-    Type type = Type::pointer_to(follow ? convert(pointee) : Type(), context_.getBaseElementType(pointee).isConstQualified());
+    Type type =
+        Type::pointer_to(follow ? convert(pointee) : Type(), context_.getBaseElementType(pointee).isConstQualified());
     --pointer_depth_;
     return type;
   }
@@ -72,7 +76,8 @@ private:
     }
     for (const clang::FieldDecl* field : record.fields())
       if (!field->isZeroSize(context_))
-        type.fields.push_back({field->getName().str(), convert(field->getType()), layout.getFieldOffset(field->getFieldIndex()) / 8});
+        type.fields.push_back(
+            {field->getName().str(), convert(field->getType()), layout.getFieldOffset(field->getFieldIndex()) / 8});
     return type;
   }
 

@@ -35,7 +35,8 @@ std::unique_ptr<llvm::Module> parse(const std::string& path, llvm::LLVMContext& 
   bytes = normalize_text(std::move(bytes));
   llvm::SMDiagnostic problem;
   if (auto module = llvm::parseAssembly({bytes, path}, problem, context)) return module;
-  throw Error(Location{path, static_cast<std::uint32_t>(problem.getLineNo()), static_cast<std::uint32_t>(problem.getColumnNo() + 1)},
+  throw Error(Location{path, static_cast<std::uint32_t>(problem.getLineNo()),
+                       static_cast<std::uint32_t>(problem.getColumnNo() + 1)},
               problem.getMessage().str());
 }
 
@@ -86,7 +87,8 @@ void drop_producer_settings(llvm::Module& module) {
 void drop_unproved_flags(llvm::Module& module) {
   for (llvm::Function& function : module) {
     for (llvm::Instruction& instruction : llvm::instructions(function)) {
-      if (llvm::isa<llvm::OverflowingBinaryOperator, llvm::GetElementPtrInst, llvm::PossiblyNonNegInst, llvm::ICmpInst>(instruction))
+      if (llvm::isa<llvm::OverflowingBinaryOperator, llvm::GetElementPtrInst, llvm::PossiblyNonNegInst, llvm::ICmpInst>(
+              instruction))
         instruction.dropPoisonGeneratingFlags();
       instruction.setMetadata(llvm::LLVMContext::MD_tbaa, nullptr);
       instruction.setMetadata(llvm::LLVMContext::MD_tbaa_struct, nullptr);
@@ -102,9 +104,11 @@ void answer_reflection(llvm::Module& module, Architecture architecture) {
   for (llvm::User* user : llvm::make_early_inc_range(reflect->users())) {
     auto* call = llvm::dyn_cast<llvm::CallInst>(user);
     llvm::StringRef question;
-    if (call == nullptr || call->arg_size() != 1 || !llvm::getConstantStringInfo(call->getArgOperand(0), question)) continue;
+    if (call == nullptr || call->arg_size() != 1 || !llvm::getConstantStringInfo(call->getArgOperand(0), question))
+      continue;
     const int precise = question.starts_with("__CUDA_PREC_") ? 1 : 0;
-    call->replaceAllUsesWith(llvm::ConstantInt::get(call->getType(), question == "__CUDA_ARCH" ? architecture.number * 10 : precise));
+    call->replaceAllUsesWith(
+        llvm::ConstantInt::get(call->getType(), question == "__CUDA_ARCH" ? architecture.number * 10 : precise));
     asking.insert(call->getFunction());
     call->eraseFromParent();
   }
@@ -121,7 +125,8 @@ Unit unit_from_ir(std::unique_ptr<llvm::Module> module, const std::string& path,
   Unit unit{.path = path, .ir = std::move(module)};
   unit.ir->setModuleIdentifier(path);
   for (const llvm::Function& function : *unit.ir)
-    unit.architecture = std::max(unit.architecture, Architecture::parse(function.getFnAttribute("target-cpu").getValueAsString()));
+    unit.architecture =
+        std::max(unit.architecture, Architecture::parse(function.getFnAttribute("target-cpu").getValueAsString()));
   drop_producer_settings(*unit.ir);
   drop_unproved_flags(*unit.ir);
   keep_only_lines(*unit.ir, path);
@@ -148,13 +153,15 @@ Unit read_libdevice(const std::vector<std::string>& names, FrontendContext& cont
   (*library)->setTargetTriple(module->getTargetTriple());
   (*library)->setDataLayout(module->getDataLayout());
   for (const std::string& name : names)
-    if (const llvm::Function* function = (*library)->getFunction(name)) module->getOrInsertFunction(name, function->getFunctionType());
+    if (const llvm::Function* function = (*library)->getFunction(name))
+      module->getOrInsertFunction(name, function->getFunctionType());
   if (llvm::Linker::linkModules(*module, std::move(*library), llvm::Linker::LinkOnlyNeeded))
     throw EnvironmentError(Location{path}, "cannot link libdevice");
   answer_reflection(*module, context.architecture);
   for (llvm::GlobalValue& value : module->global_values())
     if (!value.isDeclaration())
-      value.setLinkage(llvm::is_contained(names, value.getName()) ? llvm::GlobalValue::WeakAnyLinkage : llvm::GlobalValue::InternalLinkage);
+      value.setLinkage(llvm::is_contained(names, value.getName()) ? llvm::GlobalValue::WeakAnyLinkage
+                                                                  : llvm::GlobalValue::InternalLinkage);
   return unit_from_ir(std::move(module), language::libdevice, language::libdevice);
 }
 

@@ -7,24 +7,28 @@
 
 namespace ferrule {
 
-GlobalSet reachable_from(llvm::ArrayRef<llvm::GlobalValue*> roots, llvm::function_ref<llvm::GlobalValue*(llvm::GlobalValue&)> follow) {
+GlobalSet reachable_from(llvm::ArrayRef<llvm::GlobalValue*> roots,
+                         llvm::function_ref<llvm::GlobalValue*(llvm::GlobalValue&)> follow) {
   llvm::SetVector<llvm::Constant*> seen(roots.begin(), roots.end());
   const auto visit_operands = [&](llvm::User& user) {
     for (llvm::Value* operand : user.operands())
-      if (llvm::isa<llvm::GlobalValue, llvm::ConstantExpr, llvm::ConstantAggregate>(operand)) seen.insert(llvm::cast<llvm::Constant>(operand));
+      if (llvm::isa<llvm::GlobalValue, llvm::ConstantExpr, llvm::ConstantAggregate>(operand))
+        seen.insert(llvm::cast<llvm::Constant>(operand));
   };
   GlobalSet found;
   for (std::size_t next = 0; next < seen.size(); ++next) {
     llvm::Constant* constant = seen[next];
     if (auto* global = llvm::dyn_cast<llvm::GlobalValue>(constant)) {
       found.insert(global);
-      if (llvm::GlobalValue* definition = follow ? follow(*global) : nullptr; definition != nullptr && definition != global) {
+      if (llvm::GlobalValue* definition = follow ? follow(*global) : nullptr;
+          definition != nullptr && definition != global) {
         seen.insert(definition);
         continue;
       }
     }
     visit_operands(*constant);
-    if (auto* function = llvm::dyn_cast<llvm::Function>(constant)) llvm::for_each(llvm::instructions(*function), visit_operands);
+    if (auto* function = llvm::dyn_cast<llvm::Function>(constant))
+      llvm::for_each(llvm::instructions(*function), visit_operands);
   }
   return found;
 }

@@ -46,14 +46,16 @@ std::string ptx_feature(int assembler_version) {
   for (const llvm::SubtargetFeatureKV& feature : subtarget()->getAllProcessorFeatures()) {
     llvm::StringRef name = feature.Key;
     int version = 0;
-    if (name.consume_front("ptx") && !name.getAsInteger(10, version) && version <= assembler_version) newest = std::max(newest, version);
+    if (name.consume_front("ptx") && !name.getAsInteger(10, version) && version <= assembler_version)
+      newest = std::max(newest, version);
   }
   return "+ptx" + std::to_string(newest);
 }
 
 std::unique_ptr<llvm::TargetMachine> create_target_machine(Architecture architecture, int assembler_version) {
-  return std::unique_ptr<llvm::TargetMachine>(target().createTargetMachine(
-      triple(), to_string(architecture), ptx_feature(assembler_version), {}, {}, {}, llvm::CodeGenOptLevel::Aggressive));
+  return std::unique_ptr<llvm::TargetMachine>(target().createTargetMachine(triple(), to_string(architecture),
+                                                                           ptx_feature(assembler_version), {}, {}, {},
+                                                                           llvm::CodeGenOptLevel::Aggressive));
 }
 
 } // namespace ferrule

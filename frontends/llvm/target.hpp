@@ -22,6 +22,8 @@ std::string ptx_feature(int assembler_version);
 
 std::unique_ptr<llvm::TargetMachine> create_target_machine(Architecture architecture, int assembler_version);
 
-inline bool is_kernel(const llvm::Function& function) { return function.getCallingConv() == llvm::CallingConv::PTX_Kernel; }
+inline bool is_kernel(const llvm::Function& function) {
+  return function.getCallingConv() == llvm::CallingConv::PTX_Kernel;
+}
 
 } // namespace ferrule

@@ -56,7 +56,8 @@ public:
     for (const auto& [index, operand] : llvm::enumerate(operands))
       if (effect_ == Effect::Unknown || site_.info().role(index) == 'd') collect_outputs(operand);
     if (effect_ == Effect::Unknown)
-      for (const auto& [index, output] : llvm::enumerate(outputs_)) add_input(read_register(*output), std::to_string(index));
+      for (const auto& [index, output] : llvm::enumerate(outputs_))
+        add_input(read_register(*output), std::to_string(index));
 
     std::string text = site_.instruction().opcode;
     for (const auto& [index, operand] : llvm::enumerate(operands))
@@ -85,7 +86,8 @@ private:
     if (operand.kind != Kind::Name) return;
     const std::string stem = operand.name.substr(0, operand.name.find('.'));
     const Binding* binding = find_register({.kind = Kind::Name, .name = stem});
-    if (binding == nullptr && effect_ != Effect::Unknown) site_.fail(quote(operand.name) + " is not a declared register");
+    if (binding == nullptr && effect_ != Effect::Unknown)
+      site_.fail(quote(operand.name) + " is not a declared register");
     if (binding != nullptr && !llvm::is_contained(outputs_, binding)) outputs_.push_back(binding);
   }
 
@@ -99,7 +101,8 @@ private:
     // The video instructions select part of a register: %r1.b0
     const auto [stem, selector] = llvm::StringRef(operand.name).split('.');
     const Binding* binding = find_register({.kind = Kind::Name, .name = stem.str()});
-    if (binding != nullptr && binding->variable != nullptr && binding->variable->vector > 1 && (role == 'd' || selector.empty()))
+    if (binding != nullptr && binding->variable != nullptr && binding->variable->vector > 1 &&
+        (role == 'd' || selector.empty()))
       site_.fail(concat(quote(site_.instruction().opcode), " cannot be linked with the vector register ", quote(stem)));
     const std::string sign = operand.negated ? "!" : "";
     if (const auto output = llvm::find(outputs_, binding); role == 'd' && output != outputs_.end())
@@ -119,7 +122,8 @@ private:
     const Space space = site_.space(addresses_.size());
     llvm::Value* pointer = site_.address(operand, space);
     addresses_.emplace_back(inputs_.size(), role);
-    return '[' + add_input(site_.ir().CreateAddrSpaceCast(pointer, site_.ir().getPtrTy(site_.address_space(space)))) + ']';
+    return '[' + add_input(site_.ir().CreateAddrSpaceCast(pointer, site_.ir().getPtrTy(site_.address_space(space)))) +
+           ']';
   }
 
   std::string spell(const Operand& operand, char role) {
@@ -155,12 +159,14 @@ private:
     if (results.size() > 1) result = llvm::StructType::get(ir.getContext(), results);
     const auto types = llvm::to_vector(llvm::map_range(inputs_, [](llvm::Value* input) { return input->getType(); }));
 
-    llvm::CallInst* call = ir.CreateCall(
-        llvm::InlineAsm::get(llvm::FunctionType::get(result, types, false), text, join(constraints, ","), effect_ != Effect::Pure), inputs_);
+    llvm::CallInst* call = ir.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(result, types, false), text,
+                                                              join(constraints, ","), effect_ != Effect::Pure),
+                                         inputs_);
     describe(*call, site_.instruction().opcode, effect_);
     for (const auto& [argument, role] : addresses_) {
       call->addParamAttr(argument, llvm::Attribute::get(ir.getContext(), role_attribute, std::string(1, role)));
-      call->addParamAttr(argument, llvm::Attribute::get(ir.getContext(), bytes_attribute, std::to_string(bytes_accessed())));
+      call->addParamAttr(argument,
+                         llvm::Attribute::get(ir.getContext(), bytes_attribute, std::to_string(bytes_accessed())));
     }
     for (const auto& [index, output] : llvm::enumerate(outputs_)) {
       llvm::Value* value = results.size() > 1 ? ir.CreateExtractValue(call, index) : call;
@@ -184,7 +190,8 @@ void emit_assembly(Site& site) { AssemblyWriter(site).run(); }
 llvm::Value* emit_register_read(llvm::IRBuilder<>& ir, const std::string& name, unsigned bits) {
   llvm::Type* type = ir.getIntNTy(bits);
   const std::string text = concat("mov.", bits == 1 ? "pred" : concat('u', bits), " $0, ", name, ';');
-  llvm::CallInst* call = ir.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(type, false), text, std::string{'=', constraint(type)}, true));
+  llvm::CallInst* call = ir.CreateCall(
+      llvm::InlineAsm::get(llvm::FunctionType::get(type, false), text, std::string{'=', constraint(type)}, true));
   // Not pure, since some of them change.
   describe(*call, name, Effect::Ordered);
   call->setOnlyAccessesInaccessibleMemory();

@@ -32,7 +32,8 @@ llvm::FunctionType* function_type(const Prototype& prototype, llvm::LLVMContext&
   results.reserve(prototype.results.size());
   for (const Variable& result : prototype.results) results.push_back(value_type(result, context));
   llvm::Type* result = results.empty() ? llvm::Type::getVoidTy(context) : results.front();
-  return llvm::FunctionType::get(results.size() > 1 ? llvm::StructType::get(context, results) : result, parameters, false);
+  return llvm::FunctionType::get(results.size() > 1 ? llvm::StructType::get(context, results) : result, parameters,
+                                 false);
 }
 
 llvm::AttributeList parameter_attributes(const Prototype& prototype, llvm::LLVMContext& context, bool with_context) {
@@ -41,15 +42,18 @@ llvm::AttributeList parameter_attributes(const Prototype& prototype, llvm::LLVMC
   for (const Variable& parameter : prototype.parameters) {
     if (parameter.is_aggregate())
       attributes = attributes.addParamAttributes(
-          context, index, llvm::AttrBuilder(context).addByValAttr(value_type(parameter, context)).addAlignmentAttr(parameter.align()));
+          context, index,
+          llvm::AttrBuilder(context).addByValAttr(value_type(parameter, context)).addAlignmentAttr(parameter.align()));
     ++index;
   }
   return attributes;
 }
 
-Frame::Frame(llvm::Function& function, std::string path, const llvm::StringMap<llvm::GlobalValue*>& globals, Machine* machine)
+Frame::Frame(llvm::Function& function, std::string path, const llvm::StringMap<llvm::GlobalValue*>& globals,
+             Machine* machine)
     : function_(function), path_(std::move(path)), globals_(globals), machine_(machine),
-      ir_(llvm::BasicBlock::Create(function.getContext(), "", &function)), prologue_(function.getContext()), scopes_(1) {
+      ir_(llvm::BasicBlock::Create(function.getContext(), "", &function)), prologue_(function.getContext()),
+      scopes_(1) {
   llvm::BasicBlock* body = llvm::BasicBlock::Create(function.getContext(), "", &function);
   prologue_.SetInsertPoint(ir_.CreateBr(body));
   ir_.SetInsertPoint(body);
@@ -89,7 +93,8 @@ void Frame::declare(const Variable& variable) {
   if (in_registers && variable.range) {
     scopes_.back().families[variable.name] = &variable;
   } else if (in_registers || (variable.space == Space::Param && !variable.is_aggregate())) {
-    bind(variable.name, {Kind::Register, create_register(variable.type.bits * variable.vector), &variable}, variable.position);
+    bind(variable.name, {Kind::Register, create_register(variable.type.bits * variable.vector), &variable},
+         variable.position);
   } else if (variable.space == Space::Param || variable.space == Space::Local) {
     bind(variable.name, {Kind::Memory, allocate(variable.size(), variable.align()), &variable}, variable.position);
   } else {
@@ -112,8 +117,9 @@ void Frame::declare_parameters(const Prototype& prototype) {
     bind(parameter.name, {Kind::Register, storage, &parameter}, parameter.position);
   }
   for (const Variable& result : prototype.results) {
-    const Binding binding = result.is_aggregate() ? Binding{Kind::Memory, allocate(result.size(), result.align()), &result}
-                                                  : Binding{Kind::Register, create_register(result.type.bits), &result};
+    const Binding binding = result.is_aggregate()
+                                ? Binding{Kind::Memory, allocate(result.size(), result.align()), &result}
+                                : Binding{Kind::Register, create_register(result.type.bits), &result};
     bind(result.name, results_.emplace_back(binding), result.position);
   }
 }
@@ -150,7 +156,8 @@ void Frame::open_scope(const std::vector<Statement>& body, std::size_t start) {
     if (depth != 0) continue;
     std::visit(llvm::makeVisitor(
                    [&](const Label& label) {
-                     bind(label.name, {Kind::Label, llvm::BasicBlock::Create(ir_.getContext(), "", &function_)}, label.position);
+                     bind(label.name, {Kind::Label, llvm::BasicBlock::Create(ir_.getContext(), "", &function_)},
+                          label.position);
                    },
                    [&]<class Other>(const Other& other) {
                      if constexpr (llvm::is_one_of<Other, Prototype, BranchTargets, CallTargets>::value)

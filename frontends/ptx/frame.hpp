@@ -35,7 +35,8 @@ struct Binding {
 class Frame {
 public:
   /// Fills `function`, which has no body yet. `globals` holds the module's names.
-  Frame(llvm::Function& function, std::string path, const llvm::StringMap<llvm::GlobalValue*>& globals, Machine* machine);
+  Frame(llvm::Function& function, std::string path, const llvm::StringMap<llvm::GlobalValue*>& globals,
+        Machine* machine);
 
   llvm::IRBuilder<>& ir() { return ir_; }
   llvm::Function& function() { return function_; }

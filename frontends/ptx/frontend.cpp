@@ -27,8 +27,8 @@ std::set<std::string> parameters_read_as_floats(const std::vector<ptx::Statement
   std::set<std::string> names;
   for (const ptx::Statement& statement : body) {
     const auto* load = std::get_if<ptx::Instruction>(&statement);
-    if (load != nullptr && (load->opcode == "ld.param.f32" || load->opcode == "ld.param.f64") && load->operands.size() == 2 &&
-        !load->operands[1].parts.empty())
+    if (load != nullptr && (load->opcode == "ld.param.f32" || load->opcode == "ld.param.f64") &&
+        load->operands.size() == 2 && !load->operands[1].parts.empty())
       names.insert(load->operands[1].parts.front().name);
   }
   return names;
@@ -36,9 +36,11 @@ std::set<std::string> parameters_read_as_floats(const std::vector<ptx::Statement
 
 Signature signature_of(const ptx::Function& function) {
   Signature signature;
-  const std::set<std::string> floats = function.body ? parameters_read_as_floats(*function.body) : std::set<std::string>();
+  const std::set<std::string> floats =
+      function.body ? parameters_read_as_floats(*function.body) : std::set<std::string>();
   for (const ptx::Variable& parameter : function.prototype.parameters)
-    signature.parameters.push_back({"", type_of(parameter, function.is_kernel), !parameter.is_aggregate() && floats.contains(parameter.name)});
+    signature.parameters.push_back(
+        {"", type_of(parameter, function.is_kernel), !parameter.is_aggregate() && floats.contains(parameter.name)});
   std::vector<Field> results;
   results.reserve(function.prototype.results.size());
   for (const ptx::Variable& result : function.prototype.results) results.push_back({"", type_of(result, false)});
@@ -53,10 +55,13 @@ Unit unit_from_ptx(std::string text, const std::string& name, FrontendContext& c
   Unit unit{.path = name, .ir = ptx::lift_module(source, context.llvm), .architecture = source.target};
   std::string problems;
   if (llvm::raw_string_ostream stream(problems); llvm::verifyModule(*unit.ir, &stream))
-    throw Error(Location{name}, "this PTX gives an instruction a type that it cannot have", {{{}, problems.substr(0, problems.find('\n'))}});
+    throw Error(Location{name}, "this PTX gives an instruction a type that it cannot have",
+                {{{}, problems.substr(0, problems.find('\n'))}});
   for (const ptx::Function& function : source.functions) {
     const llvm::Function* lifted = unit.ir->getFunction(function.prototype.name);
-    if (lifted == nullptr || lifted->hasLocalLinkage() || (!function.body && unit.symbols.contains(function.prototype.name))) continue;
+    if (lifted == nullptr || lifted->hasLocalLinkage() ||
+        (!function.body && unit.symbols.contains(function.prototype.name)))
+      continue;
     const Location location = function.body ? location_of(*lifted) : source.locate(function.position);
     unit.symbols[function.prototype.name] = {language::ptx, location, signature_of(function)};
   }
@@ -65,7 +70,9 @@ Unit unit_from_ptx(std::string text, const std::string& name, FrontendContext& c
   return unit;
 }
 
-Unit read_ptx(const std::string& path, FrontendContext& context) { return unit_from_ptx(read_text_file(path), path, context); }
+Unit read_ptx(const std::string& path, FrontendContext& context) {
+  return unit_from_ptx(read_text_file(path), path, context);
+}
 
 std::string retarget_ptx(std::string_view text, int version, Architecture architecture) {
   // The parser has seen to it that the text opens with: .version X .target A, B .address_size
@@ -74,8 +81,9 @@ std::string retarget_ptx(std::string_view text, int version, Architecture archit
   const std::size_t start = offset();
   while (!tokens.at(".address_size") && !tokens.at(ptx::Token::Kind::End)) tokens.take();
   const std::size_t lines = std::max<std::size_t>(llvm::count(text.substr(start, offset() - start), '\n'), 1);
-  std::string result = concat(text.substr(0, start), ".version ", spell_ptx_version(version), "\n.target ", to_string(architecture),
-                              std::string(lines - 1, '\n'), lines == 1 ? " " : "", text.substr(offset()));
+  std::string result =
+      concat(text.substr(0, start), ".version ", spell_ptx_version(version), "\n.target ", to_string(architecture),
+             std::string(lines - 1, '\n'), lines == 1 ? " " : "", text.substr(offset()));
   std::erase(result, '\0');
   std::ranges::replace_if(result, [](unsigned char byte) { return byte >= 0x80; }, '?');
   return result;

@@ -32,7 +32,8 @@ std::optional<std::vector<Placeholder>> find_placeholders(const llvm::CallInst& 
     const std::string& code = constraint.Codes.front();
     if (constraint.Type == llvm::InlineAsm::isOutput) {
       placeholder.is_output = true;
-      placeholder.type = call.getType()->isStructTy() ? call.getType()->getStructElementType(found.size()) : call.getType();
+      placeholder.type =
+          call.getType()->isStructTy() ? call.getType()->getStructElementType(found.size()) : call.getType();
     } else if (code == "n" || code == "i") {
       const auto* constant = llvm::dyn_cast<llvm::ConstantInt>(call.getArgOperand(argument++));
       if (constant == nullptr) return std::nullopt;
@@ -80,8 +81,10 @@ bool stands_alone(const std::vector<Statement>& body) {
   int depth = 0;
   bool carry_set = false;
   for (const Statement& statement : body) {
-    depth += static_cast<int>(std::holds_alternative<OpenScope>(statement)) - static_cast<int>(std::holds_alternative<CloseScope>(statement));
-    if (depth == 0 && (std::holds_alternative<Variable>(statement) || std::holds_alternative<Label>(statement))) return false;
+    depth += static_cast<int>(std::holds_alternative<OpenScope>(statement)) -
+             static_cast<int>(std::holds_alternative<CloseScope>(statement));
+    if (depth == 0 && (std::holds_alternative<Variable>(statement) || std::holds_alternative<Label>(statement)))
+      return false;
     if (std::holds_alternative<NoUnroll>(statement)) return false;
     const auto* instruction = std::get_if<Instruction>(&statement);
     if (instruction == nullptr) continue;
@@ -95,7 +98,8 @@ bool stands_alone(const std::vector<Statement>& body) {
   return !carry_set;
 }
 
-void define(llvm::Function& function, const std::vector<Statement>& body, const std::vector<Placeholder>& placeholders, bool is_volatile) {
+void define(llvm::Function& function, const std::vector<Statement>& body, const std::vector<Placeholder>& placeholders,
+            bool is_volatile) {
   const llvm::StringMap<llvm::GlobalValue*> no_globals;
   Frame frame(function, "", no_globals, nullptr);
   frame.keeps_accesses = is_volatile;
@@ -130,7 +134,8 @@ void lift(llvm::CallInst& call) {
   const auto placeholders = find_placeholders(call, assembly);
   const auto text = placeholders ? substitute(assembly.getAsmString(), *placeholders) : std::nullopt;
   if (!placeholders || !text) return;
-  llvm::Function* function = llvm::Function::Create(call.getFunctionType(), llvm::GlobalValue::InternalLinkage, "", call.getModule());
+  llvm::Function* function =
+      llvm::Function::Create(call.getFunctionType(), llvm::GlobalValue::InternalLinkage, "", call.getModule());
   const llvm::scope_exit discard([&] { function->eraseFromParent(); });
   try {
     const std::vector<Statement> body = parse_statements(*text, "");
@@ -154,7 +159,8 @@ void lift_inline_ptx(llvm::Module& module) {
   std::vector<llvm::CallInst*> calls;
   for (llvm::Function& function : module)
     for (llvm::Instruction& instruction : llvm::instructions(function))
-      if (auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction); call != nullptr && call->isInlineAsm() && assembly_opcode(*call).empty())
+      if (auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+          call != nullptr && call->isInlineAsm() && assembly_opcode(*call).empty())
         calls.push_back(call);
   // Inlining moves the rest of the block, which is short when the calls are taken from the end.
   for (llvm::CallInst* call : llvm::reverse(calls)) lift(*call);

@@ -32,7 +32,8 @@ public:
       for (const Function& function : source_.functions)
         if (function.body.has_value() == definitions) declare(function);
       for (const Variable& variable : source_.variables)
-        if ((variable.linkage != Linkage::Extern) == definitions && claim(variable.name, variable.position, definitions))
+        if ((variable.linkage != Linkage::Extern) == definitions &&
+            claim(variable.name, variable.position, definitions))
           globals_[variable.name] = declare_variable(variable, *module_);
     }
     for (const auto& [alias, aliasee] : source_.aliases) define_alias(alias, aliasee);
@@ -77,17 +78,20 @@ private:
   void define_alias(const std::string& alias, const std::string& aliasee) {
     auto* function = llvm::dyn_cast_or_null<llvm::Function>(globals_.lookup(alias));
     auto* target = llvm::dyn_cast_or_null<llvm::Function>(globals_.lookup(aliasee));
-    if (function == nullptr || target == nullptr || function->getFunctionType() != target->getFunctionType() || function == target)
+    if (function == nullptr || target == nullptr || function->getFunctionType() != target->getFunctionType() ||
+        function == target)
       throw Error(Location{source_.path}, concat(quote(alias), " cannot be an alias of ", quote(aliasee)));
     llvm::IRBuilder<> ir(llvm::BasicBlock::Create(module_->getContext(), "", function));
-    llvm::CallInst* call = ir.CreateCall(target, llvm::to_vector_of<llvm::Value*>(llvm::make_pointer_range(function->args())));
+    llvm::CallInst* call =
+        ir.CreateCall(target, llvm::to_vector_of<llvm::Value*>(llvm::make_pointer_range(function->args())));
     call->setAttributes(target->getAttributes());
     ir.CreateRet(call->getType()->isVoidTy() ? nullptr : call);
   }
 
   void define(const Function& source, const std::vector<Statement>& body) {
     auto& function = llvm::cast<llvm::Function>(*globals_[source.prototype.name]);
-    if (!function.empty()) throw Error(source_.locate(source.position), quote(source.prototype.name) + " is defined twice");
+    if (!function.empty())
+      throw Error(source_.locate(source.position), quote(source.prototype.name) + " is defined twice");
     LineTable lines(source_, source, function, debug_);
     Frame frame(function, source_.path, globals_, machine_);
     frame.declare_parameters(source.prototype);

@@ -13,7 +13,8 @@ LineTable::LineTable(const Module& module, const Function& source, llvm::Functio
   const auto first = [&]() -> const SourceLine* {
     if (!source.body) return nullptr;
     for (const Statement& statement : *source.body)
-      if (const auto* found = std::get_if<SourceLine>(&statement); found != nullptr && module.files.contains(found->place[0]))
+      if (const auto* found = std::get_if<SourceLine>(&statement);
+          found != nullptr && module.files.contains(found->place[0]))
         return found;
     return nullptr;
   }();

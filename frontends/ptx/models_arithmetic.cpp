@@ -98,7 +98,8 @@ bool divide(Site& site) {
   divisor = ir.CreateSelect(undefined, ir.getIntN(type.bits, 1), divisor);
   const Opcode quotient = type.is_signed() ? Opcode::SDiv : Opcode::UDiv;
   const Opcode remainder = type.is_signed() ? Opcode::SRem : Opcode::URem;
-  return site.write(0, ir.CreateSelect(by_zero, all_ones, ir.CreateBinOp(site.name() == "div" ? quotient : remainder, dividend, divisor)));
+  return site.write(0, ir.CreateSelect(by_zero, all_ones,
+                                       ir.CreateBinOp(site.name() == "div" ? quotient : remainder, dividend, divisor)));
 }
 
 bool absolute(Site& site) {
@@ -123,7 +124,9 @@ bool extremum(Site& site) {
   return intrinsic(site, minimum ? Intrinsic::umin : Intrinsic::umax, 2);
 }
 
-bool square_root(Site& site) { return site.has("rn") && site.type().is_native_float() && intrinsic(site, Intrinsic::sqrt, 1); }
+bool square_root(Site& site) {
+  return site.has("rn") && site.type().is_native_float() && intrinsic(site, Intrinsic::sqrt, 1);
+}
 
 bool reciprocal(Site& site) {
   if (!site.has("rn") || !site.type().is_native_float()) return false;

@@ -49,13 +49,15 @@ bool shift(Site& site) {
   site.expect_operands(3);
   const auto right = site.type().is_signed() ? llvm::Instruction::AShr : llvm::Instruction::LShr;
   Value* value = site.read(1);
-  return site.write(0, clamped_shift(site.ir(), site.name() == "shl" ? llvm::Instruction::Shl : right, value, read_amount(site, 2)));
+  return site.write(
+      0, clamped_shift(site.ir(), site.name() == "shl" ? llvm::Instruction::Shl : right, value, read_amount(site, 2)));
 }
 
 bool funnel_shift(Site& site) {
   site.expect_operands(4);
   const std::array<Value*, 3> operands = {read_amount(site, 2), read_amount(site, 1), read_amount(site, 3)};
-  return site.write(0, site.ir().CreateIntrinsic(site.has("l") ? Intrinsic::fshl : Intrinsic::fshr, {site.ir().getInt32Ty()}, operands));
+  return site.write(0, site.ir().CreateIntrinsic(site.has("l") ? Intrinsic::fshl : Intrinsic::fshr,
+                                                 {site.ir().getInt32Ty()}, operands));
 }
 
 bool count_bits(Site& site) {

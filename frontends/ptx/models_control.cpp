@@ -36,16 +36,19 @@ struct Callee {
 Callee indirect_callee(Site& site, const Operand& target) {
   llvm::LLVMContext& context = site.ir().getContext();
   const std::string& last = site.instruction().operands.back().name;
-  if (site.frame().find(target.name) == nullptr) site.fail(concat("the function ", quote(target.name), " is not declared"));
+  if (site.frame().find(target.name) == nullptr)
+    site.fail(concat("the function ", quote(target.name), " is not declared"));
   Value* address = site.ir().CreateIntToPtr(site.read(target, DataType::untyped(64)), site.ir().getPtrTy());
   const bool with_context = site.frame().machine() != nullptr;
   if (const auto* prototype = find_declaration<Prototype>(site, last))
-    return {function_type(*prototype, context, with_context), parameter_attributes(*prototype, context, with_context), address};
+    return {function_type(*prototype, context, with_context), parameter_attributes(*prototype, context, with_context),
+            address};
   const llvm::Function* example = nullptr;
   if (const auto* targets = find_declaration<CallTargets>(site, last)) {
     example = find_function(site, targets->functions.front());
   } else if (const Binding* binding = site.frame().find(last)) {
-    if (const auto* table = llvm::dyn_cast_or_null<llvm::GlobalVariable>(binding->value); table != nullptr && table->hasInitializer())
+    if (const auto* table = llvm::dyn_cast_or_null<llvm::GlobalVariable>(binding->value);
+        table != nullptr && table->hasInitializer())
       example = llvm::dyn_cast_or_null<llvm::Function>(table->getInitializer()->getAggregateElement(0U));
   }
   if (example == nullptr) site.fail("an indirect call ends with a prototype or a list of targets");
@@ -55,10 +58,12 @@ Callee indirect_callee(Site& site, const Operand& target) {
 /// The `.param` variable that `operand` names, if it does, after checking that it holds `type`.
 const Binding* parameter_variable(Site& site, const Operand& operand, llvm::Type* type) {
   const Binding* binding = site.frame().find(operand.name);
-  const bool is_parameter = binding != nullptr && binding->variable != nullptr && binding->variable->space == Space::Param;
+  const bool is_parameter =
+      binding != nullptr && binding->variable != nullptr && binding->variable->space == Space::Param;
   const std::uint64_t needed = site.frame().function().getDataLayout().getTypeAllocSize(type);
   if (is_parameter && binding->variable->size() != needed)
-    site.fail(concat(quote(operand.name), " has ", plural(binding->variable->size(), "byte"), ", but the function's prototype says ", needed));
+    site.fail(concat(quote(operand.name), " has ", plural(binding->variable->size(), "byte"),
+                     ", but the function's prototype says ", needed));
   if (type->isArrayTy() && (!is_parameter || binding->kind != Binding::Kind::Memory))
     site.fail("a byte array is passed or returned in a '.param' array");
   return is_parameter ? binding : nullptr;
@@ -98,7 +103,8 @@ bool branch_indexed(Site& site) {
   site.expect_operands(2);
   const auto* targets = find_declaration<BranchTargets>(site, site.operand(1).name);
   if (targets == nullptr) site.fail(quote(site.operand(1).name) + " is not a list of branch targets");
-  llvm::SwitchInst* choice = site.ir().CreateSwitch(site.read(0, DataType::untyped(32)), find_label(site, targets->labels.back()));
+  llvm::SwitchInst* choice =
+      site.ir().CreateSwitch(site.read(0, DataType::untyped(32)), find_label(site, targets->labels.back()));
   for (std::size_t index = 0; index + 1 < targets->labels.size(); ++index)
     choice->addCase(site.ir().getInt32(index), find_label(site, targets->labels[index]));
   site.frame().start_block();
@@ -117,23 +123,28 @@ bool call(Site& site) {
   llvm::Function* direct = find_function(site, target.name);
   if (direct != nullptr && direct->getCallingConv() == llvm::CallingConv::PTX_Kernel)
     site.fail(concat(quote(target.name), " is a kernel, and cannot be called"));
-  const Callee callee = direct != nullptr ? Callee{direct->getFunctionType(), direct->getAttributes(), direct} : indirect_callee(site, target);
+  const Callee callee = direct != nullptr ? Callee{direct->getFunctionType(), direct->getAttributes(), direct}
+                                          : indirect_callee(site, target);
 
   std::vector<Value*> arguments;
   if (site.frame().machine() != nullptr) arguments.push_back(site.frame().function().getArg(0));
   const std::size_t expected = callee.type->getNumParams() - arguments.size();
-  if (given.size() != expected) site.fail(concat(quote(target.name), " takes ", plural(expected, "argument"), ", not ", given.size()));
+  if (given.size() != expected)
+    site.fail(concat(quote(target.name), " takes ", plural(expected, "argument"), ", not ", given.size()));
   for (const Operand& operand : given) {
     const unsigned index = arguments.size();
-    arguments.push_back(pass(site, operand, callee.type->getParamType(index), callee.attributes.getParamByValType(index)));
+    arguments.push_back(
+        pass(site, operand, callee.type->getParamType(index), callee.attributes.getParamByValType(index)));
   }
   llvm::CallInst* result = site.ir().CreateCall(callee.type, callee.address, arguments);
   result->setAttributes(callee.attributes.removeFnAttributes(result->getContext()));
   result->setConvergent();
 
   llvm::Type* type = result->getType();
-  const std::size_t returned = type->isStructTy() ? type->getStructNumElements() : static_cast<std::size_t>(!type->isVoidTy());
-  if (results.size() != returned) site.fail(concat(quote(target.name), " has ", plural(returned, "result"), ", not ", results.size()));
+  const std::size_t returned =
+      type->isStructTy() ? type->getStructNumElements() : static_cast<std::size_t>(!type->isVoidTy());
+  if (results.size() != returned)
+    site.fail(concat(quote(target.name), " has ", plural(returned, "result"), ", not ", results.size()));
   for (const auto& [index, operand] : llvm::enumerate(results))
     receive(site, operand, returned > 1 ? site.ir().CreateExtractValue(result, index) : result);
   return true;

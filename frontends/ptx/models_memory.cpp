@@ -18,7 +18,8 @@ unsigned access_bits(Site& site) {
   return site.type().bits * site.vector_size();
 }
 
-/// The scalar `.param` variable that `address` names, which is held as a register, and the bit at which the access starts.
+/// The scalar `.param` variable that `address` names, which is held as a register, and the bit at which the access
+/// starts.
 std::pair<const Binding*, unsigned> scalar_parameter(Site& site, const Operand& address) {
   if (site.space() != Space::Param || address.kind != Operand::Kind::Address) return {};
   const Operand& inside = address.parts.front();
@@ -67,12 +68,14 @@ bool load(Site& site) {
   } else {
     llvm::LoadInst* loaded = ir.CreateAlignedLoad(access_type(site), site.address(site.operand(1), site.space()),
                                                   access_align(site), site.has("volatile"));
-    if (site.has("nc")) loaded->setMetadata(llvm::LLVMContext::MD_invariant_load, llvm::MDNode::get(ir.getContext(), {}));
+    if (site.has("nc"))
+      loaded->setMetadata(llvm::LLVMContext::MD_invariant_load, llvm::MDNode::get(ir.getContext(), {}));
     value = loaded;
   }
   const auto* parts = vector_parts(site, site.operand(0));
   if (parts == nullptr) return site.write(0, value, site.type().is_signed());
-  for (const auto& [lane, part] : llvm::enumerate(*parts)) site.write(part, ir.CreateExtractElement(value, lane), site.type().is_signed());
+  for (const auto& [lane, part] : llvm::enumerate(*parts))
+    site.write(part, ir.CreateExtractElement(value, lane), site.type().is_signed());
   return true;
 }
 
@@ -81,9 +84,12 @@ bool store(Site& site) {
   llvm::IRBuilder<>& ir = site.ir();
   Value* value = llvm::Constant::getNullValue(access_type(site));
   if (const auto* parts = vector_parts(site, site.operand(1))) {
-    for (const auto& [lane, part] : llvm::enumerate(*parts)) value = ir.CreateInsertElement(value, site.read(part, site.type()), lane);
+    for (const auto& [lane, part] : llvm::enumerate(*parts))
+      value = ir.CreateInsertElement(value, site.read(part, site.type()), lane);
   } else {
-    value = site.vector_size() == 1 ? site.read(1) : ir.CreateBitCast(site.read(1, DataType::untyped(access_bits(site))), value->getType());
+    value = site.vector_size() == 1
+                ? site.read(1)
+                : ir.CreateBitCast(site.read(1, DataType::untyped(access_bits(site))), value->getType());
   }
   if (const auto [parameter, offset] = scalar_parameter(site, site.operand(0)); parameter != nullptr) {
     Value* old = ir.CreateLoad(parameter->register_type(), parameter->value);

@@ -61,9 +61,11 @@ Value* compare_lane(Site& site, const Comparison& comparison, DataType type, uns
     sides[side] = lane.is_float() ? widen(site, bits, lane) : bits;
   }
   if (lane.is_float()) return ir.CreateFCmp(comparison.on_floats, sides[0], sides[1]);
-  if (comparison.on_signed == Predicate::BAD_ICMP_PREDICATE) site.fail(concat(quote(comparison.name), " compares floats only"));
+  if (comparison.on_signed == Predicate::BAD_ICMP_PREDICATE)
+    site.fail(concat(quote(comparison.name), " compares floats only"));
   const Predicate predicate = comparison.on_signed;
-  return ir.CreateICmp(type.is_signed() ? predicate : llvm::ICmpInst::getUnsignedPredicate(predicate), sides[0], sides[1]);
+  return ir.CreateICmp(type.is_signed() ? predicate : llvm::ICmpInst::getUnsignedPredicate(predicate), sides[0],
+                       sides[1]);
 }
 
 /// Applies `.and`, `.or` or `.xor` with the last operand.
@@ -84,9 +86,11 @@ llvm::APInt truth_value(DataType lane, unsigned bits) {
 Value* convert_integer(Site& site, Value* value, DataType to, DataType from) {
   llvm::IRBuilder<>& ir = site.ir();
   if (site.has("sat")) {
-    const llvm::APInt high = to.is_signed() ? llvm::APInt::getSignedMaxValue(to.bits) : llvm::APInt::getMaxValue(to.bits);
+    const llvm::APInt high =
+        to.is_signed() ? llvm::APInt::getSignedMaxValue(to.bits) : llvm::APInt::getMaxValue(to.bits);
     if (high.getActiveBits() < from.bits - (from.is_signed() ? 1 : 0))
-      value = ir.CreateBinaryIntrinsic(from.is_signed() ? Intrinsic::smin : Intrinsic::umin, value, ir.getInt(high.zextOrTrunc(from.bits)));
+      value = ir.CreateBinaryIntrinsic(from.is_signed() ? Intrinsic::smin : Intrinsic::umin, value,
+                                       ir.getInt(high.zextOrTrunc(from.bits)));
     if (from.is_signed() && (!to.is_signed() || to.bits < from.bits))
       value = ir.CreateBinaryIntrinsic(Intrinsic::smax, value, ir.getInt((~high).sextOrTrunc(from.bits)));
   }
@@ -99,7 +103,8 @@ bool compare(Site& site) {
   const bool sets_predicate = site.name() == "setp";
   const DataType type = site.type(sets_predicate ? 0 : 1);
   // A GPU has single instructions for what takes several here.
-  if (site.frame().machine() == nullptr && (site.has("ftz") || !(type.is_integer() || type.is_native_float()))) return false;
+  if (site.frame().machine() == nullptr && (site.has("ftz") || !(type.is_integer() || type.is_native_float())))
+    return false;
   site.expect_operands(site.has("and") || site.has("or") || site.has("xor") ? 4 : 3);
   const auto* comparison = llvm::find_if(comparisons, [&](const Comparison& entry) { return site.has(entry.name); });
   if (comparison == comparisons.end()) site.fail(quote(site.instruction().opcode) + " names no comparison");
@@ -132,7 +137,8 @@ bool select_by_sign(Site& site) {
   const std::array<Value*, 3> operands = {site.read(3, site.type(1)), site.read(1), site.read(2)};
   Value* zero = llvm::Constant::getNullValue(operands[0]->getType());
   const Predicate predicate = site.type(1).is_float() ? Predicate::FCMP_OGE : Predicate::ICMP_SGE;
-  return site.write(0, site.ir().CreateSelect(site.ir().CreateCmp(predicate, operands[0], zero), operands[1], operands[2]));
+  return site.write(
+      0, site.ir().CreateSelect(site.ir().CreateCmp(predicate, operands[0], zero), operands[1], operands[2]));
 }
 
 bool move(Site& site) {
@@ -146,12 +152,14 @@ bool convert(Site& site) {
   llvm::IRBuilder<>& ir = site.ir();
   const DataType to = site.type(0);
   const DataType from = site.type(1);
-  if (to.is_integer() && from.is_integer()) return site.write(0, convert_integer(site, site.read(1, from), to, from), to.is_signed());
+  if (to.is_integer() && from.is_integer())
+    return site.write(0, convert_integer(site, site.read(1, from), to, from), to.is_signed());
   if (!to.is_native_float() || from.lanes != 1 || site.has("sat")) return false;
 
   llvm::Type* result = llvm_type(to, ir.getContext());
   if (from.is_integer())
-    return site.write(0, from.is_signed() ? ir.CreateSIToFP(site.read(1, from), result) : ir.CreateUIToFP(site.read(1, from), result));
+    return site.write(0, from.is_signed() ? ir.CreateSIToFP(site.read(1, from), result)
+                                          : ir.CreateUIToFP(site.read(1, from), result));
   Value* value = widen(site, site.read_bits(1, from), from);
   for (const auto& [modifier, id] : integral_roundings)
     if (site.has(modifier)) value = ir.CreateUnaryIntrinsic(id, value);

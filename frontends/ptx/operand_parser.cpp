@@ -125,7 +125,9 @@ OperandParser::Value OperandParser::combine(const Token& op, Value left, const V
     tokens_.fail(op.position, concat(quote(op.text), " works on constants, or adds one to a name"));
   if (second.value == 0 && (op.text == "/" || op.text == "%")) tokens_.fail(op.position, "division by zero");
   left.is_unsigned |= right.is_unsigned || op.text == "%";
-  const auto widen = [&](std::uint64_t bits) { return left.is_unsigned ? Wide{bits} : Wide{static_cast<std::int64_t>(bits)}; };
+  const auto widen = [&](std::uint64_t bits) {
+    return left.is_unsigned ? Wide{bits} : Wide{static_cast<std::int64_t>(bits)};
+  };
   const Infix& infix = *std::ranges::find(infixes, op.text, &Infix::spelling);
   first.value = static_cast<std::uint64_t>(infix.apply(widen(first.value), widen(second.value)));
   return left;
@@ -151,7 +153,8 @@ OperandParser::Value OperandParser::parse_prefix(int depth) {
   if (tokens_.accept("_")) return {{.kind = Kind::Sink}};
   if (tokens_.accept("WARP_SZ")) return {{.value = 32}};
   if (token.kind == Token::Kind::Word) return {{.kind = Kind::Name, .name = std::string(tokens_.take().text)}};
-  if (!tokens_.at("+") && !tokens_.at("-") && !tokens_.at("!") && !tokens_.at("~")) tokens_.fail_expecting("an operand");
+  if (!tokens_.at("+") && !tokens_.at("-") && !tokens_.at("!") && !tokens_.at("~"))
+    tokens_.fail_expecting("an operand");
 
   const char sign = tokens_.take().text[0];
   Value result = parse_prefix(depth + 1);
@@ -175,7 +178,8 @@ OperandParser::Value OperandParser::parse_number() {
   std::string_view digits = token.text;
   const auto convert = [&](auto& number, auto... base) {
     const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number, base...);
-    if (error != std::errc() || end != digits.end()) tokens_.fail(token.position, quote(token.text) + " is not a valid number");
+    if (error != std::errc() || end != digits.end())
+      tokens_.fail(token.position, quote(token.text) + " is not a valid number");
   };
   const int prefix = digits.size() > 2 && digits[0] == '0' ? std::tolower(digits[1]) : 0;
   Value result;

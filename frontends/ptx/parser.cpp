@@ -13,8 +13,10 @@ using Kind = Token::Kind;
 
 constexpr std::uint64_t max_elements = std::uint64_t{1} << 40;
 
-constexpr auto linkages = std::to_array<std::pair<std::string_view, Linkage>>(
-    {{".visible", Linkage::Visible}, {".extern", Linkage::Extern}, {".weak", Linkage::Weak}, {".common", Linkage::Common}});
+constexpr auto linkages = std::to_array<std::pair<std::string_view, Linkage>>({{".visible", Linkage::Visible},
+                                                                               {".extern", Linkage::Extern},
+                                                                               {".weak", Linkage::Weak},
+                                                                               {".common", Linkage::Common}});
 
 constexpr auto function_directives = std::to_array<std::string_view>(
     {".maxnreg", ".maxntid", ".reqntid", ".minnctapersm", ".maxnctapersm", ".noreturn", ".explicitcluster",
@@ -22,7 +24,9 @@ constexpr auto function_directives = std::to_array<std::string_view>(
 
 class Parser {
 public:
-  Parser(std::string_view text, const std::string& path) : tokens_(text, path), operands_(tokens_) { module_.path = path; }
+  Parser(std::string_view text, const std::string& path) : tokens_(text, path), operands_(tokens_) {
+    module_.path = path;
+  }
 
   Module parse_module() {
     parse_header();
@@ -101,7 +105,8 @@ private:
       module_.aliases[alias] = parse_name("a function");
       return tokens_.expect(";");
     }
-    if (tokens_.at(".version")) tokens_.fail(tokens_.peek().position, "a second '.version': pass each PTX file on its own");
+    if (tokens_.at(".version"))
+      tokens_.fail(tokens_.peek().position, "a second '.version': pass each PTX file on its own");
     Linkage linkage = Linkage::Private;
     for (const auto& [word, meaning] : linkages)
       if (tokens_.accept(word)) linkage = meaning;
@@ -145,7 +150,8 @@ private:
         variable.type = *type;
       } else if (word == "align") {
         const std::uint64_t align = operands_.parse_integer();
-        if (!std::has_single_bit(align) || align > (1U << 30)) tokens_.fail(token.position, "an alignment is a power of two");
+        if (!std::has_single_bit(align) || align > (1U << 30))
+          tokens_.fail(token.position, "an alignment is a power of two");
         if (!variable.is_pointer) variable.declared_align = align;
       } else if (word == "v2" || word == "v4" || word == "v8") {
         variable.vector = static_cast<unsigned>(word[1] - '0');
@@ -225,7 +231,8 @@ private:
     tokens_.expect(")");
     for (const Variable& parameter : parameters)
       if (parameter.size() == 0 || parameter.size() > (1 << 20))
-        tokens_.fail(parameter.position, concat("parameter ", quote(parameter.name), " must have from 1 byte to 1 MiB"));
+        tokens_.fail(parameter.position,
+                     concat("parameter ", quote(parameter.name), " must have from 1 byte to 1 MiB"));
     return parameters;
   }
 

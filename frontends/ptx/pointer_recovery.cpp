@@ -91,27 +91,33 @@ private:
 
   Fact fact(const Value* value) const {
     if (llvm::isa<Instruction>(value)) return facts_.lookup(value);
-    if (llvm::isa<llvm::ConstantExpr>(value) && value->getType()->isIntegerTy()) return derive(llvm::cast<llvm::Operator>(*value));
+    if (llvm::isa<llvm::ConstantExpr>(value) && value->getType()->isIntegerTy())
+      return derive(llvm::cast<llvm::Operator>(*value));
     const auto* constant = llvm::dyn_cast<llvm::Constant>(value);
-    return {constant != nullptr && (constant->isNullValue() || llvm::isa<llvm::UndefValue>(constant)) ? Fact::Zero : Fact::Offset};
+    return {constant != nullptr && (constant->isNullValue() || llvm::isa<llvm::UndefValue>(constant)) ? Fact::Zero
+                                                                                                      : Fact::Offset};
   }
 
   bool adds(const llvm::Operator& op) const {
     if (op.getOpcode() != Instruction::Or) return op.getOpcode() == Instruction::Add;
-    return llvm::cast<llvm::PossiblyDisjointInst>(op).isDisjoint() || llvm::haveNoCommonBitsSet(op.getOperand(0), op.getOperand(1), llvm::SimplifyQuery(function_.getDataLayout()));
+    return llvm::cast<llvm::PossiblyDisjointInst>(op).isDisjoint() ||
+           llvm::haveNoCommonBitsSet(op.getOperand(0), op.getOperand(1),
+                                     llvm::SimplifyQuery(function_.getDataLayout()));
   }
 
   Fact derive(const llvm::Operator& op) const {
     const unsigned opcode = op.getOpcode();
     const auto fits = [&](Fact address) {
       const unsigned bits = op.getType()->getScalarSizeInBits();
-      return op.getType()->isIntegerTy() && (bits == 64 || (bits == 32 && address.space != 0)) ? address : Fact{Fact::Mixed};
+      return op.getType()->isIntegerTy() && (bits == 64 || (bits == 32 && address.space != 0)) ? address
+                                                                                               : Fact{Fact::Mixed};
     };
     if (opcode == Instruction::PtrToInt) return fits({Fact::Address, window_of(op.getOperand(0)->getType())});
     if (opcode == Instruction::Load || opcode == Instruction::ICmp) return {Fact::Offset};
     if (opcode == Instruction::PHI || opcode == Instruction::Select) {
       Fact result;
-      for (const Value* choice : llvm::drop_begin(op.operands(), opcode == Instruction::Select ? 1 : 0)) result = join(result, fact(choice));
+      for (const Value* choice : llvm::drop_begin(op.operands(), opcode == Instruction::Select ? 1 : 0))
+        result = join(result, fact(choice));
       return result;
     }
     llvm::SmallVector<Fact, 4> operands;
@@ -119,9 +125,11 @@ private:
       if (!operand->getType()->isPointerTy()) operands.push_back(fact(operand));
     if (llvm::all_of(operands, [](Fact operand) { return operand.is_offset(); })) return {Fact::Offset};
     if (llvm::is_contained(operands, Fact{})) return {};
-    if (operands[0].kind == Fact::Address && (opcode == Instruction::Trunc || opcode == Instruction::ZExt)) return fits(operands[0]);
+    if (operands[0].kind == Fact::Address && (opcode == Instruction::Trunc || opcode == Instruction::ZExt))
+      return fits(operands[0]);
     if (operands.size() != 2 || !Instruction::isBinaryOp(opcode)) return {Fact::Mixed};
-    if (operands[0].kind == Fact::Address && operands[1].is_offset() && (opcode == Instruction::Sub || adds(op))) return operands[0];
+    if (operands[0].kind == Fact::Address && operands[1].is_offset() && (opcode == Instruction::Sub || adds(op)))
+      return operands[0];
     if (operands[1].kind == Fact::Address && operands[0].is_offset() && adds(op)) return operands[1];
     return {Fact::Mixed};
   }
@@ -144,7 +152,8 @@ private:
 
   Parts parts_of(Value* value, unsigned space) {
     if (fact(value).kind != Fact::Address)
-      return {llvm::ConstantPointerNull::get(llvm::PointerType::get(value->getContext(), space)), llvm::Constant::getNullValue(value->getType())};
+      return {llvm::ConstantPointerNull::get(llvm::PointerType::get(value->getContext(), space)),
+              llvm::Constant::getNullValue(value->getType())};
     if (llvm::isa<Instruction>(value)) return parts_.lookup(value);
     llvm::IRBuilder<> folder(value->getContext());
     return split(llvm::cast<llvm::Operator>(*value), folder);
@@ -202,8 +211,10 @@ bool recover_pointers(llvm::Function& function) {
   return llvm::any_of(llvm::instructions(function), llvm::IsaPred<llvm::IntToPtrInst>) && Recovery(function).run();
 }
 
-llvm::PreservedAnalyses RecoverPointersPass::run(llvm::Function& function, llvm::FunctionAnalysisManager& /*analyses*/) {
-  return recover_pointers(function) ? llvm::PreservedAnalyses::allInSet<llvm::CFGAnalyses>() : llvm::PreservedAnalyses::all();
+llvm::PreservedAnalyses RecoverPointersPass::run(llvm::Function& function,
+                                                 llvm::FunctionAnalysisManager& /*analyses*/) {
+  return recover_pointers(function) ? llvm::PreservedAnalyses::allInSet<llvm::CFGAnalyses>()
+                                    : llvm::PreservedAnalyses::all();
 }
 
 } // namespace ferrule::ptx

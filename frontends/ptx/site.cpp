@@ -14,14 +14,40 @@ using Kind = Operand::Kind;
 constexpr auto known_registers = std::to_array<std::string_view>({"tid", "ntid", "ctaid", "nctaid", "laneid"});
 
 constexpr auto special_registers = std::to_array<std::pair<std::string_view, unsigned>>({
-    {"warpid", 32}, {"nwarpid", 32}, {"smid", 32}, {"nsmid", 32}, {"gridid", 64}, {"lanemask_eq", 32}, {"lanemask_le", 32},
-    {"lanemask_lt", 32}, {"lanemask_ge", 32}, {"lanemask_gt", 32}, {"clock", 32}, {"clock_hi", 32}, {"clock64", 64},
-    {"globaltimer", 64}, {"globaltimer_lo", 32}, {"globaltimer_hi", 32}, {"total_smem_size", 32}, {"aggr_smem_size", 32},
-    {"dynamic_smem_size", 32}, {"is_explicit_cluster", 1}, {"clusterid", 32}, {"nclusterid", 32}, {"cluster_ctaid", 32},
-    {"cluster_nctaid", 32}, {"cluster_ctarank", 32}, {"cluster_nctarank", 32}, {"current_graph_exec", 64},
-    {"reserved_smem_offset_begin", 32}, {"reserved_smem_offset_end", 32}, {"reserved_smem_offset_cap", 32},
+    {"warpid", 32},
+    {"nwarpid", 32},
+    {"smid", 32},
+    {"nsmid", 32},
+    {"gridid", 64},
+    {"lanemask_eq", 32},
+    {"lanemask_le", 32},
+    {"lanemask_lt", 32},
+    {"lanemask_ge", 32},
+    {"lanemask_gt", 32},
+    {"clock", 32},
+    {"clock_hi", 32},
+    {"clock64", 64},
+    {"globaltimer", 64},
+    {"globaltimer_lo", 32},
+    {"globaltimer_hi", 32},
+    {"total_smem_size", 32},
+    {"aggr_smem_size", 32},
+    {"dynamic_smem_size", 32},
+    {"is_explicit_cluster", 1},
+    {"clusterid", 32},
+    {"nclusterid", 32},
+    {"cluster_ctaid", 32},
+    {"cluster_nctaid", 32},
+    {"cluster_ctarank", 32},
+    {"cluster_nctarank", 32},
+    {"current_graph_exec", 64},
+    {"reserved_smem_offset_begin", 32},
+    {"reserved_smem_offset_end", 32},
+    {"reserved_smem_offset_cap", 32},
     // These are followed by a number.
-    {"envreg", 32}, {"pm", 32}, {"reserved_smem_offset_", 32},
+    {"envreg", 32},
+    {"pm", 32},
+    {"reserved_smem_offset_", 32},
 });
 
 } // namespace
@@ -35,7 +61,8 @@ llvm::APInt literal_bits(const Operand& literal, DataType type) {
   const llvm::APInt raw(64, literal.value);
   if (type.bits == 1) return {1, literal.value != 0 ? 1U : 0U};
   const bool is_integer = literal.kind == Kind::Integer;
-  if (!type.is_native_float() && (is_integer || type.bits < 32 || literal.kind == Kind::Float32)) return raw.sextOrTrunc(type.bits);
+  if (!type.is_native_float() && (is_integer || type.bits < 32 || literal.kind == Kind::Float32))
+    return raw.sextOrTrunc(type.bits);
   if (literal.kind == Kind::Float32 && type.bits == 32) return raw.trunc(32);
   const llvm::fltSemantics& format = type.bits == 32 ? llvm::APFloat::IEEEsingle() : llvm::APFloat::IEEEdouble();
   llvm::APFloat value = literal.kind == Kind::Float32 ? llvm::APFloat(llvm::APFloat::IEEEsingle(), raw.trunc(32))
@@ -70,7 +97,8 @@ Site::Site(Frame& frame, const Instruction& instruction)
 }
 
 bool Site::has_only(std::string_view known) const {
-  return llvm::all_of(modifiers_, [&](llvm::StringRef modifier) { return llvm::is_contained(llvm::split(known, ' '), modifier); });
+  return llvm::all_of(modifiers_,
+                      [&](llvm::StringRef modifier) { return llvm::is_contained(llvm::split(known, ' '), modifier); });
 }
 
 DataType Site::type(std::size_t index) const {
@@ -91,7 +119,8 @@ unsigned Site::vector_size() const {
 }
 
 const Operand& Site::operand(std::size_t index) const {
-  if (index >= operand_count()) fail(concat(quote(instruction_.opcode), " needs at least ", plural(index + 1, "operand")));
+  if (index >= operand_count())
+    fail(concat(quote(instruction_.opcode), " needs at least ", plural(index + 1, "operand")));
   return instruction_.operands[index];
 }
 
@@ -110,8 +139,10 @@ Site::Slice Site::find_register(const std::string& name) {
   const Binding* binding = frame_.find(selector.empty() ? name : stem.str());
   if (binding == nullptr || binding->kind != Binding::Kind::Register) return {};
   if (selector.empty()) return {binding, 0, binding->register_type()->getIntegerBitWidth()};
-  const std::size_t lane = selector.size() == 1 ? std::string_view("xyzwrgba").find(selector[0]) : std::string_view::npos;
-  if (lane == std::string_view::npos || binding->variable == nullptr || lane % 4 >= binding->variable->vector) return {};
+  const std::size_t lane =
+      selector.size() == 1 ? std::string_view("xyzwrgba").find(selector[0]) : std::string_view::npos;
+  if (lane == std::string_view::npos || binding->variable == nullptr || lane % 4 >= binding->variable->vector)
+    return {};
   return {binding, static_cast<unsigned>(lane % 4) * binding->variable->type.bits, binding->variable->type.bits};
 }
 
@@ -127,7 +158,8 @@ llvm::Value* Site::read_special_register(const std::string& name) {
     return id == llvm::Intrinsic::not_intrinsic ? nullptr : ir().CreateIntrinsic(id, {});
   }
   for (const auto& [known, bits] : special_registers)
-    if (known == stem || known == std::string_view(bare.rtrim("0123456789"))) return emit_register_read(ir(), name, bits);
+    if (known == stem || known == std::string_view(bare.rtrim("0123456789")))
+      return emit_register_read(ir(), name, bits);
   return nullptr;
 }
 
@@ -153,7 +185,8 @@ llvm::Value* Site::read_name(const Operand& operand) {
   const Binding* binding = slice.binding != nullptr ? slice.binding : frame_.find(operand.name);
   if (binding == nullptr) {
     value = read_special_register(operand.name);
-  } else if (binding->kind == Binding::Kind::Memory || (binding->variable != nullptr && binding->variable->space == Space::Param)) {
+  } else if (binding->kind == Binding::Kind::Memory ||
+             (binding->variable != nullptr && binding->variable->space == Space::Param)) {
     value = to_bits(address_of(*binding));
   } else if (slice.binding != nullptr) {
     value = extract_bits(ir(), ir().CreateLoad(binding->register_type(), binding->value), slice.offset, slice.bits);
@@ -161,7 +194,8 @@ llvm::Value* Site::read_name(const Operand& operand) {
   if (value == nullptr) return nullptr;
   if (operand.negated) return ir().CreateNot(value);
   if (operand.value == 0) return value;
-  return ir().CreateAdd(value, ir().getInt(llvm::APInt(64, operand.value).sextOrTrunc(value->getType()->getIntegerBitWidth())));
+  return ir().CreateAdd(
+      value, ir().getInt(llvm::APInt(64, operand.value).sextOrTrunc(value->getType()->getIntegerBitWidth())));
 }
 
 llvm::Value* Site::read(const Operand& operand, DataType type) {
@@ -178,7 +212,8 @@ llvm::Value* Site::read(const Operand& operand, DataType type) {
     const unsigned width = value->getType()->getIntegerBitWidth();
     const bool is_register = find_register(operand.name).binding != nullptr;
     if ((width == 1) != (type.bits == 1) || (is_register && width < type.bits))
-      fail(concat(quote(operand.name), " has ", plural(width, "bit"), ", but ", quote(instruction_.opcode), " needs ", type.bits, " here"));
+      fail(concat(quote(operand.name), " has ", plural(width, "bit"), ", but ", quote(instruction_.opcode), " needs ",
+                  type.bits, " here"));
     value = ir().CreateZExtOrTrunc(value, bits);
     break;
   }
@@ -202,14 +237,16 @@ bool Site::write(const Operand& operand, llvm::Value* value, bool is_signed) {
   if (operand.kind == Kind::Vector) {
     const unsigned each = width / operand.parts.size();
     if (each == 0 || width % each != 0) fail("this vector does not fit the instruction's type");
-    for (const auto& [index, part] : llvm::enumerate(operand.parts)) write(part, extract_bits(ir(), value, index * each, each), is_signed);
+    for (const auto& [index, part] : llvm::enumerate(operand.parts))
+      write(part, extract_bits(ir(), value, index * each, each), is_signed);
     return true;
   }
   if (operand.kind != Kind::Name) fail(concat(quote(instruction_.opcode), " needs a register for its result"));
   const Slice slice = find_register(operand.name);
   if (slice.binding == nullptr) fail(quote(operand.name) + " is not a declared register");
   if (slice.bits < width || (slice.bits == 1) != (width == 1))
-    fail(concat(quote(operand.name), " has ", plural(slice.bits, "bit"), ", but ", quote(instruction_.opcode), " gives ", width));
+    fail(concat(quote(operand.name), " has ", plural(slice.bits, "bit"), ", but ", quote(instruction_.opcode),
+                " gives ", width));
   value = ir().CreateIntCast(value, ir().getIntNTy(slice.bits), is_signed);
   if (llvm::Type* whole = slice.binding->register_type(); value->getType() != whole)
     value = insert_bits(ir(), ir().CreateLoad(whole, slice.binding->value), value, slice.offset);

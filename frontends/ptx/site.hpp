@@ -50,7 +50,9 @@ public:
 
   /// A wider register gets the value extended, with its sign if `is_signed`. Returns true, for models to pass on.
   bool write(const Operand& operand, llvm::Value* value, bool is_signed = false);
-  bool write(std::size_t index, llvm::Value* value, bool is_signed = false) { return write(operand(index), value, is_signed); }
+  bool write(std::size_t index, llvm::Value* value, bool is_signed = false) {
+    return write(operand(index), value, is_signed);
+  }
 
   /// The pointer that an Address operand stands for.
   llvm::Value* address(const Operand& operand, Space space);

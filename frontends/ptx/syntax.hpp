@@ -102,7 +102,9 @@ struct Variable {
   Position position;
 
   std::uint64_t size() const { return std::uint64_t{(type.bits + 7) / 8} * vector * count; }
-  std::uint64_t align() const { return declared_align != 0 ? declared_align : std::uint64_t{(type.bits + 7) / 8} * vector; }
+  std::uint64_t align() const {
+    return declared_align != 0 ? declared_align : std::uint64_t{(type.bits + 7) / 8} * vector;
+  }
   bool is_aggregate() const { return is_array || vector > 1; }
 };
 
@@ -135,8 +137,8 @@ struct SourceLine {
   std::optional<Place> inlined_at;
 };
 
-using Statement =
-    std::variant<Instruction, Variable, Label, Prototype, BranchTargets, CallTargets, OpenScope, CloseScope, NoUnroll, SourceLine>;
+using Statement = std::variant<Instruction, Variable, Label, Prototype, BranchTargets, CallTargets, OpenScope,
+                               CloseScope, NoUnroll, SourceLine>;
 
 struct Function {
   Prototype prototype;

@@ -14,7 +14,9 @@ constexpr std::array<std::string_view, 8> long_punctuation = {"<<", ">>", "<=", 
 constexpr std::string_view short_punctuation = "()[]{},;:@!~+-*/%<>=&|^?";
 
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
-bool is_letter(char letter) { return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_' || letter == '$'; }
+bool is_letter(char letter) {
+  return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_' || letter == '$';
+}
 bool letter_at(std::string_view text, std::size_t at) { return at < text.size() && is_letter(text[at]); }
 
 std::size_t word_length(std::string_view rest, bool with_suffixes) {
@@ -31,7 +33,8 @@ std::size_t word_length(std::string_view rest, bool with_suffixes) {
 }
 
 std::size_t number_length(std::string_view rest) {
-  const bool decimal = !(rest.size() > 1 && rest[0] == '0' && std::string_view("xXfFdD").find(rest[1]) != std::string_view::npos);
+  const bool decimal =
+      !(rest.size() > 1 && rest[0] == '0' && std::string_view("xXfFdD").find(rest[1]) != std::string_view::npos);
   std::size_t at = 1;
   while (at < rest.size() && (is_letter(rest[at]) || rest[at] == '.' ||
                               (decimal && (rest[at] == '+' || rest[at] == '-') && std::tolower(rest[at - 1]) == 'e')))
@@ -49,7 +52,8 @@ std::size_t string_length(std::string_view rest) {
 /// The kind and length of the token that `rest` starts with. The length is zero if there is none.
 std::pair<Kind, std::size_t> scan(std::string_view rest) {
   const char first = rest[0];
-  if (is_digit(first) || (first == '.' && rest.size() > 1 && is_digit(rest[1]))) return {Kind::Number, number_length(rest)};
+  if (is_digit(first) || (first == '.' && rest.size() > 1 && is_digit(rest[1])))
+    return {Kind::Number, number_length(rest)};
   if (is_letter(first) || (first == '%' && letter_at(rest, 1))) return {Kind::Word, word_length(rest, true)};
   if (first == '.' && letter_at(rest, 1)) return {Kind::Directive, word_length(rest, false)};
   if (first == '"') return {Kind::String, string_length(rest)};
@@ -110,7 +114,8 @@ void Tokens::fail(Position position, const std::string& message) const {
 }
 
 void Tokens::fail_expecting(std::string_view what) const {
-  fail(peek().position, concat("expected ", what, ", but found ", at(Kind::End) ? "the end of the file" : quote(peek().text)));
+  fail(peek().position,
+       concat("expected ", what, ", but found ", at(Kind::End) ? "the end of the file" : quote(peek().text)));
 }
 
 std::string unescape(std::string_view literal) {

@@ -14,8 +14,10 @@ llvm::Constant* address_constant(const Operand& operand, llvm::GlobalValue& targ
   llvm::LLVMContext& context = target.getContext();
   llvm::Type* word = llvm::Type::getInt64Ty(context);
   llvm::Constant* address = &target;
-  if (operand.generic) address = llvm::ConstantExpr::getPointerBitCastOrAddrSpaceCast(address, llvm::PointerType::get(context, 0));
-  return llvm::ConstantExpr::getGetElementPtr(llvm::Type::getInt8Ty(context), address, llvm::ConstantInt::get(word, operand.value));
+  if (operand.generic)
+    address = llvm::ConstantExpr::getPointerBitCastOrAddrSpaceCast(address, llvm::PointerType::get(context, 0));
+  return llvm::ConstantExpr::getGetElementPtr(llvm::Type::getInt8Ty(context), address,
+                                              llvm::ConstantInt::get(word, operand.value));
 }
 
 } // namespace
@@ -31,8 +33,9 @@ llvm::GlobalValue::LinkageTypes llvm_linkage(Linkage linkage) {
 
 llvm::GlobalVariable* declare_variable(const Variable& variable, llvm::Module& module) {
   llvm::Type* type = llvm::ArrayType::get(llvm::Type::getInt8Ty(module.getContext()), variable.size());
-  auto* global = new llvm::GlobalVariable(module, type, false, llvm_linkage(variable.linkage), nullptr, variable.name, nullptr,
-                                          llvm::GlobalValue::NotThreadLocal, static_cast<unsigned>(variable.space));
+  auto* global =
+      new llvm::GlobalVariable(module, type, false, llvm_linkage(variable.linkage), nullptr, variable.name, nullptr,
+                               llvm::GlobalValue::NotThreadLocal, static_cast<unsigned>(variable.space));
   global->setAlignment(llvm::Align(variable.align()));
   return global;
 }
@@ -43,7 +46,8 @@ void initialize_variable(const Variable& variable, llvm::GlobalVariable& global,
   if (variable.space == Space::Shared) return global.setInitializer(llvm::UndefValue::get(global.getValueType()));
   if (variable.initializer.empty()) return global.setInitializer(llvm::Constant::getNullValue(global.getValueType()));
   const Location location{path, variable.position.line, variable.position.column};
-  if (variable.size() > max_initialized_bytes) throw Error(location, quote(variable.name) + " is too large to initialize");
+  if (variable.size() > max_initialized_bytes)
+    throw Error(location, quote(variable.name) + " is too large to initialize");
 
   const unsigned width = (variable.type.bits + 7) / 8;
   std::string bytes(variable.size(), '\0');
@@ -53,7 +57,8 @@ void initialize_variable(const Variable& variable, llvm::GlobalVariable& global,
     if (offset + width > bytes.size()) throw Error(location, "too many initial values for " + quote(variable.name));
     if (value.kind != Operand::Kind::Name) {
       const llvm::APInt bits = literal_bits(value, variable.type).zext(8 * width);
-      for (unsigned byte = 0; byte < width; ++byte) bytes[offset + byte] = static_cast<char>(bits.extractBitsAsZExtValue(8, 8 * byte));
+      for (unsigned byte = 0; byte < width; ++byte)
+        bytes[offset + byte] = static_cast<char>(bits.extractBitsAsZExtValue(8, 8 * byte));
       continue;
     }
     llvm::GlobalValue* target = globals.lookup(value.name);
@@ -70,7 +75,8 @@ void initialize_variable(const Variable& variable, llvm::GlobalVariable& global,
   std::uint64_t done = 0;
   const auto add_bytes_up_to = [&](std::uint64_t end) {
     if (end < done) throw Error(location, "two addresses overlap in " + quote(variable.name));
-    if (end > done) pieces.push_back(llvm::ConstantDataArray::getString(context, llvm::StringRef(bytes).slice(done, end), false));
+    if (end > done)
+      pieces.push_back(llvm::ConstantDataArray::getString(context, llvm::StringRef(bytes).slice(done, end), false));
   };
   for (const auto& [offset, address] : addresses) {
     add_bytes_up_to(offset);

@@ -21,7 +21,9 @@ namespace {
 
 namespace json = llvm::json;
 
-std::string text_of(const json::Object& message, llvm::StringRef key) { return message.getString(key).value_or("").str(); }
+std::string text_of(const json::Object& message, llvm::StringRef key) {
+  return message.getString(key).value_or("").str();
+}
 
 Location location_in(const json::Object& message) {
   return {text_of(message, "file"), static_cast<std::uint32_t>(message.getInteger("line").value_or(0)),
@@ -38,12 +40,15 @@ std::vector<std::string> texts_of(const json::Object& message, llvm::StringRef k
 /// Whether `condition` says that the parameter is a multiple of 16, which is what Triton specialises on.
 bool implies_multiple_of_16(const Expression& condition, std::size_t parameter) {
   const auto& sides = condition.operands;
-  if (condition.op == Operator::And) return implies_multiple_of_16(sides[0], parameter) || implies_multiple_of_16(sides[1], parameter);
+  if (condition.op == Operator::And)
+    return implies_multiple_of_16(sides[0], parameter) || implies_multiple_of_16(sides[1], parameter);
   const auto by_16 = [&](const Expression& pair) {
-    return pair.operands[0].op == Operator::Name && pair.operands[0].slot == parameter && evaluate(pair.operands[1]).value_or(1) % 16 == 0;
+    return pair.operands[0].op == Operator::Name && pair.operands[0].slot == parameter &&
+           evaluate(pair.operands[1]).value_or(1) % 16 == 0;
   };
   if (condition.op == Operator::Aligned) return by_16(condition);
-  return condition.op == Operator::Equal && sides[0].op == Operator::Remainder && evaluate(sides[1]) == 0 && by_16(sides[0]);
+  return condition.op == Operator::Equal && sides[0].op == Operator::Remainder && evaluate(sides[1]) == 0 &&
+         by_16(sides[0]);
 }
 
 json::Value describe(const Contract& contract) {
@@ -51,23 +56,35 @@ json::Value describe(const Contract& contract) {
   for (const auto& [index, parameter] : llvm::enumerate(contract.parameters)) {
     const std::size_t slot = index;
     const bool by_16 = (parameter.array && parameter.alignment() >= 16) ||
-                       llvm::any_of(contract.requirements, [&](const Expression& condition) { return implies_multiple_of_16(condition, slot); });
-    json::Object entry{{"name", parameter.name}, {"type", to_json(parameter.type)}, {"multiple_of_16", by_16}, {"sizes_an_array", contract.is_derived(slot)}};
+                       llvm::any_of(contract.requirements, [&](const Expression& condition) {
+                         return implies_multiple_of_16(condition, slot);
+                       });
+    json::Object entry{{"name", parameter.name},
+                       {"type", to_json(parameter.type)},
+                       {"multiple_of_16", by_16},
+                       {"sizes_an_array", contract.is_derived(slot)}};
     if (const auto& array = parameter.array) {
       const auto known = [](const Size& size) { return size.has_value(); };
-      entry["array"] = json::Object{{"rank", array->extents.size()},
-                                    {"dense", array->strides.empty()},
-                                    {"shape_known", llvm::all_of(array->extents, known) && llvm::all_of(array->strides, known)},
-                                    {"read_only", array->access == Access::Read}};
+      entry["array"] =
+          json::Object{{"rank", array->extents.size()},
+                       {"dense", array->strides.empty()},
+                       {"shape_known", llvm::all_of(array->extents, known) && llvm::all_of(array->strides, known)},
+                       {"read_only", array->access == Access::Read}};
     }
     parameters.push_back(std::move(entry));
   }
   json::Object constants;
-  for (const Constant& constant : contract.constants) constants[constant.name] = to_string(evaluate(constant.value).value_or(0));
-  json::Object described{{"name", contract.name}, {"kernel", contract.is_kernel()}, {"location", to_json(contract.location)},
-                         {"parameters", std::move(parameters)}, {"result", to_json(contract.result)}, {"constants", std::move(constants)}};
+  for (const Constant& constant : contract.constants)
+    constants[constant.name] = to_string(evaluate(constant.value).value_or(0));
+  json::Object described{{"name", contract.name},
+                         {"kernel", contract.is_kernel()},
+                         {"location", to_json(contract.location)},
+                         {"parameters", std::move(parameters)},
+                         {"result", to_json(contract.result)},
+                         {"constants", std::move(constants)}};
   if (const auto block = constant_shape(contract.block))
-    described["block"] = json::Array(llvm::map_range(*block, [](Integer size) { return static_cast<std::int64_t>(size); }));
+    described["block"] =
+        json::Array(llvm::map_range(*block, [](Integer size) { return static_cast<std::int64_t>(size); }));
   else if (!contract.block.empty())
     described["block"] = json::Array();
   return described;
@@ -78,7 +95,8 @@ public:
   PythonReader(const std::string& path, FrontendContext& context)
       : path_(path), context_(context),
         producer_({find_python(), "-B", installation_prefix() / "lib/ferrule/python/ferrule_producer", path,
-                   std::to_string(context.architecture.number), std::string(context.architecture.suffix == 0 ? 0 : 1, context.architecture.suffix),
+                   std::to_string(context.architecture.number),
+                   std::string(context.architecture.suffix == 0 ? 0 : 1, context.architecture.suffix),
                    std::to_string(context.toolkit.ptx_version), context.toolkit.root}) {}
 
   std::vector<Unit> run() {
@@ -92,7 +110,8 @@ public:
       errors_.throw_if_errors();
       llvm::append_range(context_.dependencies, texts_of(*message, "dependencies"));
       // Contracts beside the code that name none of its functions are for the linker to place, or to refuse.
-      if (!beside_.empty()) units_.push_back({.path = path_, .ir = create_module(path_, context_.llvm), .contracts = std::move(beside_)});
+      if (!beside_.empty())
+        units_.push_back({.path = path_, .ir = create_module(path_, context_.llvm), .contracts = std::move(beside_)});
       return std::move(units_);
     }
     throw Error(Location{path_}, "Python stopped before it had compiled this file");
@@ -125,7 +144,8 @@ private:
 
   void add_unit(const json::Object& message) {
     const std::string name = text_of(message, "name");
-    Unit unit = unit_from_ptx(text_of(message, "ptx"), concat(path_, "(PTX of ", name.empty() ? "support code" : name, ')'), context_);
+    Unit unit = unit_from_ptx(text_of(message, "ptx"),
+                              concat(path_, "(PTX of ", name.empty() ? "support code" : name, ')'), context_);
     unit.path = path_;
     // Producers leave their helpers visible, under names that are unique only in one process.
     for (llvm::GlobalValue& value : unit.ir->global_values()) {
@@ -141,9 +161,11 @@ private:
       if (declared == nullptr) continue;
       symbol.location = symbol_name == name ? location_in(message) : declared->location;
       Contract& contract = unit.contracts.emplace_back(*declared);
-      if (recipes != nullptr && recipes->get(symbol_name) != nullptr) contract.recipe = parse_recipe(text_of(*recipes, symbol_name), contract);
+      if (recipes != nullptr && recipes->get(symbol_name) != nullptr)
+        contract.recipe = parse_recipe(text_of(*recipes, symbol_name), contract);
       if (symbol_name != name) continue;
-      if (const auto threads = message.getInteger("threads"); threads && contract.block.empty()) contract.block = {Expression::constant(*threads)};
+      if (const auto threads = message.getInteger("threads"); threads && contract.block.empty())
+        contract.block = {Expression::constant(*threads)};
       if (const auto bytes = message.getInteger("shared")) set_shared(contract, *bytes);
     }
     units_.push_back(std::move(unit));
@@ -151,8 +173,8 @@ private:
 
   static void set_shared(Contract& contract, std::int64_t bytes) {
     if (contract.shared && evaluate(*contract.shared).value_or(-1) < bytes)
-      throw Error(contract.shared->location, concat("Triton needs ", bytes, " bytes of shared memory for ", quote(contract.name),
-                                                    "; leave 'shared' out, and it is filled in"));
+      throw Error(contract.shared->location, concat("Triton needs ", bytes, " bytes of shared memory for ",
+                                                    quote(contract.name), "; leave 'shared' out, and it is filled in"));
     if (!contract.shared && bytes != 0) contract.shared = Expression::constant(bytes);
   }
 

@@ -47,7 +47,10 @@ def launch(folder: Path) -> None:
     for name, array in (("samples", samples), ("mean", mean), ("deviation", deviation)):
         np.save(folder / f"{name}.npy", array)
 
-    run(folder, "ferrule run app.fer standardise x=samples.npy mean=mean.npy deviation=deviation.npy --save x=scores.npy")
+    run(
+        folder,
+        "ferrule run app.fer standardise x=samples.npy mean=mean.npy deviation=deviation.npy --save x=scores.npy",
+    )
     scores = (samples.astype(np.float64) - mean) / deviation
     check(folder, "scores", scores)
 

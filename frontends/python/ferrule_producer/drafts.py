@@ -38,5 +38,7 @@ def draft(name: str, compiled: Any, function: Any) -> str:
             parameters.append(f"{parameter.name}: f32[{', '.join('?' * rank)}]")
         else:
             parameters.append(f"{parameter.name}: {'f32' if is_device else 'i32'}")
-    heading = f"device {name}({', '.join(parameters)}) -> f32" if is_device else f"kernel {name}({', '.join(parameters)})"
+    heading = (
+        f"device {name}({', '.join(parameters)}) -> f32" if is_device else f"kernel {name}({', '.join(parameters)})"
+    )
     return f"# Python states no types: these are guesses.\n{heading}{''.join(clauses)}\n"

@@ -87,7 +87,9 @@ class Contract:
         ]
         constants = {name: int(value) for name, value in note["constants"].items()}
         result = Type.parse(note["result"])
-        return Contract(note["name"], note["kernel"], note["location"], parameters, result, constants, note.get("block"))
+        return Contract(
+            note["name"], note["kernel"], note["location"], parameters, result, constants, note.get("block")
+        )
 
     def match_parameters(self, names: list[str], required: set[str]) -> dict[str, Parameter]:
         """Pairs a Python function's parameters with the contract's: by name, or else by position."""

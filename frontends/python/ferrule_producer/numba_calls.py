@@ -47,7 +47,9 @@ def check_argument(contract: Contract, parameter: Parameter, given: Any) -> None
         fits = converts(given, wanted)
     else:
         element = stored_type(contract, parameter.type)
-        wanted = f"a {'' if parameter.array.read_only else 'writable '}{'dense ' * parameter.array.dense}array of {element}"
+        wanted = (
+            f"a {'' if parameter.array.read_only else 'writable '}{'dense ' * parameter.array.dense}array of {element}"
+        )
         fits = isinstance(given, types.Array | types.CPointer) and given.dtype == element
         if isinstance(given, types.Array):
             fits &= (given.layout == "C" or not parameter.array.dense) and (given.mutable or parameter.array.read_only)
@@ -67,7 +69,9 @@ def foreign_function_type(contract: Contract) -> Any:
                 wanted = value_type(contract, parameter.type)
                 physical += flatten(context, builder, convert(context, builder, value, given, wanted), wanted)
             else:
-                pointer = context.make_array(given)(context, builder, value).data if isinstance(given, types.Array) else value
+                pointer = (
+                    context.make_array(given)(context, builder, value).data if isinstance(given, types.Array) else value
+                )
                 physical.append(builder.bitcast(pointer, cgutils.voidptr_t))
         returned = ir.VoidType() if result == types.void else context.get_data_type(result)
         callee_type = ir.FunctionType(returned, [value.type for value in physical])
@@ -78,7 +82,9 @@ def foreign_function_type(contract: Contract) -> Any:
 
     def call_foreign(typing_context: Any, *arguments: Any) -> Any:
         if len(arguments) != len(contract.parameters):
-            raise TypingError(f"'{contract.name}' takes {len(contract.parameters)} arguments, but is given {len(arguments)}")
+            raise TypingError(
+                f"'{contract.name}' takes {len(contract.parameters)} arguments, but is given {len(arguments)}"
+            )
         for parameter, given in zip(contract.parameters, arguments, strict=True):
             check_argument(contract, parameter, given)
         return result(types.StarArgTuple.from_types([types.unliteral(given) for given in arguments])), generate

@@ -1,6 +1,7 @@
 """Compiles a Numba kernel or device function to PTX, and writes the recipe for its calling convention."""
 
 import inspect
+import os
 import re
 from typing import Any
 
@@ -52,18 +53,32 @@ def choose_types(function: Any, contract: Contract, parameters: list[Parameter])
         return [as_arrays] if as_arrays == as_pointers else [as_arrays, as_pointers]
     for signature in stated:
         if len(signature) == len(as_arrays) and all(map(accepts, signature, as_arrays)):
-            result = function.overloads[signature].signature.return_type if signature in function.overloads else types.void
+            result = (
+                function.overloads[signature].signature.return_type if signature in function.overloads else types.void
+            )
             if accepts(result, result_type(contract)):
-                return [[kind if isinstance(kind, types.CPointer) else ours for kind, ours in zip(signature, as_arrays, strict=True)]]
+                return [
+                    [
+                        kind if isinstance(kind, types.CPointer) else ours
+                        for kind, ours in zip(signature, as_arrays, strict=True)
+                    ]
+                ]
     spelled = " or ".join(f"({', '.join(map(str, signature))})" for signature in stated)
-    raise ContractError(contract, f"the contract of '{contract.name}' disagrees with the signature in its decorator, {spelled}")
+    raise ContractError(
+        contract, f"the contract of '{contract.name}' disagrees with the signature in its decorator, {spelled}"
+    )
 
 
 def with_struct_result(function: Any, contract: Contract, count: int) -> Any:
     """Numba converts a returned number to the declared type, but not a returned tuple."""
     names = ", ".join(f"argument{index}" for index in range(count))
-    scope = {"inner": cuda.jit(device=True, lineinfo=True, fastmath=function.targetoptions.get("fastmath"))(function.py_func)}
-    return eval(f"lambda {names}: as_result(inner({names}))", scope | {"as_result": result_converter(contract), "__name__": __name__})
+    scope = {
+        "inner": cuda.jit(device=True, lineinfo=True, fastmath=function.targetoptions.get("fastmath"))(function.py_func)
+    }
+    return eval(
+        f"lambda {names}: as_result(inner({names}))",
+        scope | {"as_result": result_converter(contract), "__name__": __name__},
+    )
 
 
 def compile_with(function: Any, contract: Contract, arguments: list[Any], target: Target) -> list[Any]:
@@ -75,7 +90,9 @@ def compile_with(function: Any, contract: Contract, arguments: list[Any], target
     options |= {"device": True, "abi": "c", "abi_info": {"abi_name": contract.name}}
     wanted = result_type(contract)
     if contract.result.kind == "struct":
-        return list(cuda.compile_all(with_struct_result(function, contract, len(arguments)), wanted(*arguments), **options)[0])
+        return list(
+            cuda.compile_all(with_struct_result(function, contract, len(arguments)), wanted(*arguments), **options)[0]
+        )
     pieces, natural = cuda.compile_all(function.py_func, tuple(arguments), **options)
     natural = types.unliteral(natural)
     if natural == wanted:
@@ -102,7 +119,9 @@ def compile_function(function: Any, contract: Contract, target: Target) -> list[
             raise error from None
 
     if not all(isinstance(piece, str) for piece in pieces):
-        raise ContractError(contract, f"'{contract.name}' links a file through Numba; give that file to Ferrule instead")
+        raise ContractError(
+            contract, f"'{contract.name}' links a file through Numba; give that file to Ferrule instead"
+        )
     ptx, *support = pieces
     if entry := re.search(r"\.entry\s+([\w$]+)", ptx):
         ptx = ptx.replace(entry[1], contract.name)
@@ -124,6 +143,6 @@ def passed_parameters(contract: Contract, names: list[str]) -> list[Parameter]:
 def explain(error: Exception, function: Any) -> tuple[int | None, str]:
     """The line of the function's file that is at fault, and why."""
     text = re.sub(r"Failed in cuda mode pipeline.*\n", "", str(error))
-    place = getattr(error, "loc", None)
-    in_file = place is not None and place.filename == function.py_func.__code__.co_filename
-    return (place.line if place and in_file else None), text.split("\nDuring: ")[0].split("\nFile ")[0]
+    name = re.escape(os.path.basename(function.py_func.__code__.co_filename))
+    place = re.search(rf'{name}(?:", line | \()(\d+)', text)
+    return (int(place[1]) if place else None), text.split("\nDuring: ")[0].split("\nFile ")[0]

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import sys
+import warnings
 from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -14,7 +15,34 @@ def compute_capability(target: Target) -> tuple[int, int]:
     return divmod(target.architecture, 10)
 
 
+class NvrtcProgram:
+    """Stands in for cuda.core's Program, which asks the driver before it compiles Numba's f16 support code to PTX."""
+
+    def __init__(self, source: str, language: str, options: Any) -> None:
+        self.source = source
+        self.options = options
+
+    def compile(self, output: str, logs: object) -> str:
+        nvrtc: Any = importlib.import_module("cuda.bindings.nvrtc")
+        flags = self.options.as_bytes("nvrtc")
+        _, program = nvrtc.nvrtcCreateProgram(self.source.encode(), b"support.cu", 0, [], [])
+        failed = nvrtc.nvrtcCompileProgram(program, len(flags), flags)[0] != nvrtc.nvrtcResult.NVRTC_SUCCESS
+        size, fetch = (
+            (nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+            if failed
+            else (nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+        )
+        text = bytes(size(program)[1])
+        fetch(program, text)
+        nvrtc.nvrtcDestroyProgram(program)
+        if failed:
+            raise RuntimeError(text.decode().rstrip("\0"))
+        return text.decode().rstrip("\0")
+
+
 def detach_from_gpu(target: Target) -> None:
+    vars(importlib.import_module("numba.cuda.cudadrv.nvrtc"))["Program"] = NvrtcProgram
+    warnings.filterwarnings("ignore", "Could not find source for function")
     dispatcher: Any = importlib.import_module("numba.cuda.dispatcher")
     dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=compute_capability(target))
 

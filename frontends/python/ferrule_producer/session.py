@@ -153,6 +153,9 @@ class Session:
         folder = os.path.dirname(os.path.abspath(self.path))
         # PTX spells the other bytes of a path in octal.
         given = os.path.join(os.path.dirname(self.path), "")
-        for spell in (str, lambda path: re.sub(rb"[^ -~]", lambda byte: b"\\%03o" % byte[0][0], path.encode()).decode()):
+        for spell in (
+            str,
+            lambda path: re.sub(rb"[^ -~]", lambda byte: b"\\%03o" % byte[0][0], path.encode()).decode(),
+        ):
             unit.ptx = unit.ptx.replace(f'"{spell(folder + os.sep)}', f'"{spell(given)}')
         self.send("unit", **asdict(unit), **place)

@@ -64,7 +64,9 @@ def run_stages(source: Any, warps: int, target: Target) -> tuple[str, dict[str, 
 
 def compile_function(kernel: Any, contract: Contract, target: Target) -> list[Unit]:
     if not isinstance(kernel, JITFunction):
-        raise ContractError(contract, f"'{contract.name}' is wrapped in @autotune or @heuristics; name its '.fn' instead")
+        raise ContractError(
+            contract, f"'{contract.name}' is wrapped in @autotune or @heuristics; name its '.fn' instead"
+        )
     if not contract.is_kernel:
         raise ContractError(contract, f"'{contract.name}' is a Triton kernel, so its contract starts with 'kernel'")
     passed, constants = bind_parameters(kernel, contract)
@@ -94,7 +96,9 @@ def explain(error: Exception, kernel: Any) -> tuple[int | None, str]:
     cause: BaseException = error
     while cause.__cause__ is not None:
         cause = cause.__cause__
-    return kernel.starting_line_number + decorators + error.node.lineno - 1, getattr(cause, "error_message", "") or str(cause)
+    return kernel.starting_line_number + decorators + error.node.lineno - 1, getattr(cause, "error_message", "") or str(
+        cause
+    )
 
 
 def call_foreign(contract: Contract, arguments: Sequence[Any], semantic: Any) -> Any:
@@ -103,8 +107,14 @@ def call_foreign(contract: Contract, arguments: Sequence[Any], semantic: Any) ->
     if len(arguments) != len(contract.parameters):
         raise TypeError(f"'{name}' takes {len(contract.parameters)} arguments, but is given {len(arguments)}")
     # Triton may give one element to several threads, and each of them makes the call.
-    if not arguments or contract.result.kind == "void" or any(p.array and not p.array.read_only for p in contract.parameters):
-        raise TypeError(f"Triton can call only functions that have arguments and a result and write no array, unlike '{name}'")
+    if (
+        not arguments
+        or contract.result.kind == "void"
+        or any(p.array and not p.array.read_only for p in contract.parameters)
+    ):
+        raise TypeError(
+            f"Triton can call only functions that have arguments and a result and write no array, unlike '{name}'"
+        )
     tensors = []
     for argument, parameter in zip(arguments, contract.parameters, strict=True):
         wanted = tl.str_to_ty(type_name(contract, parameter.type, parameter.array is not None), None)

@@ -1,0 +1,115 @@
+"""The fixture through which the tests use the `ferrule` command, as a user would."""
+
+import json
+import os
+import shlex
+import subprocess
+import textwrap
+
+import numpy as np
+import pytest
+
+DEVICE = os.environ.get("FERRULE_TEST_DEVICE", "cpu")
+"""`cuda` runs the same tests on a GPU."""
+
+PTX_HEADER = ".version 8.0\n.target sm_80\n.address_size 64\n"
+TRITON = "import triton\nimport triton.language as tl\nimport ferrule\n"
+NUMBA = "import math\nfrom numba import cuda\nimport numba\nimport ferrule\n"
+
+
+class Workbench:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def write(self, name, text, header=""):
+        (self.folder / name).parent.mkdir(exist_ok=True)
+        (self.folder / name).write_text(header + textwrap.dedent(text).lstrip("\n"))
+        return name
+
+    def contract(self, text):
+        return self.write("app.contract", text)
+
+    def ptx(self, name, text):
+        return self.write(name, text, PTX_HEADER)
+
+    def source(self, name, text, form="cu"):
+        """CUDA C++ as it is, as nvcc's PTX, or as bitcode."""
+        self.write(f"{name}.cu", text)
+        if form == "ptx":
+            self.shell(f"nvcc -arch=sm_80 -std=c++20 -rdc=true -ptx {name}.cu")
+        elif form == "bc":
+            self.ferrule(f"compile {name}.cu -o {name}.bc")
+        return f"{name}.{form}"
+
+    def shell(self, command, status=0, **options):
+        done = subprocess.run(
+            shlex.split(command), cwd=self.folder, capture_output=True, text=True, timeout=300, **options
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    def ferrule(self, arguments, status=0, **options):
+        return self.shell(f"ferrule {arguments}", status, **options)
+
+    def link(self, *inputs, status=0):
+        return self.ferrule(f"link {' '.join(inputs)} -o app.fer", status).stderr
+
+    def refuse(self, *inputs):
+        """The errors of a link that must fail."""
+        (self.folder / "app.fer").unlink(missing_ok=True)
+        errors = self.link(*inputs, status=1)
+        assert not (self.folder / "app.fer").exists()
+        return errors
+
+    def command(self, kernel, arguments, device=DEVICE):
+        words = []
+        for name, value in arguments.items():
+            if isinstance(value, np.ndarray):
+                np.save(self.folder / f"{name}.npy", value)
+                value = f"{name}.npy"
+            words.append(f"{name}={value}")
+        return f"run app.fer {kernel} --device {device} {' '.join(words)}"
+
+    def run(self, kernel, result="y", flags="", **arguments):
+        self.ferrule(f"{self.command(kernel, arguments)} {flags} --save {result}=result.npy")
+        return np.load(self.folder / "result.npy")
+
+    def fault(self, kernel, device=DEVICE, **arguments):
+        return self.ferrule(self.command(kernel, arguments, device), status=1).stderr
+
+    def final_ptx(self):
+        return self.ferrule("inspect app.fer --ptx --arch sm_80").stdout
+
+    def bodies(self, file="app.fer"):
+        functions = json.loads(self.ferrule(f"inspect {file} --json").stdout)["functions"]
+        return {function["name"]: function["bodies"][0] for function in functions}
+
+    def verdicts(self):
+        return {
+            name: {subject: entry["verdict"] for subject, entry in body["verdicts"].items()}
+            for name, body in self.bodies().items()
+        }
+
+
+@pytest.fixture
+def bench(tmp_path):
+    return Workbench(tmp_path)
+
+
+def random(*shape, dtype=np.float32):
+    return np.random.default_rng(sum(shape)).standard_normal(shape).astype(dtype)
+
+
+def elementwise(kernel="apply", x="f32", y="f32"):
+    """The contract of a kernel that has a thread for each element."""
+    return f"kernel {kernel}(x: read {x}[n], y: write {y}[n], n: i32)\n  block 128\n  grid ceil_div(n, 128)\n"
+
+
+def apply_kernel(declarations, expression, x="float", y="float"):
+    """CUDA C++ that stores `expression`, in terms of x[i], in y[i]."""
+    return f"""{textwrap.dedent(declarations)}
+extern "C" __global__ void apply(const {x}* x, {y}* y, int n) {{
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) y[i] = {expression};
+}}
+"""
