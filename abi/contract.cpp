@@ -1,5 +1,7 @@
 #include "abi/contract.hpp"
 
+#include "abi/text.hpp"
+
 #include <algorithm>
 
 namespace ferrule {
@@ -58,9 +60,19 @@ Size stride_of(const ArraySpec& array, std::size_t axis) {
   return product;
 }
 
-std::optional<std::array<Integer, 3>> constant_shape(const std::vector<Expression>& sizes) {
+std::span<const Integer> significant_sizes(const Shape& shape) {
+  std::span<const Integer> sizes = shape;
+  while (sizes.size() > 1 && sizes.back() == 1) sizes = sizes.first(sizes.size() - 1);
+  return sizes;
+}
+
+std::string spell_shape(const Shape& shape, std::string_view separator) {
+  return join(significant_sizes(shape), separator, [](Integer size) { return to_string(size); });
+}
+
+std::optional<Shape> constant_shape(const std::vector<Expression>& sizes) {
   if (sizes.empty()) return std::nullopt;
-  std::array<Integer, 3> shape = {1, 1, 1};
+  Shape shape = {1, 1, 1};
   for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
     const auto size = evaluate(sizes[axis]);
     if (!size) return std::nullopt;

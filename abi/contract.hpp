@@ -124,8 +124,14 @@ struct Contract {
 /// A stride as declared, or as density implies it.
 Size stride_of(const ArraySpec& array, std::size_t axis);
 
+using Shape = std::array<Integer, 3>;
+
 /// The sizes of a `block` or `grid` clause, padded with ones, if they are all constant.
-std::optional<std::array<Integer, 3>> constant_shape(const std::vector<Expression>& sizes);
+std::optional<Shape> constant_shape(const std::vector<Expression>& sizes);
+/// Without that padding.
+std::span<const Integer> significant_sizes(const Shape& shape);
+std::string spell_shape(const Shape& shape, std::string_view separator);
+constexpr Integer thread_count(const Shape& block) { return block[0] * block[1] * block[2]; }
 
 using StructTable = std::map<std::string, Type, std::less<>>;
 

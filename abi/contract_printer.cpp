@@ -47,7 +47,7 @@ std::string spell_sizes(const std::vector<Size>& sizes) {
   return concat('[', join(sizes, ", ", [](const Size& size) { return size ? to_string(*size) : "?"; }), ']');
 }
 
-std::string spell_shape(const std::vector<Expression>& sizes) {
+std::string spell_list(const std::vector<Expression>& sizes) {
   return join(sizes, ", ", [](const Expression& size) { return to_string(size); });
 }
 
@@ -81,9 +81,9 @@ std::string spell_contract(const Contract& contract, TypeSpeller& types) {
   for (const Constant& constant : contract.constants) clause("const ", constant.name, " = ", to_string(constant.value));
   if (const auto& collective = contract.collective)
     clause("collective ", collective->scope == Collective::Scope::Warp ? "warp" : "block",
-           collective->block.empty() ? "" : " ", spell_shape(collective->block));
-  if (!contract.block.empty()) clause("block ", spell_shape(contract.block));
-  if (!contract.grid.empty()) clause("grid ", spell_shape(contract.grid));
+           collective->block.empty() ? "" : " ", spell_list(collective->block));
+  if (!contract.block.empty()) clause("block ", spell_list(contract.block));
+  if (!contract.grid.empty()) clause("grid ", spell_list(contract.grid));
   if (contract.shared) clause("shared ", to_string(*contract.shared));
   for (const Expression& requirement : contract.requirements) clause("requires ", to_string(requirement));
   for (const auto& [first, second] : contract.inplace) clause("inplace ", first.name, ", ", second.name);

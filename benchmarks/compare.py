@@ -43,9 +43,8 @@ def compare(rounds: int, peer_name: str, peer: Timer, contenders: dict[str, Time
     for name, samples in zip(timers, times, strict=True):
         median = statistics.median(samples)
         spread = (max(samples) - min(samples)) / median
-        print(
-            f"{name:44} {median / 1e3:12.1f} us  spread {spread:5.1%}  ratio {median / statistics.median(times[0]):6.3f}"
-        )
+        ratio = median / statistics.median(times[0])
+        print(f"{name:44} {median / 1e3:12.1f} us  spread {spread:5.1%}  ratio {ratio:6.3f}")
     print(flush=True)
 
 
@@ -53,7 +52,8 @@ def link_time(rounds: int, _: str) -> None:
     link = partial(measure, "link_benchmark")
     larger: dict[str, Timer] = {"link 1,000 functions": partial(link, "link_functions/1000")}
     compare(rounds, "link 100 functions", partial(link, "link_functions/100"), larger)
-    print(f"peak memory for 1,000 functions, ptxas included: {link('link_functions/1000', 'peak_MB'):.0f} MB\n")
+    print(f"peak memory for 1,000 functions, ptxas included: {link('link_functions/1000', 'peak_MB'):.0f} MB")
+    print(f"the ownership checks add {link('link_functions/1000', 'ownership_share'):.1%}\n")
 
 
 def cpu_device(rounds: int, _: str) -> None:
@@ -82,6 +82,15 @@ def calls(rounds: int, architecture: str) -> None:
     compare(rounds, "64 calls, in one nvcc source", launch("calls/one_source"), contenders)
 
 
+def ownership(rounds: int, architecture: str) -> None:
+    Path("trusted.contract").write_text(Path("smooth.contract").read_text() + '  trust access "for comparison"\n')
+    run(f"nvcc -arch={architecture} -O3 -cubin smooth.cu")
+    run(f"ferrule link smooth.cu smooth.contract --arch {architecture} -o smooth_proved.fer")
+    run(f"ferrule link smooth.cu trusted.contract --arch {architecture} -o smooth_trusted.fer")
+    ours = {"filter, access proved": launch("smooth/proved"), "filter, access trusted": launch("smooth/trusted")}
+    compare(rounds, "filter without __restrict__, under nvcc", launch("smooth/nvcc"), ours)
+
+
 def triton(rounds: int, architecture: str) -> None:
     run(f"ferrule link triton_kernels.py triton.contract --arch {architecture} -o triton.fer")
     for kernel in ("add", "softmax", "matmul"):
@@ -89,7 +98,7 @@ def triton(rounds: int, architecture: str) -> None:
         compare(rounds, f"{kernel} under Triton", partial(under_triton, kernel), ours)
 
 
-GROUPS = {"link": link_time, "cpu": cpu_device, "calls": calls, "triton": triton}
+GROUPS = {"link": link_time, "cpu": cpu_device, "calls": calls, "ownership": ownership, "triton": triton}
 NEED_NO_GPU = ("link", "cpu")
 
 

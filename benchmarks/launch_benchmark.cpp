@@ -75,9 +75,9 @@ void cpu_scalar_loop(benchmark::State& state) {
 }
 BENCHMARK(cpu_scalar_loop)->UseRealTime();
 
-void calls(benchmark::State& state, const std::string& module, const std::string& cubin) {
+void calls(benchmark::State& state, const std::string& module, const std::string& cubin, const char* kernel = "chain") {
   Bench bench("cuda", module, cubin);
-  bench.time(state, "chain",
+  bench.time(state, kernel,
              {bench.random(Scalar::F32, {4 * elements}), bench.random(Scalar::F32, {4 * elements}), NotGiven{}});
 }
 BENCHMARK_CAPTURE(calls, ptx, "calls_ptx.fer", "")->UseRealTime();
@@ -85,6 +85,13 @@ BENCHMARK_CAPTURE(calls, bitcode, "calls_bc.fer", "")->UseRealTime();
 BENCHMARK_CAPTURE(calls, from_ptx, "calls_from_ptx.fer", "")->UseRealTime();
 BENCHMARK_CAPTURE(calls, one_source, "calls_ptx.fer", "one_source.cubin")->UseRealTime();
 BENCHMARK_CAPTURE(calls, nvlink, "calls_ptx.fer", "nvlink.cubin")->UseRealTime();
+
+void smooth(benchmark::State& state, const std::string& module, const std::string& cubin) {
+  calls(state, module, cubin, "smooth");
+}
+BENCHMARK_CAPTURE(smooth, proved, "smooth_proved.fer", "")->UseRealTime();
+BENCHMARK_CAPTURE(smooth, trusted, "smooth_trusted.fer", "")->UseRealTime();
+BENCHMARK_CAPTURE(smooth, nvcc, "smooth_proved.fer", "smooth.cubin")->UseRealTime();
 
 void triton_add(benchmark::State& state) {
   Bench bench("cuda", "triton.fer");

@@ -59,10 +59,14 @@ double peak_megabytes(int who) {
 void link_functions(benchmark::State& state) {
   const TemporaryFolder folder;
   const LinkOptions options = write_inputs(folder.path(), static_cast<int>(state.range(0)));
+  double checks = 0;
+  double rest = 0;
   for ([[maybe_unused]] const auto iteration : state) {
     LinkReport report;
     benchmark::DoNotOptimize(link(options, report));
+    for (const auto& [pass, time] : report.timings) (pass.ends_with("ownership") ? checks : rest) += time.count();
   }
+  state.counters["ownership_share"] = checks / rest;
   state.counters["peak_MB"] = peak_megabytes(RUSAGE_SELF) + peak_megabytes(RUSAGE_CHILDREN);
 }
 BENCHMARK(link_functions)->Arg(100)->Arg(1000)->UseRealTime();

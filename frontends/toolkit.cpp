@@ -69,7 +69,7 @@ fs::path find_python() {
     throw EnvironmentError(concat("FERRULE_PYTHON is ", quote(*chosen), ", which is not a program"));
   }
   // The path that was executed, before links are followed: a virtual environment's bin/ holds a link to this program.
-  const fs::path command = reinterpret_cast<const char*>(getauxval(AT_EXECFN)); // NOLINT(performance-no-int-to-ptr)
+  const fs::path command = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
   if (fs::path beside = command.parent_path() / "python3"; command.has_parent_path() && fs::exists(beside))
     return beside;
   if (const auto found = llvm::sys::findProgramByName("python3")) return *found;

@@ -28,6 +28,8 @@ struct Signature {
   /// One for each parameter of the IR function.
   std::vector<Entry> parameters;
   Type result;
+  /// PTX writes the result as a float.
+  bool returns_float = false;
 };
 
 struct Symbol {

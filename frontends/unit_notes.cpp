@@ -39,6 +39,7 @@ public:
     for (const json::Value& entry : array(note, "parameters"))
       signature.parameters.push_back({string(object(&entry), "name"), type(object(&entry).get("type")),
                                       object(&entry).getBoolean("used_as_float").value_or(false)});
+    signature.returns_float = note.getBoolean("returns_float").value_or(false);
     if (signature.parameters.size() != symbol->second.signature.parameters.size()) fail("it does not fit the function");
     const json::Object& where = object(note.get("location"));
     const Location location{string(where, "file"), static_cast<std::uint32_t>(number(where, "line")),
@@ -118,6 +119,7 @@ std::string symbol_note(const std::string& name, const Symbol& symbol) {
                                   {"depth", depth_names[static_cast<std::size_t>(symbol.signature.depth)]},
                                   {"parameters", std::move(parameters)},
                                   {"result", to_json(symbol.signature.result)},
+                                  {"returns_float", symbol.signature.returns_float},
                               }));
 }
 

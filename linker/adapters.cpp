@@ -17,12 +17,12 @@ namespace {
 using llvm::Value;
 using Step = RecipeStep::Kind;
 
-struct Shape {
+struct Convention {
   llvm::FunctionType* type = nullptr;
   /// Of the parameters and the result.
   llvm::AttributeList attributes;
 
-  static Shape of(const llvm::Function& function) {
+  static Convention of(const llvm::Function& function) {
     return {function.getFunctionType(), function.getAttributes().removeFnAttributes(function.getContext())};
   }
 
@@ -33,7 +33,7 @@ struct Shape {
   }
 };
 
-Shape c_shape(const Signature& signature, llvm::LLVMContext& context) {
+Convention c_convention(const Signature& signature, llvm::LLVMContext& context) {
   // A caller that is not linked here may rely on the extension.
   const auto extension = [&](const Type& type) {
     llvm::AttrBuilder attributes(context);
@@ -41,7 +41,7 @@ Shape c_shape(const Signature& signature, llvm::LLVMContext& context) {
       attributes.addAttribute(type.is(ScalarClass::Signed) ? llvm::Attribute::SExt : llvm::Attribute::ZExt);
     return attributes;
   };
-  Shape shape{.attributes = llvm::AttributeList().addRetAttributes(context, extension(signature.result))};
+  Convention convention{.attributes = llvm::AttributeList().addRetAttributes(context, extension(signature.result))};
   std::vector<llvm::Type*> parameters;
   for (const auto& [index, entry] : llvm::enumerate(signature.parameters)) {
     llvm::AttrBuilder attributes = extension(entry.type);
@@ -50,43 +50,43 @@ Shape c_shape(const Signature& signature, llvm::LLVMContext& context) {
       attributes.addByValAttr(parameters.back()).addAlignmentAttr(entry.type.align);
       parameters.back() = llvm::PointerType::get(context, 0);
     }
-    shape.attributes = shape.attributes.addParamAttributes(context, index, attributes);
+    convention.attributes = convention.attributes.addParamAttributes(context, index, attributes);
   }
-  shape.type = llvm::FunctionType::get(llvm_type(signature.result, context), parameters, false);
-  return shape;
+  convention.type = llvm::FunctionType::get(llvm_type(signature.result, context), parameters, false);
+  return convention;
 }
 
 /// A kernel keeps its physical parameters, which the launch recipe fills. Only its pointers become pointers.
-Shape kernel_shape(const LinkedFunction& function) {
-  Shape shape = Shape::of(*function.definition().ir);
-  auto parameters = llvm::to_vector(shape.type->params());
+Convention kernel_convention(const LinkedFunction& function) {
+  Convention convention = Convention::of(*function.definition().ir);
+  auto parameters = llvm::to_vector(convention.type->params());
   for (auto&& [parameter, step] : llvm::zip(parameters, function.contract.effective_recipe()))
     if (step.type.is(Type::Kind::Pointer) && parameter->isIntegerTy(64))
       parameter = llvm::PointerType::get(parameter->getContext(), 0);
-  shape.type = llvm::FunctionType::get(shape.type->getReturnType(), parameters, false);
-  return shape;
+  convention.type = llvm::FunctionType::get(convention.type->getReturnType(), parameters, false);
+  return convention;
 }
 
-Shape canonical_shape(const LinkedFunction& function, llvm::LLVMContext& context) {
-  if (function.is_kernel) return kernel_shape(function);
+Convention canonical_convention(const LinkedFunction& function, llvm::LLVMContext& context) {
+  if (function.is_kernel) return kernel_convention(function);
   // Where one language is all there is, its own signature serves, with whatever C++ adds to C's convention.
   const View& first = function.views.front();
   const Signature& own = first.symbol->signature;
   const bool is_own = !function.has_stated_contract && own.depth == function.logical.depth &&
                       own.result.kind == function.logical.result.kind;
-  return is_own && !first.unit->ptx ? Shape::of(*first.ir) : c_shape(function.logical, context);
+  return is_own && !first.unit->ptx ? Convention::of(*first.ir) : c_convention(function.logical, context);
 }
 
 class Adapter {
 public:
-  Adapter(const LinkedFunction& function, View& view, const Shape& shape)
+  Adapter(const LinkedFunction& function, View& view, const Convention& convention)
       : function_(function), old_(*view.ir), recipe_(function.is_kernel ? std::nullopt : view.recipe),
         ir_(old_.getContext()) {
-    canonical_ = llvm::Function::Create(shape.type, old_.getLinkage(), "", old_.getParent());
+    canonical_ = llvm::Function::Create(convention.type, old_.getLinkage(), "", old_.getParent());
     canonical_->takeName(&old_);
     canonical_->setCallingConv(old_.getCallingConv());
-    canonical_->setAttributes(
-        shape.attributes.addFnAttributes(old_.getContext(), {old_.getContext(), old_.getAttributes().getFnAttrs()}));
+    canonical_->setAttributes(convention.attributes.addFnAttributes(
+        old_.getContext(), {old_.getContext(), old_.getAttributes().getFnAttrs()}));
     // What was known about the old signature's memory does not hold for copies of its arguments.
     canonical_->removeFnAttr(llvm::Attribute::Memory);
     view.ir = canonical_;
@@ -194,7 +194,7 @@ private:
     ir_.SetInsertPoint(llvm::BasicBlock::Create(old_.getContext(), "", &old_));
     ir_.SetCurrentDebugLocation({});
     llvm::CallInst* call = ir_.CreateCall(canonical_, make_logical());
-    call->setAttributes(Shape::of(*canonical_).attributes);
+    call->setAttributes(Convention::of(*canonical_).attributes);
     emit_return(call, old_.getReturnType());
     for (llvm::User* user : llvm::to_vector(old_.users())) {
       llvm::InlineFunctionInfo info;
@@ -214,10 +214,10 @@ private:
 
 void adapt_calls(Program& program) {
   for (auto& [symbol, function] : program.functions) {
-    const Shape shape = canonical_shape(function, program.context.llvm);
+    const Convention convention = canonical_convention(function, program.context.llvm);
     for (View& view : function.views) {
       if (&view != function.views.data() && view.has_body) view.ir->deleteBody();
-      if (!shape.fits(*view.ir) || (view.recipe && !function.is_kernel)) Adapter(function, view, shape).run();
+      if (!convention.fits(*view.ir) || (view.recipe && !function.is_kernel)) Adapter(function, view, convention).run();
     }
     if (function.is_defined) program.definitions[symbol] = function.definition().ir;
   }

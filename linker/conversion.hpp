@@ -18,9 +18,9 @@ struct Carrier {
   bool operator==(const Carrier&) const = default;
 };
 
-/// Only the bytes of `logical` count: a producer may leave anything in the rest of a register, and may expect the rest
-/// to be the value's extension.
-llvm::Value* convert(llvm::IRBuilder<>& ir, llvm::Value* value, Carrier from, Carrier to, const Type& logical);
+/// Only the bytes of the `declared` type count: a producer may leave anything in the rest of a register, and may expect
+/// the rest to be the value's extension.
+llvm::Value* convert(llvm::IRBuilder<>& ir, llvm::Value* value, Carrier from, Carrier to, const Type& declared);
 
 /// In the entry block, where the optimiser turns it into registers.
 llvm::AllocaInst* create_temporary(llvm::IRBuilder<>& ir, std::uint64_t size, std::uint64_t align);

@@ -27,6 +27,8 @@ Type opaque_struct(const Type& type) {
                        llvm::MinAlign(type.size, type.align));
 }
 
+Type float_like(const Type& slot) { return Type::of(slot.size == 4 ? Scalar::F32 : Scalar::F64); }
+
 /// The nearest type that a contract can spell.
 Type spellable(const Type& type, bool in_struct = false) {
   switch (type.kind) {
@@ -69,11 +71,12 @@ Contract draft_contract(const std::string& name, FunctionKind kind, const Signat
                         const Location& location) {
   Contract contract{
       .kind = kind, .name = identifier(name, "function"), .location = location, .result = spellable(signature.result)};
+  if (signature.returns_float) contract.result = float_like(signature.result);
   for (const auto& [index, entry] : llvm::enumerate(signature.parameters)) {
     Parameter parameter{
         .name = identifier(entry.name, concat("arg", index)), .type = spellable(entry.type), .location = location};
     while (contract.find_parameter(parameter.name)) parameter.name += '_';
-    if (entry.used_as_float) parameter.type = Type::of(entry.type.size == 4 ? Scalar::F32 : Scalar::F64);
+    if (entry.used_as_float) parameter.type = float_like(entry.type);
     if (entry.type.is(Type::Kind::Pointer)) {
       const Type* element = entry.type.element.get();
       ArraySpec array{.extents = {std::nullopt}};

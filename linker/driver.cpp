@@ -54,7 +54,7 @@ public:
     diagnostics_.throw_if_errors();
 
     // No pass has yet taken advantage of undefined behaviour: this is the code as it was written.
-    run("apply trust clauses", apply_trust_clauses);
+    run("check ownership", check_ownership);
     if (job_.options.strict) run("refuse trusted", refuse_trusted);
     diagnostics_.throw_if_errors();
   }
@@ -63,6 +63,7 @@ public:
     check();
     Module module = describe_functions(*program_);
     run("promise launch shapes", promise_launch_shapes);
+    run("promise ownership", promise_ownership);
     run("optimise", optimise);
     run("emit PTX", [&](Program& program) { emit_images(program, module); });
     run("assemble", [&](Program& program) { assemble_images(program, module); });
@@ -147,6 +148,7 @@ Module link(const LinkOptions& options, LinkReport& report) {
   const Job job(options);
   std::deque<Link> links;
   std::vector<std::future<Module>> parts;
+  parts.reserve(options.architectures.size());
   for (const Architecture architecture : options.architectures)
     parts.push_back(
         std::async(std::launch::async, &Link::link, &links.emplace_back(job, architecture, LinkMode::Module)));

@@ -19,7 +19,7 @@ Location source_of(llvm::StringRef ptx, std::uint32_t wanted) {
     line = line.ltrim();
     if (++number <= wanted && line.consume_front(".loc") && line.ltrim() != line) {
       for (std::uint32_t& part : place) (line = line.ltrim()).consumeInteger(10, part);
-    } else if (std::uint32_t file = 0; line.consume_front(".file") && !(line = line.ltrim()).consumeInteger(10, file)) {
+    } else if (std::uint32_t file = 0; line.consume_front(".file") && !line.ltrim().consumeInteger(10, file)) {
       files[file] = ptx::unescape(line.slice(line.find('"'), line.rfind('"') + 1));
     }
   }

@@ -7,8 +7,6 @@
 namespace ferrule {
 namespace {
 
-using Shape = std::array<Integer, 3>;
-
 std::vector<Expression> sizes_in(const llvm::Function& kernel, llvm::StringRef attribute) {
   std::vector<Expression> sizes;
   for (const llvm::StringRef text : llvm::split(kernel.getFnAttribute(attribute).getValueAsString(), ','))
@@ -16,14 +14,6 @@ std::vector<Expression> sizes_in(const llvm::Function& kernel, llvm::StringRef a
       sizes.push_back(Expression::constant(size));
   return sizes;
 }
-
-std::string spell(const Shape& shape, std::string_view separator) {
-  std::span<const Integer> shown = shape;
-  while (shown.size() > 1 && shown.back() == 1) shown = shown.first(shown.size() - 1);
-  return join(shown, separator, [](Integer size) { return to_string(size); });
-}
-
-Integer threads(const Shape& shape) { return shape[0] * shape[1] * shape[2]; }
 
 } // namespace
 
@@ -38,13 +28,15 @@ void check_launch_shapes(Program& program) {
     if (!block) continue;
     const auto refuse = [&](const std::string& limit) {
       program.diagnostics.error(concat(quote(contract.name), " was compiled for blocks of ", limit,
-                                       " threads, but its contract says ", spell(*block, " x ")),
+                                       " threads, but its contract says ", spell_shape(*block, " x ")),
                                 {{contract.block.front().location, "the 'block' clause"},
                                  {view.symbol->location, "defined in " + view.symbol->language}});
     };
-    if (const auto exactly = constant_shape(required); exactly && exactly != block) refuse(spell(*exactly, " x "));
-    if (const auto most = constant_shape(sizes_in(*view.ir, "nvvm.maxntid")); most && threads(*most) < threads(*block))
-      refuse("at most " + to_string(threads(*most)));
+    if (const auto exactly = constant_shape(required); exactly && exactly != block)
+      refuse(spell_shape(*exactly, " x "));
+    if (const auto most = constant_shape(sizes_in(*view.ir, "nvvm.maxntid"));
+        most && thread_count(*most) < thread_count(*block))
+      refuse("at most " + to_string(thread_count(*most)));
   }
 }
 
@@ -54,7 +46,7 @@ void promise_launch_shapes(Program& program) {
     const auto block = constant_shape(function.contract.block);
     if (function.ir == nullptr || !block) continue;
     function.ir->removeFnAttr("nvvm.maxntid");
-    function.ir->addFnAttr("nvvm.reqntid", spell(*block, ","));
+    function.ir->addFnAttr("nvvm.reqntid", spell_shape(*block, ","));
   }
 }
 

@@ -33,8 +33,14 @@ void adapt_calls(Program& program);
 // merge.cpp
 void merge_units(Program& program);
 
+// ownership/check.cpp
+/// Gives each listed function its verdicts, and completes its contract.
+void check_ownership(Program& program);
+
+// ownership/promises.cpp
+void promise_ownership(Program& program);
+
 // verdicts.cpp
-void apply_trust_clauses(Program& program);
 void refuse_trusted(Program& program);
 /// The reported functions, with no code yet.
 Module describe_functions(const Program& program);

@@ -39,12 +39,19 @@ struct LinkedFunction {
   /// The signature that all views are adapted to: the contract's, or else that of the view that says most.
   Signature logical;
   Verdicts verdicts;
+  /// The contract, with what it leaves unsaid inferred.
+  Contract completed;
   /// In the merged module. Null if nothing there uses it.
   llvm::Function* ir = nullptr;
 
   const View& definition() const { return views.front(); }
-  /// Whether it stands at a boundary that the user should hear about.
-  bool is_reported() const { return is_defined && is_live && (is_kernel || has_stated_contract || views.size() > 1); }
+  /// Whether it stands at a boundary. An inline function that several inputs have a copy of does not.
+  bool is_reported() const {
+    const auto imports = [&](const View& view) { return !view.has_body && view.unit->path != definition().unit->path; };
+    return is_defined && is_live &&
+           (is_kernel || has_stated_contract || is_libdevice() || llvm::any_of(views, imports));
+  }
+  bool is_libdevice() const { return definition().unit->path == language::libdevice; }
 };
 
 enum class LinkMode : bool {
@@ -69,6 +76,11 @@ struct Program {
   /// The units whose PTX goes to ptxas as it came.
   std::vector<const Unit*> untouched;
   std::unique_ptr<llvm::Module> ir;
+
+  /// Whether it is checked, and gets a row in the table of verdicts.
+  bool is_listed(const LinkedFunction& function) const {
+    return function.is_reported() || (mode == LinkMode::Partial && function.is_defined && !function.is_weak);
+  }
 
   const LinkedFunction* find(const llvm::Function& function) const {
     const auto found = functions.find(std::string_view(function.getName()));

@@ -4,6 +4,7 @@
 #include "abi/type_match.hpp"
 #include "linker/draft.hpp"
 #include "linker/passes.hpp"
+#include "linker/pointer_parameters.hpp"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/Constants.h>
@@ -90,14 +91,6 @@ std::optional<Recipe> guess_recipe(const Contract& contract, const View& view) {
   return flattened.size() == physical ? std::optional(flattened) : std::nullopt;
 }
 
-/// PTX has no pointer type, but it shows which parameters a function converts to global addresses.
-void mark_pointers(Signature& signature, const llvm::Function& function) {
-  for (const auto& [entry, argument] : llvm::zip(signature.parameters, function.args()))
-    if (entry.type.is(Type::Kind::Slot) && entry.type.size == 8 &&
-        llvm::any_of(argument.users(), llvm::IsaPred<llvm::IntToPtrInst>))
-      entry.type = Type::pointer_to({});
-}
-
 class Matcher {
 public:
   Matcher(LinkedFunction& function, Diagnostics& diagnostics) : function_(function), diagnostics_(diagnostics) {}
@@ -107,10 +100,9 @@ public:
     function_.logical = reference.signature;
     const View& first = function_.views.front();
     if (!function_.has_stated_contract) {
-      Signature drafted = reference.signature;
-      if (drafted.depth == Depth::Sizes) mark_pointers(drafted, *first.ir);
+      if (reference.signature.depth == Depth::Sizes) mark_pointer_parameters(function_.logical, *first.ir);
       function_.contract = draft_contract(name, function_.is_kernel ? FunctionKind::Kernel : FunctionKind::Device,
-                                          drafted, first.symbol->location);
+                                          function_.logical, first.symbol->location);
     }
     function_.verdicts[Property::Signature] = Verdict::proved();
     for (View& view : function_.views) match(view, reference);
@@ -203,21 +195,23 @@ private:
   void judge(const View& view, const Signature& expected) {
     Verdict& verdict = function_.verdicts[Property::Signature];
     const Symbol& symbol = *view.symbol;
-    for (const auto& [index, physical, logical] : llvm::enumerate(symbol.signature.parameters, expected.parameters)) {
-      if (!physical.used_as_float || !(logical.type.is_integer() || logical.type.is(Type::Kind::Pointer))) continue;
-      const std::string doubt =
-          concat(view.unit->path, " reads parameter ", index + 1, " of ", quote_symbol(function_.symbol),
-                 " as a float, but it is declared ", to_string(logical.type));
+    const auto doubt_float = [&](const std::string& use, const Type& declared) {
+      if (!declared.is_integer() && !declared.is(Type::Kind::Pointer)) return;
+      const std::string doubt = concat(view.unit->path, ' ', use, " of ", quote_symbol(function_.symbol),
+                                       " as a float, but it is declared ", to_string(declared));
       diagnostics_.add({Severity::Warning, symbol.location, doubt});
       verdict.weaken(Verdict::trusted(doubt, symbol.location));
-    }
+    };
+    for (const auto& [index, physical, logical] : llvm::enumerate(symbol.signature.parameters, expected.parameters))
+      if (physical.used_as_float) doubt_float(concat("reads parameter ", index + 1), logical.type);
+    if (symbol.signature.returns_float) doubt_float("writes the result", expected.result);
     const auto is_untyped = [](const Type& type) { return type.is(Type::Kind::Slot) || type.is(Type::Kind::Bytes); };
     const bool has_untyped = is_untyped(symbol.signature.result) ||
                              llvm::any_of(symbol.signature.parameters,
                                           [&](const Signature::Entry& entry) { return is_untyped(entry.type); });
     // A mangled name spells out the types.
     if (symbol.signature.depth == Depth::Sizes && has_untyped && !function_.has_stated_contract &&
-        !function_.symbol.starts_with("_Z") && function_.definition().symbol->language != language::libdevice)
+        !function_.symbol.starts_with("_Z") && !function_.is_libdevice())
       verdict.weaken(Verdict::trusted("PTX states only sizes, and no contract states the types", symbol.location));
   }
 

@@ -4,12 +4,6 @@
 
 namespace ferrule {
 
-void apply_trust_clauses(Program& program) {
-  for (auto& [symbol, function] : program.functions)
-    for (const Trust& trust : function.contract.trusts)
-      function.verdicts[trust.property] = Verdict::trusted(trust.reason, trust.location);
-}
-
 void refuse_trusted(Program& program) {
   for (const auto& [symbol, function] : program.functions) {
     if (!function.is_reported()) continue;
@@ -31,11 +25,9 @@ void refuse_trusted(Program& program) {
 Module describe_functions(const Program& program) {
   Module module;
   for (const auto& [symbol, function] : program.functions) {
-    const bool listed =
-        function.is_reported() || (program.mode == LinkMode::Partial && function.is_defined && !function.is_weak);
-    if (!listed) continue;
+    if (!program.is_listed(function)) continue;
     const Symbol& defined = *function.definition().symbol;
-    Body body{program.context.architecture, function.contract, defined.language, defined.location, function.verdicts};
+    Body body{program.context.architecture, function.completed, defined.language, defined.location, function.verdicts};
     if (function.is_kernel) {
       body.entry = symbol;
       body.uses_dynamic_shared = llvm::any_of(reachable_from({function.ir}),

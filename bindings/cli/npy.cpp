@@ -139,7 +139,8 @@ private:
       expect(')');
       // Padding has no name.
       if (!name.empty()) record.fields.push_back({name, type, record.size});
-      if (type.size > max_type_size || (record.size += type.size) > max_type_size) fail();
+      record.size += type.size;
+      if (type.size > max_type_size || record.size > max_type_size) fail();
     });
     return record;
   }

@@ -48,9 +48,7 @@ private:
   Activity& activity_;
 };
 
-void* host_address(std::uint64_t address) {
-  return reinterpret_cast<void*>(address);
-} // NOLINT(performance-no-int-to-ptr)
+void* host_address(std::uint64_t address) { return reinterpret_cast<void*>(address); }
 
 class CpuDevice : public Device {
 public:

@@ -40,7 +40,7 @@ bool access(Site& site, HostMachine& machine) {
 }
 
 template <class Word> std::uint64_t add_floats(std::uint64_t address, std::uint64_t addend, const FloatRules& rules) {
-  const std::atomic_ref<Word> cell(*reinterpret_cast<Word*>(address)); // NOLINT(performance-no-int-to-ptr)
+  const std::atomic_ref<Word> cell(*reinterpret_cast<Word*>(address));
   Word old = cell.load();
   std::uint64_t sum = 0;
   do {

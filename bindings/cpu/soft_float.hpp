@@ -13,7 +13,7 @@ struct FloatRules {
 
   static bool knows(ptx::DataType type);
 
-  llvm::APFloat unpack(std::uint64_t bits) const;
+  llvm::APFloat unpack(std::uint64_t lane) const;
   /// Applies the modifiers that act on a result.
   std::uint64_t pack(llvm::APFloat value) const;
   /// Rounds to this type first.

@@ -10,9 +10,7 @@ namespace {
 
 using u64 = std::uint64_t;
 
-const char* text_at(u64 address) {
-  return address == 0 ? "(null)" : reinterpret_cast<const char*>(address);
-} // NOLINT(performance-no-int-to-ptr)
+const char* text_at(u64 address) { return address == 0 ? "(null)" : reinterpret_cast<const char*>(address); }
 
 /// Formats as a GPU does: the arguments lie in one buffer, each aligned to its size.
 class Formatter {
@@ -37,7 +35,7 @@ private:
   template <class Value> Value take() {
     Value value{};
     next_ = align_up(next_, sizeof(Value)) + sizeof(Value);
-    std::memcpy(&value, text_at(next_ - sizeof(Value)), sizeof(Value));
+    std::memcpy(static_cast<void*>(&value), text_at(next_ - sizeof(Value)), sizeof(Value));
     ++arguments_used;
     return value;
   }
@@ -88,7 +86,7 @@ u64 allocate(ThreadState& /*thread*/, const Operands& in) {
 }
 
 u64 release(ThreadState& /*thread*/, const Operands& in) {
-  std::free(reinterpret_cast<void*>(in[0])); // NOLINT(performance-no-int-to-ptr)
+  std::free(reinterpret_cast<void*>(in[0]));
   return 0;
 }
 

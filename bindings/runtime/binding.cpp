@@ -181,7 +181,8 @@ std::vector<std::int64_t> Binding::required_shape(std::size_t parameter) const {
     if (!size)
       refuse(concat(quote(array.name), " must be given, because the contract does not say how large it is"), &array);
     const Integer count = require(*size);
-    if (count < 0 || (bytes *= std::max<Integer>(count, 1)) >> 62 != 0)
+    bytes *= std::max<Integer>(count, 1);
+    if (count < 0 || bytes >> 62 != 0)
       refuse(concat(quote(array.name), " cannot have an extent of ", to_string(count), explain(*size)), &array);
     shape.push_back(static_cast<std::int64_t>(count));
   }

@@ -42,8 +42,12 @@ void keep_only_lines(llvm::Module& module, llvm::StringRef path) {
   if (llvm::NamedMDNode* units = module.getNamedMetadata("llvm.dbg.cu")) units->eraseFromParent();
   llvm::DIBuilder builder(module);
   llvm::DICompileUnit* unit = create_line_unit(builder, module, path);
-  for (llvm::DISubprogram* subprogram : finder.subprograms())
+  for (llvm::DISubprogram* subprogram : finder.subprograms()) {
     if (subprogram->isDefinition()) subprogram->replaceUnit(unit);
+    // A path stays as the user gave it, without a leading "./".
+    if (llvm::DIFile* file = subprogram->getFile(); file != nullptr && file->getDirectory() == ".")
+      file->replaceOperandWith(1, nullptr);
+  }
 
   for (llvm::Function& function : module) {
     if (function.isDeclaration()) function.setSubprogram(nullptr);

@@ -95,6 +95,8 @@ Signature signature_of(const llvm::Function& function) {
   Signature signature{.depth = Signature::Depth::Machine, .result = type_of(function.getReturnType(), layout)};
   for (const llvm::Argument& argument : function.args()) {
     Type type = type_of(argument.hasByValAttr() ? argument.getParamByValType() : argument.getType(), layout);
+    if (type.is(Type::Kind::Pointer))
+      type.to_const = !argument.hasByValAttr() && argument.hasAttribute(llvm::Attribute::ReadOnly);
     if (argument.hasByValAttr()) type.align = std::max(type.align, argument.getParamAlign().valueOrOne().value());
     signature.parameters.push_back({argument.getName().str(), std::move(type)});
   }

@@ -23,13 +23,14 @@ Type type_of(const ptx::Variable& variable, bool of_kernel) {
   return Type::slot(variable.size(), is_integer && (of_kernel || variable.space == ptx::Space::Register));
 }
 
-std::set<std::string> parameters_read_as_floats(const std::vector<ptx::Statement>& body) {
+std::set<std::string> parameters_used_as_floats(const std::vector<ptx::Statement>& body) {
   std::set<std::string> names;
   for (const ptx::Statement& statement : body) {
-    const auto* load = std::get_if<ptx::Instruction>(&statement);
-    if (load != nullptr && (load->opcode == "ld.param.f32" || load->opcode == "ld.param.f64") &&
-        load->operands.size() == 2 && !load->operands[1].parts.empty())
-      names.insert(load->operands[1].parts.front().name);
+    const auto* access = std::get_if<ptx::Instruction>(&statement);
+    if (access == nullptr || !(access->opcode.ends_with(".param.f32") || access->opcode.ends_with(".param.f64")))
+      continue;
+    for (const ptx::Operand& operand : access->operands)
+      if (operand.kind == ptx::Operand::Kind::Address) names.insert(operand.parts.front().name);
   }
   return names;
 }
@@ -37,7 +38,7 @@ std::set<std::string> parameters_read_as_floats(const std::vector<ptx::Statement
 Signature signature_of(const ptx::Function& function) {
   Signature signature;
   const std::set<std::string> floats =
-      function.body ? parameters_read_as_floats(*function.body) : std::set<std::string>();
+      function.body ? parameters_used_as_floats(*function.body) : std::set<std::string>();
   for (const ptx::Variable& parameter : function.prototype.parameters)
     signature.parameters.push_back(
         {"", type_of(parameter, function.is_kernel), !parameter.is_aggregate() && floats.contains(parameter.name)});
@@ -45,6 +46,8 @@ Signature signature_of(const ptx::Function& function) {
   results.reserve(function.prototype.results.size());
   for (const ptx::Variable& result : function.prototype.results) results.push_back({"", type_of(result, false)});
   if (!results.empty()) signature.result = results.size() == 1 ? results.front().type : Type::lay_out("", results);
+  signature.returns_float =
+      signature.result.is(Type::Kind::Slot) && floats.contains(function.prototype.results.front().name);
   return signature;
 }
 

@@ -34,7 +34,7 @@ std::size_t word_length(std::string_view rest, bool with_suffixes) {
 
 std::size_t number_length(std::string_view rest) {
   const bool decimal =
-      !(rest.size() > 1 && rest[0] == '0' && std::string_view("xXfFdD").find(rest[1]) != std::string_view::npos);
+      rest.size() < 2 || rest[0] != '0' || std::string_view("xXfFdD").find(rest[1]) == std::string_view::npos;
   std::size_t at = 1;
   while (at < rest.size() && (is_letter(rest[at]) || rest[at] == '.' ||
                               (decimal && (rest[at] == '+' || rest[at] == '-') && std::tolower(rest[at - 1]) == 'e')))

@@ -1,0 +1,206 @@
+// Two analyses, one for each kind of answer.
+//
+// To prove that threads stay together, values that may differ between them are tainted, from the thread's index on. A
+// branch on such a value makes every block divergent up to its post-dominator, and taints what those blocks define and
+// what is merged there. LLVM's uniformity analysis would do the same, but for a warp only, and on NVPTX it takes every
+// call to diverge.
+//
+// To prove that they split, each branch that depends on the thread's index alone is evaluated for every thread of the
+// block. That also clears branches such as `threadIdx.x < 256` in a block of 256.
+#include "linker/ownership/divergence.hpp"
+
+#include "frontends/ptx/syntax.hpp"
+
+#include <llvm/ADT/DepthFirstIterator.h>
+#include <llvm/ADT/PostOrderIterator.h>
+#include <llvm/Analysis/ConstantFolding.h>
+#include <llvm/Analysis/PostDominators.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicInst.h>
+
+namespace ferrule::ownership {
+namespace {
+
+using llvm::BasicBlock;
+using llvm::Instruction;
+
+constexpr unsigned warp_size = 32;
+constexpr int max_depth = 64;
+
+/// "tid.x", or nothing.
+llvm::StringRef special_register(const llvm::Value& value) {
+  const auto* call = llvm::dyn_cast<llvm::IntrinsicInst>(&value);
+  llvm::StringRef name = call != nullptr ? call->getCalledFunction()->getName() : "";
+  return name.consume_front("llvm.nvvm.read.ptx.sreg.") ? name : "";
+}
+
+llvm::Value* condition_of(const BasicBlock& block) {
+  const Instruction* end = block.getTerminator();
+  if (const auto* choice = llvm::dyn_cast<llvm::SwitchInst>(end)) return choice->getCondition();
+  const auto* branch = llvm::dyn_cast<llvm::BranchInst>(end);
+  return branch != nullptr && branch->isConditional() ? branch->getCondition() : nullptr;
+}
+
+bool ends_in_trap(const BasicBlock& block) {
+  const auto is_trap = [](const Instruction& instruction) {
+    const auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction);
+    const llvm::Function* callee = call != nullptr ? call->getCalledFunction() : nullptr;
+    return callee != nullptr &&
+           (callee->getIntrinsicID() == llvm::Intrinsic::trap || callee->getName() == "__assertfail");
+  };
+  return llvm::any_of(block, is_trap);
+}
+
+} // namespace
+
+Divergence::Divergence(Subject& subject, std::optional<Shape> block) : subject_(subject), block_(block) {
+  if (block) threads_ = static_cast<unsigned>(thread_count(*block));
+  for (const BasicBlock* candidate : llvm::post_order(&subject.ir)) {
+    const bool leads_there =
+        !llvm::succ_empty(candidate) &&
+        llvm::all_of(llvm::successors(candidate), [&](const BasicBlock* next) { return doomed_.contains(next); });
+    if (leads_there || ends_in_trap(*candidate)) doomed_.insert(candidate);
+  }
+}
+
+llvm::Constant* Divergence::evaluate(llvm::Value* value, unsigned thread,
+                                     llvm::DenseMap<llvm::Value*, llvm::Constant*>& known, int depth) {
+  if (auto* constant = llvm::dyn_cast<llvm::Constant>(value)) return constant;
+  if (const auto found = known.find(value); found != known.end()) return found->second;
+  auto* instruction = llvm::dyn_cast<Instruction>(value);
+  if (instruction == nullptr || !block_ || depth > max_depth) return nullptr;
+  if (const auto [name, axis] = special_register(*value).split('.'); !name.empty()) {
+    const std::size_t index = axis.size() == 1 && axis[0] >= 'x' ? axis[0] - 'x' : 0;
+    const auto& shape = *block_;
+    const Shape place = {thread % shape[0], thread / shape[0] % shape[1], thread / shape[0] / shape[1]};
+    const std::map<llvm::StringRef, Integer> values = {
+        {"tid", place[index]}, {"ntid", shape[index]}, {"laneid", thread % warp_size}, {"warpsize", warp_size}};
+    return values.contains(name) ? llvm::ConstantInt::get(value->getType(), static_cast<std::uint64_t>(values.at(name)))
+                                 : nullptr;
+  }
+  if (llvm::isa<llvm::PHINode, llvm::AllocaInst>(instruction) || instruction->mayReadOrWriteMemory()) return nullptr;
+  llvm::SmallVector<llvm::Constant*, 4> operands;
+  for (llvm::Value* operand : instruction->operands())
+    if (operands.emplace_back(evaluate(operand, thread, known, depth + 1)) == nullptr) return known[value] = nullptr;
+  return known[value] = llvm::ConstantFoldInstOperands(instruction, operands, instruction->getDataLayout());
+}
+
+const Divergence::Choices& Divergence::choices_at(const BasicBlock& block) {
+  const auto [entry, is_new] = choices_.try_emplace(&block);
+  llvm::Value* condition = condition_of(block);
+  for (unsigned thread = 0; is_new && condition != nullptr && thread < threads_; ++thread) {
+    llvm::DenseMap<llvm::Value*, llvm::Constant*> known;
+    const auto* outcome = llvm::dyn_cast_or_null<llvm::ConstantInt>(evaluate(condition, thread, known, 0));
+    if (outcome == nullptr) return entry->second = {};
+    const auto* choice = llvm::dyn_cast<llvm::SwitchInst>(block.getTerminator());
+    entry->second.push_back(choice != nullptr ? choice->findCaseValue(outcome)->getCaseSuccessor()
+                                              : block.getTerminator()->getSuccessor(outcome->isZero() ? 1 : 0));
+  }
+  return entry->second;
+}
+
+Divergence::Blocks Divergence::reachable_by(unsigned thread) {
+  llvm::SetVector<const BasicBlock*> seen;
+  seen.insert(&subject_.ir.getEntryBlock());
+  for (std::size_t next = 0; next < seen.size(); ++next) {
+    if (const Choices& choices = choices_at(*seen[next]); !choices.empty())
+      seen.insert(choices[thread]);
+    else
+      seen.insert_range(llvm::successors(seen[next]));
+  }
+  return {seen.begin(), seen.end()};
+}
+
+std::optional<Divergence::Split> Divergence::find_split(const BasicBlock& site, Meeting scope) {
+  std::vector<bool> arrives(threads_);
+  for (unsigned thread = 0; thread < threads_; ++thread) {
+    arrives[thread] = reachable_by(thread).contains(&site);
+    const unsigned first = scope == Meeting::Warp ? thread - thread % warp_size : 0;
+    if (arrives[thread] == arrives[first]) continue;
+    const unsigned absent = arrives[thread] ? first : thread;
+    // What it does in the blocks that lead to the site, it does together with the others.
+    const auto before = llvm::inverse_depth_first(&site);
+    const Blocks shared(before.begin(), before.end());
+    const bool only_leaves = llvm::all_of(reachable_by(absent), [&](const BasicBlock* block) {
+      return shared.contains(block) || llvm::none_of(*block, [](const Instruction& instruction) {
+               return instruction.mayWriteToMemory() && !instruction.isLifetimeStartOrEnd();
+             });
+    });
+    return Split{arrives[thread] ? thread : first, absent, only_leaves};
+  }
+  return std::nullopt;
+}
+
+bool Divergence::is_source(Instruction& instruction) {
+  if (const llvm::StringRef name = special_register(instruction).split('.').first; !name.empty())
+    return !llvm::is_contained({"ntid", "ctaid", "nctaid", "warpsize"}, name);
+  // Memory that nothing writes holds the same for all threads.
+  if (const auto* load = llvm::dyn_cast<llvm::LoadInst>(&instruction)) {
+    const Pointees pointees = subject_.provenance.of(load->getPointerOperand());
+    return !pointees.is_traceable() || !llvm::all_of(pointees.origins, [&](const Origin& origin) {
+      if (origin.object->getType()->getPointerAddressSpace() == static_cast<unsigned>(ptx::Space::Const)) return true;
+      if (!subject_.function.is_kernel || subject_.summary.verdicts[Property::Access].status != Status::Proved)
+        return false;
+      if (llvm::isa<llvm::Argument>(origin.object) && is_private(origin.object))
+        return !subject_.provenance.is_stored_to(origin.object);
+      const auto slot = subject_.slot_of(origin.object);
+      return slot && !subject_.summary.arrays[*slot].is_written() && subject_.contract.inplace.empty();
+    });
+  }
+  // A call may read the thread's index, even if it touches no memory.
+  return llvm::isa<llvm::AllocaInst>(instruction) || instruction.mayReadOrWriteMemory() ||
+         direct_callee(instruction) != nullptr || effects_of(instruction).meeting != Meeting::None ||
+         !effects_of(instruction).unknown.empty();
+}
+
+/// Of a branch whose condition is tainted.
+bool Divergence::splits(const BasicBlock& block, Meeting scope) {
+  if (llvm::count_if(llvm::successors(&block), [&](const BasicBlock* next) { return !doomed_.contains(next); }) < 2)
+    return false;
+  const Choices& choices = choices_at(block);
+  for (unsigned thread = 0; thread < choices.size(); ++thread)
+    if (choices[thread] != choices[scope == Meeting::Warp ? thread - thread % warp_size : 0]) return true;
+  return choices.empty();
+}
+
+/// Null if the paths meet only at the function's end.
+const BasicBlock* Divergence::rejoin_point(const BasicBlock& branch) {
+  const auto* node = subject_.analyses.getResult<llvm::PostDominatorTreeAnalysis>(subject_.ir).getNode(&branch);
+  return node == nullptr || node->getIDom() == nullptr ? nullptr : node->getIDom()->getBlock();
+}
+
+void Divergence::analyse(Meeting scope) {
+  auto& divergent = divergent_[scope];
+  llvm::SetVector<const llvm::Value*> tainted;
+  // A device function's callers may pass each thread something else.
+  if (!subject_.function.is_kernel) tainted.insert_range(llvm::make_pointer_range(subject_.ir.args()));
+  for (Instruction& instruction : llvm::instructions(subject_.ir))
+    if (!instruction.getType()->isVoidTy() && is_source(instruction)) tainted.insert(&instruction);
+
+  for (std::size_t next = 0; next < tainted.size(); ++next) {
+    tainted.insert_range(tainted[next]->users());
+    const auto* branch = llvm::dyn_cast<Instruction>(tainted[next]);
+    if (branch == nullptr || !branch->isTerminator() || condition_of(*branch->getParent()) == nullptr ||
+        !splits(*branch->getParent(), scope))
+      continue;
+    const BasicBlock* end = rejoin_point(*branch->getParent());
+    llvm::SetVector<const BasicBlock*> region;
+    region.insert_range(llvm::successors(branch));
+    for (std::size_t index = 0; index < region.size(); ++index) {
+      const BasicBlock* block = region[index];
+      if (block == end) {
+        tainted.insert_range(llvm::make_pointer_range(block->phis()));
+        continue;
+      }
+      region.insert_range(llvm::successors(block));
+      if (divergent.try_emplace(block, branch).second) tainted.insert_range(llvm::make_pointer_range(*block));
+    }
+  }
+}
+
+const Instruction* Divergence::find_divergent_branch(const BasicBlock& site, Meeting scope) {
+  if (!divergent_.contains(scope)) analyse(scope);
+  return divergent_[scope].lookup(&site);
+}
+
+} // namespace ferrule::ownership

@@ -1,0 +1,105 @@
+// LLVM's SROA deletes an access that lies outside its variable, which is just what the checks must see. So a variable
+// is pinned in memory, by a call that SROA cannot see through, until all of its accesses are known to lie inside it.
+// Promoting one variable can reveal the accesses to another, hence the rounds.
+#include "linker/ownership/normalise.hpp"
+
+#include "frontends/ptx/pointer_recovery.hpp"
+#include "linker/ownership/effects.hpp"
+
+#include <llvm/ADT/PostOrderIterator.h>
+#include <llvm/Analysis/InstructionSimplify.h>
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicInst.h>
+#include <llvm/Transforms/Scalar/SROA.h>
+#include <llvm/Transforms/Utils/BasicBlockUtils.h>
+#include <llvm/Transforms/Utils/Local.h>
+
+namespace ferrule::ownership {
+namespace {
+
+constexpr int max_rounds = 12;
+
+bool stays_inside(llvm::Value& pointer, std::int64_t offset, std::uint64_t size) {
+  return llvm::all_of(pointer.uses(), [&](llvm::Use& use) {
+    auto& user = *llvm::cast<llvm::Instruction>(use.getUser());
+    if (user.isLifetimeStartOrEnd()) return true;
+    if (llvm::isa<llvm::AddrSpaceCastInst>(user)) return stays_inside(user, offset, size);
+    if (auto* step = llvm::dyn_cast<llvm::GetElementPtrInst>(&user)) {
+      llvm::APInt distance(64, offset, true);
+      return step->accumulateConstantOffset(user.getDataLayout(), distance) &&
+             stays_inside(user, distance.getSExtValue(), size);
+    }
+    const bool is_address = llvm::isa<llvm::LoadInst, llvm::MemIntrinsic>(user) ||
+                            (llvm::isa<llvm::StoreInst>(user) && use.getOperandNo() == 1);
+    if (!is_address || user.isVolatile()) return false;
+    const std::uint64_t bytes = effects_of(user).accesses.front().bytes;
+    return offset >= 0 && bytes != 0 && bytes <= size && static_cast<std::uint64_t>(offset) <= size - bytes;
+  });
+}
+
+bool promote_variables(llvm::Function& function, llvm::FunctionAnalysisManager& analyses) {
+  std::vector<llvm::AllocaInst*> pinned;
+  bool any_free = false;
+  for (llvm::Instruction& instruction : function.getEntryBlock()) {
+    auto* variable = llvm::dyn_cast<llvm::AllocaInst>(&instruction);
+    if (variable == nullptr) continue;
+    const auto size = variable->getAllocationSize(function.getDataLayout());
+    if (size && stays_inside(*variable, 0, *size))
+      any_free = true;
+    else
+      pinned.push_back(variable);
+  }
+  if (!any_free) return false;
+  std::vector<llvm::Instruction*> pins;
+  for (llvm::AllocaInst* variable : pinned) {
+    llvm::IRBuilder<> ir(variable->getNextNode());
+    pins.push_back(ir.CreateCall(
+        function.getParent()->getOrInsertFunction("ferrule.pin", ir.getVoidTy(), ir.getPtrTy()), {variable}));
+  }
+  const bool changed = !llvm::SROAPass(llvm::SROAOptions::PreserveCFG).run(function, analyses).areAllPreserved();
+  analyses.clear(function, "");
+  for (llvm::Instruction* pin : pins) pin->eraseFromParent();
+  return changed;
+}
+
+void fold_constants(llvm::Function& function) {
+  const llvm::SimplifyQuery query = llvm::SimplifyQuery(function.getDataLayout()).getWithoutUndef();
+  for (bool cut = true; cut;) {
+    cut = false;
+    llvm::EliminateUnreachableBlocks(function);
+    llvm::SmallVector<llvm::WeakTrackingVH> unused;
+    for (llvm::BasicBlock* block : llvm::ReversePostOrderTraversal<llvm::Function*>(&function)) {
+      for (llvm::Instruction& instruction : *block) {
+        // Folding a load or a comparison of addresses would assume that they are in range.
+        const bool is_foldable =
+            !instruction.mayReadOrWriteMemory() && !instruction.use_empty() &&
+            !(llvm::isa<llvm::ICmpInst>(instruction) && instruction.getOperand(0)->getType()->isPointerTy() &&
+              !llvm::all_of(instruction.operands(), llvm::IsaPred<llvm::Constant>));
+        llvm::Value* simpler = is_foldable ? llvm::simplifyInstruction(&instruction, query) : nullptr;
+        if (simpler != nullptr && !llvm::isa<llvm::UndefValue>(simpler)) instruction.replaceAllUsesWith(simpler);
+        if (instruction.use_empty() && !instruction.getType()->isVoidTy()) unused.emplace_back(&instruction);
+      }
+    }
+    // This takes loads whose value is never used, as ptxas will.
+    llvm::RecursivelyDeleteTriviallyDeadInstructionsPermissive(unused);
+    for (llvm::BasicBlock& block : function) cut |= llvm::ConstantFoldTerminator(&block);
+  }
+}
+
+} // namespace
+
+void normalise(llvm::Function& function, llvm::FunctionAnalysisManager& analyses) {
+  for (int round = 0; round < max_rounds; ++round) {
+    bool changed = promote_variables(function, analyses);
+    if (!changed && round > 0) break;
+    fold_constants(function);
+    if (ptx::recover_pointers(function)) {
+      fold_constants(function);
+      changed = true;
+    }
+    if (!changed && !llvm::isa<llvm::AllocaInst>(function.getEntryBlock().front())) break;
+  }
+}
+
+} // namespace ferrule::ownership

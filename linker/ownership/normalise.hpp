@@ -1,0 +1,11 @@
+// Brings the checker's copy of a function into SSA form, without hiding anything that it does wrong.
+#pragma once
+
+#include <llvm/IR/PassManager.h>
+
+namespace ferrule::ownership {
+
+/// Turns local variables into values, folds constants and dead branches, and recovers pointers.
+void normalise(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
+
+} // namespace ferrule::ownership
