@@ -1,0 +1,43 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+DOCS = Path(__file__).parents[1]
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+def blocks(language):
+    found = [
+        pytest.param(text, id=f"{page.stem}-{number}")
+        for page in PAGES
+        for number, text in enumerate(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S))
+    ]
+    assert found
+    return found
+
+
+def test_the_demo_agrees_with_numpy(tmp_path):
+    done = subprocess.run(
+        [sys.executable, DOCS / "examples/five_languages/demo.py", tmp_path], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("differs from NumPy's float64 result by") == 3
+
+
+@pytest.mark.parametrize("text", blocks("contract"))
+def test_each_contract_in_the_manual_parses(bench, text):
+    printed = bench.ferrule(f"inspect {bench.contract(text)}").stdout
+    for name in re.findall(r"^(?:kernel|device) \w+", text, re.M):
+        assert name in printed
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_each_link_leads_somewhere(page):
+    for target, heading in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
+        assert (page.parent / target).exists(), target
+        if heading:
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
+            assert heading in [title.lower().replace(" ", "-") for title in headings]
