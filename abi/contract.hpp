@@ -21,6 +21,9 @@ constexpr bool may_share(Access left, Access right) {
 
 constexpr std::array<Integer, 3> max_block_shape = {1024, 1024, 64};
 constexpr std::uint32_t max_block_threads = 1024;
+/// A launch keeps to these, so that code can number threads and elements in 64 bits with room to spare.
+constexpr std::uint64_t max_extent = std::uint64_t{1} << 48;
+constexpr std::uint64_t max_grid_blocks = std::uint64_t{1} << 48;
 
 /// An extent or a stride. Nothing stands for `?`.
 using Size = std::optional<Expression>;

@@ -37,7 +37,7 @@ public:
     constexpr int batch = 100;
     const auto launch_batch = [&] {
       for (int launch = 0; launch < batch; ++launch) module_.launch(kernel, arguments);
-      device_->synchronize();
+      module_.synchronize();
     };
     launch_batch();
     while (state.KeepRunningBatch(batch)) launch_batch();

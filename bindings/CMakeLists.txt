@@ -1,7 +1,7 @@
 # The runtime needs neither LLVM nor the CUDA toolkit.
 ferrule_library(ferrule_runtime
   runtime/arguments.cpp runtime/binding.cpp runtime/cuda_device.cpp runtime/cuda_driver.cpp runtime/device.cpp
-  runtime/loaded_module.cpp)
+  runtime/fault_monitor.cpp runtime/loaded_module.cpp)
 target_link_libraries(ferrule_runtime PUBLIC ferrule_abi PRIVATE ${CMAKE_DL_LIBS})
 
 ferrule_library(ferrule_cli

@@ -24,14 +24,24 @@ target_precompile_headers(ferrule_ptx PRIVATE
   <filesystem> <map> <sstream> <llvm/IR/DIBuilder.h> <llvm/IR/IRBuilder.h> <llvm/IR/InstIterator.h> <llvm/IR/Module.h>
   <llvm/IR/PassManager.h>)
 
+# The files that read Clang's AST, whose headers are worth precompiling too.
+add_library(ferrule_clang OBJECT
+  cuda/ast_types.cpp cuda/clang.cpp cuda/frontend.cpp simt/admission.cpp simt/checker.cpp simt/clauses.cpp
+  simt/formats.cpp simt/frontend.cpp simt/interface.cpp simt/library.cpp simt/lifetimes.cpp)
+target_link_libraries(ferrule_clang PRIVATE ferrule_ptx)
+target_precompile_headers(ferrule_clang PRIVATE
+  <filesystem> <map> <sstream> <clang/AST/ASTContext.h> <clang/AST/Attr.h> <clang/AST/ExprCXX.h> <llvm/IR/Module.h>)
+
 ferrule_library(ferrule_frontends
-  frontend.cpp toolkit.cpp unit.cpp unit_notes.cpp cuda/ast_types.cpp cuda/frontend.cpp llvm/frontend.cpp
-  llvm/types.cpp ptx/frontend.cpp python/conversation.cpp python/frontend.cpp)
+  draft.cpp frontend.cpp toolkit.cpp unit.cpp unit_notes.cpp llvm/expression_ir.cpp llvm/frontend.cpp llvm/safe_code.cpp
+  llvm/types.cpp ptx/frontend.cpp python/conversation.cpp python/frontend.cpp simt/definedness.cpp simt/entries.cpp
+  simt/guards.cpp simt/lowering.cpp simt/shared_memory.cpp $<TARGET_OBJECTS:ferrule_clang>)
 target_link_libraries(ferrule_frontends PUBLIC ferrule_ptx PRIVATE ${clang_libraries})
 target_precompile_headers(ferrule_frontends REUSE_FROM ferrule_ptx)
 # Clang's driver finds its own headers from this path. The program itself is never run.
-set_source_files_properties(cuda/frontend.cpp PROPERTIES
+set_source_files_properties(cuda/clang.cpp PROPERTIES
   COMPILE_DEFINITIONS FERRULE_CLANG_PATH="${LLVM_TOOLS_BINARY_DIR}/clang++")
 
 ferrule_data(cuda/include/ferrule include/ferrule)
+ferrule_data(simt/include lib/ferrule/include)
 ferrule_data(python/ferrule_producer lib/ferrule/python/ferrule_producer)

@@ -6,6 +6,7 @@
 #include "frontends/llvm/frontend.hpp"
 #include "frontends/ptx/frontend.hpp"
 #include "frontends/python/frontend.hpp"
+#include "frontends/simt/frontend.hpp"
 
 namespace ferrule {
 namespace {
@@ -22,6 +23,7 @@ template <auto Read> std::vector<Unit> single(const std::string& path, FrontendC
 }
 
 constexpr auto frontends = std::to_array<Frontend>({
+    {".simt.cpp", single<read_simt>},
     {".cu", single<read_cuda>},
     {".ptx", single<read_ptx>},
     {".bc", single<read_bitcode>},

@@ -1,10 +1,16 @@
 #include "frontends/unit.hpp"
 
+#include "abi/fault.hpp"
+
 #include <llvm/Demangle/Demangle.h>
 
 #include <cstdlib>
 
 namespace ferrule {
+
+bool has_safe_code(const Unit& unit) {
+  return llvm::any_of(unit.symbols, [](const auto& entry) { return entry.second.safety || entry.first == fault_function; });
+}
 
 std::string plain_name(llvm::StringRef symbol) {
   std::string name = symbol.str();

@@ -32,10 +32,23 @@ struct Signature {
   bool returns_float = false;
 };
 
+/// What a safe frontend vouches for about one of its functions.
+struct Safety {
+  /// The first unsafe block that the function reaches. With one, nothing is vouched for.
+  std::optional<Location> unsafe_block;
+  /// It comes from a compiled unit, whose barriers and shared memory were checked when that was made.
+  bool is_compiled = false;
+};
+
 struct Symbol {
   std::string language;
   Location location;
   Signature signature;
+  /// Of a function that safe code defines.
+  std::optional<Safety> safety;
+  /// Of one that it imports: its declaration, with each view as an array and then its extents and strides. It is gone
+  /// once the calls are fitted to the function's own contract.
+  std::optional<Contract> safe_declaration;
 };
 
 /// PTX that can go to ptxas as it came.
@@ -57,8 +70,12 @@ struct Unit {
   std::optional<OriginalPtx> ptx;
 };
 
+/// Such a unit is finished only by a link, so its PTX is never taken as it came.
+bool has_safe_code(const Unit& unit);
+
 namespace language {
 constexpr const char* cuda = "CUDA C++";
+constexpr const char* simt = "safe SIMT";
 constexpr const char* ptx = "PTX";
 constexpr const char* bitcode = "LLVM bitcode";
 constexpr const char* libdevice = "libdevice";

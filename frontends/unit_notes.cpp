@@ -2,8 +2,10 @@
 
 #include "abi/text.hpp"
 
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/ConvertUTF.h>
 #include <llvm/Support/FormatVariadic.h>
+#include <llvm/Support/xxhash.h>
 
 namespace ferrule {
 namespace {
@@ -22,7 +24,8 @@ constexpr auto depth_names = std::to_array<llvm::StringRef>({"sizes", "machine",
 
 class NoteReader {
 public:
-  explicit NoteReader(Location place) : place_(std::move(place)) {}
+  /// What safe code vouched for counts only if it was said of `seal`.
+  NoteReader(Location place, std::string seal) : place_(std::move(place)), seal_(std::move(seal)) {}
 
   void read(llvm::StringRef text, Unit& unit) const {
     auto parsed = json::parse(text);
@@ -41,13 +44,25 @@ public:
                                       object(&entry).getBoolean("used_as_float").value_or(false)});
     signature.returns_float = note.getBoolean("returns_float").value_or(false);
     if (signature.parameters.size() != symbol->second.signature.parameters.size()) fail("it does not fit the function");
-    const json::Object& where = object(note.get("location"));
-    const Location location{string(where, "file"), static_cast<std::uint32_t>(number(where, "line")),
-                            static_cast<std::uint32_t>(number(where, "column"))};
-    symbol->second = {string(note, "language"), location, std::move(signature)};
+    Symbol& described = symbol->second = {string(note, "language"), location(note.get("location")), std::move(signature)};
+    if (const json::Object* safety = note.getObject("safety"); safety != nullptr && string(*safety, "seal") == seal_) {
+      const json::Value* unsafe_block = safety->get("unsafe_block");
+      described.safety = {unsafe_block != nullptr ? std::optional(location(unsafe_block)) : std::nullopt, true};
+    }
+    if (const auto declaration = note.getString("safe_declaration")) {
+      const std::vector<Contract> parsed = parse_contracts(*declaration, place_);
+      if (parsed.size() != 1) fail("it has no single declaration");
+      described.safe_declaration.emplace(parsed.front()).location = described.location;
+    }
   }
 
 private:
+  Location location(const json::Value* value) const {
+    const json::Object& where = object(value);
+    return {string(where, "file"), static_cast<std::uint32_t>(number(where, "line")),
+            static_cast<std::uint32_t>(number(where, "column"))};
+  }
+
   [[noreturn]] void fail(const std::string& cause) const {
     throw Error(place_, "a note on a symbol is damaged: " + cause);
   }
@@ -102,16 +117,26 @@ private:
   }
 
   Location place_;
+  std::string seal_;
 };
 
-std::string symbol_note(const std::string& name, const Symbol& symbol) {
+constexpr const char* bitcode_seal = "bitcode";
+
+/// A hash of PTX without its notes and its white space.
+std::string seal_of(std::string_view ptx) {
+  std::string code = without_notes(ptx);
+  std::erase_if(code, llvm::isSpace);
+  return llvm::utohexstr(llvm::xxh3_64bits(code));
+}
+
+std::string symbol_note(const std::string& name, const Symbol& symbol, const std::string& seal) {
   json::Array parameters;
   for (const Signature::Entry& entry : symbol.signature.parameters) {
     json::Object parameter{{"name", entry.name}, {"type", to_json(entry.type)}};
     if (entry.used_as_float) parameter["used_as_float"] = true;
     parameters.push_back(std::move(parameter));
   }
-  return llvm::formatv("{0}", json::Value(json::Object{
+  json::Object note{
                                   {"format", notes_format},
                                   {"name", name},
                                   {"language", symbol.language},
@@ -120,7 +145,14 @@ std::string symbol_note(const std::string& name, const Symbol& symbol) {
                                   {"parameters", std::move(parameters)},
                                   {"result", to_json(symbol.signature.result)},
                                   {"returns_float", symbol.signature.returns_float},
-                              }));
+  };
+  if (symbol.safety) {
+    json::Object safety{{"seal", seal}};
+    if (symbol.safety->unsafe_block) safety["unsafe_block"] = to_json(*symbol.safety->unsafe_block);
+    note["safety"] = std::move(safety);
+  }
+  if (symbol.safe_declaration) note["safe_declaration"] = to_string(*symbol.safe_declaration);
+  return llvm::formatv("{0}", json::Value(std::move(note)));
 }
 
 /// ptxas refuses other characters even in comments. JSON can spell them all; a contract's reasons get a '?'.
@@ -156,13 +188,14 @@ json::Value to_json(const Type& type) {
   return note;
 }
 
-std::string notes_as_comments(const Unit& unit) {
+std::string notes_as_comments(const Unit& unit, std::string_view code) {
+  const std::string seal = seal_of(code);
   std::string text;
   const std::string contracts = print_contracts(unit.contracts);
   for (const std::string_view line : split(contracts, '\n'))
     if (!line.empty()) text += concat(contract_comment.data(), ' ', to_ascii(line, false), '\n');
   for (const auto& [name, symbol] : unit.symbols)
-    text += concat(symbol_comment.data(), ' ', to_ascii(symbol_note(name, symbol), true), '\n');
+    text += concat(symbol_comment.data(), ' ', to_ascii(symbol_note(name, symbol, seal), true), '\n');
   return text;
 }
 
@@ -175,6 +208,7 @@ std::string without_notes(std::string_view text) {
 void read_notes_from_comments(std::string_view text, Unit& unit, FrontendContext& context) {
   // Each contract line keeps its line and column, so that errors point into the PTX file.
   std::string contracts;
+  const std::string seal = text.find(symbol_comment) != std::string_view::npos ? seal_of(text) : "";
   std::uint32_t number = 0;
   for (const llvm::StringRef line : split(text, '\n')) {
     llvm::StringRef rest = line.ltrim();
@@ -182,7 +216,7 @@ void read_notes_from_comments(std::string_view text, Unit& unit, FrontendContext
     if (rest.consume_front(contract_comment))
       contracts += std::string(line.size() - rest.size(), ' ') + rest.str();
     else if (rest.consume_front(symbol_comment))
-      NoteReader({unit.path, number}).read(rest, unit);
+      NoteReader({unit.path, number}, seal).read(rest, unit);
     contracts += '\n';
   }
   unit.contracts = context.parse_embedded(contracts, {unit.path});
@@ -194,7 +228,7 @@ void write_notes_as_metadata(Unit& unit) {
     unit.ir->getOrInsertNamedMetadata(list)->addOperand(llvm::MDNode::get(context, llvm::MDString::get(context, text)));
   };
   if (!unit.contracts.empty()) add(contract_metadata, print_contracts(unit.contracts));
-  for (const auto& [name, symbol] : unit.symbols) add(symbol_metadata, symbol_note(name, symbol));
+  for (const auto& [name, symbol] : unit.symbols) add(symbol_metadata, symbol_note(name, symbol, bitcode_seal));
 }
 
 void read_notes_from_metadata(Unit& unit, FrontendContext& context) {
@@ -215,7 +249,8 @@ void read_notes_from_metadata(Unit& unit, FrontendContext& context) {
   for (const llvm::StringRef text : take(contract_metadata))
     llvm::append_range(unit.contracts,
                        context.parse_embedded(text, {concat(unit.path, "(!", contract_metadata.data(), ')')}));
-  for (const llvm::StringRef text : take(symbol_metadata)) NoteReader({unit.path}).read(text, unit);
+  const char* seal = llvm::StringRef(unit.path).ends_with_insensitive(".bc") ? bitcode_seal : "text";
+  for (const llvm::StringRef text : take(symbol_metadata)) NoteReader({unit.path}, seal).read(text, unit);
 }
 
 } // namespace ferrule

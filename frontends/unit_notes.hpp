@@ -8,14 +8,14 @@
 
 namespace ferrule {
 
-/// Comment lines to put after the end of the unit's PTX.
-std::string notes_as_comments(const Unit& unit);
+/// Comment lines to put after the end of the unit's PTX, which is `code`.
+std::string notes_as_comments(const Unit& unit, std::string_view code);
 /// `text` with such comment lines taken out.
 std::string without_notes(std::string_view text);
 void read_notes_from_comments(std::string_view text, Unit& unit, FrontendContext& context);
 
 void write_notes_as_metadata(Unit& unit);
-/// Takes the metadata out of the IR.
+/// Takes the metadata out of the IR. What safe code vouched for counts only in bitcode, since text may have been edited.
 void read_notes_from_metadata(Unit& unit, FrontendContext& context);
 
 llvm::json::Value to_json(const Type& type);

@@ -4,11 +4,13 @@
 // A definition with another signature has its body moved into a canonical function, behind code that makes its old
 // parameters. A declaration with another signature becomes a thunk that calls the canonical function, and is inlined at
 // once. Afterwards every direct call passes the logical arguments, which is what the checks need to see.
+#include "frontends/llvm/safe_code.hpp"
 #include "frontends/llvm/types.hpp"
 #include "linker/conversion.hpp"
-#include "linker/expression_ir.hpp"
+#include "frontends/llvm/expression_ir.hpp"
 #include "linker/passes.hpp"
 
+#include <llvm/IR/InstIterator.h>
 #include <llvm/Transforms/Utils/Cloning.h>
 
 namespace ferrule {
@@ -114,7 +116,7 @@ private:
     const RecipeStep step = step_for(physical);
     if (step.kind == Step::Computed) {
       const auto arguments = llvm::to_vector_of<Value*>(llvm::make_pointer_range(canonical_->args()));
-      return convert(ir_, emit_expression(ir_, step.value, function_.contract, arguments), {ir_.getInt64Ty()},
+      return convert(ir_, emit_expression(ir_, step.value, function_.contract, arguments).value, {ir_.getInt64Ty()},
                      Carrier::of(physical), step.type);
     }
     llvm::Argument& logical = *canonical_->getArg(step.value.slot);
@@ -197,9 +199,11 @@ private:
     call->setAttributes(Convention::of(*canonical_).attributes);
     emit_return(call, old_.getReturnType());
     for (llvm::User* user : llvm::to_vector(old_.users())) {
+      auto* site = llvm::dyn_cast<llvm::CallInst>(user);
+      if (site == nullptr || site->getCalledFunction() != &old_) continue;
+      for (llvm::Instruction& instruction : llvm::instructions(old_)) copy_marks(*site, instruction);
       llvm::InlineFunctionInfo info;
-      if (auto* site = llvm::dyn_cast<llvm::CallInst>(user); site != nullptr && site->getCalledFunction() == &old_)
-        llvm::InlineFunction(*site, info, false, nullptr, false);
+      llvm::InlineFunction(*site, info, false, nullptr, false);
     }
   }
 

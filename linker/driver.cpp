@@ -39,9 +39,12 @@ public:
   /// Ends with one merged module whose functions have their verdicts.
   void check() {
     read_inputs();
+    run("reclaim fault reports", reclaim_fault_reports);
     run("add libdevice", add_libdevice);
     run("resolve symbols", resolve_symbols);
     run("attach contracts", attach_contracts);
+    run("fit safe calls", fit_safe_calls);
+    run("mark safe code", mark_safe_code);
     run("check references", check_references);
     run("match signatures", match_signatures);
     run("check launch shapes", check_launch_shapes);
@@ -65,6 +68,7 @@ public:
     run("promise launch shapes", promise_launch_shapes);
     run("promise ownership", promise_ownership);
     run("optimise", optimise);
+    run("expand fault reports", expand_fault_reports);
     run("emit PTX", [&](Program& program) { emit_images(program, module); });
     run("assemble", [&](Program& program) { assemble_images(program, module); });
     return module;

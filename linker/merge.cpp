@@ -1,4 +1,5 @@
 // Joins the units into one LLVM module. Symbols are resolved and signatures agree by now, so nothing can conflict.
+#include "frontends/llvm/safe_code.hpp"
 #include "frontends/llvm/target.hpp"
 #include "frontends/ptx/pointer_recovery.hpp"
 #include "linker/passes.hpp"
@@ -56,6 +57,7 @@ void merge_units(Program& program) {
     if (linker.linkInModule(std::move(unit.ir)))
       program.diagnostics.add({Severity::Error, {unit.path}, "LLVM cannot link this input"});
   unify_dynamic_shared(*program.ir, dynamic_align);
+  if (program.ir->getFunction(fault_function) != nullptr) declare_fault_function(*program.ir);
 
   for (auto& [symbol, function] : program.functions) {
     function.ir = program.ir->getFunction(symbol);

@@ -5,6 +5,11 @@
 
 namespace ferrule {
 
+// fault_reports.cpp
+/// Takes out the body that a compiled unit carries for other linkers.
+void reclaim_fault_reports(Program& program);
+void expand_fault_reports(Program& program);
+
 // symbols.cpp
 void add_libdevice(Program& program);
 /// Picks one definition for each name, and gathers each function's views.
@@ -12,6 +17,10 @@ void resolve_symbols(Program& program);
 
 // contracts.cpp
 void attach_contracts(Program& program);
+
+// safe_calls.cpp
+void fit_safe_calls(Program& program);
+void mark_safe_code(Program& program);
 
 // liveness.cpp
 /// Marks the live functions, and reports what they need and nothing defines.

@@ -48,8 +48,15 @@ struct LinkedFunction {
   /// Whether it stands at a boundary. An inline function that several inputs have a copy of does not.
   bool is_reported() const {
     const auto imports = [&](const View& view) { return !view.has_body && view.unit->path != definition().unit->path; };
+    // Every function of safe code has a contract, but one with a C++ name is only a helper unless it is imported.
+    const bool is_helper = is_defined && definition().symbol->safety && symbol.starts_with("_Z");
     return is_defined && is_live &&
-           (is_kernel || has_stated_contract || is_libdevice() || llvm::any_of(views, imports));
+           (is_kernel || (has_stated_contract && !is_helper) || is_libdevice() || llvm::any_of(views, imports));
+  }
+  /// Whether a safe frontend vouches for its own code.
+  bool is_safe() const {
+    const std::optional<Safety>& safety = definition().symbol->safety;
+    return is_defined && safety && !safety->unsafe_block;
   }
   bool is_libdevice() const { return definition().unit->path == language::libdevice; }
 };
@@ -91,7 +98,7 @@ struct Program {
 /// 'scale', or for a mangled name 'ops::scale(float)'.
 std::string quote_symbol(llvm::StringRef symbol);
 
-/// Functions that the driver or ptxas provides.
+/// Functions that the driver, ptxas or the linker itself provides.
 bool is_system_call(llvm::StringRef symbol);
 
 } // namespace ferrule

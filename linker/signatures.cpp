@@ -2,7 +2,7 @@
 // explains each producer's habits.
 #include "abi/text.hpp"
 #include "abi/type_match.hpp"
-#include "linker/draft.hpp"
+#include "frontends/draft.hpp"
 #include "linker/passes.hpp"
 #include "linker/pointer_parameters.hpp"
 
@@ -123,6 +123,8 @@ private:
 
   void match(View& view, Side reference) {
     const bool is_definition = &view == function_.views.data() && function_.is_defined;
+    // A declaration of safe code that could not be fitted has been refused already.
+    if (view.symbol->safe_declaration && function_.has_stated_contract) return;
     const Contract* contract = &function_.contract;
     if (is_definition) {
       view.recipe = contract->recipe;

@@ -1,5 +1,6 @@
 // Symbol resolution: a strong definition beats weak ones, the first weak one beats the rest, and private names never
 // meet.
+#include "abi/fault.hpp"
 #include "abi/text.hpp"
 #include "abi/type_match.hpp"
 #include "frontends/llvm/frontend.hpp"
@@ -79,7 +80,7 @@ void add_view(Program& program, const Occurrence& occurrence) {
 std::string quote_symbol(llvm::StringRef symbol) { return quote(llvm::demangle(symbol)); }
 
 bool is_system_call(llvm::StringRef symbol) {
-  return llvm::is_contained({"vprintf", "malloc", "free", "__assertfail"}, symbol);
+  return llvm::is_contained({"vprintf", "malloc", "free", "__assertfail"}, symbol) || symbol == llvm::StringRef(fault_function);
 }
 
 void add_libdevice(Program& program) {

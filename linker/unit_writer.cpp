@@ -38,18 +38,19 @@ const Unit* lone_ptx_unit(const Program& program) {
     if (linked != nullptr && !linked->is_kernel && linked->views.front().recipe) return false;
     return is_input || function.isDeclaration() || (linked != nullptr && linked->is_kernel);
   });
-  return unit.ptx && is_plain ? &unit : nullptr;
+  return unit.ptx && is_plain && !has_safe_code(unit) ? &unit : nullptr;
 }
 
 } // namespace
 
 std::string write_ptx_unit(Program& program) {
-  const std::string notes = notes_as_comments(describe_merged(program));
+  const Unit notes = describe_merged(program);
   const Unit* lone = lone_ptx_unit(program);
-  if (lone == nullptr || !lone->ptx) return generate_ptx(program) + "\n" + notes;
-  return retarget_ptx(without_notes(lone->ptx->text), lone->ptx->version,
-                      lone->architecture.value_or(baseline_architecture)) +
-         "\n" + notes;
+  expand_fault_reports(program);
+  const std::string code = lone == nullptr || !lone->ptx ? generate_ptx(program)
+                                                         : retarget_ptx(without_notes(lone->ptx->text), lone->ptx->version,
+                                                                        lone->architecture.value_or(baseline_architecture));
+  return code + "\n" + notes_as_comments(notes, code);
 }
 
 std::string write_bitcode_unit(Program& program) {

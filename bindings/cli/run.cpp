@@ -113,7 +113,7 @@ public:
     {
       const InterruptScope scope(*device_);
       module_.launch(kernel_, arguments_, {size_option("--grid"), size_option("--block"), size_option("--shared")});
-      device_->synchronize();
+      module_.synchronize();
     }
     for (const auto& [slot, path] : saves) write_file(path, encode_npy(download(slot)));
     for (const auto& [slot, buffer] : buffers_)

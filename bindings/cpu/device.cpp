@@ -43,9 +43,19 @@ public:
     return std::make_unique<CpuKernel>(program_.compile(entry, name), activity_);
   }
 
+  std::optional<std::uint64_t> variable(const std::string& name) override { return program_.variable(name); }
+
 private:
   Program program_;
   Activity& activity_;
+};
+
+class CpuAlarm : public Alarm {
+public:
+  CpuAlarm() { attach(&word_, reinterpret_cast<std::uintptr_t>(&word_)); }
+
+private:
+  std::uint32_t word_ = 0;
 };
 
 void* host_address(std::uint64_t address) { return reinterpret_cast<void*>(address); }
@@ -71,6 +81,8 @@ public:
   void download(void* to, std::uint64_t from, std::uint64_t size) override {
     std::memcpy(to, host_address(from), size);
   }
+
+  std::unique_ptr<Alarm> create_alarm() override { return std::make_unique<CpuAlarm>(); }
 
   /// A launch has ended when it returns.
   void synchronize() override {}

@@ -103,6 +103,12 @@ Program::Program(const Image& image) : state_(std::make_unique<State>()) {
 
 Program::~Program() = default;
 
+std::optional<std::uint64_t> Program::variable(const std::string& name) const {
+  const llvm::GlobalVariable* found = state_->module->getNamedGlobal("ptx." + name);
+  if (found == nullptr) return std::nullopt;
+  return check(state_->jit->lookup(found->getName())).getValue();
+}
+
 CompiledKernel Program::compile(const std::string& entry, const std::string& name) {
   State& state = *state_;
   llvm::Function* kernel = state.module->getFunction("ptx." + entry);

@@ -14,6 +14,7 @@ public:
 
   /// Valid while the program lives. Refuses a kernel that uses an instruction without a model.
   CompiledKernel compile(const std::string& entry, const std::string& name);
+  std::optional<std::uint64_t> variable(const std::string& name) const;
 
 private:
   struct State;

@@ -110,6 +110,8 @@ void Binding::accept_array(std::size_t slot, const ArrayArgument& given) {
                           [&](std::int64_t step) { return step % static_cast<std::int64_t>(array.element.size) != 0; }))
     refuse(concat("the strides of ", name, " must be whole elements, but are ", spell_shape(array.strides), " bytes"),
            &parameter);
+  if (std::ranges::any_of(array.shape, [](std::uint64_t extent) { return extent > max_extent; }))
+    refuse(concat("no extent may be above 2^48, but ", name, " has shape ", spell_shape(array.shape)), &parameter);
   values_[slot] = array.address;
   arrays_[slot] = std::move(array);
 }
@@ -275,6 +277,7 @@ LaunchShape Binding::check(const LaunchOptions& options) const {
   if (shape.threads_per_block() > max_block_threads)
     refuse(concat("a block has at most ", max_block_threads, " threads, but this one would have ",
                   shape.threads_per_block()));
+  if (shape.blocks() > max_grid_blocks) refuse(concat("a grid has at most 2^48 blocks, but this one would have ", shape.blocks()));
   if (contract_.shared || options.shared || body_.uses_dynamic_shared)
     shape.shared = launch_sizes("shared", contract_.shared ? std::vector{*contract_.shared} : std::vector<Expression>(),
                                 options.shared, 0, {device_.max_shared})[0];

@@ -87,9 +87,37 @@ public:
     return std::make_unique<CudaKernel>(context_, function, name);
   }
 
+  std::optional<std::uint64_t> variable(const std::string& name) override {
+    const ContextScope scope(context_.handle);
+    cuda::Address address = 0;
+    const bool is_there = driver().variable(&address, nullptr, module_, name.c_str()) == cuda::success;
+    return is_there ? std::optional(address) : std::nullopt;
+  }
+
 private:
   Context& context_;
   Handle module_ = nullptr;
+};
+
+/// Pinned memory has the same address on the GPU.
+class CudaAlarm : public Alarm {
+public:
+  explicit CudaAlarm(Context& context) : context_(context) {
+    const ContextScope scope(context.handle);
+    check(driver().allocate_on_host(&memory_, sizeof(std::uint32_t)), "cannot allocate pinned memory");
+    attach(static_cast<std::uint32_t*>(memory_), reinterpret_cast<std::uintptr_t>(memory_));
+  }
+  ~CudaAlarm() override {
+    const ContextScope scope(context_.handle);
+    driver().synchronize();
+    driver().release_on_host(memory_);
+  }
+  CudaAlarm(const CudaAlarm&) = delete;
+  CudaAlarm& operator=(const CudaAlarm&) = delete;
+
+private:
+  Context& context_;
+  void* memory_ = nullptr;
 };
 
 class CudaDevice : public Device {
@@ -132,6 +160,8 @@ public:
     const ContextScope scope(context_.handle);
     check(driver().download(to, from, size), "cannot copy from ", properties_.name);
   }
+
+  std::unique_ptr<Alarm> create_alarm() override { return std::make_unique<CudaAlarm>(context_); }
 
   void synchronize() override {
     const ContextScope scope(context_.handle);

@@ -34,10 +34,13 @@ Driver load() {
   find(loaded.load_module, "cuModuleLoadData");
   find(loaded.unload_module, "cuModuleUnload");
   find(loaded.function, "cuModuleGetFunction");
+  find(loaded.variable, "cuModuleGetGlobal_v2");
   find(loaded.set_function_attribute, "cuFuncSetAttribute");
   find(loaded.launch, "cuLaunchKernel");
   find(loaded.allocate, "cuMemAlloc_v2");
   find(loaded.release, "cuMemFree_v2");
+  find(loaded.allocate_on_host, "cuMemAllocHost_v2");
+  find(loaded.release_on_host, "cuMemFreeHost");
   find(loaded.fill, "cuMemsetD8_v2");
   find(loaded.upload, "cuMemcpyHtoD_v2");
   find(loaded.download, "cuMemcpyDtoH_v2");

@@ -40,11 +40,14 @@ struct Driver {
   Status (*load_module)(Handle*, const void*);
   Status (*unload_module)(Handle);
   Status (*function)(Handle*, Handle, const char*);
+  Status (*variable)(Address*, std::size_t*, Handle, const char*);
   Status (*set_function_attribute)(Handle, int, int);
   Status (*launch)(Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**,
                    void**);
   Status (*allocate)(Address*, std::size_t);
   Status (*release)(Address);
+  Status (*allocate_on_host)(void**, std::size_t);
+  Status (*release_on_host)(void*);
   Status (*fill)(Address, unsigned char, std::size_t);
   Status (*upload)(Address, const void*, std::size_t);
   Status (*download)(void*, Address, std::size_t);

@@ -37,6 +37,28 @@ public:
   virtual ~DeviceImage() = default;
   /// It must not outlive the image. Errors call it `name`.
   virtual std::unique_ptr<DeviceKernel> kernel(const std::string& entry, const std::string& name) = 0;
+  /// The address of one of its variables, if it has that.
+  virtual std::optional<std::uint64_t> variable(const std::string& name) = 0;
+};
+
+/// A word in host memory that a kernel can set, and that the host reads without asking the device.
+class Alarm {
+public:
+  virtual ~Alarm() = default;
+
+  std::uint64_t device_address() const { return device_address_; }
+  bool is_set() const { return *word_ != 0; }
+  void clear() { *word_ = 0; }
+
+protected:
+  void attach(std::uint32_t* word, std::uint64_t device_address) {
+    word_ = word;
+    device_address_ = device_address;
+  }
+
+private:
+  volatile std::uint32_t* word_ = nullptr;
+  std::uint64_t device_address_ = 0;
 };
 
 class Device {
@@ -52,6 +74,8 @@ public:
   virtual void release(std::uint64_t address) noexcept = 0;
   virtual void upload(std::uint64_t to, const void* from, std::uint64_t size) = 0;
   virtual void download(void* to, std::uint64_t from, std::uint64_t size) = 0;
+
+  virtual std::unique_ptr<Alarm> create_alarm() = 0;
 
   /// Waits for the launches so far, and throws if one of them faulted.
   virtual void synchronize() = 0;

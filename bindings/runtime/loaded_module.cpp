@@ -1,5 +1,6 @@
 #include "bindings/runtime/loaded_module.hpp"
 
+#include "abi/fault.hpp"
 #include "abi/text.hpp"
 
 #include <cstring>
@@ -27,7 +28,10 @@ DeviceKernel& LoadedModule::kernel_of(const Body& body) {
   std::unique_ptr<DeviceKernel>& kernel = kernels_[&body];
   if (kernel) return *kernel;
   std::unique_ptr<DeviceImage>& image = images_[body.image];
-  if (!image) image = device_.load(module_.images[body.image]);
+  if (!image) {
+    image = device_.load(module_.images[body.image]);
+    if (const auto record = image->variable(std::string(fault_variable))) monitors_.emplace_back(device_, *record);
+  }
   kernel = image->kernel(body.entry, body.contract.name);
   return *kernel;
 }
@@ -44,7 +48,17 @@ std::uint64_t LoadedModule::scratch_for(const Body& body, std::size_t step, Inte
   return buffer->address();
 }
 
+void LoadedModule::raise_faults() {
+  for (FaultMonitor& monitor : monitors_) monitor.raise_pending();
+}
+
+void LoadedModule::synchronize() {
+  device_.synchronize();
+  raise_faults();
+}
+
 void LoadedModule::launch(std::string_view kernel, std::span<const Argument> arguments, const LaunchOptions& options) {
+  raise_faults();
   const Body& chosen = body(kernel);
   const Binding binding(chosen, arguments, device_.properties());
   const LaunchShape shape = binding.check(options);

@@ -87,6 +87,8 @@ private:
 
 } // namespace
 
+Type type_of(clang::QualType type, const clang::ASTContext& context) { return Converter(context).convert(type); }
+
 std::optional<Signature> signature_of(const clang::FunctionDecl& declaration, const llvm::Function& function) {
   if (declaration.getNumParams() != function.arg_size() || function.hasStructRetAttr()) return std::nullopt;
   Converter converter(declaration.getASTContext());

@@ -1,6 +1,7 @@
 // A function's own loads, stores and atomics against its contract, and the escape of its borrows.
 #include "abi/text.hpp"
 #include "frontends/llvm/lines.hpp"
+#include "frontends/llvm/safe_code.hpp"
 #include "frontends/llvm/types.hpp"
 #include "frontends/ptx/assembly.hpp"
 #include "frontends/ptx/syntax.hpp"
@@ -48,6 +49,10 @@ public:
 
   void run() {
     for (Instruction& instruction : llvm::instructions(subject_.ir)) {
+      if (is_fault_report(instruction)) {
+        record_guard(llvm::cast<llvm::CallInst>(instruction));
+        continue;
+      }
       const Effects effects = effects_of(instruction);
       if (!effects.unknown.empty()) give_up(instruction, effects.unknown);
       for (const MemoryAccess& access : effects.accesses) check_access(instruction, access);
@@ -66,6 +71,16 @@ private:
     };
     for (const Origin& origin : pointees.origins) mark(origin.object);
     llvm::for_each(pointees.traces, mark);
+  }
+
+  void record_guard(const llvm::CallInst& report) {
+    const auto* constant = llvm::dyn_cast<llvm::ConstantInt>(report.getArgOperand(0));
+    const auto kind = constant != nullptr ? static_cast<FaultKind>(constant->getZExtValue()) : FaultKind::Index;
+    if (kind == FaultKind::Assertion || kind == FaultKind::Division || kind == FaultKind::NoResult) return;
+    const bool is_index = kind == FaultKind::Index || kind == FaultKind::Range;
+    summary_.verdicts[kind == FaultKind::Overlap ? Property::Aliasing : Property::Bounds].weaken(
+        {Status::Guarded, concat(is_index ? "an index" : "what a function needs of its arguments", " is checked as the kernel runs"),
+         location_of(report)});
   }
 
   void doubt_memory(const Instruction& instruction, const std::string& reason) {
@@ -87,7 +102,7 @@ private:
   void check_access(const Instruction& instruction, const MemoryAccess& access) {
     const Pointees pointees = subject_.provenance.of(access.address);
     if (!pointees.is_traceable()) {
-      doubt_memory(instruction, concat("it ", verb(access.use), " a pointer of unknown origin"));
+      if (!is_safe(instruction)) doubt_memory(instruction, concat("it ", verb(access.use), " a pointer of unknown origin"));
       lose({.traces = pointees.traces});
     }
     for (const Origin& origin : pointees.origins) {
@@ -124,6 +139,7 @@ private:
       if (is_constant && start >= 0 && subject_.is_certain(instruction))
         array.certain_reach = std::max(array.certain_reach, end);
     }
+    if (is_safe(instruction)) return;
     const std::string what = subject_.describe(pointees.origins.front().object);
     if (!is_constant)
       return subject_.doubt(Property::Bounds, concat("an index into ", what, " is not a constant"), instruction);
@@ -164,6 +180,7 @@ private:
       const Pointees stored = is_source ? subject_.provenance.behind(operand) : subject_.provenance.of(operand);
       if (!stored.holds_address()) continue;
       lose(stored);
+      if (is_safe(instruction)) continue;
       doubt_memory(instruction, "it stores an address in memory that others can read");
       if (outside == destination.origins.end() || !outside->is_plausible || !subject_.function.has_stated_contract)
         continue;
@@ -182,7 +199,7 @@ private:
 
   void check_result(const llvm::ReturnInst& exit) {
     const Pointees returned = subject_.provenance.of(exit.getReturnValue());
-    if (!returned.holds_address()) return;
+    if (!returned.holds_address() || is_safe(exit)) return;
     // What the caller does with it is seen there.
     summary_.needs_context = true;
     if (llvm::any_of(returned.origins, [](const Origin& origin) { return is_private(origin.object); }))
@@ -221,6 +238,7 @@ private:
 
   /// printf reads what its arguments point to if the format says so.
   void check_system_call(const llvm::CallBase& call, const std::string& name) {
+    if (is_safe(call)) return;
     subject_.doubt(Property::Bounds, concat("it calls ", name, ", which the driver provides"), call);
     for (const Value* argument : call.args())
       for (const Pointees& pointees : {subject_.provenance.of(argument), subject_.provenance.behind(argument)})
@@ -243,6 +261,7 @@ const Parameter* record_use(Subject& subject, const Origin& origin, Use use, con
   const auto race = [&] { return concat("other threads may use ", subject.describe(object), " too"); };
   if (!slot) {
     summary.globals.insert(object);
+    if (is_safe(instruction)) return nullptr;
     if (summary.races_elsewhere.status == Status::Proved)
       summary.races_elsewhere = Verdict::trusted(race(), location_of(instruction));
     summary.verdicts[Property::Races].weaken(summary.races_elsewhere);
@@ -254,7 +273,7 @@ const Parameter* record_use(Subject& subject, const Origin& origin, Use use, con
       subject.doubt(Property::Access, concat("it may write the constant ", subject.describe(object)), instruction);
     return nullptr;
   }
-  if (writes(use) && summary.verdicts[Property::Races].status == Status::Proved)
+  if (writes(use) && !is_safe(instruction) && summary.verdicts[Property::Races].status == Status::Proved)
     subject.doubt(Property::Races, race(), instruction);
 
   auto& uses = summary.arrays[*slot].uses;
@@ -266,6 +285,7 @@ const Parameter* record_use(Subject& subject, const Origin& origin, Use use, con
   const Parameter& parameter = subject.contract.parameters[*slot];
   if (permits(parameter.access(), use)) return nullptr;
   if (origin.is_plausible) return &parameter;
+  if (is_safe(instruction)) return nullptr;
   subject.doubt(Property::Access, concat("it cannot be ruled out that it ", verb(use), ' ', quote(parameter.name)),
                 instruction);
   return nullptr;

@@ -4,6 +4,7 @@
 // checked against the callee's contract, completed by what its body showed. A callee that cannot be understood alone is
 // inlined as well.
 #include "frontends/llvm/analyses.hpp"
+#include "frontends/llvm/safe_code.hpp"
 #include "linker/ownership/normalise.hpp"
 #include "linker/ownership/subject.hpp"
 #include "linker/ownership/wording.hpp"
@@ -50,6 +51,18 @@ void check_promises(Subject& subject) {
         hold_to(Access::Read, view.unit->path + " declares it const", promise);
     }
   }
+}
+
+void apply_safety(const Safety& safety, Summary& summary) {
+  // The phases of shared memory are kept apart by barriers.
+  if (const Verdict& barriers = summary.verdicts[Property::Barriers]; barriers.status != Status::Proved)
+    summary.verdicts[Property::Races].weaken(barriers);
+  // Its caller could show that they hold, but PTX no longer tells the phases, to check them again under them.
+  if (safety.is_compiled && summary.may_split_barrier && !summary.globals.empty()) summary.needs_context = false;
+  if (!safety.unsafe_block) return;
+  summary.races_elsewhere = Verdict::trusted("it has an unsafe block", *safety.unsafe_block);
+  for (const Property property : {Property::Access, Property::Aliasing, Property::Barriers, Property::Bounds, Property::Races})
+    summary.verdicts[property] = summary.races_elsewhere;
 }
 
 Access infer_access(const ArraySummary& array, bool is_understood, bool is_declared_const) {
@@ -147,6 +160,8 @@ private:
         auto* marker = llvm::cast<llvm::CallBase>(call.clone());
         marker->insertBefore(call.getIterator());
         marker->addFnAttr(llvm::Attribute::get(call.getContext(), contract_only_attribute));
+        // Shared memory that is lent is in use to the callee's end, past any barrier in it.
+        if (!shared_accesses(call).empty()) marker->clone()->insertAfter(call.getIterator());
       }
       llvm::InlineFunctionInfo info;
       llvm::InlineFunction(call, info, false, nullptr, false);
@@ -158,6 +173,7 @@ private:
     Subject subject(program_, function, ir, summaries_, analyses_.functions);
     check_accesses(subject);
     check_collectives(subject);
+    check_phases(subject);
     check_promises(subject);
     Summary& summary = subject.summary;
     // What PTX takes as 64 bits may be an address that it only passes on.
@@ -171,6 +187,7 @@ private:
       summary.races_elsewhere = Verdict::proved();
       summary.needs_context = false;
     }
+    if (const std::optional<Safety>& safety = function.definition().symbol->safety) apply_safety(*safety, summary);
     for (const Trust& trust : function.contract.trusts)
       summary.verdicts[trust.property] = Verdict::trusted(trust.reason, trust.location);
     if (function.contract.find_trust(Property::Races) != nullptr)

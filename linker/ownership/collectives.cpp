@@ -2,6 +2,7 @@
 // the size that it needs.
 #include "abi/text.hpp"
 #include "frontends/llvm/lines.hpp"
+#include "frontends/llvm/safe_code.hpp"
 #include "linker/ownership/divergence.hpp"
 
 #include <llvm/IR/InstIterator.h>
@@ -50,9 +51,15 @@ public:
   }
 
 private:
+  /// A safe kernel knows its block and has no caller, so what is not proved there is refused.
+  bool must_hold(const llvm::Instruction& instruction) const {
+    return subject_.function.is_kernel && subject_.function.is_safe() && is_safe(instruction);
+  }
+
   std::optional<Site> site_at(llvm::Instruction& instruction) {
     const llvm::Function* ir = direct_callee(instruction);
     if (ir == nullptr) {
+      if (must_hold(instruction) && subject_.function.definition().symbol->safety.value_or(Safety()).is_compiled) return std::nullopt;
       const Meeting meeting = effects_of(instruction).meeting;
       if (meeting == Meeting::Some)
         subject_.doubt(Property::Barriers, "only some threads take part in a barrier or a warp operation", instruction);
@@ -112,7 +119,7 @@ private:
     const bool may_work =
         site.block ? thread_count(ours) == thread_count(*site.block) && (*site.block)[0] == thread_count(ours)
                    : site.callee == nullptr || !site.callee->collective;
-    if (may_work) return subject_.doubt(Property::Barriers, fault, instruction);
+    if (may_work && !must_hold(instruction)) return subject_.doubt(Property::Barriers, fault, instruction);
     std::vector<Note> notes = notes_for(site);
     notes.push_back(block_cause_);
     subject_.violate(Property::Barriers, fault, std::move(notes), site.callee);
@@ -124,14 +131,18 @@ private:
     const llvm::Instruction* branch = divergence.find_divergent_branch(*instruction.getParent(), site.scope);
     if (branch == nullptr) return require_of_callers(site);
 
+    summary_.may_split_barrier |= site.scope == Meeting::Block;
     const auto split = divergence.find_split(*instruction.getParent(), site.scope);
     // A GPU does not wait for threads that have left, and lets lanes meet from different branches.
     const bool may_work = split && site.callee == nullptr &&
                           (site.scope == Meeting::Warp || (split->absent_only_leaves && subject_.function.is_kernel));
-    if (!split || may_work)
-      return subject_.doubt(Property::Barriers,
-                            concat(describe(site), " may be reached by only some threads of a ", group), instruction);
+    const std::string risk = concat(describe(site), " may be reached by only some threads of a ", group);
+    if ((!split || may_work) && !must_hold(instruction)) return subject_.doubt(Property::Barriers, risk, instruction);
     std::vector<Note> notes = notes_for(site);
+    if (!split) {
+      notes.push_back({location_of(*branch), concat("this condition may differ between them; move what needs all threads out of it, or agree on it with ", group, "_any()")});
+      return subject_.violate(Property::Barriers, concat("in ", name_, ", ", risk), std::move(notes), site.callee);
+    }
     notes.insert(notes.begin() + 1, {location_of(*branch), "the branch that splits them"});
     subject_.violate(Property::Barriers,
                      concat("all threads of a ", group, " must reach ", describe(site), " together, but in ", name_,

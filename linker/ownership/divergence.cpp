@@ -9,6 +9,7 @@
 // block. That also clears branches such as `threadIdx.x < 256` in a block of 256.
 #include "linker/ownership/divergence.hpp"
 
+#include "frontends/llvm/safe_code.hpp"
 #include "frontends/ptx/syntax.hpp"
 
 #include <llvm/ADT/DepthFirstIterator.h>
@@ -131,23 +132,56 @@ std::optional<Divergence::Split> Divergence::find_split(const BasicBlock& site, 
   return std::nullopt;
 }
 
+/// Whether all threads that compute it together get one value, whatever its operands are.
+bool Divergence::is_agreed(Instruction& instruction, Meeting scope) {
+  if (const auto* call = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction)) {
+    const llvm::StringRef name = call->getCalledFunction()->getName();
+    const Meeting meeting = effects_of(instruction).meeting;
+    if (meeting == Meeting::Block) return true;
+    if (meeting != Meeting::Warp || scope != Meeting::Warp) return false;
+    const auto* last_lane = name.contains("shfl.sync.idx") ? llvm::dyn_cast<llvm::ConstantInt>(call->getArgOperand(3)) : nullptr;
+    const bool is_broadcast = last_lane != nullptr && last_lane->equalsInt(warp_size - 1) && llvm::isa<llvm::Constant>(call->getArgOperand(2));
+    return is_broadcast || name.contains(".vote.") || name.contains(".redux.");
+  }
+  // These are what make a warp's index out of a thread's.
+  if (scope != Meeting::Warp || !llvm::is_contained({Instruction::LShr, Instruction::AShr, Instruction::UDiv, Instruction::SDiv, Instruction::And}, instruction.getOpcode()))
+    return false;
+  const llvm::Constant* first_lanes = nullptr;
+  for (unsigned thread = 0; thread < threads_; ++thread) {
+    llvm::DenseMap<llvm::Value*, llvm::Constant*> known;
+    const llvm::Constant* value = evaluate(&instruction, thread, known, 0);
+    if (thread % warp_size == 0) first_lanes = value;
+    if (value == nullptr || value != first_lanes) return false;
+  }
+  return threads_ != 0;
+}
+
 bool Divergence::is_source(Instruction& instruction) {
   if (const llvm::StringRef name = special_register(instruction).split('.').first; !name.empty())
     return !llvm::is_contained({"ntid", "ctaid", "nctaid", "warpsize"}, name);
   // Memory that nothing writes holds the same for all threads.
   if (const auto* load = llvm::dyn_cast<llvm::LoadInst>(&instruction)) {
+    // Nor does anything write safe code's shared memory in a phase in which all threads read it.
+    const auto phases = shared_accesses(*load);
     const Pointees pointees = subject_.provenance.of(load->getPointerOperand());
+    const auto is_shared = [](const Origin& origin) { return llvm::isa<llvm::GlobalVariable>(origin.object); };
+    if (is_safe(*load) && !phases.empty() && pointees.is_traceable() && llvm::all_of(pointees.origins, is_shared) &&
+        llvm::all_of(phases, [](const SharedAccess& access) { return access.use == SharedUse::ReadAny; }))
+      return false;
     return !pointees.is_traceable() || !llvm::all_of(pointees.origins, [&](const Origin& origin) {
       if (origin.object->getType()->getPointerAddressSpace() == static_cast<unsigned>(ptx::Space::Const)) return true;
-      if (!subject_.function.is_kernel || subject_.summary.verdicts[Property::Access].status != Status::Proved)
-        return false;
+      if (!subject_.function.is_kernel) return false;
+      if (!subject_.function.is_safe() && subject_.summary.verdicts[Property::Access].status != Status::Proved) return false;
       if (llvm::isa<llvm::Argument>(origin.object) && is_private(origin.object))
         return !subject_.provenance.is_stored_to(origin.object);
       const auto slot = subject_.slot_of(origin.object);
       return slot && !subject_.summary.arrays[*slot].is_written() && subject_.contract.inplace.empty();
     });
   }
-  // A call may read the thread's index, even if it touches no memory.
+  // A call may read the thread's index, even if it touches no memory. NVIDIA's maths does not.
+  const llvm::Function* callee = direct_callee(instruction);
+  const LinkedFunction* linked = callee != nullptr ? subject_.linked(*callee) : nullptr;
+  if (linked != nullptr && linked->is_defined && linked->is_libdevice()) return false;
   return llvm::isa<llvm::AllocaInst>(instruction) || instruction.mayReadOrWriteMemory() ||
          direct_callee(instruction) != nullptr || effects_of(instruction).meeting != Meeting::None ||
          !effects_of(instruction).unknown.empty();
@@ -174,11 +208,18 @@ void Divergence::analyse(Meeting scope) {
   llvm::SetVector<const llvm::Value*> tainted;
   // A device function's callers may pass each thread something else.
   if (!subject_.function.is_kernel) tainted.insert_range(llvm::make_pointer_range(subject_.ir.args()));
-  for (Instruction& instruction : llvm::instructions(subject_.ir))
-    if (!instruction.getType()->isVoidTy() && is_source(instruction)) tainted.insert(&instruction);
+  llvm::DenseSet<const llvm::Value*> agreed;
+  for (Instruction& instruction : llvm::instructions(subject_.ir)) {
+    if (instruction.getType()->isVoidTy()) continue;
+    if (is_agreed(instruction, scope))
+      agreed.insert(&instruction);
+    else if (is_source(instruction))
+      tainted.insert(&instruction);
+  }
 
   for (std::size_t next = 0; next < tainted.size(); ++next) {
-    tainted.insert_range(tainted[next]->users());
+    for (const llvm::User* user : tainted[next]->users())
+      if (!agreed.contains(user)) tainted.insert(user);
     const auto* branch = llvm::dyn_cast<Instruction>(tainted[next]);
     if (branch == nullptr || !branch->isTerminator() || condition_of(*branch->getParent()) == nullptr ||
         !splits(*branch->getParent(), scope))

@@ -31,6 +31,7 @@ private:
                            int depth);
   const Choices& choices_at(const llvm::BasicBlock& block);
   Blocks reachable_by(unsigned thread);
+  bool is_agreed(llvm::Instruction& instruction, Meeting scope);
   bool is_source(llvm::Instruction& instruction);
   bool splits(const llvm::BasicBlock& block, Meeting scope);
   const llvm::BasicBlock* rejoin_point(const llvm::BasicBlock& branch);

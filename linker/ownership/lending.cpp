@@ -1,5 +1,6 @@
 // At a call: whether the caller has what it lends. Constant sizes and offsets are decided, and the rest is trusted.
 #include "abi/text.hpp"
+#include "frontends/llvm/safe_code.hpp"
 #include "linker/ownership/subject.hpp"
 #include "linker/ownership/wording.hpp"
 
@@ -42,9 +43,13 @@ public:
     }
     for (const Loan& loan : loans) {
       check_rights(loan);
+      check_globals(loan);
+    }
+    // Safe code tests the rest before the call.
+    if (is_safe(call_)) return;
+    for (const Loan& loan : loans) {
       check_extent(loan);
       check_alignment(loan);
-      check_globals(loan);
     }
     for (std::size_t first = 0; first < loans.size(); ++first)
       for (std::size_t second = first + 1; second < loans.size(); ++second) check_overlap(loans[first], loans[second]);
@@ -102,7 +107,9 @@ private:
   void check_value(std::size_t slot) {
     Value* argument = call_.getArgOperand(slot);
     const bool by_value = call_.isByValArgument(slot);
-    if (by_value) {
+    if (by_value && is_safe(call_)) {
+      for (const Origin& origin : subject_.provenance.of(argument).origins) record_use(subject_, {origin.object, false}, Use::Load, call_);
+    } else if (by_value) {
       const Pointees source = subject_.provenance.of(argument);
       if (!source.is_traceable() ||
           !llvm::all_of(source.origins, [](const Origin& origin) { return is_private(origin.object); }))
@@ -123,7 +130,9 @@ private:
     if (!is_inlined_)
       check_hidden(subject_.provenance.behind(call_.getArgOperand(loan.parameter - contract_.parameters.data())));
     const bool is_used = loan.stated() || !loan.summary->uses.empty() || loan.summary->is_lost;
-    if (is_used && (loan.pointees.may_be_number || !loan.pointees.traces.empty())) {
+    for (const Value* object : loan.pointees.traces)
+      if (const auto slot = subject_.slot_of(object)) subject_.summary.arrays[*slot].is_lost = true;
+    if (is_used && !is_safe(call_) && (loan.pointees.may_be_number || !loan.pointees.traces.empty())) {
       const std::string reason = concat("it passes ", callee_name_, " a pointer of unknown origin");
       for (const Property property : {Property::Access, Property::Aliasing, Property::Bounds, Property::Races})
         subject_.doubt(property, reason, call_);

@@ -49,6 +49,8 @@ struct Summary {
   std::optional<Shape> block;
   /// The function or the instruction that makes it so.
   Note meeting_cause;
+  /// One of its barriers lies behind a branch that may split the block.
+  bool may_split_barrier = false;
 
   /// It does things that make sense only in a caller, such as following a pointer in a struct. So it is inlined there.
   bool needs_context = false;
@@ -111,6 +113,7 @@ std::optional<Integer> span_of(const Parameter& parameter, const Environment& en
 void check_accesses(Subject& subject);
 void check_lending(Subject& subject, llvm::CallBase& call, const LinkedFunction& callee);
 void check_collectives(Subject& subject);
+void check_phases(Subject& subject);
 
 /// Records that `instruction` uses `object` in this way, and returns the parameter whose contract forbids that.
 const Parameter* record_use(Subject& subject, const Origin& origin, Use use, const llvm::Instruction& instruction);

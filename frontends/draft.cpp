@@ -1,4 +1,4 @@
-#include "linker/draft.hpp"
+#include "frontends/draft.hpp"
 
 #include "abi/text.hpp"
 
@@ -8,13 +8,6 @@
 
 namespace ferrule {
 namespace {
-
-std::string identifier(llvm::StringRef name, const std::string& fallback) {
-  const bool valid = !name.empty() && !llvm::isDigit(name.front()) && llvm::all_of(name, [](char letter) {
-    return llvm::isAlnum(letter) || letter == '_' || letter == '$';
-  });
-  return valid ? name.str() : fallback;
-}
 
 std::string struct_name(const Type& type, const std::string& fallback) {
   const std::string name = identifier(type.name, fallback);
@@ -29,8 +22,7 @@ Type opaque_struct(const Type& type) {
 
 Type float_like(const Type& slot) { return Type::of(slot.size == 4 ? Scalar::F32 : Scalar::F64); }
 
-/// The nearest type that a contract can spell.
-Type spellable(const Type& type, bool in_struct = false) {
+Type nearest(const Type& type, bool in_struct) {
   switch (type.kind) {
   case Type::Kind::Void: return type;
   case Type::Kind::Scalar: return Type::of(type.scalar);
@@ -41,7 +33,7 @@ Type spellable(const Type& type, bool in_struct = false) {
   }
   case Type::Kind::Bytes: return type.size == 1 && in_struct ? Type::of(Scalar::U8) : opaque_struct(type);
   case Type::Kind::Array: {
-    Type array = Type::array_of(spellable(*type.element, true), type.count());
+    Type array = Type::array_of(nearest(*type.element, true), type.count());
     return in_struct ? array
                      : Type::lay_out(concat("Vector", type.size), {{"lanes", array}}, false,
                                      llvm::MinAlign(type.size, type.align));
@@ -54,7 +46,7 @@ Type spellable(const Type& type, bool in_struct = false) {
     if (field.type.size == 0) continue;
     std::string name = identifier(field.name, concat("field", fields.size()));
     while (!taken.insert(name).second) name += '_';
-    fields.push_back({name, spellable(field.type, true), field.offset});
+    fields.push_back({name, nearest(field.type, true), field.offset});
   }
   for (const bool packed : {false, true}) {
     Type laid_out = Type::lay_out(struct_name(type, "Record"), fields, packed, type.align);
@@ -66,6 +58,15 @@ Type spellable(const Type& type, bool in_struct = false) {
 }
 
 } // namespace
+
+std::string identifier(llvm::StringRef name, const std::string& fallback) {
+  const bool valid = !name.empty() && !llvm::isDigit(name.front()) && llvm::all_of(name, [](char letter) {
+    return llvm::isAlnum(letter) || letter == '_' || letter == '$';
+  });
+  return valid ? name.str() : fallback;
+}
+
+Type spellable(const Type& type) { return nearest(type, false); }
 
 Contract draft_contract(const std::string& name, FunctionKind kind, const Signature& signature,
                         const Location& location) {

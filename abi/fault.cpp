@@ -1,0 +1,23 @@
+#include "abi/fault.hpp"
+
+#include "abi/text.hpp"
+
+namespace ferrule {
+
+std::string describe_fault(const FaultRecord& record, const std::string& detail) {
+  switch (static_cast<FaultKind>(record.kind)) {
+  case FaultKind::Index: return concat("index ", record.first, " is out of bounds for extent ", record.second);
+  case FaultKind::Range:
+    return concat("a range that takes in index ", record.first, " is out of bounds for extent ", record.second);
+  case FaultKind::Assertion: return concat("the assertion ", quote(detail), " failed");
+  case FaultKind::Requirement: return concat("the requirement ", quote(detail), " is not met");
+  case FaultKind::Division: return "an integer was divided by zero";
+  case FaultKind::NoResult: return "a function ended without returning a value";
+  case FaultKind::Loan:
+    return record.first == record.second ? detail : concat(detail, ": needed ", record.first, ", given ", record.second);
+  case FaultKind::Overlap: return detail;
+  }
+  return concat("fault ", record.kind);
+}
+
+} // namespace ferrule

@@ -1,0 +1,38 @@
+// Clang inside this process, for CUDA C++ and for the safe frontends.
+#pragma once
+
+#include "frontends/frontend.hpp"
+
+#include <clang/CodeGen/ModuleBuilder.h>
+#include <clang/Frontend/FrontendAction.h>
+
+namespace ferrule {
+
+/// Generates IR and runs no pass over it. Errors must not be thrown through Clang, so an action only collects.
+class ClangAction : public clang::ASTFrontendAction {
+public:
+  explicit ClangAction(FrontendContext& context) : context_(context) {}
+
+  /// Compiles the device side of a file, with `flags` beside those that all inputs get. Throws Clang's errors.
+  std::unique_ptr<llvm::Module> compile(const std::string& path, const std::vector<std::string>& flags);
+
+protected:
+  std::unique_ptr<clang::ASTConsumer> CreateASTConsumer(clang::CompilerInstance& compiler,
+                                                        llvm::StringRef file) override;
+  /// Called once the IR is complete, while the AST is still there.
+  virtual void describe(llvm::Module& module) = 0;
+
+  /// Null for a function that the source does not declare.
+  const clang::FunctionDecl* declaration_of(const llvm::Function& function) const;
+  clang::CodeGenerator& generator() const { return *generator_; }
+  FrontendContext& context() const { return context_; }
+
+private:
+  void EndSourceFileAction() override;
+
+  FrontendContext& context_;
+  clang::CodeGenerator* generator_ = nullptr;
+  std::unique_ptr<llvm::Module> module_;
+};
+
+} // namespace ferrule

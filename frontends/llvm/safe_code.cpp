@@ -1,0 +1,118 @@
+#include "frontends/llvm/safe_code.hpp"
+
+#include "abi/text.hpp"
+#include "frontends/ptx/syntax.hpp"
+
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/MDBuilder.h>
+#include <llvm/Support/xxhash.h>
+#include <llvm/Transforms/Utils/BasicBlockUtils.h>
+
+namespace ferrule {
+namespace {
+
+constexpr llvm::StringLiteral safe_metadata = "ferrule.safe";
+constexpr llvm::StringLiteral shared_metadata = "ferrule.shared";
+
+} // namespace
+
+void mark_safe(llvm::Function& function) {
+  llvm::MDNode* mark = llvm::MDNode::get(function.getContext(), {});
+  const unsigned kind = function.getContext().getMDKindID(safe_metadata);
+  for (llvm::Instruction& instruction : llvm::instructions(function)) instruction.setMetadata(kind, mark);
+}
+
+bool is_safe(const llvm::Instruction& instruction) { return instruction.hasMetadata(safe_metadata); }
+
+void add_shared_access(llvm::Instruction& instruction, const SharedAccess& access) {
+  llvm::SmallVector<llvm::Metadata*> pairs;
+  if (const llvm::MDNode* earlier = instruction.getMetadata(shared_metadata)) llvm::append_range(pairs, earlier->operands());
+  llvm::LLVMContext& context = instruction.getContext();
+  llvm::Constant* use = llvm::ConstantInt::get(llvm::Type::getInt8Ty(context), static_cast<unsigned>(access.use));
+  pairs.append({access.array, llvm::ConstantAsMetadata::get(use)});
+  instruction.setMetadata(shared_metadata, llvm::MDNode::get(context, pairs));
+}
+
+llvm::SmallVector<SharedAccess, 1> shared_accesses(const llvm::Instruction& instruction) {
+  llvm::SmallVector<SharedAccess, 1> accesses;
+  const llvm::MDNode* pairs = instruction.getMetadata(shared_metadata);
+  for (unsigned at = 0; pairs != nullptr && at + 1 < pairs->getNumOperands(); at += 2) {
+    auto* array = llvm::dyn_cast_or_null<llvm::MDNode>(pairs->getOperand(at));
+    const auto* use = llvm::mdconst::dyn_extract_or_null<llvm::ConstantInt>(pairs->getOperand(at + 1));
+    if (array != nullptr && use != nullptr) accesses.push_back({array, static_cast<SharedUse>(use->getZExtValue() % 4)});
+  }
+  return accesses;
+}
+
+void copy_marks(const llvm::Instruction& from, llvm::Instruction& to) {
+  for (const llvm::StringRef kind : {safe_metadata, shared_metadata}) to.setMetadata(kind, from.getMetadata(kind));
+}
+
+llvm::Instruction* emit_unless(llvm::IRBuilder<>& ir, llvm::Value* holds) {
+  llvm::Instruction* next = &*ir.GetInsertPoint();
+  const llvm::DebugLoc line = ir.getCurrentDebugLocation();
+  llvm::Instruction* end = llvm::SplitBlockAndInsertIfElse(holds, next->getIterator(), false,
+                                                           llvm::MDBuilder(ir.getContext()).createLikelyBranchWeights());
+  end->setDebugLoc(line);
+  ir.SetInsertPoint(next);
+  ir.SetCurrentDebugLocation(line);
+  return end;
+}
+
+llvm::Instruction* predicate(llvm::Instruction& instruction, llvm::Value* condition) {
+  llvm::Instruction* taken = nullptr;
+  llvm::Instruction* skipped = nullptr;
+  llvm::SplitBlockAndInsertIfThenElse(condition, instruction.getIterator(), &taken, &skipped,
+                                      llvm::MDBuilder(instruction.getContext()).createLikelyBranchWeights());
+  if (!instruction.getType()->isVoidTy()) {
+    llvm::PHINode* result = llvm::IRBuilder<>(&instruction).CreatePHI(instruction.getType(), 2);
+    instruction.replaceAllUsesWith(result);
+    result->addIncoming(&instruction, taken->getParent());
+    result->addIncoming(llvm::Constant::getNullValue(instruction.getType()), skipped->getParent());
+  }
+  instruction.moveBefore(taken->getIterator());
+  return skipped;
+}
+
+llvm::Constant* global_text(llvm::Module& module, llvm::StringRef text) {
+  const std::string name = concat("ferrule_text_", std::hex, llvm::xxh3_64bits(text));
+  llvm::Constant* letters = llvm::ConstantDataArray::getString(module.getContext(), text);
+  llvm::GlobalVariable* variable = module.getNamedGlobal(name);
+  if (variable == nullptr || !variable->hasInitializer() || variable->getInitializer() != letters)
+    variable = new llvm::GlobalVariable(module, letters->getType(), true, llvm::GlobalValue::PrivateLinkage, letters, name,
+                                        nullptr, llvm::GlobalValue::NotThreadLocal,
+                                        static_cast<unsigned>(ptx::Space::Global));
+  llvm::Constant* address = llvm::ConstantExpr::getAddrSpaceCast(variable, llvm::PointerType::get(module.getContext(), 0));
+  return llvm::ConstantExpr::getPtrToInt(address, llvm::Type::getInt64Ty(module.getContext()));
+}
+
+llvm::Function& declare_fault_function(llvm::Module& module) {
+  llvm::IRBuilder<> ir(module.getContext());
+  llvm::Type* word = ir.getInt64Ty();
+  auto& function = *llvm::cast<llvm::Function>(
+      module.getOrInsertFunction(fault_function, ir.getVoidTy(), ir.getInt32Ty(), word, word, word).getCallee());
+  function.setAttributes({});
+  function.setOnlyAccessesInaccessibleMemory();
+  for (const auto kind : {llvm::Attribute::Cold, llvm::Attribute::NoUnwind, llvm::Attribute::WillReturn,
+                          llvm::Attribute::NoSync, llvm::Attribute::NoFree, llvm::Attribute::NoMerge})
+    function.addFnAttr(kind);
+  return function;
+}
+
+void emit_fault(llvm::IRBuilder<>& ir, llvm::Value* kind, llvm::Value* first, llvm::Value* second,
+                llvm::StringRef detail) {
+  llvm::Module& module = *ir.GetInsertBlock()->getModule();
+  const llvm::DILocation* place = ir.getCurrentDebugLocation();
+  const std::string site = concat(place != nullptr ? place->getFilename().str() : "", '\0',
+                                  place != nullptr ? place->getLine() : 0, '\0',
+                                  place != nullptr ? place->getColumn() : 0, '\0', detail.split('\0').first.str());
+  ir.CreateCall(&declare_fault_function(module), {kind, global_text(module, site), first, second});
+}
+
+bool is_fault_report(const llvm::Instruction& instruction) {
+  const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+  const llvm::Function* callee = call != nullptr ? call->getCalledFunction() : nullptr;
+  return callee != nullptr && callee->getName() == llvm::StringRef(fault_function) && call->arg_size() == 4;
+}
+
+} // namespace ferrule

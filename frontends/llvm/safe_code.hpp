@@ -1,0 +1,44 @@
+// What the IR of a safe frontend carries for the linker: which instructions are vouched for, what they do to shared
+// memory, and where a check reports its failure.
+#pragma once
+
+#include "abi/fault.hpp"
+
+#include <llvm/IR/IRBuilder.h>
+
+namespace ferrule {
+
+/// Says of each instruction that it is in bounds and free of races. The mark survives inlining.
+void mark_safe(llvm::Function& function);
+bool is_safe(const llvm::Instruction& instruction);
+
+enum class SharedUse : std::uint8_t { ReadOwn, WriteOwn, ReadAny, Update };
+
+struct SharedAccess {
+  /// One node for each array, whose operand is the DILocation of its declaration.
+  llvm::MDNode* array;
+  SharedUse use;
+};
+void add_shared_access(llvm::Instruction& instruction, const SharedAccess& access);
+llvm::SmallVector<SharedAccess, 1> shared_accesses(const llvm::Instruction& instruction);
+
+/// Gives `to` both kinds of mark that `from` has.
+void copy_marks(const llvm::Instruction& from, llvm::Instruction& to);
+
+/// Leaves the builder where it was, after a branch that is taken unless `holds`. Returns the end of that branch.
+llvm::Instruction* emit_unless(llvm::IRBuilder<>& ir, llvm::Value* holds);
+
+/// Makes `instruction` run only if `condition` holds, and else give zero. Returns the end of that other branch.
+llvm::Instruction* predicate(llvm::Instruction& instruction, llvm::Value* condition);
+
+/// Reports a fault at the builder's source line.
+void emit_fault(llvm::IRBuilder<>& ir, llvm::Value* kind, llvm::Value* first, llvm::Value* second,
+                llvm::StringRef detail);
+/// To the optimiser, a report touches nothing that the kernel can see.
+llvm::Function& declare_fault_function(llvm::Module& module);
+bool is_fault_report(const llvm::Instruction& instruction);
+
+/// The address, as an i64, of a string in global memory.
+llvm::Constant* global_text(llvm::Module& module, llvm::StringRef text);
+
+} // namespace ferrule

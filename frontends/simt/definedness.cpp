@@ -1,0 +1,143 @@
+// Signed arithmetic already wraps, and loops may already be endless: Clang was told so. This closes the rest.
+#include "frontends/llvm/safe_code.hpp"
+#include "frontends/simt/lowering.hpp"
+
+#include <llvm/IR/AttributeMask.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicInst.h>
+
+namespace ferrule::simt {
+namespace {
+
+using llvm::Instruction;
+using llvm::Value;
+using Builder = llvm::IRBuilder<>;
+
+/// As the library reports one: its line is filled in once the function is inlined.
+void report(Instruction* before, FaultKind kind, Value* first = nullptr, Value* second = nullptr) {
+  Builder ir(before);
+  const llvm::FunctionCallee fault = before->getModule()->getOrInsertFunction(
+      marker::fault, ir.getVoidTy(), ir.getInt32Ty(), ir.getInt64Ty(), ir.getInt64Ty(), ir.getPtrTy());
+  ir.CreateCall(fault, {ir.getInt32(static_cast<unsigned>(kind)), first != nullptr ? first : ir.getInt64(0),
+                        second != nullptr ? second : ir.getInt64(0), llvm::Constant::getNullValue(ir.getPtrTy())});
+}
+
+/// Gives the instruction's users what `make` computes from it.
+template <class Make> void follow_with(Instruction& instruction, Make make) {
+  const auto uses = llvm::to_vector(llvm::make_pointer_range(instruction.uses()));
+  Builder ir(instruction.getNextNode());
+  ir.SetCurrentDebugLocation(instruction.getDebugLoc());
+  Value* result = make(ir);
+  for (llvm::Use* use : uses) use->set(result);
+}
+
+/// Everything is shifted out, as PTX does it, so this costs nothing.
+void define_shift(Instruction& shift) {
+  Value* distance = shift.getOperand(1);
+  llvm::Type* type = shift.getType();
+  const unsigned bits = type->getScalarSizeInBits();
+  follow_with(shift, [&](Builder& ir) {
+    Value* emptied = shift.getOpcode() == Instruction::AShr ? ir.CreateAShr(shift.getOperand(0), bits - 1)
+                                                            : llvm::Constant::getNullValue(type);
+    return ir.CreateSelect(ir.CreateICmpULT(distance, llvm::ConstantInt::get(type, bits)), &shift, emptied);
+  });
+}
+
+/// By zero it is a fault and gives zero. The most negative number over -1 wraps.
+void define_division(Instruction& division) {
+  Value* divisor = division.getOperand(1);
+  const auto* constant = llvm::dyn_cast<llvm::ConstantInt>(divisor);
+  if (!division.getType()->isIntegerTy() || (constant != nullptr && !constant->isZero() && !constant->isMinusOne())) return;
+  Builder ir(&division);
+  Value* is_nonzero = ir.CreateIsNotNull(divisor);
+  if (division.getOpcode() == Instruction::SDiv || division.getOpcode() == Instruction::SRem) {
+    Value* lowest = ir.getInt(llvm::APInt::getSignedMinValue(division.getType()->getIntegerBitWidth()));
+    Value* is_minus_one = ir.CreateICmpEQ(divisor, llvm::Constant::getAllOnesValue(division.getType()));
+    Value* overflows = ir.CreateAnd(ir.CreateICmpEQ(division.getOperand(0), lowest), is_minus_one);
+    division.setOperand(1, ir.CreateSelect(overflows, llvm::ConstantInt::get(division.getType(), 1), divisor));
+  }
+  report(predicate(division, is_nonzero), FaultKind::Division);
+}
+
+void guard_subscript(llvm::CallInst& call) {
+  Value* index = call.getArgOperand(0);
+  Value* extent = call.getArgOperand(1);
+  Builder ir(&call);
+  Value* is_valid = ir.CreateICmpULT(index, extent);
+  report(emit_unless(ir, is_valid), FaultKind::Index, index, extent);
+  const llvm::FunctionCallee guard = call.getModule()->getOrInsertFunction(marker::guard, ir.getPtrTy(), ir.getPtrTy(),
+                                                                           ir.getInt1Ty(), ir.getInt64Ty());
+  for (llvm::User* user : call.users()) {
+    auto* element = llvm::dyn_cast<llvm::GetElementPtrInst>(user);
+    if (element == nullptr || element->getType() != ir.getPtrTy()) throw Error("an index into an array cannot be guarded");
+    const std::uint64_t size = call.getDataLayout().getTypeAllocSize(element->getResultElementType());
+    follow_with(*element, [&](Builder& after) { return after.CreateCall(guard, {element, is_valid, ir.getInt64(size)}); });
+  }
+  call.replaceAllUsesWith(index);
+  call.eraseFromParent();
+}
+
+void define_end(llvm::UnreachableInst& end) {
+  report(&end, FaultKind::NoResult);
+  llvm::Type* type = end.getFunction()->getReturnType();
+  Builder(&end).CreateRet(type->isVoidTy() ? nullptr : llvm::Constant::getNullValue(type));
+  end.eraseFromParent();
+}
+
+/// Clang zeroes a variable where it is declared. This takes in temporaries, and declarations that a switch jumps over.
+void zero_variable(llvm::AllocaInst& variable) {
+  const auto size = variable.getAllocationSize(variable.getDataLayout());
+  if (!size || !variable.isStaticAlloca()) return;
+  Builder ir(variable.getParent(), variable.getParent()->getFirstNonPHIOrDbgOrAlloca());
+  ir.CreateMemSet(&variable, ir.getInt8(0), *size, variable.getAlign());
+}
+
+/// The reference that a failed check gives is not what C++ says that a reference is.
+template <class FunctionOrCall> void drop_promises(FunctionOrCall& holder) {
+  llvm::AttributeMask promises;
+  for (const auto kind : {llvm::Attribute::NoUndef, llvm::Attribute::NonNull, llvm::Attribute::NoAlias,
+                          llvm::Attribute::Dereferenceable, llvm::Attribute::DereferenceableOrNull})
+    promises.addAttribute(kind);
+  holder.removeRetAttrs(promises);
+  for (unsigned index = 0; index < holder.arg_size(); ++index) holder.removeParamAttrs(index, promises);
+}
+
+void define_call(llvm::CallInst& call) {
+  drop_promises(call);
+  switch (call.getIntrinsicID()) {
+  case llvm::Intrinsic::abs:
+  case llvm::Intrinsic::ctlz:
+  case llvm::Intrinsic::cttz: call.setArgOperand(1, llvm::ConstantInt::getFalse(call.getContext())); break;
+  case llvm::Intrinsic::ptr_annotation: call.replaceAllUsesWith(call.getArgOperand(0)); [[fallthrough]];
+  case llvm::Intrinsic::var_annotation: call.eraseFromParent(); break;
+  default:
+    if (call.getCalledOperand()->getName() == marker::subscript) guard_subscript(call);
+  }
+}
+
+} // namespace
+
+void define_behaviour(llvm::Function& function) {
+  drop_promises(function);
+  for (Instruction* instruction : llvm::to_vector(llvm::make_pointer_range(llvm::instructions(function)))) {
+    instruction->dropPoisonGeneratingAnnotations();
+    instruction->setMetadata(llvm::LLVMContext::MD_noundef, nullptr);
+    // Clang has already folded what is undefined for constants.
+    for (llvm::Use& operand : instruction->operands())
+      if (llvm::isa<llvm::UndefValue>(operand)) operand.set(llvm::Constant::getNullValue(operand->getType()));
+    if (instruction->isShift())
+      define_shift(*instruction);
+    else if (instruction->isIntDivRem())
+      define_division(*instruction);
+    else if (llvm::isa<llvm::FPToSIInst, llvm::FPToUIInst>(instruction))
+      follow_with(*instruction, [&](Builder& ir) { return ir.CreateFreeze(instruction); });
+    else if (auto* variable = llvm::dyn_cast<llvm::AllocaInst>(instruction))
+      zero_variable(*variable);
+    else if (auto* end = llvm::dyn_cast<llvm::UnreachableInst>(instruction))
+      define_end(*end);
+    else if (auto* call = llvm::dyn_cast<llvm::CallInst>(instruction))
+      define_call(*call);
+  }
+}
+
+} // namespace ferrule::simt

@@ -1,0 +1,231 @@
+#include "frontends/simt/frontend.hpp"
+
+#include "abi/installation.hpp"
+#include "abi/text.hpp"
+#include "frontends/cuda/ast_types.hpp"
+#include "frontends/cuda/clang.hpp"
+#include "frontends/llvm/references.hpp"
+#include "frontends/simt/checker.hpp"
+#include "frontends/simt/interface.hpp"
+#include "frontends/simt/lowering.hpp"
+
+#include <clang/AST/GlobalDecl.h>
+#include <clang/Frontend/CompilerInstance.h>
+#include <clang/Frontend/MultiplexConsumer.h>
+#include <clang/Sema/Sema.h>
+#include <clang/Sema/SemaCUDA.h>
+#include <llvm/IR/DebugInfo.h>
+
+namespace ferrule::simt {
+namespace {
+
+using namespace clang;
+
+std::filesystem::path header_folder() { return installation_prefix() / "lib/ferrule/include"; }
+
+/// Notes which files are the library's, and makes the functions of the user's files device functions without a mark.
+class FileWatcher : public PPCallbacks {
+public:
+  FileWatcher(CompilerInstance& compiler, llvm::DenseSet<FileID>& library) : compiler_(compiler), library_(library) {}
+
+  void FileChanged(SourceLocation location, FileChangeReason /*reason*/, SrcMgr::CharacteristicKind kind,
+                   FileID /*previous*/) override {
+    const SourceManager& sources = compiler_.getSourceManager();
+    const FileID file = sources.getFileID(sources.getExpansionLoc(location));
+    // The predefined text includes the library, and nothing else.
+    const bool is_file = sources.getFileEntryRefForID(file).has_value();
+    if (is_file && file != sources.getMainFileID() && !is_past_library_) library_.insert(file);
+    is_past_library_ |= !is_file && !library_.empty();
+    const bool is_users = is_past_library_ && kind == SrcMgr::C_User;
+    if (is_users == std::exchange(is_forcing_, is_users)) return;
+    if (is_users)
+      compiler_.getSema().CUDA().PushForceHostDevice();
+    else
+      compiler_.getSema().CUDA().PopForceHostDevice();
+  }
+
+private:
+  CompilerInstance& compiler_;
+  llvm::DenseSet<FileID>& library_;
+  bool is_past_library_ = false;
+  bool is_forcing_ = false;
+};
+
+/// Holds the declarations back from the code generator until `examine` has seen all of them, and changed some.
+class LateGenerator : public MultiplexConsumer {
+public:
+  using Examine = std::function<void(ASTContext&, llvm::ArrayRef<Decl*>)>;
+
+  LateGenerator(std::unique_ptr<ASTConsumer> generator, Examine examine)
+      : MultiplexConsumer(std::move(generator)), examine_(std::move(examine)) {}
+
+  bool HandleTopLevelDecl(DeclGroupRef group) override {
+    llvm::append_range(declarations_, group);
+    return true;
+  }
+  void HandleInlineFunctionDefinition(FunctionDecl* function) override { declarations_.push_back(function); }
+
+  void HandleTranslationUnit(ASTContext& ast) override {
+    if (!ast.getDiagnostics().hasErrorOccurred()) examine_(ast, declarations_);
+    if (ast.getDiagnostics().hasErrorOccurred()) return;
+    for (Decl* declaration : declarations_) MultiplexConsumer::HandleTopLevelDecl(DeclGroupRef(declaration));
+    MultiplexConsumer::HandleTranslationUnit(ast);
+  }
+
+private:
+  Examine examine_;
+  std::vector<Decl*> declarations_;
+};
+
+class SimtAction : public ClangAction {
+public:
+  using ClangAction::ClangAction;
+
+  Boundaries boundaries;
+  /// What Clang itself did not object to.
+  Diagnostics errors;
+
+private:
+  bool BeginSourceFileAction(CompilerInstance& compiler) override {
+    // The macros of the command line come after the library, so that they cannot change it.
+    std::string text = concat("#include \"", (header_folder() / "ferrule/simt.hpp").string(), "\"\n");
+    for (const llvm::StringRef definition : context().options.definitions) {
+      const auto [name, value] = definition.split('\n').first.split('=');
+      text += concat("#define ", name.str(), ' ', definition.contains('=') ? value.str() : "1", "\n\n");
+    }
+    Preprocessor& preprocessor = compiler.getPreprocessor();
+    preprocessor.setPredefines(preprocessor.getPredefines() + text);
+    preprocessor.addPPCallbacks(std::make_unique<FileWatcher>(compiler, library_files_));
+    return ClangAction::BeginSourceFileAction(compiler);
+  }
+
+  std::unique_ptr<ASTConsumer> CreateASTConsumer(CompilerInstance& compiler, llvm::StringRef file) override {
+    return std::make_unique<LateGenerator>(ClangAction::CreateASTConsumer(compiler, file),
+                                           [this](ASTContext& ast, llvm::ArrayRef<Decl*> all) { examine(ast, all); });
+  }
+
+  void examine(ASTContext& ast, llvm::ArrayRef<Decl*> declarations) {
+    library_ = std::make_unique<Library>(ast, library_files_);
+    checker_ = std::make_unique<Checker>(*library_);
+    refuse_intrusions(*ast.getTranslationUnitDecl());
+    llvm::SetVector<const FunctionDecl*> functions;
+    for (const Decl* declaration : declarations) find_functions(*declaration, functions);
+    std::map<std::string, int> claims;
+    for (const FunctionDecl* function : functions) ++claims[function->getNameAsString()];
+    for (const FunctionDecl* function : functions) examine(*function, claims[function->getNameAsString()] == 1);
+    checker_->mark_subscripts();
+  }
+
+  /// A specialisation, or a definition of what the library only declares, would be inside the library's walls.
+  void refuse_intrusions(const DeclContext& scope) const {
+    for (const Decl* declaration : scope.decls()) {
+      const auto* function = dyn_cast<FunctionDecl>(declaration);
+      const bool redefines = function != nullptr && function->isThisDeclarationADefinition() &&
+                             library_->contains(function->getFirstDecl()->getLocation());
+      if (library_->contains(declaration->getLocation()) || declaration->isImplicit()) continue;
+      if (redefines || library_->is_in_namespace(*declaration, "simt"))
+        library_->refuse(declaration->getLocation(), "the library's declarations cannot be specialised, instantiated or added to; write a type or a function of your own");
+      else if (isa<NamespaceDecl, LinkageSpecDecl>(declaration))
+        refuse_intrusions(*cast<DeclContext>(declaration));
+    }
+  }
+
+  /// The kernels, and the functions that say that they are for the device.
+  void find_functions(const Decl& declaration, llvm::SetVector<const FunctionDecl*>& found) const {
+    if (library_->contains(declaration.getLocation())) return;
+    if (isa<NamespaceDecl, LinkageSpecDecl>(declaration))
+      for (const Decl* inner : cast<DeclContext>(declaration).decls()) find_functions(*inner, found);
+    const auto* function = dyn_cast<FunctionDecl>(&declaration);
+    if (function == nullptr || !function->doesThisDeclarationHaveABody() || function->isTemplated()) return;
+    const bool is_for_c = function->isExternC() && !function->isInlined() && function->hasAttr<CUDADeviceAttr>();
+    if (function->hasAttr<CUDAGlobalAttr>() || find_mark(*function, "device") != nullptr || is_for_c) found.insert(function);
+  }
+
+  void examine(const FunctionDecl& function, bool has_own_name) {
+    const bool is_kernel = function.hasAttr<CUDAGlobalAttr>();
+    const bool is_visible = !isa<CXXMethodDecl>(function) && library_->ast.GetGVALinkageForFunction(&function) == GVA_StrongExternal &&
+                            !function.isTemplateInstantiation();
+    Boundary* boundary = nullptr;
+    if (is_kernel || is_visible) {
+      // A C++ function that cannot cross is simply this file's own.
+      Diagnostics ignored;
+      (is_kernel || function.isExternC() ? errors : ignored).attempt([&] {
+        const GlobalDecl target = is_kernel ? GlobalDecl(&function, KernelReferenceKind::Kernel) : GlobalDecl(&function);
+        const std::string symbol = generator().GetMangledName(target).str();
+        boundary = &(boundaries[symbol] = cross(function, has_own_name ? plain_name(symbol) : symbol));
+      });
+    }
+    // A helper is checked where safe code uses it, so that one which only unsafe blocks use may be unsafe.
+    if (boundary == nullptr && (is_kernel || function.isUsed())) return;
+    const SourceLocation unsafe_block = checker_->check(function);
+    if (boundary == nullptr) return;
+    Safety& safety = boundary->symbol.safety.emplace();
+    if (unsafe_block.isValid()) safety.unsafe_block = location_of(unsafe_block, library_->ast.getSourceManager());
+  }
+
+  Boundary cross(const FunctionDecl& function, const std::string& name) const {
+    const Location location = location_of(function.getLocation(), library_->ast.getSourceManager());
+    if (isa<CXXMethodDecl>(function) || function.getIdentifier() == nullptr || function.isTemplateInstantiation())
+      if (!function.hasAttr<CUDAGlobalAttr>())
+        throw Error(location, Library::spell(function) + " has no body here, and only plain functions can be imported");
+    // Under such a name it could stand for a function of the library's, or for one that was never checked.
+    if (function.isExternC() && function.getName().starts_with("_"))
+      throw Error(location, "a C name that starts with '_' is reserved; choose another");
+    return derive_boundary(function, name, *library_);
+  }
+
+  void describe(llvm::Module& module) override {
+    for (llvm::Function& function : module) {
+      const FunctionDecl* declaration = declaration_of(function);
+      if (declaration == nullptr) continue;
+      // Without lines of their own, the library's instructions take the line of the user's call.
+      if (library_->owns(*declaration)) llvm::stripDebugInfo(function);
+      if (library_->owns(*declaration) || !function.isDeclaration()) continue;
+      // What only unsafe blocks call may take anything.
+      Diagnostics ignored;
+      (checker_->imports(*declaration) ? errors : ignored).attempt([&] {
+        const std::string symbol = function.getName().str();
+        Boundary& boundary = boundaries[symbol] = cross(*declaration, plain_name(symbol));
+        boundary.symbol.safe_declaration = boundary.contract;
+      });
+    }
+    for (const auto& [symbol, boundary] : boundaries)
+      if (const auto& safety = boundary.symbol.safety; safety && !safety->unsafe_block && module.getFunction(symbol) != nullptr)
+        confirm_coverage(*module.getFunction(symbol));
+  }
+
+  /// Holds the checker's idea of what is called against the code that Clang really made.
+  void confirm_coverage(llvm::Function& entry) {
+    for (const llvm::GlobalValue* value : reachable_from({&entry})) {
+      const auto* function = dyn_cast<llvm::Function>(value);
+      const FunctionDecl* declaration = function != nullptr ? declaration_of(*function) : nullptr;
+      if (declaration == nullptr || checker_->has_checked(*declaration) || library_->is(declaration, "subscript")) continue;
+      library_->refuse(declaration->getLocation(),
+                       concat(Library::spell(*declaration), " is called in a way that the checker cannot follow"));
+    }
+  }
+
+  llvm::DenseSet<FileID> library_files_;
+  std::unique_ptr<Library> library_;
+  std::unique_ptr<Checker> checker_;
+};
+
+} // namespace
+} // namespace ferrule::simt
+
+ferrule::Unit ferrule::read_simt(const std::string& path, FrontendContext& context) {
+  const std::vector<std::string> flags = {
+      "-nocudainc", "-isystem", simt::header_folder(), "-ftrivial-auto-var-init=zero", "-Xclang", "-disable-lifetime-markers",
+      // The end of a function that must return a value is then marked, and becomes a fault.
+      "-fstrict-return",
+      // These are harmless once compiled, but are never what was meant.
+      "-Werror=return-type", "-Werror=uninitialized", "-Werror=array-bounds", "-Werror=division-by-zero",
+      "-Werror=shift-count-overflow", "-Werror=shift-count-negative",
+      // The checker says these better.
+      "-Wno-return-stack-address", "-Wno-dangling", "-Wno-format"};
+  simt::SimtAction action(context);
+  std::unique_ptr<llvm::Module> module;
+  action.errors.attempt([&] { module = action.compile(path, flags); });
+  action.errors.throw_if_errors();
+  return simt::lower(std::move(module), action.boundaries, path, context);
+}

@@ -1,0 +1,10 @@
+// Safe per-thread C++. Clang parses it, the checker admits it, and the lowering gives its checks their meaning.
+#pragma once
+
+#include "frontends/frontend.hpp"
+
+namespace ferrule {
+
+Unit read_simt(const std::string& path, FrontendContext& context);
+
+} // namespace ferrule

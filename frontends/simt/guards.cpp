@@ -1,0 +1,131 @@
+// An access through a reference that failed its check must do nothing. The library cannot say that in C++, so it passes
+// the address through a marker together with the outcome, and here each load and store behind it gets a condition.
+#include "frontends/llvm/safe_code.hpp"
+#include "frontends/simt/lowering.hpp"
+
+#include <llvm/Analysis/LoopInfo.h>
+#include <llvm/Analysis/ScalarEvolution.h>
+#include <llvm/Analysis/ValueTracking.h>
+#include <llvm/IR/Dominators.h>
+#include <llvm/IR/IntrinsicInst.h>
+
+namespace ferrule::simt {
+namespace {
+
+using llvm::CallInst;
+using llvm::Instruction;
+using llvm::Value;
+using Builder = llvm::IRBuilder<>;
+
+bool is_guard(const Value& value) {
+  const auto* call = llvm::dyn_cast<CallInst>(&value);
+  return call != nullptr && call->getCalledOperand()->getName() == marker::guard;
+}
+
+/// Returns whether the address goes nowhere but into accesses.
+bool find_accesses(Value& address, std::vector<llvm::Use*>& accesses) {
+  return llvm::all_of(address.uses(), [&](llvm::Use& use) {
+    auto& user = *llvm::cast<Instruction>(use.getUser());
+    if (llvm::isa<llvm::GetElementPtrInst, llvm::AddrSpaceCastInst>(user)) return find_accesses(user, accesses);
+    accesses.push_back(&use);
+    const auto* call = llvm::dyn_cast<CallInst>(&user);
+    return llvm::isa<llvm::LoadInst, llvm::MemIntrinsic>(user) || is_guard(user) ||
+           (call != nullptr && call->isInlineAsm()) || (llvm::isa<llvm::StoreInst>(user) && use.getOperandNo() == 1);
+  });
+}
+
+void guard_access(llvm::Use& access, Value* is_valid) {
+  auto& user = *llvm::cast<Instruction>(access.getUser());
+  if (is_guard(user)) return user.setOperand(1, Builder(&user).CreateAnd(user.getOperand(1), is_valid));
+  Instruction* otherwise = predicate(user, is_valid);
+  if (auto* copy = llvm::dyn_cast<llvm::MemTransferInst>(&user); copy != nullptr && access.getOperandNo() == 1) {
+    Builder ir(otherwise);
+    ir.CreateMemSet(copy->getRawDest(), ir.getInt8(0), copy->getLength(), copy->getDestAlign());
+  }
+}
+
+/// Where the reference is kept or chosen between, a failed one refers to zeros of the thread's own.
+Value* substitute_on_failure(CallInst& guard) {
+  const std::uint64_t size = llvm::cast<llvm::ConstantInt>(guard.getArgOperand(2))->getZExtValue();
+  const llvm::Align align(llvm::MinAlign(size, 4096));
+  Builder ir(&guard.getFunction()->getEntryBlock().front());
+  llvm::AllocaInst* spare = ir.CreateAlloca(llvm::ArrayType::get(ir.getInt8Ty(), size));
+  spare->setAlignment(align);
+  ir.SetInsertPoint(&guard);
+  Builder(emit_unless(ir, guard.getArgOperand(1))).CreateMemSet(spare, ir.getInt8(0), size, align);
+  return ir.CreateSelect(guard.getArgOperand(1), guard.getArgOperand(0), spare);
+}
+
+/// The guards on whose accesses a value depends. One that the threads agreed on depends on none: a single thread that
+/// left its loop would strand the others.
+std::vector<CallInst*> guards_behind(Value* value, const llvm::DominatorTree& dominators) {
+  std::vector<CallInst*> guards;
+  llvm::SetVector<Value*> seen;
+  seen.insert(value);
+  for (std::size_t next = 0; next < seen.size(); ++next) {
+    auto* instruction = llvm::dyn_cast<Instruction>(seen[next]);
+    const auto* intrinsic = llvm::dyn_cast_or_null<llvm::IntrinsicInst>(instruction);
+    if (instruction == nullptr || (intrinsic != nullptr && intrinsic->isConvergent())) continue;
+    if (is_guard(*instruction)) guards.push_back(llvm::cast<CallInst>(instruction));
+    seen.insert_range(instruction->operand_values());
+    if (const auto* node = dominators.getNode(instruction->getParent()); llvm::isa<llvm::PHINode>(instruction) && node != nullptr)
+      seen.insert(node->getIDom()->getBlock()->getTerminator());
+  }
+  return guards;
+}
+
+} // namespace
+
+void locate_faults(llvm::Function& function) {
+  for (CallInst* call : find_calls(function, marker::fault)) {
+    llvm::StringRef detail;
+    llvm::getConstantStringInfo(call->getArgOperand(3)->stripPointerCasts(), detail);
+    Builder ir(call);
+    emit_fault(ir, call->getArgOperand(0), call->getArgOperand(1), call->getArgOperand(2), detail);
+    call->eraseFromParent();
+  }
+}
+
+// Safety never rests on the way that a user's branch goes. But that stops being true once the optimiser has drawn
+// conclusions from a loop's condition, so this must come before it.
+void bound_loops(llvm::Function& function, llvm::FunctionAnalysisManager& analyses) {
+  const auto& dominators = analyses.getResult<llvm::DominatorTreeAnalysis>(function);
+  for (const llvm::Loop* loop : analyses.getResult<llvm::LoopAnalysis>(function).getLoopsInPreorder()) {
+    llvm::SmallVector<llvm::BasicBlock*> exiting;
+    loop->getExitingBlocks(exiting);
+    for (llvm::BasicBlock* block : exiting) {
+      auto* branch = llvm::dyn_cast<llvm::BranchInst>(block->getTerminator());
+      if (branch == nullptr) continue;
+      const std::vector<CallInst*> guards = guards_behind(branch->getCondition(), dominators);
+      if (guards.empty()) continue;
+      auto& evolution = analyses.getResult<llvm::ScalarEvolutionAnalysis>(function);
+      if (!llvm::isa<llvm::SCEVCouldNotCompute>(evolution.getSymbolicMaxBackedgeTakenCount(loop))) break;
+
+      Builder ir(&function.getEntryBlock().front());
+      llvm::AllocaInst* is_sound = ir.CreateAlloca(ir.getInt1Ty());
+      ir.CreateStore(ir.getTrue(), is_sound);
+      for (CallInst* guard : guards) {
+        ir.SetInsertPoint(guard);
+        ir.CreateStore(ir.CreateAnd(ir.CreateLoad(ir.getInt1Ty(), is_sound), guard->getArgOperand(1)), is_sound);
+      }
+      ir.SetInsertPoint(branch);
+      branch->setCondition(ir.CreateSelect(ir.CreateLoad(ir.getInt1Ty(), is_sound), branch->getCondition(),
+                                           ir.getInt1(!loop->contains(branch->getSuccessor(0)))));
+    }
+  }
+}
+
+void lower_guards(llvm::Function& function) {
+  for (CallInst* guard : find_calls(function, marker::guard)) {
+    Value* address = guard->getArgOperand(0);
+    std::vector<llvm::Use*> accesses;
+    if (find_accesses(*guard, accesses))
+      for (llvm::Use* access : accesses) guard_access(*access, guard->getArgOperand(1));
+    else
+      address = substitute_on_failure(*guard);
+    guard->replaceAllUsesWith(address);
+    guard->eraseFromParent();
+  }
+}
+
+} // namespace ferrule::simt

@@ -1,0 +1,134 @@
+// What the threads of a warp or a block compute together. The linker shows that all of them get to each call.
+//
+// An operator must be associative, and need not be commutative: values are combined in the order of their threads.
+#pragma once
+
+#include "shared.hpp"
+
+namespace ferrule::simt {
+
+namespace detail {
+
+constexpr unsigned all_lanes = ~0U;
+
+template <class T, class Shuffle> T shuffle_words(const T& value, Shuffle shuffle) {
+  struct Words {
+    int word[(sizeof(T) + 3) / 4];
+  } words{};
+  __builtin_memcpy(&words, __builtin_addressof(value), sizeof(T));
+#pragma unroll
+  for (int& word : words.word) word = shuffle(word);
+  T result(value);
+  __builtin_memcpy(__builtin_addressof(result), &words, sizeof(T));
+  return result;
+}
+
+} // namespace detail
+
+/// The value of another lane, counted modulo 32. With the same `lane` in all threads, it is a broadcast.
+template <Plain T> T warp_shuffle(T value, int lane) {
+  return detail::shuffle_words(value, [=](int word) { return __nvvm_shfl_sync_idx_i32(detail::all_lanes, word, lane, 31); });
+}
+/// A lane with no such neighbour keeps its own value.
+template <Plain T> T warp_shuffle_up(T value, int distance) {
+  return detail::shuffle_words(value, [=](int word) { return __nvvm_shfl_sync_up_i32(detail::all_lanes, word, distance, 0); });
+}
+template <Plain T> T warp_shuffle_down(T value, int distance) {
+  return detail::shuffle_words(value, [=](int word) { return __nvvm_shfl_sync_down_i32(detail::all_lanes, word, distance, 31); });
+}
+template <Plain T> T warp_shuffle_xor(T value, int mask) {
+  return detail::shuffle_words(value, [=](int word) { return __nvvm_shfl_sync_bfly_i32(detail::all_lanes, word, mask, 31); });
+}
+
+inline bool warp_any(bool vote) { return __nvvm_vote_any_sync(detail::all_lanes, vote); }
+inline bool warp_all(bool vote) { return __nvvm_vote_all_sync(detail::all_lanes, vote); }
+/// Bit N is the vote of lane N.
+inline unsigned warp_ballot(bool vote) { return __nvvm_vote_ballot_sync(detail::all_lanes, vote); }
+
+inline bool block_any(bool vote) { return __nvvm_bar0_or(vote) != 0; }
+inline bool block_all(bool vote) { return __nvvm_bar0_and(vote) != 0; }
+inline int block_votes(bool vote) { return __nvvm_bar0_popc(vote); }
+
+namespace detail {
+
+struct Plus {
+  template <class T> T operator()(const T& left, const T& right) const { return left + right; }
+};
+
+template <class T, class Operator> T reduce_to_first_lane(T value, Operator& combine) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2)
+    value = combine(static_cast<const T&>(value), simt::warp_shuffle_down(value, distance));
+  return value;
+}
+
+/// `count` values, each of which one thread has put there. They may be read until the next barrier.
+template <class T> const T* publish(const T& value, bool is_writer, int place, int count, int most) {
+  T* values = static_cast<T*>(allocate_shared(count * sizeof(T), most * sizeof(T), simt::max(alignof(T), 16U)));
+  if (is_writer) __builtin_memcpy(detail::in_phase(values, Phase::Owning) + place, __builtin_addressof(value), sizeof(T));
+  sync_block();
+  return detail::in_phase(values, Phase::Reading);
+}
+
+} // namespace detail
+
+/// Every lane gets the result.
+template <Plain T, class Operator> T warp_reduce(T value, Operator combine) {
+  return simt::warp_shuffle(detail::reduce_to_first_lane(value, combine), 0);
+}
+
+/// Lane N gets the values of lanes 0 to N, combined.
+template <Plain T, class Operator> T warp_scan(T value, Operator combine) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const T before = simt::warp_shuffle_up(value, distance);
+    if (lane_index() >= distance) value = combine(before, static_cast<const T&>(value));
+  }
+  return value;
+}
+
+/// The value of another thread of the block. With the same `thread` in all threads, it is a broadcast.
+template <Plain T> T block_shuffle(T value, int thread) {
+  const T* values = detail::publish(value, true, thread_index(), block_size(), 1024);
+  const T result = *detail::guarded(values + thread, detail::check_index(thread, block_size()));
+  sync_block();
+  return result;
+}
+
+/// Every thread gets the result.
+template <Plain T, class Operator> T block_reduce(T value, Operator combine) {
+  const T own = detail::reduce_to_first_lane(value, combine);
+  const T* totals = detail::publish(own, lane_index() == 0, warp_index(), warp_count(), 32);
+  T result = totals[0];
+  for (int warp = 1; warp < warp_count(); ++warp) result = combine(static_cast<const T&>(result), totals[warp]);
+  sync_block();
+  return result;
+}
+
+/// Thread N gets the values of threads 0 to N, combined.
+template <Plain T, class Operator> T block_scan(T value, Operator combine) {
+  const T own = simt::warp_scan(value, combine);
+  const T* totals = detail::publish(own, lane_index() == 31, warp_index(), warp_count(), 32);
+  T before = totals[0];
+  for (int warp = 1; warp < warp_count() - 1; ++warp) {
+    const T longer = combine(static_cast<const T&>(before), totals[warp]);
+    if (warp < warp_index()) before = longer;
+  }
+  sync_block();
+  return warp_index() == 0 ? own : combine(static_cast<const T&>(before), own);
+}
+
+#define FERRULE_COMMON_OPERATORS(group)                                                                                \
+  template <Plain T> T group##_scan(T value) { return simt::group##_scan(value, detail::Plus()); }                     \
+  template <Plain T> T group##_sum(T value) { return simt::group##_reduce(value, detail::Plus()); }                    \
+  template <detail::Number T> T group##_min(T value) {                                                                 \
+    return simt::group##_reduce(value, [](T left, T right) { return simt::min(left, right); });                        \
+  }                                                                                                                    \
+  template <detail::Number T> T group##_max(T value) {                                                                 \
+    return simt::group##_reduce(value, [](T left, T right) { return simt::max(left, right); });                        \
+  }
+FERRULE_COMMON_OPERATORS(warp)
+FERRULE_COMMON_OPERATORS(block)
+#undef FERRULE_COMMON_OPERATORS
+
+} // namespace ferrule::simt

@@ -1,0 +1,220 @@
+// Safe code has no recursion, so each entry can have everything inlined into it. Then the library's types dissolve into
+// registers, and each check stands beside the accesses that it guards. Checked code has no undefined behaviour either,
+// so LLVM may simplify it before the linker sees it. A check that this removes is proved, and one that stays is guarded.
+#include "frontends/simt/lowering.hpp"
+
+#include "abi/text.hpp"
+#include "frontends/llvm/analyses.hpp"
+#include "frontends/llvm/frontend.hpp"
+#include "frontends/llvm/lines.hpp"
+#include "frontends/llvm/references.hpp"
+#include "frontends/llvm/target.hpp"
+#include "frontends/llvm/types.hpp"
+#include "frontends/ptx/pointer_recovery.hpp"
+
+#include <llvm/ADT/PostOrderIterator.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/Utils/BasicBlockUtils.h>
+#include <llvm/Transforms/Utils/Cloning.h>
+#include <llvm/Transforms/Utils/ModuleUtils.h>
+
+namespace ferrule::simt {
+namespace {
+
+constexpr std::size_t max_inlined_size = 1'000'000;
+/// How often a function that was passed as an argument may in turn be given one.
+constexpr int max_indirections = 8;
+
+/// It draws no conclusion from any branch.
+constexpr llvm::StringLiteral promotion = "sroa<preserve-cfg>";
+constexpr llvm::StringLiteral folding = "sroa<modify-cfg>,early-cse,simplifycfg";
+/// The first line unrolls the library's loops over axes. The rest is what removes checks.
+constexpr llvm::StringLiteral simplification =
+    "loop(loop-rotate,loop-unroll-full),sroa<modify-cfg>,early-cse<memssa>,simplifycfg,"
+    "instcombine<no-verify-fixpoint>,simplifycfg,correlated-propagation,constraint-elimination,"
+    "loop(loop-rotate,indvars,loop-unroll-full),sroa<modify-cfg>,gvn,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "correlated-propagation,constraint-elimination,adce,simplifycfg";
+
+const llvm::CallInst* find_indirect_call(const llvm::Function& function) {
+  for (const llvm::Instruction& instruction : llvm::instructions(function))
+    if (const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+        call != nullptr && !call->isInlineAsm() && (call->getCalledFunction() == nullptr || !call->getCalledFunction()->isDeclaration()))
+      return call;
+  return nullptr;
+}
+
+/// From the top down, so that the library's instructions get the line of the user's call. A recursion stays a call.
+void inline_all(llvm::Function& function) {
+  using Ancestors = std::vector<const llvm::Function*>;
+  std::vector<std::pair<llvm::CallBase*, Ancestors>> calls;
+  for (llvm::Instruction& instruction : llvm::instructions(function))
+    if (auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction)) calls.push_back({call, {&function}});
+  // Inlining moves the rest of the block, which is short when the calls are taken from the end.
+  for (std::size_t size = 0; !calls.empty();) {
+    auto [call, ancestors] = std::move(calls.back());
+    calls.pop_back();
+    const llvm::Function* callee = call->getCalledFunction();
+    if (callee == nullptr || callee->isDeclaration() || llvm::is_contained(ancestors, callee)) continue;
+    size += callee->getInstructionCount();
+    if (size > max_inlined_size)
+      throw Error(location_of(function), concat("this function has over ", max_inlined_size,
+                                                " instructions once its calls are inlined; turn repeated calls into a loop"));
+    ancestors.push_back(callee);
+    llvm::InlineFunctionInfo info;
+    llvm::InlineFunction(*call, info, false, nullptr, false);
+    for (llvm::CallBase* inner : info.InlinedCallSites) calls.emplace_back(inner, ancestors);
+  }
+}
+
+class Lowering {
+public:
+  Lowering(const Boundaries& boundaries, const FrontendContext& context)
+      : boundaries_(boundaries), machine_(create_target_machine(context.architecture, context.toolkit.ptx_version)),
+        builder_(machine_.get()), analyses_(builder_) {}
+
+  Unit run(std::unique_ptr<llvm::Module> module, const std::string& path) {
+    close_module(*module);
+    for (llvm::Function& function : *module) {
+      if (function.isDeclaration()) continue;
+      define_behaviour(function);
+      optimise(function, promotion);
+    }
+    flatten(*module);
+
+    Unit unit = unit_from_ir(std::move(module), path, language::simt);
+    for (llvm::Function& function : *unit.ir)
+      if (!function.isDeclaration()) finish(function);
+    remove_unreachable(*unit.ir);
+    describe_symbols(unit);
+    return unit;
+  }
+
+private:
+  const Boundary* boundary_of(const llvm::Function& function) const {
+    const auto found = boundaries_.find(std::string_view(function.getName()));
+    return found == boundaries_.end() ? nullptr : &found->second;
+  }
+
+  void optimise(llvm::Function& function, llvm::StringRef pipeline) {
+    auto [passes, is_new] = pipelines_.try_emplace(pipeline);
+    if (is_new) llvm::cantFail(builder_.parsePassPipeline(passes->second, pipeline));
+    passes->second.run(function, analyses_.functions);
+    analyses_.functions.clear(function, "");
+  }
+
+  /// Only the boundaries stay visible, so that no other input can stand in for code or constants that were checked.
+  void close_module(llvm::Module& module) const {
+    if (llvm::GlobalVariable* marks = module.getNamedGlobal("llvm.global.annotations")) marks->eraseFromParent();
+    llvm::removeFromUsedLists(module, [](llvm::Constant*) { return true; });
+    for (llvm::GlobalObject& object : module.global_objects()) {
+      if (object.isDeclaration() || object.getName().starts_with("llvm.")) continue;
+      object.setComdat(nullptr);
+      object.setLinkage(llvm::GlobalValue::InternalLinkage);
+      if (auto* variable = llvm::dyn_cast<llvm::GlobalVariable>(&object)) variable->setExternallyInitialized(false);
+    }
+    for (llvm::GlobalAlias& alias : llvm::make_early_inc_range(module.aliases())) {
+      alias.replaceAllUsesWith(alias.getAliasee());
+      alias.eraseFromParent();
+    }
+    for (const auto& [symbol, boundary] : boundaries_)
+      if (llvm::Function* function = module.getFunction(symbol))
+        (function->isDeclaration() ? open_import : open_entry)(*function, boundary);
+  }
+
+  static GlobalSet reachable(llvm::Module& module) {
+    std::vector<llvm::GlobalValue*> roots;
+    for (llvm::GlobalValue& value : module.global_values())
+      if (!value.hasLocalLinkage() && !value.isDeclaration()) roots.push_back(&value);
+    return reachable_from(roots);
+  }
+
+  static void remove_unreachable(llvm::Module& module) {
+    const GlobalSet live = reachable(module);
+    std::vector<llvm::GlobalValue*> dead;
+    for (llvm::GlobalValue& value : module.global_values())
+      if (!live.contains(&value)) dead.push_back(&value);
+    for (llvm::GlobalValue* value : dead) {
+      if (auto* function = llvm::dyn_cast<llvm::Function>(value)) function->dropAllReferences();
+      if (auto* variable = llvm::dyn_cast<llvm::GlobalVariable>(value)) variable->setInitializer(nullptr);
+    }
+    for (llvm::GlobalValue* value : dead) {
+      value->removeDeadConstantUsers();
+      value->eraseFromParent();
+    }
+  }
+
+  /// Besides the entries, what remains is what unsafe blocks call recursively or through pointers.
+  void flatten(llvm::Module& module) {
+    llvm::SmallPtrSet<const llvm::Function*, 8> done;
+    const auto flatten_one = [&](llvm::Function& function) {
+      if (function.isDeclaration() || !done.insert(&function).second) return false;
+      for (int round = 0; round < max_indirections && find_indirect_call(function) != nullptr; ++round) {
+        inline_all(function);
+        optimise(function, promotion);
+      }
+      return true;
+    };
+    for (llvm::Function& function : module)
+      if (!function.hasLocalLinkage()) flatten_one(function);
+    do remove_unreachable(module);
+    while (llvm::any_of(module, flatten_one));
+  }
+
+  void finish(llvm::Function& function) {
+    const Boundary* boundary = boundary_of(function);
+    const bool is_vouched_for = boundary != nullptr && boundary->symbol.safety && !boundary->symbol.safety->unsafe_block;
+    llvm::EliminateUnreachableBlocks(function);
+    if (const llvm::CallInst* call = find_indirect_call(function); call != nullptr && is_vouched_for)
+      throw Error(location_of(*call), "which function this calls is not known at compile time; use a switch, or pass a lambda");
+    if (boundary != nullptr && is_kernel(function)) fold_launch_shape(function, boundary->contract);
+    // The library's inline PTX has been lifted, and took its addresses as integers.
+    optimise(function, promotion);
+    ptx::recover_pointers(function);
+    locate_faults(function);
+    bound_loops(function, analyses_.functions);
+    lower_guards(function);
+    analyses_.functions.clear(function, "");
+    optimise(function, folding);
+    hoist_shared_memory(function);
+    optimise(function, simplification);
+    lower_shared_memory(function, is_vouched_for);
+  }
+
+  void describe_symbols(Unit& unit) const {
+    unit.symbols.clear();
+    for (const llvm::Function& function : *unit.ir) {
+      if (function.hasLocalLinkage() || function.isIntrinsic()) continue;
+      const Boundary* boundary = boundary_of(function);
+      unit.symbols[function.getName().str()] =
+          boundary != nullptr ? boundary->symbol : Symbol{language::simt, location_of(function), signature_of(function)};
+      if (boundary != nullptr && !function.isDeclaration()) unit.contracts.push_back(boundary->contract);
+    }
+  }
+
+  const Boundaries& boundaries_;
+  std::unique_ptr<llvm::TargetMachine> machine_;
+  llvm::PassBuilder builder_;
+  Analyses analyses_;
+  std::map<llvm::StringRef, llvm::FunctionPassManager> pipelines_;
+};
+
+} // namespace
+
+std::vector<llvm::CallInst*> find_calls(llvm::Function& function, llvm::StringRef callee) {
+  std::vector<llvm::CallInst*> calls;
+  const llvm::Function* wanted = function.getParent()->getFunction(callee);
+  if (wanted == nullptr) return calls;
+  for (llvm::BasicBlock* block : llvm::ReversePostOrderTraversal<llvm::Function*>(&function))
+    for (llvm::Instruction& instruction : *block)
+      if (auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction); call != nullptr && call->getCalledOperand() == wanted)
+        calls.push_back(call);
+  return calls;
+}
+
+Unit lower(std::unique_ptr<llvm::Module> module, const Boundaries& boundaries, const std::string& path,
+           FrontendContext& context) {
+  return Lowering(boundaries, context).run(std::move(module), path);
+}
+
+} // namespace ferrule::simt

@@ -1,0 +1,51 @@
+// From Clang's IR of checked code to a unit. lowering.cpp runs the steps below in order.
+#pragma once
+
+#include "frontends/frontend.hpp"
+#include "frontends/simt/boundary.hpp"
+
+#include <llvm/IR/Instructions.h>
+#include <llvm/IR/PassManager.h>
+
+namespace ferrule::simt {
+
+Unit lower(std::unique_ptr<llvm::Module> module, const Boundaries& boundaries, const std::string& path,
+           FrontendContext& context);
+
+/// The functions that the library declares, and that the steps replace.
+namespace marker {
+constexpr llvm::StringLiteral subscript = "ferrule.subscript";
+constexpr llvm::StringLiteral fault = "ferrule.fault";
+constexpr llvm::StringLiteral guard = "ferrule.guard";
+constexpr llvm::StringLiteral shared = "ferrule.shared";
+constexpr llvm::StringLiteral phase = "ferrule.phase";
+constexpr llvm::StringLiteral clear_shared = "ferrule.clear_shared";
+} // namespace marker
+
+/// In an order in which each comes after those that dominate it.
+std::vector<llvm::CallInst*> find_calls(llvm::Function& function, llvm::StringRef callee);
+
+// definedness.cpp
+/// Gives a meaning to all that C++ leaves undefined, before anything can take advantage of it.
+void define_behaviour(llvm::Function& function);
+
+// entries.cpp
+/// Gives a kernel or an exported function its physical parameters, and a kernel what its launch promises.
+void open_entry(llvm::Function& function, const Boundary& boundary);
+void fold_launch_shape(llvm::Function& kernel, const Contract& contract);
+/// Gives an imported function its physical parameters.
+void open_import(llvm::Function& function, const Boundary& boundary);
+
+// guards.cpp
+void locate_faults(llvm::Function& function);
+/// Makes a loop end if its condition reads through a failed access, whose zeros might keep it going for ever.
+void bound_loops(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
+void lower_guards(llvm::Function& function);
+
+// shared_memory.cpp
+/// Takes each array to the start of the function, so that unrolling a loop does not multiply it.
+void hoist_shared_memory(llvm::Function& function);
+/// Tags each access with its phase for the linker's check, and gives each array its memory.
+void lower_shared_memory(llvm::Function& function, bool is_vouched_for);
+
+} // namespace ferrule::simt

@@ -1,0 +1,119 @@
+// The library passes each address in shared memory through a marker that says in which phase it is used. Following the
+// marker's result to the loads and stores gives each of them its array and its use, which the linker then holds against
+// the barriers. An address that cannot be followed is an error.
+#include "frontends/llvm/lines.hpp"
+#include "frontends/llvm/safe_code.hpp"
+#include "frontends/llvm/target.hpp"
+#include "frontends/ptx/syntax.hpp"
+#include "frontends/simt/lowering.hpp"
+
+#include <llvm/Analysis/ValueTracking.h>
+#include <llvm/IR/IntrinsicInst.h>
+#include <llvm/IR/IntrinsicsNVPTX.h>
+
+namespace ferrule::simt {
+namespace {
+
+using llvm::CallInst;
+using llvm::Instruction;
+using llvm::Value;
+
+/// As in the library.
+enum class Phase : std::uint8_t { Owning, Reading, Updating };
+
+using Arrays = llvm::DenseMap<const Value*, llvm::MDNode*>;
+
+SharedUse use_in(Phase phase, const llvm::Use& use) {
+  if (phase != Phase::Owning) return phase == Phase::Reading ? SharedUse::ReadAny : SharedUse::Update;
+  const bool reads = llvm::isa<llvm::LoadInst>(use.getUser()) ||
+                     (llvm::isa<llvm::MemTransferInst>(use.getUser()) && use.getOperandNo() == 1);
+  return reads ? SharedUse::ReadOwn : SharedUse::WriteOwn;
+}
+
+/// Returns an instruction through which an address gets away, if there is one.
+const Instruction* tag_accesses(CallInst& marked, const Arrays& arrays) {
+  llvm::SmallVector<const Value*> sources;
+  llvm::getUnderlyingObjects(marked.getArgOperand(0), sources, nullptr, 0);
+  const auto* phase = llvm::dyn_cast<llvm::ConstantInt>(marked.getArgOperand(1));
+  if (phase == nullptr || !llvm::all_of(sources, [&](const Value* source) { return arrays.contains(source); })) return &marked;
+
+  llvm::SetVector<Value*> addresses;
+  addresses.insert(&marked);
+  for (std::size_t next = 0; next < addresses.size(); ++next) {
+    for (const llvm::Use& use : addresses[next]->uses()) {
+      auto& user = *llvm::cast<Instruction>(use.getUser());
+      if (llvm::isa<llvm::ICmpInst>(user) || user.isDroppable()) continue;
+      if (llvm::isa<llvm::StoreInst>(user) && use.getOperandNo() == 0) return &user;
+      if (!user.mayReadOrWriteMemory())
+        addresses.insert(&user);
+      else
+        for (const Value* source : sources)
+          add_shared_access(user, {arrays.lookup(source), use_in(static_cast<Phase>(phase->getZExtValue()), use)});
+    }
+  }
+  return nullptr;
+}
+
+Value* create_memory(CallInst& allocation) {
+  llvm::Module& module = *allocation.getModule();
+  llvm::IRBuilder<> ir(&allocation);
+  const auto operand = [&](unsigned index) { return llvm::cast<llvm::ConstantInt>(allocation.getArgOperand(index))->getZExtValue(); };
+  const bool is_dynamic = operand(1) == 0;
+  llvm::Type* type = llvm::ArrayType::get(ir.getInt8Ty(), is_dynamic ? 0 : operand(0));
+  auto* memory = new llvm::GlobalVariable(
+      module, type, false, is_dynamic ? llvm::GlobalValue::ExternalLinkage : llvm::GlobalValue::InternalLinkage,
+      is_dynamic ? nullptr : llvm::UndefValue::get(type), is_dynamic ? "dynamic_shared" : "shared", nullptr,
+      llvm::GlobalValue::NotThreadLocal, static_cast<unsigned>(ptx::Space::Shared));
+  memory->setAlignment(llvm::Align(operand(2)));
+  Value* start = ir.CreateAddrSpaceCast(memory, ir.getPtrTy());
+  return is_dynamic ? ir.CreatePtrAdd(start, allocation.getArgOperand(0)) : start;
+}
+
+} // namespace
+
+void hoist_shared_memory(llvm::Function& function) {
+  for (CallInst* allocation : find_calls(function, marker::shared)) {
+    allocation->setCannotMerge();
+    allocation->setOnlyAccessesInaccessibleMemory();
+    if (llvm::cast<llvm::Constant>(allocation->getArgOperand(1))->isNullValue()) continue;
+    if (!llvm::isa<llvm::ConstantInt>(allocation->getArgOperand(0))) allocation->setArgOperand(0, allocation->getArgOperand(1));
+    allocation->moveBefore(function.getEntryBlock().getFirstNonPHIOrDbgOrAlloca());
+  }
+  if (llvm::Function* phase = function.getParent()->getFunction(marker::phase)) {
+    phase->setAttributes({});
+    phase->setDoesNotAccessMemory();
+    phase->setDoesNotThrow();
+    phase->setWillReturn();
+  }
+  for (CallInst* marked : find_calls(function, marker::phase)) {
+    marked->setAttributes({});
+    marked->setCannotMerge();
+  }
+}
+
+void lower_shared_memory(llvm::Function& function, bool is_vouched_for) {
+  const std::vector<CallInst*> allocations = find_calls(function, marker::shared);
+  Arrays arrays;
+  for (const CallInst* allocation : allocations)
+    arrays[allocation] = llvm::MDNode::getDistinct(function.getContext(), {allocation->getDebugLoc().get()});
+  const std::vector<CallInst*> phases = find_calls(function, marker::phase);
+  for (CallInst* marked : phases)
+    if (const Instruction* lost = tag_accesses(*marked, arrays); lost != nullptr && is_vouched_for)
+      throw Error(location_of(*lost), "a view of shared memory is kept in an array that is indexed at run time, so its "
+                                      "barriers cannot be checked; give it a variable of its own");
+  for (CallInst* marked : phases) {
+    marked->replaceAllUsesWith(marked->getArgOperand(0));
+    marked->eraseFromParent();
+  }
+  // Its memory may still be in use from the call before.
+  if (!is_kernel(function) && !allocations.empty()) {
+    llvm::IRBuilder<> ir(allocations.front());
+    ir.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {}, {ir.getInt32(0)});
+  }
+  for (CallInst* allocation : allocations) {
+    if (!allocation->use_empty()) allocation->replaceAllUsesWith(create_memory(*allocation));
+    allocation->eraseFromParent();
+  }
+}
+
+} // namespace ferrule::simt

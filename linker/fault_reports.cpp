@@ -1,0 +1,81 @@
+// The code behind a failed check. While the program is checked and optimised it is one opaque call.
+#include "frontends/llvm/safe_code.hpp"
+#include "frontends/ptx/syntax.hpp"
+#include "linker/passes.hpp"
+
+#include <llvm/IR/Module.h>
+
+namespace ferrule {
+namespace {
+
+using llvm::Value;
+
+llvm::GlobalVariable* create_record(llvm::Module& module) {
+  auto* type = llvm::ArrayType::get(llvm::Type::getInt64Ty(module.getContext()), sizeof(FaultRecord) / 8);
+  return new llvm::GlobalVariable(module, type, false, llvm::GlobalValue::WeakAnyLinkage, llvm::Constant::getNullValue(type),
+                                  fault_variable, nullptr, llvm::GlobalValue::NotThreadLocal,
+                                  static_cast<unsigned>(ptx::Space::Global));
+}
+
+/// The host waits for the kernel before it reads the record, so nothing here needs an order.
+void expand(llvm::CallInst& report, llvm::GlobalVariable* record, Value* kernel) {
+  llvm::IRBuilder<> ir(&report);
+  const auto field = [&](std::size_t offset) { return ir.CreatePtrAdd(record, ir.getInt64(offset)); };
+  Value* was_taken = ir.CreateAtomicRMW(llvm::AtomicRMWInst::Xchg, field(offsetof(FaultRecord, is_taken)), ir.getInt64(1),
+                                        {}, llvm::AtomicOrdering::Monotonic);
+  ir.SetInsertPoint(emit_unless(ir, ir.CreateIsNotNull(was_taken)));
+  ir.CreateStore(ir.CreateZExt(report.getArgOperand(0), ir.getInt64Ty()), field(offsetof(FaultRecord, kind)));
+  ir.CreateStore(report.getArgOperand(1), field(offsetof(FaultRecord, site)));
+  ir.CreateStore(report.getArgOperand(2), field(offsetof(FaultRecord, first)));
+  ir.CreateStore(report.getArgOperand(3), field(offsetof(FaultRecord, second)));
+  ir.CreateStore(kernel, field(offsetof(FaultRecord, kernel)));
+  Value* alarm = ir.CreateLoad(record->getType(), field(offsetof(FaultRecord, alarm)));
+  llvm::IRBuilder<>(emit_unless(ir, ir.CreateIsNotNull(alarm))).CreateIntrinsic(llvm::Intrinsic::trap, {});
+  ir.CreateStore(ir.getInt32(1), alarm, true);
+  report.eraseFromParent();
+}
+
+} // namespace
+
+void reclaim_fault_reports(Program& program) {
+  for (Unit& unit : program.units) {
+    llvm::Function* function = unit.ir->getFunction(fault_function);
+    if (function == nullptr) continue;
+    function->deleteBody();
+    const llvm::FunctionType* type = function->getFunctionType();
+    if (type->getNumParams() != 4 || !type->getParamType(0)->isIntegerTy(32) ||
+        !llvm::all_of(type->params().drop_front(), [](const llvm::Type* word) { return word->isIntegerTy(64); }))
+      throw Error(Location{unit.path}, "this input gives Ferrule's own " + std::string(fault_function) + " another signature");
+    if (llvm::GlobalVariable* record = unit.ir->getNamedGlobal(fault_variable)) {
+      record->removeDeadConstantUsers();
+      if (!record->use_empty()) throw Error(Location{unit.path}, "this input uses Ferrule's own " + std::string(fault_variable));
+      record->eraseFromParent();
+    }
+  }
+}
+
+void expand_fault_reports(Program& program) {
+  llvm::Module& module = *program.ir;
+  llvm::Function* function = module.getFunction(fault_function);
+  if (function == nullptr || function->use_empty()) return;
+  llvm::GlobalVariable* record = create_record(module);
+  llvm::IRBuilder<> ir(module.getContext());
+  if (program.mode == LinkMode::Partial) {
+    // The calls stay, for the link that reads this unit. The body is for any other linker.
+    function->setAttributes({});
+    function->setLinkage(llvm::GlobalValue::WeakAnyLinkage);
+    ir.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "", function));
+    llvm::CallInst* report = ir.CreateCall(function, llvm::to_vector_of<Value*>(llvm::make_pointer_range(function->args())));
+    ir.CreateRetVoid();
+    return expand(*report, record, ir.getInt64(0));
+  }
+  for (llvm::User* user : llvm::to_vector(function->users())) {
+    auto* report = llvm::dyn_cast<llvm::CallInst>(user);
+    if (report == nullptr || !is_fault_report(*report)) continue;
+    const LinkedFunction* home = program.find(*report->getFunction());
+    const bool is_in_kernel = home != nullptr && home->is_kernel;
+    expand(*report, record, is_in_kernel ? global_text(module, home->contract.name) : ir.getInt64(0));
+  }
+}
+
+} // namespace ferrule
