@@ -7,9 +7,11 @@
 namespace ferrule {
 namespace {
 
-/// Whether `complete` says all that `plain` does, adding only what a producer fills in.
+/// Whether `complete` says all that `plain` does, adding only what a producer fills in or the linker infers.
 bool completes(const Contract& complete, Contract plain) {
   if (plain.block.empty()) plain.block = complete.block;
+  for (auto&& [ours, theirs] : llvm::zip(plain.parameters, complete.parameters))
+    if (ours.array && !ours.array->access && theirs.array) ours.array->access = theirs.array->access;
   if (!plain.shared) plain.shared = complete.shared;
   if (!plain.recipe) plain.recipe = complete.recipe;
   // A compiled unit may spell a reason with fewer characters.

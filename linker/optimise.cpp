@@ -1,9 +1,11 @@
 // Whole-program optimisation. With every language in one module, LLVM's inliner crosses all boundaries.
 #include "frontends/llvm/analyses.hpp"
 #include "frontends/llvm/target.hpp"
+#include "frontends/ptx/assembly.hpp"
 #include "frontends/ptx/pointer_recovery.hpp"
 #include "linker/passes.hpp"
 
+#include <llvm/IR/InstIterator.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/IPO/GlobalDCE.h>
@@ -49,6 +51,9 @@ void optimise(Program& program) {
   passes.addPass(llvm::GlobalDCEPass());
   passes.addPass(builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O3));
   passes.run(*program.ir, analyses.modules);
+  for (llvm::Function& function : *program.ir)
+    for (llvm::Instruction& instruction : llvm::instructions(function))
+      if (auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction)) ptx::narrow_to_global(*call);
 }
 
 } // namespace ferrule

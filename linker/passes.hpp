@@ -53,6 +53,8 @@ void promise_ownership(Program& program);
 void refuse_trusted(Program& program);
 /// The reported functions, with no code yet.
 Module describe_functions(const Program& program);
+/// What was guarded in a kernel is proved if the optimiser has shown that none of its checks can fail.
+void credit_removed_checks(const Program& program, Module& module);
 
 // optimise.cpp
 /// Removes what the kernels do not reach, and inlines and optimises the rest.

@@ -82,7 +82,7 @@ public:
     copy_marks(call_, *replacement);
     call_.replaceAllUsesWith(replacement);
     call_.eraseFromParent();
-    if (may_call != nullptr) predicate(*replacement, may_call);
+    if (may_call != nullptr) predicate({replacement}, may_call);
   }
 
 private:

@@ -1,4 +1,5 @@
 // What becomes of the verdicts once the checks have run.
+#include "abi/fault.hpp"
 #include "abi/text.hpp"
 #include "linker/passes.hpp"
 
@@ -36,6 +37,17 @@ Module describe_functions(const Program& program) {
     module.functions.push_back({function.contract.name, {std::move(body)}});
   }
   return module;
+}
+
+void credit_removed_checks(const Program& program, Module& module) {
+  llvm::Function* fault = program.ir->getFunction(fault_function);
+  for (Function& function : module.functions) {
+    Body& body = function.bodies.front();
+    llvm::Function* kernel = function.is_kernel() ? program.ir->getFunction(body.entry) : nullptr;
+    if (kernel == nullptr || reachable_from({kernel}).contains(fault)) continue;
+    for (Verdict& verdict : body.verdicts.all)
+      if (verdict.status == Status::Guarded) verdict = Verdict::proved();
+  }
 }
 
 } // namespace ferrule

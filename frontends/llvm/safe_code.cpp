@@ -24,6 +24,21 @@ void mark_safe(llvm::Function& function) {
 
 bool is_safe(const llvm::Instruction& instruction) { return instruction.hasMetadata(safe_metadata); }
 
+llvm::MDNode* create_shared_array(llvm::LLVMContext& context, const Location& declaration) {
+  const std::string text = concat(declaration.line, ':', declaration.column, ':', declaration.file);
+  return llvm::MDNode::getDistinct(context, {llvm::MDString::get(context, text)});
+}
+
+Location declaration_of(const llvm::MDNode& array) {
+  const auto* text = array.getNumOperands() == 1 ? llvm::dyn_cast_or_null<llvm::MDString>(array.getOperand(0)) : nullptr;
+  llvm::StringRef rest = text != nullptr ? text->getString() : "";
+  Location location;
+  for (std::uint32_t* number : {&location.line, &location.column})
+    if (!rest.consumeInteger(10, *number)) rest.consume_front(":");
+  location.file = rest.str();
+  return location;
+}
+
 void add_shared_access(llvm::Instruction& instruction, const SharedAccess& access) {
   llvm::SmallVector<llvm::Metadata*> pairs;
   if (const llvm::MDNode* earlier = instruction.getMetadata(shared_metadata)) llvm::append_range(pairs, earlier->operands());
@@ -59,18 +74,20 @@ llvm::Instruction* emit_unless(llvm::IRBuilder<>& ir, llvm::Value* holds) {
   return end;
 }
 
-llvm::Instruction* predicate(llvm::Instruction& instruction, llvm::Value* condition) {
+llvm::Instruction* predicate(llvm::ArrayRef<llvm::Instruction*> run, llvm::Value* condition) {
   llvm::Instruction* taken = nullptr;
   llvm::Instruction* skipped = nullptr;
-  llvm::SplitBlockAndInsertIfThenElse(condition, instruction.getIterator(), &taken, &skipped,
-                                      llvm::MDBuilder(instruction.getContext()).createLikelyBranchWeights());
-  if (!instruction.getType()->isVoidTy()) {
-    llvm::PHINode* result = llvm::IRBuilder<>(&instruction).CreatePHI(instruction.getType(), 2);
-    instruction.replaceAllUsesWith(result);
-    result->addIncoming(&instruction, taken->getParent());
-    result->addIncoming(llvm::Constant::getNullValue(instruction.getType()), skipped->getParent());
+  llvm::SplitBlockAndInsertIfThenElse(condition, run.front()->getIterator(), &taken, &skipped,
+                                      llvm::MDBuilder(condition->getContext()).createLikelyBranchWeights());
+  llvm::BasicBlock* rest = run.front()->getParent();
+  for (llvm::Instruction* instruction : run) instruction->moveBefore(taken->getIterator());
+  for (llvm::Instruction* instruction : run) {
+    if (instruction->getType()->isVoidTy()) continue;
+    llvm::PHINode* result = llvm::PHINode::Create(instruction->getType(), 2, "", rest->begin());
+    instruction->replaceUsesOutsideBlock(result, taken->getParent());
+    result->addIncoming(instruction, taken->getParent());
+    result->addIncoming(llvm::Constant::getNullValue(instruction->getType()), skipped->getParent());
   }
-  instruction.moveBefore(taken->getIterator());
   return skipped;
 }
 

@@ -15,10 +15,12 @@ bool is_safe(const llvm::Instruction& instruction);
 enum class SharedUse : std::uint8_t { ReadOwn, WriteOwn, ReadAny, Update };
 
 struct SharedAccess {
-  /// One node for each array, whose operand is the DILocation of its declaration.
   llvm::MDNode* array;
   SharedUse use;
 };
+/// A node that stands for one array.
+llvm::MDNode* create_shared_array(llvm::LLVMContext& context, const Location& declaration);
+Location declaration_of(const llvm::MDNode& array);
 void add_shared_access(llvm::Instruction& instruction, const SharedAccess& access);
 llvm::SmallVector<SharedAccess, 1> shared_accesses(const llvm::Instruction& instruction);
 
@@ -28,8 +30,8 @@ void copy_marks(const llvm::Instruction& from, llvm::Instruction& to);
 /// Leaves the builder where it was, after a branch that is taken unless `holds`. Returns the end of that branch.
 llvm::Instruction* emit_unless(llvm::IRBuilder<>& ir, llvm::Value* holds);
 
-/// Makes `instruction` run only if `condition` holds, and else give zero. Returns the end of that other branch.
-llvm::Instruction* predicate(llvm::Instruction& instruction, llvm::Value* condition);
+/// Makes adjacent instructions run only if `condition` holds, and else give zero. Returns the end of that other branch.
+llvm::Instruction* predicate(llvm::ArrayRef<llvm::Instruction*> run, llvm::Value* condition);
 
 /// Reports a fault at the builder's source line.
 void emit_fault(llvm::IRBuilder<>& ir, llvm::Value* kind, llvm::Value* first, llvm::Value* second,

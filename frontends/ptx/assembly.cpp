@@ -1,8 +1,10 @@
 #include "frontends/ptx/assembly.hpp"
 
 #include "abi/text.hpp"
+#include "frontends/llvm/target.hpp"
 #include "frontends/ptx/site.hpp"
 
+#include <llvm/Analysis/ValueTracking.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/Support/FormatVariadic.h>
 #include <llvm/Support/ModRef.h>
@@ -206,6 +208,32 @@ Effect assembly_effect(const llvm::CallBase& call) {
   const llvm::StringRef opcode = assembly_opcode(call);
   if (opcode.starts_with("%")) return Effect::Ordered;
   return call.getAttributes().hasFnAttr(unknown_attribute) ? Effect::Unknown : find_instruction(opcode).effect;
+}
+
+void narrow_to_global(llvm::CallInst& call) {
+  const llvm::StringRef opcode = assembly_opcode(call);
+  if (!llvm::is_contained({"atom", "red", "ld", "st"}, opcode.split('.').first) || assembly_address(call, 0).role == 0 ||
+      call.getArgOperand(0)->getType()->getPointerAddressSpace() != static_cast<unsigned>(Space::Generic))
+    return;
+  std::size_t after_scope = llvm::StringRef::npos;
+  for (const llvm::StringRef scope : {".cta.", ".gpu.", ".sys."})
+    if (opcode.contains(scope)) after_scope = opcode.find(scope) + scope.size();
+  llvm::SmallVector<const llvm::Value*> objects;
+  llvm::getUnderlyingObjects(call.getArgOperand(0), objects, nullptr, 0);
+  const auto is_global = [](const llvm::Value* object) {
+    const auto* argument = llvm::dyn_cast<llvm::Argument>(object);
+    return argument != nullptr && is_kernel(*argument->getParent()) && !argument->hasByValAttr();
+  };
+  if (after_scope == llvm::StringRef::npos || !llvm::all_of(objects, is_global)) return;
+
+  llvm::IRBuilder<> ir(&call);
+  call.setArgOperand(0, ir.CreateAddrSpaceCast(call.getArgOperand(0), ir.getPtrTy(static_cast<unsigned>(Space::Global))));
+  const auto types = llvm::to_vector(llvm::map_range(call.args(), [](llvm::Value* input) { return input->getType(); }));
+  const auto& old = llvm::cast<llvm::InlineAsm>(*call.getCalledOperand());
+  llvm::InlineAsm* narrowed = llvm::InlineAsm::get(llvm::FunctionType::get(call.getType(), types, false),
+                                                   old.getAsmString().str().insert(after_scope, "global."),
+                                                   old.getConstraintString(), old.hasSideEffects());
+  call.setCalledFunction(narrowed->getFunctionType(), narrowed);
 }
 
 AssemblyAddress assembly_address(const llvm::CallBase& call, unsigned argument) {

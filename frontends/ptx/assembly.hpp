@@ -18,6 +18,10 @@ llvm::StringRef assembly_opcode(const llvm::CallBase& call);
 /// Its effect. That of any other inline assembly is Unknown.
 Effect assembly_effect(const llvm::CallBase& call);
 
+/// Gives a generic atomic, or an ordered load or store, the global state space if its address comes from a kernel's
+/// parameter. LLVM does that for its own instructions only.
+void narrow_to_global(llvm::CallInst& call);
+
 struct AssemblyAddress {
   /// As in InstructionInfo::roles. Zero if the argument is no address.
   char role = 0;

@@ -63,7 +63,7 @@ constexpr auto admitted_casts = std::to_array<CastKind>(
 constexpr auto admitted_attributes = std::to_array<attr::Kind>(
     {attr::AbiTag, attr::Aligned, attr::AlwaysInline, attr::Annotate, attr::Artificial, attr::ConstInit,
      attr::CUDAConstant, attr::CUDADevice, attr::CUDAGlobal, attr::CUDAHost, attr::CUDAShared, attr::Deprecated,
-     attr::FallThrough, attr::LifetimeBound, attr::Likely, attr::LoopHint, attr::NoDebug, attr::NoInline, attr::NoThrow,
+     attr::EnableIf, attr::FallThrough, attr::LifetimeBound, attr::Likely, attr::LoopHint, attr::NoDebug, attr::NoInline, attr::NoThrow,
      attr::Unlikely, attr::Unused, attr::Used, attr::Visibility, attr::WarnUnusedResult});
 
 /// Without their "__builtin_", and without the letters that give the operand's width.

@@ -56,7 +56,7 @@ void define_division(Instruction& division) {
     Value* overflows = ir.CreateAnd(ir.CreateICmpEQ(division.getOperand(0), lowest), is_minus_one);
     division.setOperand(1, ir.CreateSelect(overflows, llvm::ConstantInt::get(division.getType(), 1), divisor));
   }
-  report(predicate(division, is_nonzero), FaultKind::Division);
+  report(predicate({&division}, is_nonzero), FaultKind::Division);
 }
 
 void guard_subscript(llvm::CallInst& call) {

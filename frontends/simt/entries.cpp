@@ -27,7 +27,7 @@ llvm::Function& create_physical(llvm::Function& function, const Boundary& bounda
   std::vector<llvm::Type*> types;
   std::vector<llvm::AttributeSet> attributes;
   for (const auto& [argument, passing] : llvm::zip(function.args(), boundary.parameters)) {
-    if (passing.kind == Kind::Direct) attributes.push_back(argument.getAttributes().removeAttribute(context, llvm::Attribute::NoUndef));
+    if (passing.kind == Kind::Direct) attributes.push_back(argument.getAttributes());
     if (passing.kind != Kind::DynamicShared) types.push_back(argument.getType());
     types.insert(types.end(), passing.kind == Kind::DynamicShared ? 1 : passing.rank + passing.strides, ir.getInt64Ty());
     attributes.resize(types.size());
@@ -38,7 +38,6 @@ llvm::Function& create_physical(llvm::Function& function, const Boundary& bounda
   physical->setCallingConv(function.getCallingConv());
   const llvm::AttributeList old = function.getAttributes();
   physical->setAttributes(llvm::AttributeList::get(context, old.getFnAttrs(), old.getRetAttrs(), attributes));
-  define_behaviour(*physical);
   function.setCallingConv(llvm::CallingConv::C);
   function.setLinkage(llvm::GlobalValue::InternalLinkage);
   return *physical;
@@ -145,21 +144,24 @@ void open_import(llvm::Function& function, const Boundary& boundary) {
 void fold_launch_shape(llvm::Function& kernel, const Contract& contract) {
   const Shape block = constant_shape(contract.block).value_or(Shape());
   kernel.addFnAttr("nvvm.reqntid", spell_shape(block, ","));
-  for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(kernel))) {
+  for (llvm::Instruction& instruction : llvm::instructions(kernel)) {
     auto* read = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
     llvm::StringRef name = read != nullptr ? read->getCalledFunction()->getName() : "";
     if (!name.consume_front("llvm.nvvm.read.ptx.sreg.")) continue;
     const std::size_t axis = llvm::StringRef("xyz").find(name.back());
     name = name.drop_back(2);
     if (axis > 2) continue;
-    const auto size = static_cast<std::uint64_t>(block[axis]);
-    const bool is_flat = name.ends_with("ctaid") ? axis > 0 && axis >= contract.grid.size() : name == "tid" && size == 1;
-    if (name == "ntid" || is_flat) {
-      read->replaceAllUsesWith(llvm::ConstantInt::get(read->getType(), name == "ntid" ? size : std::uint64_t{name == "nctaid"}));
-      read->eraseFromParent();
-    } else if (name == "tid") {
-      read->addRangeRetAttr({llvm::APInt(32, 0), llvm::APInt(32, size)});
-    }
+    // Without a clause, a launch gives only the grid's x size.
+    std::optional<Integer> size = block[axis];
+    if (name.ends_with("ctaid") && axis < contract.grid.size()) size = evaluate(contract.grid[axis]);
+    if (name.ends_with("ctaid") && axis >= contract.grid.size()) size = axis == 0 ? std::nullopt : std::optional<Integer>(1);
+    if (!size || *size < 1 || *size > INT32_MAX) continue;
+    const llvm::APInt count(32, static_cast<std::uint64_t>(*size));
+    if (name == "tid" || name == "ctaid") read->addRangeRetAttr({llvm::APInt(32, 0), count});
+    if (name == "ntid" || name == "nctaid")
+      read->replaceAllUsesWith(llvm::ConstantInt::get(read->getType(), count));
+    else if ((name == "tid" || name == "ctaid") && count == 1)
+      read->replaceAllUsesWith(llvm::Constant::getNullValue(read->getType()));
   }
 }
 

@@ -60,6 +60,7 @@ public:
       : MultiplexConsumer(std::move(generator)), examine_(std::move(examine)) {}
 
   bool HandleTopLevelDecl(DeclGroupRef group) override {
+    for (Decl* declaration : group) unmark_kernels(*declaration);
     llvm::append_range(declarations_, group);
     return true;
   }
@@ -73,6 +74,14 @@ public:
   }
 
 private:
+  /// A kernel is made a device function along with the rest, and as one its template cannot be instantiated.
+  static void unmark_kernels(Decl& declaration) {
+    if (isa<NamespaceDecl>(declaration))
+      for (Decl* inner : cast<DeclContext>(declaration).decls()) unmark_kernels(*inner);
+    if (FunctionDecl* function = declaration.getAsFunction(); function != nullptr && function->hasAttr<CUDAGlobalAttr>())
+      function->dropAttrs<CUDAHostAttr, CUDADeviceAttr>();
+  }
+
   Examine examine_;
   std::vector<Decl*> declarations_;
 };
@@ -199,7 +208,9 @@ private:
     for (const llvm::GlobalValue* value : reachable_from({&entry})) {
       const auto* function = dyn_cast<llvm::Function>(value);
       const FunctionDecl* declaration = function != nullptr ? declaration_of(*function) : nullptr;
-      if (declaration == nullptr || checker_->has_checked(*declaration) || library_->is(declaration, "subscript")) continue;
+      // One of the library's declarations may stand for several that share its symbol.
+      if (declaration == nullptr || checker_->has_checked(*declaration) || library_->is(declaration, "subscript") ||
+          (function->isDeclaration() && library_->owns(*declaration))) continue;
       library_->refuse(declaration->getLocation(),
                        concat(Library::spell(*declaration), " is called in a way that the checker cannot follow"));
     }

@@ -34,14 +34,29 @@ bool find_accesses(Value& address, std::vector<llvm::Use*>& accesses) {
   });
 }
 
-void guard_access(llvm::Use& access, Value* is_valid) {
-  auto& user = *llvm::cast<Instruction>(access.getUser());
-  if (is_guard(user)) return user.setOperand(1, Builder(&user).CreateAnd(user.getOperand(1), is_valid));
-  Instruction* otherwise = predicate(user, is_valid);
-  if (auto* copy = llvm::dyn_cast<llvm::MemTransferInst>(&user); copy != nullptr && access.getOperandNo() == 1) {
-    Builder ir(otherwise);
-    ir.CreateMemSet(copy->getRawDest(), ir.getInt8(0), copy->getLength(), copy->getDestAlign());
+void guard_accesses(const std::vector<llvm::Use*>& accesses, Value* is_valid) {
+  llvm::SmallSetVector<Instruction*, 8> plain;
+  for (const llvm::Use* access : accesses) {
+    auto& user = *llvm::cast<Instruction>(access->getUser());
+    auto* copy = llvm::dyn_cast<llvm::MemTransferInst>(&user);
+    if (is_guard(user)) {
+      user.setOperand(1, Builder(&user).CreateAnd(user.getOperand(1), is_valid));
+    } else if (copy != nullptr && access->getOperandNo() == 1) {
+      Builder ir(predicate({copy}, is_valid));
+      ir.CreateMemSet(copy->getRawDest(), ir.getInt8(0), copy->getLength(), copy->getDestAlign());
+    } else {
+      plain.insert(&user);
+    }
   }
+  // The fields of a struct go under one branch, where they can become one wide access again.
+  const auto is_plain = [&](Instruction* neighbour) { return neighbour != nullptr && plain.contains(neighbour); };
+  std::vector<std::vector<Instruction*>> runs;
+  for (Instruction* first : plain) {
+    if (is_plain(first->getPrevNode())) continue;
+    runs.emplace_back();
+    for (Instruction* next = first; is_plain(next); next = next->getNextNode()) runs.back().push_back(next);
+  }
+  for (const std::vector<Instruction*>& run : runs) predicate(run, is_valid);
 }
 
 /// Where the reference is kept or chosen between, a failed one refers to zeros of the thread's own.
@@ -119,9 +134,13 @@ void lower_guards(llvm::Function& function) {
   for (CallInst* guard : find_calls(function, marker::guard)) {
     Value* address = guard->getArgOperand(0);
     std::vector<llvm::Use*> accesses;
-    if (find_accesses(*guard, accesses))
-      for (llvm::Use* access : accesses) guard_access(*access, guard->getArgOperand(1));
-    else
+    for (llvm::User* user : guard->users())
+      if (auto* field = llvm::dyn_cast<llvm::GetElementPtrInst>(user); field != nullptr && field->hasAllConstantIndices())
+        field->moveAfter(guard);
+    const bool always_holds = guard->getArgOperand(1) == llvm::ConstantInt::getTrue(function.getContext());
+    if (!always_holds && find_accesses(*guard, accesses))
+      guard_accesses(accesses, guard->getArgOperand(1));
+    else if (!always_holds)
       address = substitute_on_failure(*guard);
     guard->replaceAllUsesWith(address);
     guard->eraseFromParent();

@@ -32,7 +32,7 @@ bool any_part(QualType type, llvm::function_ref<bool(QualType, const CXXRecordDe
 
 bool Library::contains(SourceLocation location) const {
   const SourceManager& sources = ast.getSourceManager();
-  return files_.contains(sources.getFileID(sources.getExpansionLoc(location)));
+  return location.isValid() && files_.contains(sources.getFileID(sources.getExpansionLoc(location)));
 }
 
 bool Library::owns(const Decl& declaration) const {

@@ -13,6 +13,7 @@
 #include "frontends/ptx/pointer_recovery.hpp"
 
 #include <llvm/ADT/PostOrderIterator.h>
+#include <llvm/Analysis/CallGraph.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Utils/BasicBlockUtils.h>
@@ -29,11 +30,14 @@ constexpr int max_indirections = 8;
 /// It draws no conclusion from any branch.
 constexpr llvm::StringLiteral promotion = "sroa<preserve-cfg>";
 constexpr llvm::StringLiteral folding = "sroa<modify-cfg>,early-cse,simplifycfg";
-/// The first line unrolls the library's loops over axes. The rest is what removes checks.
+constexpr llvm::StringLiteral folding_of_one_block = "sroa<modify-cfg>,early-cse";
+/// It unrolls the loops over axes.
+constexpr llvm::StringLiteral library_folding =
+    "sroa<modify-cfg>,simplifycfg,loop(loop-rotate,loop-unroll-full),sroa<modify-cfg>,early-cse,simplifycfg";
+/// What removes checks. The user's loops stay rolled, to be unrolled once, after they are small.
 constexpr llvm::StringLiteral simplification =
-    "loop(loop-rotate,loop-unroll-full),sroa<modify-cfg>,early-cse<memssa>,simplifycfg,"
     "instcombine<no-verify-fixpoint>,simplifycfg,correlated-propagation,constraint-elimination,"
-    "loop(loop-rotate,indvars,loop-unroll-full),sroa<modify-cfg>,gvn,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "loop(loop-rotate,indvars),sroa<modify-cfg>,early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,"
     "correlated-propagation,constraint-elimination,adce,simplifycfg";
 
 const llvm::CallInst* find_indirect_call(const llvm::Function& function) {
@@ -75,11 +79,9 @@ public:
 
   Unit run(std::unique_ptr<llvm::Module> module, const std::string& path) {
     close_module(*module);
-    for (llvm::Function& function : *module) {
-      if (function.isDeclaration()) continue;
-      define_behaviour(function);
-      optimise(function, promotion);
-    }
+    remove_unreachable(*module);
+    for (llvm::Function& function : *module) define_behaviour(function);
+    prepare(*module);
     flatten(*module);
 
     Unit unit = unit_from_ir(std::move(module), path, language::simt);
@@ -144,6 +146,27 @@ private:
     }
   }
 
+  /// Callees first. A function that runs only the library's code is finished here, once for all of its calls.
+  void prepare(llvm::Module& module) {
+    llvm::SmallPtrSet<const llvm::Function*, 32> finished;
+    const llvm::CallGraph calls(module);
+    for (const llvm::CallGraphNode* node : llvm::to_vector(llvm::post_order(&calls))) {
+      llvm::Function* function = node->getFunction();
+      if (function == nullptr || function->isDeclaration()) continue;
+      const bool is_librarys = function->getSubprogram() == nullptr && llvm::all_of(*node, [&](const auto& edge) {
+        const llvm::Function* callee = edge.second->getFunction();
+        return callee == nullptr || callee->isDeclaration() || finished.contains(callee);
+      });
+      if (!is_librarys) {
+        optimise(*function, promotion);
+        continue;
+      }
+      inline_all(*function);
+      optimise(*function, function->size() == 1 ? folding_of_one_block : library_folding);
+      finished.insert(function);
+    }
+  }
+
   /// Besides the entries, what remains is what unsafe blocks call recursively or through pointers.
   void flatten(llvm::Module& module) {
     llvm::SmallPtrSet<const llvm::Function*, 8> done;
@@ -171,6 +194,7 @@ private:
     // The library's inline PTX has been lifted, and took its addresses as integers.
     optimise(function, promotion);
     ptx::recover_pointers(function);
+    optimise(function, "dce");
     locate_faults(function);
     bound_loops(function, analyses_.functions);
     lower_guards(function);

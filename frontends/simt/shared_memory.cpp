@@ -95,7 +95,7 @@ void lower_shared_memory(llvm::Function& function, bool is_vouched_for) {
   const std::vector<CallInst*> allocations = find_calls(function, marker::shared);
   Arrays arrays;
   for (const CallInst* allocation : allocations)
-    arrays[allocation] = llvm::MDNode::getDistinct(function.getContext(), {allocation->getDebugLoc().get()});
+    arrays[allocation] = create_shared_array(function.getContext(), location_of(*allocation));
   const std::vector<CallInst*> phases = find_calls(function, marker::phase);
   for (CallInst* marked : phases)
     if (const Instruction* lost = tag_accesses(*marked, arrays); lost != nullptr && is_vouched_for)

@@ -285,7 +285,9 @@ const Parameter* record_use(Subject& subject, const Origin& origin, Use use, con
   const Parameter& parameter = subject.contract.parameters[*slot];
   if (permits(parameter.access(), use)) return nullptr;
   if (origin.is_plausible) return &parameter;
-  if (is_safe(instruction)) return nullptr;
+  // Safe code keeps to the access that its types state.
+  const Contract* own = subject.function.definition().contract;
+  if (is_safe(instruction) && own != nullptr && own->parameters[*slot].array.value_or(ArraySpec()).access) return nullptr;
   subject.doubt(Property::Access, concat("it cannot be ruled out that it ", verb(use), ' ', quote(parameter.name)),
                 instruction);
   return nullptr;

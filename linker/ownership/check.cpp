@@ -187,6 +187,10 @@ private:
       summary.races_elsewhere = Verdict::proved();
       summary.needs_context = false;
     }
+    // What safe code lends for writing is the calling thread's alone.
+    const auto is_safe_call = [](const llvm::User* user) { return llvm::isa<llvm::CallInst>(user) && is_safe(*llvm::cast<llvm::CallInst>(user)); };
+    if (program_.mode == LinkMode::Module && !function.ir->use_empty() && llvm::all_of(function.ir->users(), is_safe_call))
+      summary.verdicts[Property::Races] = summary.races_elsewhere;
     if (const std::optional<Safety>& safety = function.definition().symbol->safety) apply_safety(*safety, summary);
     for (const Trust& trust : function.contract.trusts)
       summary.verdicts[trust.property] = Verdict::trusted(trust.reason, trust.location);

@@ -9,7 +9,6 @@
 
 #include <llvm/ADT/EquivalenceClasses.h>
 #include <llvm/ADT/PostOrderIterator.h>
-#include <llvm/IR/DebugInfoMetadata.h>
 #include <llvm/IR/InstIterator.h>
 
 namespace ferrule::ownership {
@@ -76,8 +75,7 @@ private:
 
   void report(const llvm::MDNode& array, const Instruction& later, unsigned later_use, const Instruction& earlier,
               unsigned earlier_use) {
-    const auto* place = array.getNumOperands() == 1 ? llvm::dyn_cast_or_null<llvm::DILocation>(array.getOperand(0)) : nullptr;
-    const Location declared = place != nullptr ? Location{place->getFilename().str(), place->getLine(), place->getColumn()} : Location();
+    const Location declared = declaration_of(array);
     const bool is_zeroing = location_of(earlier) == declared;
     std::vector<Note> notes = {{location_of(later), concat("it is ", verbs[later_use], " here")}};
     if (!is_zeroing) notes.push_back({location_of(earlier), concat("and ", verbs[earlier_use], " here")});

@@ -94,10 +94,13 @@ private:
 /// A thread's own run, row or tile, which is cut short at the array's edges. False if nothing is left of it.
 template <class T, int Rank, int OwnRank> class Piece : public View<T, OwnRank, Right::Own>, public Origin<Rank> {
 public:
-  FERRULE_RAW Piece(Origin<Rank> origin, const Layout<T, OwnRank>& layout)
-      : View<T, OwnRank, Right::Own>(layout), Origin<Rank>(origin) {}
+  FERRULE_RAW Piece(Origin<Rank> origin, const Layout<T, OwnRank>& layout, bool exists)
+      : View<T, OwnRank, Right::Own>(layout), Origin<Rank>(origin), exists_(exists) {}
 
-  explicit operator bool() const { return !this->empty(); }
+  explicit operator bool() const { return exists_; }
+
+private:
+  bool exists_;
 };
 
 template <class Cells> class Turns;
@@ -115,18 +118,18 @@ class __attribute__((annotate("ferrule.part", Outer, types::first_of(Cuts...))))
                 "a cell's size is `whole`, or positive and below 2^31");
 
 public:
-  FERRULE_RAW Part(Origin<Rank> origin, const Layout<T, Rank>& layout) : view_(layout), origin_(origin) {}
+  FERRULE_RAW Part(Origin<Rank> origin, const Layout<T, Rank>& layout, bool is_void = false) : view_(layout), origin_(origin), is_void_(is_void) {}
 
   Index size() const {
     static_assert(Rank == 1 || is_row, "size() is for one dimension, or one row; use rows() and columns() here");
     return columns();
   }
-  Index planes() const { return view_.planes(); }
-  Index rows() const { return view_.rows(); }
-  Index columns() const { return view_.columns(); }
-  template <int Axis> Index extent() const { return view_.template extent<Axis>(); }
+  Index planes() const { return extent<Rank - 3>(); }
+  Index rows() const { return extent<Rank - 2>(); }
+  Index columns() const { return extent<Rank - 1>(); }
+  template <int Axis> Index extent() const { return is_void_ ? 0 : view_.template extent<Axis>(); }
   template <int Axis> Index stride() const { return view_.template stride<Axis>(); }
-  explicit operator bool() const { return !view_.empty(); }
+  explicit operator bool() const { return !is_void_ && !view_.empty(); }
   FERRULE_RAW T* data() const { return view_.data(); }
 
   Index index() const { return origin_.index(); }
@@ -262,7 +265,7 @@ private:
     Index starts[Rank];
     Index missing_index = 0;
     Index missing_extent = 0;
-    bool exists = true;
+    bool exists = !is_void_;
 #pragma unroll
     for (int axis = 0; axis < Rank; ++axis) {
       const Index size = inner.sizes[axis];
@@ -278,32 +281,32 @@ private:
       if (size != whole) extent = size == 1 ? 1 : simt::min(size, extent - offset);
     }
     const Origin<Rank> origin(starts);
-#pragma unroll
-    for (Index& extent : layout.extents) extent = exists ? extent : 0;
     // A thread's piece drops its leading axes of one element, so that a row is indexed as a row.
     constexpr int dropped = inner.sizes[0] != 1 ? 0 : Rank == 1 || inner.sizes[1] != 1 ? 1 : 2 + (inner.sizes[2] == 1 && Rank == 3);
     if constexpr (inner.owner != Owner::Thread) {
-      return Part::descend<Cuts...>(origin, layout);
+      return Part::descend<Cuts...>(origin, layout, !exists);
     } else if constexpr (dropped == Rank) {
       return Slot<T, Rank>(origin, layout.address, exists, missing_index, missing_extent);
     } else {
       Layout<T, Rank - dropped> own{layout.address, {}, {}};
 #pragma unroll
       for (int axis = dropped; axis < Rank; ++axis) {
-        own.extents[axis - dropped] = layout.extents[axis];
+        own.extents[axis - dropped] = exists ? layout.extents[axis] : 0;
         own.strides[axis - dropped] = layout.strides[axis];
       }
-      return Piece<T, Rank, Rank - dropped>(origin, own);
+      return Piece<T, Rank, Rank - dropped>(origin, own, exists);
     }
   }
 
-  template <Cut... Rest> static auto descend(Origin<Rank> origin, const Layout<T, Rank>& layout) {
-    return Part<T, Rank, Rest...>(origin, layout);
+  template <Cut... Rest> static auto descend(Origin<Rank> origin, const Layout<T, Rank>& layout, bool is_void) {
+    return Part<T, Rank, Rest...>(origin, layout, is_void);
   }
 
   // The frontend builds a kernel's parameter as this view, followed by zeros.
   View<T, Rank, Right::Own> view_;
   Origin<Rank> origin_;
+  /// It lies outside the array, and its view means nothing.
+  bool is_void_;
 };
 
 /// A range of cells, and its own iterator.

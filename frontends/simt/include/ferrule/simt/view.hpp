@@ -133,7 +133,7 @@ public:
     const bool is_valid = check_run<N>(indices...);
     const T* address = locate(indices...);
     if (__builtin_is_aligned(address, sizeof(T) * N))
-      return __builtin_bit_cast(Pack<T, N>, *detail::guarded(reinterpret_cast<const Lanes<N>*>(address), is_valid));
+      return unpack<N>(*detail::guarded(reinterpret_cast<const Lanes<N>*>(address), is_valid));
     return __builtin_bit_cast(Pack<T, N>, *detail::guarded(reinterpret_cast<const Array<T, N>*>(address), is_valid));
   }
 
@@ -146,7 +146,7 @@ public:
     static_assert(sizeof...(Indices) == Rank && !IsStrided && !is_atomic);
     const T* address = locate(indices...);
     if (lane_is_inside(0) && lane_is_inside(N - 1) && __builtin_is_aligned(address, sizeof(T) * N))
-      return __builtin_bit_cast(Pack<T, N>, *reinterpret_cast<const Lanes<N>*>(address));
+      return unpack<N>(*reinterpret_cast<const Lanes<N>*>(address));
     Pack<T, N> result{};
 #pragma unroll
     for (Index lane = 0; lane < N; ++lane)
@@ -170,6 +170,8 @@ public:
 
 private:
   template <Index N> using Lanes = detail::Lanes<T, N>;
+
+  template <Index N> static Pack<T, N> unpack(Lanes<N> lanes) { return __builtin_bit_cast(Pack<T, N>, lanes); }
 
   template <int Axis> static constexpr int checked_axis() {
     static_assert(Axis >= 0 && Axis < Rank, "the view has no such axis");
