@@ -42,7 +42,8 @@ function(ferrule_tests name)
     file(GLOB sources CONFIGURE_DEPENDS tests/*_test.cpp)
     add_executable(${name} ${sources})
     target_link_libraries(${name} PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
-    add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+    # The suites named Linked... run the linker.
+    add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 --gtest_filter=$<IF:$<BOOL:${FERRULE_COMPILER}>,*,-Linked*>)
   endif()
 endfunction()
 

@@ -5,6 +5,9 @@ target_link_libraries(launch_benchmark PRIVATE ferrule_runtime benchmark::benchm
 # The CPU device's peer is a plain scalar loop.
 target_compile_options(launch_benchmark PRIVATE -O2 -fno-tree-vectorize)
 
+add_executable(simt_benchmark simt_benchmark.cpp)
+target_link_libraries(simt_benchmark PRIVATE ferrule_runtime benchmark::benchmark)
+
 if(FERRULE_COMPILER)
   add_executable(link_benchmark link_benchmark.cpp)
   target_link_libraries(link_benchmark PRIVATE ferrule_linker benchmark::benchmark_main)

@@ -9,11 +9,14 @@ import shutil
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 SECONDS = 1.0
+EXAMPLES = Path(__file__).resolve().parents[1] / "docs/examples/simt"
 Timer = Callable[[], float]
 
 
@@ -25,8 +28,8 @@ def run(command: str) -> str:
 
 
 def measure(program: str, name: str, field: str = "real_time") -> float:
-    report = run(f"{program} --benchmark_filter=^{name}/real --benchmark_min_time={SECONDS} --benchmark_format=json")
-    return float(json.loads(report)["benchmarks"][0][field])
+    output = run(f"{program} --benchmark_filter=^{name}/real --benchmark_min_time={SECONDS} --benchmark_format=json")
+    return float(json.loads(output)["benchmarks"][0][field])
 
 
 def launch(name: str) -> Timer:
@@ -37,15 +40,20 @@ def under_triton(kernel: str) -> float:
     return 1e9 * float(run(f"{shlex.quote(sys.executable)} triton_kernels.py {kernel} {SECONDS}"))
 
 
-def compare(rounds: int, peer_name: str, peer: Timer, contenders: dict[str, Timer]) -> None:
-    timers = {peer_name: peer} | contenders
-    times = list(zip(*([timer() for timer in timers.values()] for _ in range(rounds)), strict=True))
-    for name, samples in zip(timers, times, strict=True):
+def report(times: Mapping[str, Sequence[float]]) -> None:
+    """The first is the peer."""
+    peer = statistics.median(next(iter(times.values())))
+    for name, samples in times.items():
         median = statistics.median(samples)
         spread = (max(samples) - min(samples)) / median
-        ratio = median / statistics.median(times[0])
-        print(f"{name:44} {median / 1e3:12.1f} us  spread {spread:5.1%}  ratio {ratio:6.3f}")
+        print(f"{name:44} {median / 1e3:12.1f} us  spread {spread:5.1%}  ratio {median / peer:6.3f}")
     print(flush=True)
+
+
+def compare(rounds: int, peer_name: str, peer: Timer, contenders: dict[str, Timer]) -> None:
+    timers = {peer_name: peer} | contenders
+    times = zip(*([timer() for timer in timers.values()] for _ in range(rounds)), strict=True)
+    report(dict(zip(timers, times, strict=True)))
 
 
 def link_time(rounds: int, _: str) -> None:
@@ -98,8 +106,59 @@ def triton(rounds: int, architecture: str) -> None:
         compare(rounds, f"{kernel} under Triton", partial(under_triton, kernel), ours)
 
 
-GROUPS = {"link": link_time, "cpu": cpu_device, "calls": calls, "ownership": ownership, "triton": triton}
-NEED_NO_GPU = ("link", "cpu")
+def simt_commands(architecture: str) -> dict[str, tuple[str, str]]:
+    """For each safe example, the commands that make loadable code of its twin and of it."""
+    shutil.copytree(EXAMPLES, ".", dirs_exist_ok=True)
+    run("ferrule compile cap.py -o cap.ptx")
+    return {
+        twin.stem: (
+            f"nvcc -arch={architecture} -O3 -cubin {twin}",
+            f"ferrule link {twin.stem}.simt.cpp {'cap.ptx' * (twin.stem == 'softmax')} --strict"
+            f" --arch {architecture} -o {twin.stem}.fer",
+        )
+        for twin in sorted(Path("twins").glob("*.cu"))
+    }
+
+
+def time_command(command: str) -> float:
+    start = time.perf_counter_ns()
+    run(command)
+    return time.perf_counter_ns() - start
+
+
+def simt_compile(rounds: int, architecture: str) -> None:
+    for name, (raw, safe) in simt_commands(architecture or "sm_90a").items():
+        ours: dict[str, Timer] = {f"{name}: ferrule link": partial(time_command, safe)}
+        compare(rounds, f"{name}: nvcc -cubin", partial(time_command, raw), ours)
+
+
+def simt(rounds: int, architecture: str) -> None:
+    commands = simt_commands(architecture)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(run, [command for pair in commands.values() for command in pair]))
+    Path("twins.cu").write_text("".join(f'#include "twins/{name}.cu"\n' for name in commands))
+    run(f"ferrule link twins.cu twins/twins.contract --arch {architecture} -o twins.fer")
+
+    flags = f"--benchmark_repetitions={rounds} --benchmark_enable_random_interleaving --benchmark_min_time={SECONDS / 4}"
+    samples: dict[str, list[float]] = {}
+    for entry in json.loads(run(f"simt_benchmark {flags} --benchmark_format=json"))["benchmarks"]:
+        if entry["run_type"] == "iteration":
+            samples.setdefault(entry["run_name"].removesuffix("/real_time"), []).append(entry["real_time"])
+    for name in sorted(name.removesuffix("/raw") for name in samples if name.endswith("/raw")):
+        report({f"{name}, raw CUDA": samples[f"{name}/raw"], f"{name}, safe": samples[f"{name}/safe"]})
+    report({"a copy of as many bytes": samples["copy"], "saxpy, safe": samples["saxpy/safe"]})
+
+
+GROUPS = {
+    "link": link_time,
+    "cpu": cpu_device,
+    "simt-compile": simt_compile,
+    "calls": calls,
+    "ownership": ownership,
+    "triton": triton,
+    "simt": simt,
+}
+NEED_NO_GPU = ("link", "cpu", "simt-compile")
 
 
 def main() -> None:

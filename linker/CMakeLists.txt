@@ -1,6 +1,6 @@
 ferrule_library(ferrule_linker
   adapters.cpp codegen.cpp contracts.cpp conversion.cpp driver.cpp fault_reports.cpp images.cpp
-  launch_shapes.cpp liveness.cpp llvm_guard.cpp merge.cpp optimise.cpp pointer_parameters.cpp safe_calls.cpp
+  launch_shapes.cpp liveness.cpp llvm_guard.cpp merge.cpp narrowing.cpp optimise.cpp pointer_parameters.cpp safe_calls.cpp
   signatures.cpp
   symbols.cpp unit_writer.cpp verdicts.cpp
   ownership/accesses.cpp ownership/check.cpp ownership/collectives.cpp ownership/divergence.cpp ownership/effects.cpp

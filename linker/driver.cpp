@@ -69,6 +69,7 @@ public:
     run("promise ownership", promise_ownership);
     run("optimise", optimise);
     credit_removed_checks(*program_, module);
+    run("narrow indices", narrow_indices);
     run("expand fault reports", expand_fault_reports);
     run("emit PTX", [&](Program& program) { emit_images(program, module); });
     run("assemble", [&](Program& program) { assemble_images(program, module); });

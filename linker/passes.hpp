@@ -60,6 +60,9 @@ void credit_removed_checks(const Program& program, Module& module);
 /// Removes what the kernels do not reach, and inlines and optimises the rest.
 void optimise(Program& program);
 
+// narrowing.cpp
+void narrow_indices(Program& program);
+
 // images.cpp
 void emit_images(Program& program, Module& module);
 void assemble_images(Program& program, Module& module);

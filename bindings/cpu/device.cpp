@@ -82,6 +82,8 @@ public:
     std::memcpy(to, host_address(from), size);
   }
 
+  void copy(std::uint64_t to, std::uint64_t from, std::uint64_t size) override { upload(to, host_address(from), size); }
+
   std::unique_ptr<Alarm> create_alarm() override { return std::make_unique<CpuAlarm>(); }
 
   /// A launch has ended when it returns.

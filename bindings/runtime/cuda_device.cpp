@@ -161,6 +161,11 @@ public:
     check(driver().download(to, from, size), "cannot copy from ", properties_.name);
   }
 
+  void copy(std::uint64_t to, std::uint64_t from, std::uint64_t size) override {
+    const ContextScope scope(context_.handle);
+    check(driver().copy(to, from, size), "cannot copy on ", properties_.name);
+  }
+
   std::unique_ptr<Alarm> create_alarm() override { return std::make_unique<CudaAlarm>(context_); }
 
   void synchronize() override {

@@ -44,6 +44,7 @@ Driver load() {
   find(loaded.fill, "cuMemsetD8_v2");
   find(loaded.upload, "cuMemcpyHtoD_v2");
   find(loaded.download, "cuMemcpyDtoH_v2");
+  find(loaded.copy, "cuMemcpyDtoD_v2");
   if (loaded.problem.empty())
     if (const Status status = loaded.init(0); status != success)
       loaded.problem = "NVIDIA's driver does not start: " + loaded.describe(status);

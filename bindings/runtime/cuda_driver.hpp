@@ -51,6 +51,7 @@ struct Driver {
   Status (*fill)(Address, unsigned char, std::size_t);
   Status (*upload)(Address, const void*, std::size_t);
   Status (*download)(void*, Address, std::size_t);
+  Status (*copy)(Address, Address, std::size_t);
 
   /// Empty if the driver is loaded and initialised.
   std::string problem;

@@ -75,6 +75,9 @@ public:
   virtual void upload(std::uint64_t to, const void* from, std::uint64_t size) = 0;
   virtual void download(void* to, std::uint64_t from, std::uint64_t size) = 0;
 
+  /// In order with the launches.
+  virtual void copy(std::uint64_t to, std::uint64_t from, std::uint64_t size) = 0;
+
   virtual std::unique_ptr<Alarm> create_alarm() = 0;
 
   /// Waits for the launches so far, and throws if one of them faulted.

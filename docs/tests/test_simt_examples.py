@@ -30,9 +30,9 @@ def test_map(bench):
 
 def test_stencil(bench):
     link(bench, "stencil.simt.cpp")
-    x = random(37, 131)
-    expected = x.copy()
-    expected[1:-1, 1:-1] = (x[:-2, 1:-1] + x[2:, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:]) / 4
+    x = random(37, 301)
+    wide = np.pad(x, 1)
+    expected = (wide[:-2, 1:-1] + wide[2:, 1:-1] + wide[1:-1, :-2] + wide[1:-1, 2:]) / 4
     np.testing.assert_allclose(bench.run("stencil", x=x), expected, atol=1e-6)
 
 

@@ -30,6 +30,10 @@ bool ends_in_return(const Stmt* statement, const Library& library) {
   return ends_in_return(branch->getThen(), library) && ends_in_return(branch->getElse(), library);
 }
 
+bool has_case_label(const Stmt* statement) {
+  return statement != nullptr && (isa<SwitchCase>(statement) || llvm::any_of(statement->children(), has_case_label));
+}
+
 const ConstantArrayType* indexed_array(const ArraySubscriptExpr& subscript, const ASTContext& ast) {
   const auto* decay = dyn_cast<ImplicitCastExpr>(subscript.getBase());
   const bool decays = decay != nullptr && decay->getCastKind() == CK_ArrayToPointerDecay;
@@ -207,6 +211,11 @@ private:
     if (skipped != nullptr && unsafe_block_.isInvalid()) unsafe_block_ = branch.getIfLoc();
     if (const auto taken = branch.getNondiscardedCase(library_.ast); taken && skipped == nullptr)
       skipped = *taken == branch.getThen() ? branch.getElse() : branch.getThen();
+    // The standard library keeps some of its assertions for compile time.
+    if (bool holds = true; skipped == nullptr && library_.ast.getSourceManager().isInSystemMacro(branch.getIfLoc()) &&
+                           !branch.isConsteval() && !has_case_label(branch.getThen()) &&
+                           branch.getCond()->EvaluateAsBooleanCondition(holds, library_.ast) && !holds)
+      skipped = branch.getThen();
     for (const Stmt* part : branch.children())
       if (part != skipped) walk(part);
     return false;

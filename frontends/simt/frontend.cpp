@@ -233,7 +233,7 @@ ferrule::Unit ferrule::read_simt(const std::string& path, FrontendContext& conte
       "-Werror=return-type", "-Werror=uninitialized", "-Werror=array-bounds", "-Werror=division-by-zero",
       "-Werror=shift-count-overflow", "-Werror=shift-count-negative",
       // The checker says these better.
-      "-Wno-return-stack-address", "-Wno-dangling", "-Wno-format"};
+      "-Wno-return-type-c-linkage", "-Wno-return-stack-address", "-Wno-dangling", "-Wno-format"};
   simt::SimtAction action(context);
   std::unique_ptr<llvm::Module> module;
   action.errors.attempt([&] { module = action.compile(path, flags); });

@@ -187,13 +187,15 @@ private:
     const std::size_t slot = contract_.parameters.size();
     const Location location = locate(parameter);
     add_physical({names.name, spellable(element), std::nullopt, location}, Type::pointer_to(element, access == Access::Read));
+    // A kernel's matrices have 32-bit sides and row strides, which halves the cost of their index arithmetic.
+    const bool is_narrow = is_kernel_ && passing.rank > 1;
     for (unsigned axis = 0; axis < passing.rank; ++axis) {
       const char* role = passing.rank == 1 ? "size" : extent_names[axis + 3 - passing.rank];
-      names.extents.push_back(add_size(fresh_name(concat(names.name, '_', role)), Scalar::U64, location));
+      names.extents.push_back(add_size(fresh_name(concat(names.name, '_', role)), is_narrow ? Scalar::I32 : Scalar::U64, location));
     }
     for (unsigned axis = 0; axis < passing.rank; ++axis)
       names.strides.push_back(axis < passing.strides
-                                  ? add_size(fresh_name(concat(names.name, "_stride", axis)), Scalar::I64, location)
+                                  ? add_size(fresh_name(concat(names.name, "_stride", axis)), is_narrow && axis + 2 >= passing.rank ? Scalar::I32 : Scalar::I64, location)
                                   : Expression::constant(1));
     ArraySpec spec{access, {names.extents.begin(), names.extents.end()}};
     if (passing.strides != 0) spec.strides = {names.strides.begin(), names.strides.end()};

@@ -38,7 +38,7 @@ constexpr llvm::StringLiteral library_folding =
 constexpr llvm::StringLiteral simplification =
     "instcombine<no-verify-fixpoint>,simplifycfg,correlated-propagation,constraint-elimination,"
     "loop(loop-rotate,indvars),sroa<modify-cfg>,early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,"
-    "correlated-propagation,constraint-elimination,adce,simplifycfg";
+    "correlated-propagation,constraint-elimination,loop(indvars),adce,simplifycfg";
 
 const llvm::CallInst* find_indirect_call(const llvm::Function& function) {
   for (const llvm::Instruction& instruction : llvm::instructions(function))

@@ -4,7 +4,7 @@
 #include "frontends/frontend.hpp"
 #include "frontends/simt/boundary.hpp"
 
-#include <llvm/IR/Instructions.h>
+#include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/PassManager.h>
 
 namespace ferrule::simt {
@@ -19,6 +19,7 @@ constexpr llvm::StringLiteral fault = "ferrule.fault";
 constexpr llvm::StringLiteral guard = "ferrule.guard";
 constexpr llvm::StringLiteral shared = "ferrule.shared";
 constexpr llvm::StringLiteral phase = "ferrule.phase";
+constexpr llvm::StringLiteral release = "ferrule.release";
 constexpr llvm::StringLiteral clear_shared = "ferrule.clear_shared";
 } // namespace marker
 
@@ -30,11 +31,15 @@ std::vector<llvm::CallInst*> find_calls(llvm::Function& function, llvm::StringRe
 void define_behaviour(llvm::Function& function);
 
 // entries.cpp
-/// Gives a kernel or an exported function its physical parameters, and a kernel what its launch promises.
+/// Gives a kernel or an exported function its physical parameters.
 void open_entry(llvm::Function& function, const Boundary& boundary);
-void fold_launch_shape(llvm::Function& kernel, const Contract& contract);
 /// Gives an imported function its physical parameters.
 void open_import(llvm::Function& function, const Boundary& boundary);
+
+// launch_facts.cpp
+/// At the start of a kernel. Returns each physical parameter, with each size as an i64.
+std::vector<llvm::Value*> assume_contract(llvm::IRBuilder<>& ir, const Boundary& boundary);
+void fold_launch_shape(llvm::Function& kernel, const Contract& contract);
 
 // guards.cpp
 void locate_faults(llvm::Function& function);
@@ -43,7 +48,8 @@ void bound_loops(llvm::Function& function, llvm::FunctionAnalysisManager& analys
 void lower_guards(llvm::Function& function);
 
 // shared_memory.cpp
-/// Takes each array to the start of the function, so that unrolling a loop does not multiply it.
+/// Takes each array to the start of the function, so that unrolling a loop does not multiply it, and
+/// puts a barrier where a loop comes back to the library's own.
 void hoist_shared_memory(llvm::Function& function);
 /// Tags each access with its phase for the linker's check, and gives each array its memory.
 void lower_shared_memory(llvm::Function& function, bool is_vouched_for);

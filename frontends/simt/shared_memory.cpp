@@ -8,6 +8,7 @@
 #include "frontends/simt/lowering.hpp"
 
 #include <llvm/Analysis/ValueTracking.h>
+#include <llvm/IR/CycleInfo.h>
 #include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
@@ -54,6 +55,11 @@ const Instruction* tag_accesses(CallInst& marked, const Arrays& arrays) {
   return nullptr;
 }
 
+void emit_barrier(Instruction* before) {
+  llvm::IRBuilder<> ir(before);
+  ir.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {}, {ir.getInt32(0)});
+}
+
 Value* create_memory(CallInst& allocation) {
   llvm::Module& module = *allocation.getModule();
   llvm::IRBuilder<> ir(&allocation);
@@ -72,6 +78,13 @@ Value* create_memory(CallInst& allocation) {
 } // namespace
 
 void hoist_shared_memory(llvm::Function& function) {
+  const std::vector<CallInst*> releases = find_calls(function, marker::release);
+  llvm::CycleInfo cycles;
+  if (!releases.empty()) cycles.compute(function);
+  for (CallInst* release : releases) {
+    if (cycles.getCycle(release->getParent()) != nullptr) emit_barrier(release);
+    release->eraseFromParent();
+  }
   for (CallInst* allocation : find_calls(function, marker::shared)) {
     allocation->setCannotMerge();
     allocation->setOnlyAccessesInaccessibleMemory();
@@ -106,10 +119,7 @@ void lower_shared_memory(llvm::Function& function, bool is_vouched_for) {
     marked->eraseFromParent();
   }
   // Its memory may still be in use from the call before.
-  if (!is_kernel(function) && !allocations.empty()) {
-    llvm::IRBuilder<> ir(allocations.front());
-    ir.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {}, {ir.getInt32(0)});
-  }
+  if (!is_kernel(function) && !allocations.empty()) emit_barrier(allocations.front());
   for (CallInst* allocation : allocations) {
     if (!allocation->use_empty()) allocation->replaceAllUsesWith(create_memory(*allocation));
     allocation->eraseFromParent();

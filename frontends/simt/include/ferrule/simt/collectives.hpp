@@ -62,7 +62,7 @@ template <class T, class Operator> T reduce_to_first_lane(T value, Operator& com
   return value;
 }
 
-/// `count` values, each of which one thread has put there. They may be read until the next barrier.
+/// `count` values, each of which one thread has put there. They may be read until release_shared().
 template <class T> const T* publish(const T& value, bool is_writer, int place, int count, int most) {
   T* values = static_cast<T*>(allocate_shared(count * sizeof(T), most * sizeof(T), simt::max(alignof(T), 16U)));
   if (is_writer) __builtin_memcpy(detail::in_phase(values, Phase::Owning) + place, __builtin_addressof(value), sizeof(T));
@@ -91,7 +91,7 @@ template <Plain T, class Operator> T warp_scan(T value, Operator combine) {
 template <Plain T> T block_shuffle(T value, int thread) {
   const T* values = detail::publish(value, true, thread_index(), block_size(), 1024);
   const T result = *detail::guarded(values + thread, detail::check_index(thread, block_size()));
-  sync_block();
+  detail::release_shared();
   return result;
 }
 
@@ -101,21 +101,32 @@ template <Plain T, class Operator> T block_reduce(T value, Operator combine) {
   const T* totals = detail::publish(own, lane_index() == 0, warp_index(), warp_count(), 32);
   T result = totals[0];
   for (int warp = 1; warp < warp_count(); ++warp) result = combine(static_cast<const T&>(result), totals[warp]);
-  sync_block();
+  detail::release_shared();
   return result;
 }
 
-/// Thread N gets the values of threads 0 to N, combined.
-template <Plain T, class Operator> T block_scan(T value, Operator combine) {
+template <class T> struct Scanned {
+  T prefix;
+  T total;
+};
+
+/// Thread N gets the values of threads 0 to N, combined, and those of all threads.
+template <Plain T, class Operator> Scanned<T> block_scan_and_total(T value, Operator combine) {
   const T own = simt::warp_scan(value, combine);
   const T* totals = detail::publish(own, lane_index() == 31, warp_index(), warp_count(), 32);
+  T total = totals[0];
   T before = totals[0];
-  for (int warp = 1; warp < warp_count() - 1; ++warp) {
-    const T longer = combine(static_cast<const T&>(before), totals[warp]);
-    if (warp < warp_index()) before = longer;
+  for (int warp = 1; warp < warp_count(); ++warp) {
+    total = combine(static_cast<const T&>(total), totals[warp]);
+    if (warp < warp_index()) before = total;
   }
-  sync_block();
-  return warp_index() == 0 ? own : combine(static_cast<const T&>(before), own);
+  detail::release_shared();
+  return {warp_index() == 0 ? own : combine(static_cast<const T&>(before), own), total};
+}
+template <Plain T> Scanned<T> block_scan_and_total(T value) { return simt::block_scan_and_total(value, detail::Plus()); }
+
+template <Plain T, class Operator> T block_scan(T value, Operator combine) {
+  return simt::block_scan_and_total(value, combine).prefix;
 }
 
 #define FERRULE_COMMON_OPERATORS(group)                                                                                \

@@ -16,6 +16,9 @@ void* allocate_shared(size_t bytes, size_t most, size_t align) asm("ferrule.shar
 /// Says what is done through the result.
 void* enter_phase(void* address, Phase phase) asm("ferrule.phase");
 
+/// A barrier, but only inside a loop, where the memory that was just read will be written again.
+void release_shared() asm("ferrule.release");
+
 template <class T> T* in_phase(T* address, Phase phase) { return static_cast<T*>(enter_phase(address, phase)); }
 
 /// The frontend calls this for each DynamicShared.

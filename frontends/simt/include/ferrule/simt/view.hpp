@@ -138,19 +138,15 @@ public:
   }
 
   /// As load(), but what lies outside the view is zero, and no fault.
-  template <Index N, detail::Integer... Indices> Pack<T, N> load_or_zero(Indices... indices) const {
-    const auto lane_is_inside = [&](Index lane) {
-      int axis = 0;
-      return ((++axis, detail::is_below(Index(indices) + (axis == Rank ? lane : 0), layout_.extents[axis - 1])) && ...);
-    };
-    static_assert(sizeof...(Indices) == Rank && !IsStrided && !is_atomic);
+  template <Index N, detail::Integer... Indices>
+    requires(sizeof...(Indices) == Rank && !IsStrided && !is_atomic)
+  Pack<T, N> load_or_zero(Indices... indices) const {
     const T* address = locate(indices...);
-    if (lane_is_inside(0) && lane_is_inside(N - 1) && __builtin_is_aligned(address, sizeof(T) * N))
-      return unpack<N>(*reinterpret_cast<const Lanes<N>*>(address));
+    if (is_whole_pack<N>(indices...)) return unpack<N>(*reinterpret_cast<const Lanes<N>*>(address));
     Pack<T, N> result{};
 #pragma unroll
     for (Index lane = 0; lane < N; ++lane)
-      if (lane_is_inside(lane)) result.elements[lane] = address[lane];
+      if (contains_lane(lane, indices...)) result.elements[lane] = address[lane];
     return result;
   }
 
@@ -163,6 +159,20 @@ public:
       *detail::guarded(reinterpret_cast<Lanes<N>*>(address), is_valid) = __builtin_bit_cast(Lanes<N>, values);
     else
       *detail::guarded(reinterpret_cast<Array<T, N>*>(address), is_valid) = __builtin_bit_cast(Array<T, N>, values);
+  }
+
+  /// As store(), but what lies outside the view is left out, and no fault.
+  template <Index N, size_t Align, detail::Integer... Indices>
+    requires(sizeof...(Indices) == Rank && !IsStrided && Rights == Right::Own)
+  void store_inside(Array<T, N, Align> values, Indices... indices) const {
+    T* address = locate(indices...);
+    if (is_whole_pack<N>(indices...)) {
+      *reinterpret_cast<Lanes<N>*>(address) = __builtin_bit_cast(Lanes<N>, values);
+      return;
+    }
+#pragma unroll
+    for (Index lane = 0; lane < N; ++lane)
+      if (contains_lane(lane, indices...)) address[lane] = values.elements[lane];
   }
 
   Cursor<View> begin() const { return {*this, 0}; }
@@ -187,6 +197,15 @@ private:
     int axis = 0;
     ((offset += Index(indices) * full.strides[axis++]), ...);
     return full.address + offset;
+  }
+
+  template <class... Indices> bool contains_lane(Index lane, Indices... indices) const {
+    int axis = 0;
+    return ((++axis, detail::is_below(Index(indices) + (axis == Rank ? lane : 0), layout_.extents[axis - 1])) && ...);
+  }
+
+  template <Index N, class... Indices> bool is_whole_pack(Indices... indices) const {
+    return contains_lane(0, indices...) && contains_lane(N - 1, indices...) && __builtin_is_aligned(locate(indices...), sizeof(T) * N);
   }
 
   template <Index N, class... Indices> bool check_run(Indices... indices) const {
