@@ -14,7 +14,8 @@ std::string describe_fault(const FaultRecord& record, const std::string& detail)
   case FaultKind::Division: return "an integer was divided by zero";
   case FaultKind::NoResult: return "a function ended without returning a value";
   case FaultKind::Loan:
-    return record.first == record.second ? detail : concat(detail, ": needed ", record.first, ", given ", record.second);
+    return record.first == record.second ? detail
+                                         : concat(detail, ": needed ", record.first, ", given ", record.second);
   case FaultKind::Overlap: return detail;
   }
   return concat("fault ", record.kind);

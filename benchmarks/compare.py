@@ -139,7 +139,9 @@ def simt(rounds: int, architecture: str) -> None:
     Path("twins.cu").write_text("".join(f'#include "twins/{name}.cu"\n' for name in commands))
     run(f"ferrule link twins.cu twins/twins.contract --arch {architecture} -o twins.fer")
 
-    flags = f"--benchmark_repetitions={rounds} --benchmark_enable_random_interleaving --benchmark_min_time={SECONDS / 4}"
+    flags = (
+        f"--benchmark_repetitions={rounds} --benchmark_enable_random_interleaving --benchmark_min_time={SECONDS / 4}"
+    )
     samples: dict[str, list[float]] = {}
     for entry in json.loads(run(f"simt_benchmark {flags} --benchmark_format=json"))["benchmarks"]:
         if entry["run_type"] == "iteration":

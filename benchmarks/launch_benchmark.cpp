@@ -8,8 +8,7 @@ constexpr std::int64_t elements = 1 << 24;
 
 void cpu_saxpy(benchmark::State& state) {
   Bench bench("cpu", "saxpy.fer");
-  bench.time(state, "saxpy",
-             {2.0, bench.random(Scalar::F32, {elements}), bench.random(Scalar::F32, {elements})});
+  bench.time(state, "saxpy", {2.0, bench.random(Scalar::F32, {elements}), bench.random(Scalar::F32, {elements})});
 }
 BENCHMARK(cpu_saxpy)->UseRealTime();
 
@@ -25,8 +24,7 @@ BENCHMARK(cpu_scalar_loop)->UseRealTime();
 
 void calls(benchmark::State& state, const std::string& module, const std::string& cubin, const char* kernel = "chain") {
   Bench bench("cuda", module, cubin);
-  bench.time(state, kernel,
-             {bench.random(Scalar::F32, {4 * elements}), bench.random(Scalar::F32, {4 * elements})});
+  bench.time(state, kernel, {bench.random(Scalar::F32, {4 * elements}), bench.random(Scalar::F32, {4 * elements})});
 }
 BENCHMARK_CAPTURE(calls, ptx, "calls_ptx.fer", "")->UseRealTime();
 BENCHMARK_CAPTURE(calls, bitcode, "calls_bc.fer", "")->UseRealTime();

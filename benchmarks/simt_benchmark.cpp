@@ -21,18 +21,27 @@ struct Case {
 constexpr auto cases = std::to_array<Case>({
     {"saxpy", "saxpy", [](Bench& b) { return Arguments{1e-3, b.random(F32, {count}), b.random(F32, {count})}; }},
     {"map", "leaky_relu", [](Bench& b) { return Arguments{b.random(F32, {count}), b.random(F32, {count}), 0.1, 0.5}; }},
-    {"stencil", "stencil", [](Bench& b) { return Arguments{b.random(F32, {side, side}), b.random(F32, {side, side})}; }},
-    {"transpose", "transpose", [](Bench& b) { return Arguments{b.random(F32, {side, side}), b.random(F32, {side, side})}; }},
+    {"stencil", "stencil",
+     [](Bench& b) { return Arguments{b.random(F32, {side, side}), b.random(F32, {side, side})}; }},
+    {"transpose", "transpose",
+     [](Bench& b) { return Arguments{b.random(F32, {side, side}), b.random(F32, {side, side})}; }},
     {"sgemm", "sgemm",
-     [](Bench& b) { return Arguments{b.random(F32, {3000, 3000}), b.random(F32, {3000, 3000}), b.random(F32, {3000, 3000})}; }},
+     [](Bench& b) {
+       return Arguments{b.random(F32, {3000, 3000}), b.random(F32, {3000, 3000}), b.random(F32, {3000, 3000})};
+     }},
     {"reduce", "reduce", [](Bench& b) { return Arguments{b.random(F32, {count}), b.random(F32, {1})}; }},
     {"scan", "scan",
-     [](Bench& b) { return Arguments{b.uniform(I32, count, 100), b.uniform(I32, count, 100), b.uniform(I32, parts, 100)}; }},
+     [](Bench& b) {
+       return Arguments{b.uniform(I32, count, 100), b.uniform(I32, count, 100), b.uniform(I32, parts, 100)};
+     }},
     {"scan", "add_offsets", [](Bench& b) { return Arguments{b.uniform(I32, count, 100), b.uniform(I32, parts, 100)}; }},
     {"histogram", "histogram", [](Bench& b) { return Arguments{b.uniform(I32, count, 256), b.uniform(U32, 256, 1)}; }},
     {"gather", "gather",
-     [](Bench& b) { return Arguments{b.random(F32, {table_size}), b.uniform(I32, count, table_size), b.random(F32, {count})}; }},
-    {"softmax", "softmax", [](Bench& b) { return Arguments{b.random(F32, {25'000, 4000}), b.random(F32, {25'000, 4000})}; }},
+     [](Bench& b) {
+       return Arguments{b.random(F32, {table_size}), b.uniform(I32, count, table_size), b.random(F32, {count})};
+     }},
+    {"softmax", "softmax",
+     [](Bench& b) { return Arguments{b.random(F32, {25'000, 4000}), b.random(F32, {25'000, 4000})}; }},
 });
 
 void launch(benchmark::State& state, const Case& chosen, bool is_safe) {
@@ -58,7 +67,8 @@ BENCHMARK(copy)->UseRealTime();
 int main(int count, char** arguments) {
   for (const ferrule::Case& chosen : ferrule::cases)
     for (const bool is_safe : {true, false})
-      benchmark::RegisterBenchmark((chosen.kernel + std::string(is_safe ? "/safe" : "/raw")).c_str(), ferrule::launch, chosen, is_safe)
+      benchmark::RegisterBenchmark((chosen.kernel + std::string(is_safe ? "/safe" : "/raw")).c_str(), ferrule::launch,
+                                   chosen, is_safe)
           ->UseRealTime();
   benchmark::Initialize(&count, arguments);
   benchmark::RunSpecifiedBenchmarks();

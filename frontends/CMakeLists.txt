@@ -35,7 +35,7 @@ target_precompile_headers(ferrule_clang PRIVATE
 ferrule_library(ferrule_frontends
   draft.cpp frontend.cpp toolkit.cpp unit.cpp unit_notes.cpp llvm/expression_ir.cpp llvm/frontend.cpp llvm/safe_code.cpp
   llvm/types.cpp ptx/frontend.cpp python/conversation.cpp python/frontend.cpp simt/definedness.cpp simt/entries.cpp
-  simt/guards.cpp simt/launch_facts.cpp simt/lowering.cpp simt/shared_memory.cpp $<TARGET_OBJECTS:ferrule_clang>)
+  simt/guards.cpp simt/launch_facts.cpp simt/loops.cpp simt/lowering.cpp simt/shared_memory.cpp $<TARGET_OBJECTS:ferrule_clang>)
 target_link_libraries(ferrule_frontends PUBLIC ferrule_ptx PRIVATE ${clang_libraries})
 target_precompile_headers(ferrule_frontends REUSE_FROM ferrule_ptx)
 # Clang's driver finds its own headers from this path. The program itself is never run.

@@ -9,7 +9,8 @@
 namespace ferrule {
 
 bool has_safe_code(const Unit& unit) {
-  return llvm::any_of(unit.symbols, [](const auto& entry) { return entry.second.safety || entry.first == fault_function; });
+  return llvm::any_of(unit.symbols,
+                      [](const auto& entry) { return entry.second.safety || entry.first == fault_function; });
 }
 
 std::string plain_name(llvm::StringRef symbol) {

@@ -44,7 +44,8 @@ public:
                                       object(&entry).getBoolean("used_as_float").value_or(false)});
     signature.returns_float = note.getBoolean("returns_float").value_or(false);
     if (signature.parameters.size() != symbol->second.signature.parameters.size()) fail("it does not fit the function");
-    Symbol& described = symbol->second = {string(note, "language"), location(note.get("location")), std::move(signature)};
+    Symbol& described =
+        symbol->second = {string(note, "language"), location(note.get("location")), std::move(signature)};
     if (const json::Object* safety = note.getObject("safety"); safety != nullptr && string(*safety, "seal") == seal_) {
       const json::Value* unsafe_block = safety->get("unsafe_block");
       described.safety = {unsafe_block != nullptr ? std::optional(location(unsafe_block)) : std::nullopt, true};
@@ -137,14 +138,14 @@ std::string symbol_note(const std::string& name, const Symbol& symbol, const std
     parameters.push_back(std::move(parameter));
   }
   json::Object note{
-                                  {"format", notes_format},
-                                  {"name", name},
-                                  {"language", symbol.language},
-                                  {"location", to_json(symbol.location)},
-                                  {"depth", depth_names[static_cast<std::size_t>(symbol.signature.depth)]},
-                                  {"parameters", std::move(parameters)},
-                                  {"result", to_json(symbol.signature.result)},
-                                  {"returns_float", symbol.signature.returns_float},
+      {"format", notes_format},
+      {"name", name},
+      {"language", symbol.language},
+      {"location", to_json(symbol.location)},
+      {"depth", depth_names[static_cast<std::size_t>(symbol.signature.depth)]},
+      {"parameters", std::move(parameters)},
+      {"result", to_json(symbol.signature.result)},
+      {"returns_float", symbol.signature.returns_float},
   };
   if (symbol.safety) {
     json::Object safety{{"seal", seal}};

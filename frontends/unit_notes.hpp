@@ -15,7 +15,8 @@ std::string without_notes(std::string_view text);
 void read_notes_from_comments(std::string_view text, Unit& unit, FrontendContext& context);
 
 void write_notes_as_metadata(Unit& unit);
-/// Takes the metadata out of the IR. What safe code vouched for counts only in bitcode, since text may have been edited.
+/// Takes the metadata out of the IR. What safe code vouched for counts only in bitcode, since text may have been
+/// edited.
 void read_notes_from_metadata(Unit& unit, FrontendContext& context);
 
 llvm::json::Value to_json(const Type& type);

@@ -4,10 +4,10 @@
 // A definition with another signature has its body moved into a canonical function, behind code that makes its old
 // parameters. A declaration with another signature becomes a thunk that calls the canonical function, and is inlined at
 // once. Afterwards every direct call passes the logical arguments, which is what the checks need to see.
+#include "frontends/llvm/expression_ir.hpp"
 #include "frontends/llvm/safe_code.hpp"
 #include "frontends/llvm/types.hpp"
 #include "linker/conversion.hpp"
-#include "frontends/llvm/expression_ir.hpp"
 #include "linker/passes.hpp"
 
 #include <llvm/IR/InstIterator.h>

@@ -12,17 +12,17 @@ using llvm::Value;
 
 llvm::GlobalVariable* create_record(llvm::Module& module) {
   auto* type = llvm::ArrayType::get(llvm::Type::getInt64Ty(module.getContext()), sizeof(FaultRecord) / 8);
-  return new llvm::GlobalVariable(module, type, false, llvm::GlobalValue::WeakAnyLinkage, llvm::Constant::getNullValue(type),
-                                  fault_variable, nullptr, llvm::GlobalValue::NotThreadLocal,
-                                  static_cast<unsigned>(ptx::Space::Global));
+  return new llvm::GlobalVariable(module, type, false, llvm::GlobalValue::WeakAnyLinkage,
+                                  llvm::Constant::getNullValue(type), fault_variable, nullptr,
+                                  llvm::GlobalValue::NotThreadLocal, static_cast<unsigned>(ptx::Space::Global));
 }
 
 /// The host waits for the kernel before it reads the record, so nothing here needs an order.
 void expand(llvm::CallInst& report, llvm::GlobalVariable* record, Value* kernel) {
   llvm::IRBuilder<> ir(&report);
   const auto field = [&](std::size_t offset) { return ir.CreatePtrAdd(record, ir.getInt64(offset)); };
-  Value* was_taken = ir.CreateAtomicRMW(llvm::AtomicRMWInst::Xchg, field(offsetof(FaultRecord, is_taken)), ir.getInt64(1),
-                                        {}, llvm::AtomicOrdering::Monotonic);
+  Value* was_taken = ir.CreateAtomicRMW(llvm::AtomicRMWInst::Xchg, field(offsetof(FaultRecord, is_taken)),
+                                        ir.getInt64(1), {}, llvm::AtomicOrdering::Monotonic);
   ir.SetInsertPoint(emit_unless(ir, ir.CreateIsNotNull(was_taken)));
   ir.CreateStore(ir.CreateZExt(report.getArgOperand(0), ir.getInt64Ty()), field(offsetof(FaultRecord, kind)));
   ir.CreateStore(report.getArgOperand(1), field(offsetof(FaultRecord, site)));
@@ -45,10 +45,12 @@ void reclaim_fault_reports(Program& program) {
     const llvm::FunctionType* type = function->getFunctionType();
     if (type->getNumParams() != 4 || !type->getParamType(0)->isIntegerTy(32) ||
         !llvm::all_of(type->params().drop_front(), [](const llvm::Type* word) { return word->isIntegerTy(64); }))
-      throw Error(Location{unit.path}, "this input gives Ferrule's own " + std::string(fault_function) + " another signature");
+      throw Error(Location{unit.path},
+                  "this input gives Ferrule's own " + std::string(fault_function) + " another signature");
     if (llvm::GlobalVariable* record = unit.ir->getNamedGlobal(fault_variable)) {
       record->removeDeadConstantUsers();
-      if (!record->use_empty()) throw Error(Location{unit.path}, "this input uses Ferrule's own " + std::string(fault_variable));
+      if (!record->use_empty())
+        throw Error(Location{unit.path}, "this input uses Ferrule's own " + std::string(fault_variable));
       record->eraseFromParent();
     }
   }
@@ -65,7 +67,8 @@ void expand_fault_reports(Program& program) {
     function->setAttributes({});
     function->setLinkage(llvm::GlobalValue::WeakAnyLinkage);
     ir.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "", function));
-    llvm::CallInst* report = ir.CreateCall(function, llvm::to_vector_of<Value*>(llvm::make_pointer_range(function->args())));
+    llvm::CallInst* report =
+        ir.CreateCall(function, llvm::to_vector_of<Value*>(llvm::make_pointer_range(function->args())));
     ir.CreateRetVoid();
     return expand(*report, record, ir.getInt64(0));
   }

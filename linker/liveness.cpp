@@ -113,7 +113,8 @@ void choose_untouched_units(Program& program) {
     }
   }
   for (const Unit& unit : program.units)
-    if (unit.ptx && !has_safe_code(unit) && !entangled.contains(unit.ir.get()) && !(exporting.contains(unit.ir.get()) && has_state(unit)))
+    if (unit.ptx && !has_safe_code(unit) && !entangled.contains(unit.ir.get()) &&
+        !(exporting.contains(unit.ir.get()) && has_state(unit)))
       program.untouched.push_back(&unit);
 }
 

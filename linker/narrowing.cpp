@@ -55,9 +55,11 @@ private:
     if (Value* known = low_halves_.lookup(value)) return known;
     llvm::IRBuilder<> ir(&*function_.getEntryBlock().getFirstInsertionPt());
     auto* instruction = llvm::dyn_cast<Instruction>(value);
-    if (const auto after = instruction != nullptr ? instruction->getInsertionPointAfterDef() : std::nullopt) ir.SetInsertPoint(*after);
+    if (const auto after = instruction != nullptr ? instruction->getInsertionPointAfterDef() : std::nullopt)
+      ir.SetInsertPoint(*after);
     const bool is_extension = llvm::isa<llvm::ZExtInst, llvm::SExtInst>(value);
-    return low_halves_[value] = ir.CreateIntCast(is_extension ? instruction->getOperand(0) : value, ir.getInt32Ty(), llvm::isa<llvm::SExtInst>(value));
+    return low_halves_[value] = ir.CreateIntCast(is_extension ? instruction->getOperand(0) : value, ir.getInt32Ty(),
+                                                 llvm::isa<llvm::SExtInst>(value));
   }
 
   /// Null unless its low half follows from those of its operands.
@@ -69,7 +71,8 @@ private:
     const auto* bits = llvm::dyn_cast<llvm::PossiblyDisjointInst>(&instruction);
     if (instruction.getOpcode() == Instruction::Add || (bits != nullptr && bits->isDisjoint())) {
       const bool is_unsigned = fits_unsigned(instruction.getOperand(0)) && fits_unsigned(instruction.getOperand(1));
-      return ir_.CreateAdd(operand(0), operand(1), "", is_unsigned && fits_unsigned(&instruction), operands_fit && fits(&instruction));
+      return ir_.CreateAdd(operand(0), operand(1), "", is_unsigned && fits_unsigned(&instruction),
+                           operands_fit && fits(&instruction));
     }
     switch (instruction.getOpcode()) {
     case Instruction::PHI: return ir_.CreatePHI(ir_.getInt32Ty(), instruction.getNumOperands());
@@ -78,35 +81,43 @@ private:
       if (!fits_unsigned(instruction.getOperand(0))) return nullptr;
       [[fallthrough]];
     case Instruction::Shl:
-      if (const auto* distance = llvm::dyn_cast<llvm::ConstantInt>(instruction.getOperand(1)); distance == nullptr || distance->uge(32)) return nullptr;
+      if (const auto* distance = llvm::dyn_cast<llvm::ConstantInt>(instruction.getOperand(1));
+          distance == nullptr || distance->uge(32))
+        return nullptr;
       [[fallthrough]];
     case Instruction::Sub:
     case Instruction::Mul:
     case Instruction::And:
     case Instruction::Or:
-    case Instruction::Xor: return ir_.CreateBinOp(static_cast<Instruction::BinaryOps>(instruction.getOpcode()), operand(0), operand(1));
+    case Instruction::Xor:
+      return ir_.CreateBinOp(static_cast<Instruction::BinaryOps>(instruction.getOpcode()), operand(0), operand(1));
     default: return nullptr;
     }
   }
 
   Value* rebuild(Instruction& instruction) {
     ir_.SetInsertPoint(&instruction);
-    const bool operands_fit = instruction.getNumOperands() >= 2 && fits(instruction.getOperand(0)) && fits(instruction.getOperand(1));
+    const bool operands_fit =
+        instruction.getNumOperands() >= 2 && fits(instruction.getOperand(0)) && fits(instruction.getOperand(1));
     const auto operand = [&](unsigned index) { return low_half(instruction.getOperand(index)); };
     if (const auto* comparison = llvm::dyn_cast<llvm::ICmpInst>(&instruction)) {
       if (operands_fit) return ir_.CreateICmp(comparison->getPredicate(), operand(0), operand(1));
       const bool is_unsigned = fits_unsigned(instruction.getOperand(0)) && fits_unsigned(instruction.getOperand(1));
       return is_unsigned ? ir_.CreateICmp(comparison->getUnsignedPredicate(), operand(0), operand(1)) : nullptr;
     }
-    if (Value* half = fits(&instruction) || fits_unsigned(&instruction) ? build_low_half(instruction, operands_fit) : nullptr) {
+    if (Value* half =
+            fits(&instruction) || fits_unsigned(&instruction) ? build_low_half(instruction, operands_fit) : nullptr) {
       low_halves_[&instruction] = half;
       if (llvm::isa<llvm::PHINode>(instruction)) ir_.SetInsertPoint(instruction.getParent()->getFirstInsertionPt());
       return ir_.CreateIntCast(half, instruction.getType(), !fits_unsigned(&instruction));
     }
-    if (instruction.getOpcode() != Instruction::Mul || !operands_fit || llvm::isa<llvm::Constant>(instruction.getOperand(1))) return nullptr;
+    if (instruction.getOpcode() != Instruction::Mul || !operands_fit ||
+        llvm::isa<llvm::Constant>(instruction.getOperand(1)))
+      return nullptr;
     // Spelled out, because the back end misses it when one side is known not to be negative.
     auto* type = llvm::FunctionType::get(ir_.getInt64Ty(), {ir_.getInt32Ty(), ir_.getInt32Ty()}, false);
-    llvm::CallInst* product = ir_.CreateCall(llvm::InlineAsm::get(type, "mul.wide.s32 $0, $1, $2;", "=l,r,r", false), {operand(0), operand(1)});
+    llvm::CallInst* product = ir_.CreateCall(llvm::InlineAsm::get(type, "mul.wide.s32 $0, $1, $2;", "=l,r,r", false),
+                                             {operand(0), operand(1)});
     product->setDoesNotAccessMemory();
     return product;
   }

@@ -12,7 +12,6 @@
 
 #include <llvm/Analysis/InstructionSimplify.h>
 #include <llvm/Analysis/ValueTracking.h>
-#include <llvm/IR/IntrinsicsNVPTX.h>
 #include <llvm/Transforms/Utils/Local.h>
 
 namespace ferrule {
@@ -49,7 +48,8 @@ Sources match_parameters(const Contract& declared, const LinkedFunction& functio
   for (const auto& [wanted, source] : llvm::zip(contract.parameters, sources)) {
     if (!source) continue;
     const Parameter& ours = declared.parameters[*source];
-    const std::string with = concat("with ", quote(to_string(ours)), ", but its contract has ", quote(to_string(wanted)));
+    const std::string with =
+        concat("with ", quote(to_string(ours)), ", but its contract has ", quote(to_string(wanted)));
     const bool is_flattened = gives_all && rank_of(ours) == 1 && wanted.array && wanted.array->strides.empty();
     if (rank_of(ours) != rank_of(wanted) && !is_flattened) throw refuse(with);
     if (!wanted.array && find_mismatch(ours.type, wanted.type)) throw refuse(with);
@@ -63,7 +63,8 @@ Sources match_parameters(const Contract& declared, const LinkedFunction& functio
 class CallRewriter {
 public:
   CallRewriter(llvm::CallInst& call, const Contract& declared, const Contract& contract, const Sources& sources)
-      : call_(call), declared_(declared), contract_(contract), sources_(sources), ir_(&call), name_(quote(contract.name)) {}
+      : call_(call), declared_(declared), contract_(contract), sources_(sources), ir_(&call),
+        name_(quote(contract.name)) {}
 
   void run(llvm::Function& callee) {
     gather_arguments(callee);
@@ -107,12 +108,14 @@ private:
   void gather_arguments(const llvm::Function& callee) {
     for (const auto& [slot, parameter, source] : llvm::enumerate(contract_.parameters, sources_)) {
       llvm::Type* type = callee.getArg(slot)->getType();
-      Value* argument = arguments_.emplace_back(source ? call_.getArgOperand(*source) : ir_.CreateTrunc(derive(slot), type));
+      Value* argument =
+          arguments_.emplace_back(source ? call_.getArgOperand(*source) : ir_.CreateTrunc(derive(slot), type));
       // PTX has pointers as integers, and small integers in wide registers.
       const bool is_number = parameter.array || parameter.type.is_integer() || parameter.type.is(ScalarClass::Boolean);
-      integers_.push_back(!is_number ? nullptr
-                                     : convert(ir_, argument, {type}, {llvm_type(parameter.passed_type(), ir_.getContext())},
-                                               parameter.passed_type()));
+      integers_.push_back(!is_number
+                              ? nullptr
+                              : convert(ir_, argument, {type}, {llvm_type(parameter.passed_type(), ir_.getContext())},
+                                        parameter.passed_type()));
     }
   }
 
@@ -125,9 +128,10 @@ private:
       const auto* first = llvm::dyn_cast<llvm::ConstantInt>(number(needed));
       const auto* second = llvm::dyn_cast<llvm::ConstantInt>(number(found));
       FaultRecord record{.kind = static_cast<std::uint64_t>(kind)};
-      if (first != nullptr && second != nullptr) std::tie(record.first, record.second) = std::pair(first->getSExtValue(), second->getSExtValue());
-      throw Error(describe_fault(record, detail),
-                  {{location_of(call_), concat("the call, in ", language::simt)}, {contract_.location, "the contract"}});
+      if (first != nullptr && second != nullptr)
+        std::tie(record.first, record.second) = std::pair(first->getSExtValue(), second->getSExtValue());
+      throw Error(describe_fault(record, detail), {{location_of(call_), concat("the call, in ", language::simt)},
+                                                   {contract_.location, "the contract"}});
     }
     llvm::IRBuilder<> failure(emit_unless(ir_, holds));
     emit_fault(failure, ir_.getInt32(static_cast<unsigned>(kind)), number(needed), number(found), detail);
@@ -137,8 +141,11 @@ private:
   /// A test that always passes must leave no report behind, or the verdict would be `guarded`.
   Value* fold(Value* value, int depth = 0) const {
     auto* instruction = llvm::dyn_cast<llvm::Instruction>(value);
-    if (instruction == nullptr || llvm::isa<llvm::PHINode>(instruction) || instruction->mayReadOrWriteMemory() || depth > 12) return value;
-    const auto operands = llvm::to_vector(llvm::map_range(instruction->operand_values(), [&](Value* operand) { return fold(operand, depth + 1); }));
+    if (instruction == nullptr || llvm::isa<llvm::PHINode>(instruction) || instruction->mayReadOrWriteMemory() ||
+        depth > 12)
+      return value;
+    const auto operands = llvm::to_vector(
+        llvm::map_range(instruction->operand_values(), [&](Value* operand) { return fold(operand, depth + 1); }));
     Value* simpler = llvm::simplifyInstructionWithOperands(instruction, operands, call_.getDataLayout());
     return simpler != nullptr ? simpler : value;
   }
@@ -163,7 +170,8 @@ private:
         // A size that was read off a view must be that of the others too. One that the caller chose need only fit.
         const bool is_derived = size->op == Operator::Name && !sources_[size->slot];
         const auto [needed, is_exact] = emit_expression(ir_, *size, contract_, integers_);
-        Value* fits = is_derived ? ir_.CreateICmpEQ(needed, extent) : ir_.CreateAnd(is_exact, ir_.CreateICmpULE(needed, extent));
+        Value* fits =
+            is_derived ? ir_.CreateICmpEQ(needed, extent) : ir_.CreateAnd(is_exact, ir_.CreateICmpULE(needed, extent));
         check(fits, concat(needs, " to have extent ", to_string(*size)), needed, extent);
       }
       if (const Size step = rank == spec.extents.size() ? stride_of(spec, axis) : Expression::constant(1)) {
@@ -218,16 +226,14 @@ private:
     Value* end = ir_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, left_high, ir_.CreateAdd(distance, right_high));
     Value* is_apart = ir_.CreateICmpSGE(start, end);
     if (contract_.allows_inplace(first, second)) is_apart = ir_.CreateOr(is_apart, ir_.CreateIsNull(distance));
-    check(is_apart, concat(name_, " needs ", quote(left.name), " and ", quote(right.name), " not to overlap"), nullptr, nullptr,
-          FaultKind::Overlap);
+    check(is_apart, concat(name_, " needs ", quote(left.name), " and ", quote(right.name), " not to overlap"), nullptr,
+          nullptr, FaultKind::Overlap);
   }
 
   /// A collective function is skipped by all of its threads or by none.
   Value* agree(Value* is_valid) {
-    if (!contract_.collective) return is_valid;
-    if (contract_.collective->scope == Collective::Scope::Warp)
-      return ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_vote_all_sync, {}, {ir_.getInt32(~0U), is_valid});
-    return ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_red_and_aligned_all, {}, {ir_.getInt32(0), is_valid});
+    return contract_.collective ? emit_vote(ir_, is_valid, contract_.collective->scope == Collective::Scope::Block)
+                                : is_valid;
   }
 
   llvm::CallInst& call_;
@@ -246,17 +252,20 @@ private:
 void fit_calls(const LinkedFunction& function, View& view, Symbol& symbol, const Contract& declared) {
   const Contract& contract = function.contract;
   llvm::Function& old = *view.ir;
-  if (declared.parameters.size() != old.arg_size()) throw Error(declared.location, "a note on this symbol does not fit it");
+  if (declared.parameters.size() != old.arg_size())
+    throw Error(declared.location, "a note on this symbol does not fit it");
   const Sources sources = match_parameters(declared, function);
   Signature signature{.depth = Signature::Depth::Source, .result = symbol.signature.result};
   std::vector<llvm::Type*> types;
   std::vector<llvm::AttributeSet> attributes;
   for (const auto& [parameter, source] : llvm::zip(contract.parameters, sources)) {
-    signature.parameters.push_back(source ? symbol.signature.parameters[*source] : Signature::Entry{parameter.name, parameter.type});
+    signature.parameters.push_back(source ? symbol.signature.parameters[*source]
+                                          : Signature::Entry{parameter.name, parameter.type});
     types.push_back(source ? old.getArg(*source)->getType() : llvm_type(parameter.type, old.getContext()));
     attributes.push_back(source ? old.getArg(*source)->getAttributes() : llvm::AttributeSet());
   }
-  llvm::Function* fitted = llvm::Function::Create(llvm::FunctionType::get(old.getReturnType(), types, false), old.getLinkage(), "", old.getParent());
+  llvm::Function* fitted = llvm::Function::Create(llvm::FunctionType::get(old.getReturnType(), types, false),
+                                                  old.getLinkage(), "", old.getParent());
   fitted->setAttributes(llvm::AttributeList::get(old.getContext(), old.getAttributes().getFnAttrs(),
                                                  old.getAttributes().getRetAttrs(), attributes));
   for (llvm::User* user : llvm::to_vector(old.users())) {
@@ -284,10 +293,13 @@ void fit_safe_calls(Program& program) {
           fit_calls(function, view, symbol, declared);
           symbol.safe_declaration.reset();
         });
-      } else if (function.is_defined && llvm::any_of(declared.parameters, [](const Parameter& parameter) { return parameter.array.has_value(); })) {
-        program.diagnostics.error(concat("safe code can lend memory to ", quote_symbol(name), " only under a contract, and it has none"),
-                                  {{declared.location, "the declaration"},
-                                   {function.definition().symbol->location, "the definition; 'ferrule inspect' drafts a contract for it"}});
+      } else if (function.is_defined && llvm::any_of(declared.parameters, [](const Parameter& parameter) {
+                   return parameter.array.has_value();
+                 })) {
+        program.diagnostics.error(
+            concat("safe code can lend memory to ", quote_symbol(name), " only under a contract, and it has none"),
+            {{declared.location, "the declaration"},
+             {function.definition().symbol->location, "the definition; 'ferrule inspect' drafts a contract for it"}});
       }
     }
   }

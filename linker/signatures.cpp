@@ -5,6 +5,7 @@
 #include "frontends/draft.hpp"
 #include "linker/passes.hpp"
 #include "linker/pointer_parameters.hpp"
+#include "linker/ptx_usage.hpp"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/Constants.h>
@@ -207,6 +208,14 @@ private:
     for (const auto& [index, physical, logical] : llvm::enumerate(symbol.signature.parameters, expected.parameters))
       if (physical.used_as_float) doubt_float(concat("reads parameter ", index + 1), logical.type);
     if (symbol.signature.returns_float) doubt_float("writes the result", expected.result);
+    if (symbol.signature.depth == Depth::Sizes && view.has_body && function_.has_stated_contract &&
+        verdict.status == Status::Proved) {
+      if (const auto use = find_other_use(*view.ir, expected)) {
+        const std::string doubt = concat(quote_symbol(function_.symbol), " in ", view.unit->path, ' ', *use);
+        diagnostics_.add({Severity::Warning, symbol.location, doubt});
+        verdict = Verdict::trusted(doubt, symbol.location);
+      }
+    }
     const auto is_untyped = [](const Type& type) { return type.is(Type::Kind::Slot) || type.is(Type::Kind::Bytes); };
     const bool has_untyped = is_untyped(symbol.signature.result) ||
                              llvm::any_of(symbol.signature.parameters,

@@ -80,7 +80,8 @@ void add_view(Program& program, const Occurrence& occurrence) {
 std::string quote_symbol(llvm::StringRef symbol) { return quote(llvm::demangle(symbol)); }
 
 bool is_system_call(llvm::StringRef symbol) {
-  return llvm::is_contained({"vprintf", "malloc", "free", "__assertfail"}, symbol) || symbol == llvm::StringRef(fault_function);
+  return llvm::is_contained({"vprintf", "malloc", "free", "__assertfail"}, symbol) ||
+         symbol == llvm::StringRef(fault_function);
 }
 
 void add_libdevice(Program& program) {

@@ -277,7 +277,8 @@ LaunchShape Binding::check(const LaunchOptions& options) const {
   if (shape.threads_per_block() > max_block_threads)
     refuse(concat("a block has at most ", max_block_threads, " threads, but this one would have ",
                   shape.threads_per_block()));
-  if (shape.blocks() > max_grid_blocks) refuse(concat("a grid has at most 2^48 blocks, but this one would have ", shape.blocks()));
+  if (shape.blocks() > max_grid_blocks)
+    refuse(concat("a grid has at most 2^48 blocks, but this one would have ", shape.blocks()));
   if (contract_.shared || options.shared || body_.uses_dynamic_shared)
     shape.shared = launch_sizes("shared", contract_.shared ? std::vector{*contract_.shared} : std::vector<Expression>(),
                                 options.shared, 0, {device_.max_shared})[0];

@@ -40,7 +40,9 @@ protected:
 
   /// The two arrays are words 1 and 2, and 5 and 6.
   void poke(int index) {
-    const auto array = [&](int word) { return ArrayArgument::dense(memory_.address() + 4 * word, Type::of(Scalar::I32), {2}); };
+    const auto array = [&](int word) {
+      return ArrayArgument::dense(memory_.address() + 4 * word, Type::of(Scalar::I32), {2});
+    };
     module_.launch("poke", std::vector<Argument>{array(1), array(5), Integer{index}});
   }
 
@@ -73,7 +75,8 @@ TEST_F(LinkedFaults, AFailedAccessTouchesNothingAndALoadGivesZero) {
 
 TEST_F(LinkedFaults, TheDeviceStaysUsableAndAFaultIsRaisedOnce) {
   poke(5);
-  EXPECT_THAT([&] { synchronize(); }, ThrowsMessage<Error>(HasSubstr("'poke' faulted: index 5 is out of bounds for extent 2")));
+  EXPECT_THAT([&] { synchronize(); },
+              ThrowsMessage<Error>(HasSubstr("'poke' faulted: index 5 is out of bounds for extent 2")));
   poke(1);
   synchronize();
   EXPECT_THAT(words(), ElementsAre(1, 108, 8, 1, 1, 1, 2, 1));

@@ -37,7 +37,8 @@ std::vector<std::string> command_line(const std::string& path, const std::vector
                                       const FrontendContext& context) {
   std::vector<std::string> command = {
       FERRULE_CLANG_PATH, "-x", "cuda", "-std=c++20", "-c", "-emit-llvm", "--cuda-device-only", "-fgpu-rdc",
-      "-nocudalib", "--cuda-path=" + context.toolkit.root.string(), "--cuda-gpu-arch=" + to_string(context.architecture),
+      "-nocudalib", "--cuda-path=" + context.toolkit.root.string(),
+      "--cuda-gpu-arch=" + to_string(context.architecture),
       "--cuda-feature=" + ptx_feature(context.toolkit.ptx_version), "-Xclang",
       "-target-sdk-version=" + context.toolkit.release, "-Wno-unknown-cuda-version", "-Wno-return-type-c-linkage",
       // No pass runs, but at -O0 Clang would mark everything as not to be inlined.
@@ -78,8 +79,7 @@ std::unique_ptr<llvm::Module> ClangAction::compile(const std::string& path, cons
     compiler.ExecuteAction(*this);
     llvm::append_range(context_.dependencies, headers->getDependencies());
   }
-  if (module_ == nullptr && collector.all.empty())
-    throw Error(Location{path}, "Clang could not compile this file");
+  if (module_ == nullptr && collector.all.empty()) throw Error(Location{path}, "Clang could not compile this file");
   if (module_ == nullptr) throw Error(std::move(collector.all));
   for (Diagnostic& warning : collector.all) context_.diagnostics.add(std::move(warning));
   return std::move(module_);

@@ -8,6 +8,7 @@
 #include <clang/AST/DeclCXX.h>
 #include <clang/AST/Expr.h>
 #include <clang/Frontend/CompilerInstance.h>
+#include <llvm/IR/Constants.h>
 
 namespace ferrule {
 namespace {
@@ -28,6 +29,13 @@ private:
       if (declaration != nullptr && (!function.hasLocalLinkage() || is_kernel(function)))
         declarations[function.getName().str()] = {location_of(declaration->getLocation(), compiler.getSourceManager()),
                                                   signature_of(*declaration, function)};
+    }
+    // Clang declares these for their methods to be called on, and leaves them to be optimised away.
+    for (const char* name : {"threadIdx", "blockIdx", "blockDim", "gridDim"}) {
+      llvm::GlobalVariable* variable = module.getNamedGlobal(name);
+      if (variable == nullptr || !variable->isDeclaration()) continue;
+      variable->setInitializer(llvm::Constant::getNullValue(variable->getValueType()));
+      variable->setLinkage(llvm::GlobalValue::PrivateLinkage);
     }
     find_contracts(*compiler.getASTContext().getTranslationUnitDecl());
   }

@@ -103,8 +103,8 @@ ExpressionValue emit(llvm::IRBuilder<>& ir, const Expression& expression, const 
     Value* argument = arguments[expression.slot];
     if (argument == nullptr) throw unknown();
     if (argument->getType()->isPointerTy()) return {ir.CreatePtrToInt(argument, ir.getInt64Ty()), ir.getTrue()};
-    const bool is_signed =
-        expression.slot >= contract.parameters.size() || contract.parameters[expression.slot].type.is(ScalarClass::Signed);
+    const bool is_signed = expression.slot >= contract.parameters.size() ||
+                           contract.parameters[expression.slot].type.is(ScalarClass::Signed);
     Value* wide = ir.CreateIntCast(argument, ir.getInt64Ty(), is_signed);
     return {wide, is_signed || wide != argument ? ir.getTrue() : ir.CreateIsNotNeg(wide)};
   }

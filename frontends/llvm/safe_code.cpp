@@ -4,6 +4,7 @@
 #include "frontends/ptx/syntax.hpp"
 
 #include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicsNVPTX.h>
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/Support/xxhash.h>
 #include <llvm/Transforms/Utils/BasicBlockUtils.h>
@@ -30,7 +31,8 @@ llvm::MDNode* create_shared_array(llvm::LLVMContext& context, const Location& de
 }
 
 Location declaration_of(const llvm::MDNode& array) {
-  const auto* text = array.getNumOperands() == 1 ? llvm::dyn_cast_or_null<llvm::MDString>(array.getOperand(0)) : nullptr;
+  const auto* text =
+      array.getNumOperands() == 1 ? llvm::dyn_cast_or_null<llvm::MDString>(array.getOperand(0)) : nullptr;
   llvm::StringRef rest = text != nullptr ? text->getString() : "";
   Location location;
   for (std::uint32_t* number : {&location.line, &location.column})
@@ -41,7 +43,8 @@ Location declaration_of(const llvm::MDNode& array) {
 
 void add_shared_access(llvm::Instruction& instruction, const SharedAccess& access) {
   llvm::SmallVector<llvm::Metadata*> pairs;
-  if (const llvm::MDNode* earlier = instruction.getMetadata(shared_metadata)) llvm::append_range(pairs, earlier->operands());
+  if (const llvm::MDNode* earlier = instruction.getMetadata(shared_metadata))
+    llvm::append_range(pairs, earlier->operands());
   llvm::LLVMContext& context = instruction.getContext();
   llvm::Constant* use = llvm::ConstantInt::get(llvm::Type::getInt8Ty(context), static_cast<unsigned>(access.use));
   pairs.append({access.array, llvm::ConstantAsMetadata::get(use)});
@@ -54,7 +57,8 @@ llvm::SmallVector<SharedAccess, 1> shared_accesses(const llvm::Instruction& inst
   for (unsigned at = 0; pairs != nullptr && at + 1 < pairs->getNumOperands(); at += 2) {
     auto* array = llvm::dyn_cast_or_null<llvm::MDNode>(pairs->getOperand(at));
     const auto* use = llvm::mdconst::dyn_extract_or_null<llvm::ConstantInt>(pairs->getOperand(at + 1));
-    if (array != nullptr && use != nullptr) accesses.push_back({array, static_cast<SharedUse>(use->getZExtValue() % 4)});
+    if (array != nullptr && use != nullptr)
+      accesses.push_back({array, static_cast<SharedUse>(use->getZExtValue() % 4)});
   }
   return accesses;
 }
@@ -66,8 +70,8 @@ void copy_marks(const llvm::Instruction& from, llvm::Instruction& to) {
 llvm::Instruction* emit_unless(llvm::IRBuilder<>& ir, llvm::Value* holds) {
   llvm::Instruction* next = &*ir.GetInsertPoint();
   const llvm::DebugLoc line = ir.getCurrentDebugLocation();
-  llvm::Instruction* end = llvm::SplitBlockAndInsertIfElse(holds, next->getIterator(), false,
-                                                           llvm::MDBuilder(ir.getContext()).createLikelyBranchWeights());
+  llvm::Instruction* end = llvm::SplitBlockAndInsertIfElse(
+      holds, next->getIterator(), false, llvm::MDBuilder(ir.getContext()).createLikelyBranchWeights());
   end->setDebugLoc(line);
   ir.SetInsertPoint(next);
   ir.SetCurrentDebugLocation(line);
@@ -91,15 +95,22 @@ llvm::Instruction* predicate(llvm::ArrayRef<llvm::Instruction*> run, llvm::Value
   return skipped;
 }
 
+llvm::CallInst* emit_vote(llvm::IRBuilder<>& ir, llvm::Value* holds, bool of_block) {
+  if (of_block)
+    return ir.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_red_and_aligned_all, {}, {ir.getInt32(0), holds});
+  return ir.CreateIntrinsic(llvm::Intrinsic::nvvm_vote_all_sync, {}, {ir.getInt32(~0U), holds});
+}
+
 llvm::Constant* global_text(llvm::Module& module, llvm::StringRef text) {
   const std::string name = concat("ferrule_text_", std::hex, llvm::xxh3_64bits(text));
   llvm::Constant* letters = llvm::ConstantDataArray::getString(module.getContext(), text);
   llvm::GlobalVariable* variable = module.getNamedGlobal(name);
   if (variable == nullptr || !variable->hasInitializer() || variable->getInitializer() != letters)
-    variable = new llvm::GlobalVariable(module, letters->getType(), true, llvm::GlobalValue::PrivateLinkage, letters, name,
-                                        nullptr, llvm::GlobalValue::NotThreadLocal,
-                                        static_cast<unsigned>(ptx::Space::Global));
-  llvm::Constant* address = llvm::ConstantExpr::getAddrSpaceCast(variable, llvm::PointerType::get(module.getContext(), 0));
+    variable =
+        new llvm::GlobalVariable(module, letters->getType(), true, llvm::GlobalValue::PrivateLinkage, letters, name,
+                                 nullptr, llvm::GlobalValue::NotThreadLocal, static_cast<unsigned>(ptx::Space::Global));
+  llvm::Constant* address =
+      llvm::ConstantExpr::getAddrSpaceCast(variable, llvm::PointerType::get(module.getContext(), 0));
   return llvm::ConstantExpr::getPtrToInt(address, llvm::Type::getInt64Ty(module.getContext()));
 }
 
@@ -120,9 +131,9 @@ void emit_fault(llvm::IRBuilder<>& ir, llvm::Value* kind, llvm::Value* first, ll
                 llvm::StringRef detail) {
   llvm::Module& module = *ir.GetInsertBlock()->getModule();
   const llvm::DILocation* place = ir.getCurrentDebugLocation();
-  const std::string site = concat(place != nullptr ? place->getFilename().str() : "", '\0',
-                                  place != nullptr ? place->getLine() : 0, '\0',
-                                  place != nullptr ? place->getColumn() : 0, '\0', detail.split('\0').first.str());
+  const std::string site =
+      concat(place != nullptr ? place->getFilename().str() : "", '\0', place != nullptr ? place->getLine() : 0, '\0',
+             place != nullptr ? place->getColumn() : 0, '\0', detail.split('\0').first.str());
   ir.CreateCall(&declare_fault_function(module), {kind, global_text(module, site), first, second});
 }
 

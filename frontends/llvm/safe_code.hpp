@@ -33,6 +33,9 @@ llvm::Instruction* emit_unless(llvm::IRBuilder<>& ir, llvm::Value* holds);
 /// Makes adjacent instructions run only if `condition` holds, and else give zero. Returns the end of that other branch.
 llvm::Instruction* predicate(llvm::ArrayRef<llvm::Instruction*> run, llvm::Value* condition);
 
+/// Whether `holds` is true in all threads of the block, or else of the warp.
+llvm::CallInst* emit_vote(llvm::IRBuilder<>& ir, llvm::Value* holds, bool of_block);
+
 /// Reports a fault at the builder's source line.
 void emit_fault(llvm::IRBuilder<>& ir, llvm::Value* kind, llvm::Value* first, llvm::Value* second,
                 llvm::StringRef detail);

@@ -212,7 +212,8 @@ Effect assembly_effect(const llvm::CallBase& call) {
 
 void narrow_to_global(llvm::CallInst& call) {
   const llvm::StringRef opcode = assembly_opcode(call);
-  if (!llvm::is_contained({"atom", "red", "ld", "st"}, opcode.split('.').first) || assembly_address(call, 0).role == 0 ||
+  if (!llvm::is_contained({"atom", "red", "ld", "st"}, opcode.split('.').first) ||
+      assembly_address(call, 0).role == 0 ||
       call.getArgOperand(0)->getType()->getPointerAddressSpace() != static_cast<unsigned>(Space::Generic))
     return;
   std::size_t after_scope = llvm::StringRef::npos;
@@ -227,7 +228,8 @@ void narrow_to_global(llvm::CallInst& call) {
   if (after_scope == llvm::StringRef::npos || !llvm::all_of(objects, is_global)) return;
 
   llvm::IRBuilder<> ir(&call);
-  call.setArgOperand(0, ir.CreateAddrSpaceCast(call.getArgOperand(0), ir.getPtrTy(static_cast<unsigned>(Space::Global))));
+  call.setArgOperand(0,
+                     ir.CreateAddrSpaceCast(call.getArgOperand(0), ir.getPtrTy(static_cast<unsigned>(Space::Global))));
   const auto types = llvm::to_vector(llvm::map_range(call.args(), [](llvm::Value* input) { return input->getType(); }));
   const auto& old = llvm::cast<llvm::InlineAsm>(*call.getCalledOperand());
   llvm::InlineAsm* narrowed = llvm::InlineAsm::get(llvm::FunctionType::get(call.getType(), types, false),

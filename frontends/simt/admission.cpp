@@ -9,33 +9,35 @@ namespace {
 
 using namespace clang;
 
-constexpr auto admitted_kinds = std::to_array<Stmt::StmtClass>({
-    // Statements
-    Stmt::AttributedStmtClass, Stmt::BreakStmtClass, Stmt::CaseStmtClass, Stmt::CompoundStmtClass,
-    Stmt::ContinueStmtClass, Stmt::CXXForRangeStmtClass, Stmt::DeclStmtClass, Stmt::DefaultStmtClass, Stmt::DoStmtClass,
-    Stmt::ForStmtClass, Stmt::IfStmtClass, Stmt::NullStmtClass, Stmt::ReturnStmtClass, Stmt::SwitchStmtClass,
-    Stmt::WhileStmtClass,
-    // Literals, and what is known at compile time
-    Stmt::CharacterLiteralClass, Stmt::ConceptSpecializationExprClass, Stmt::ConstantExprClass,
-    Stmt::CXXBoolLiteralExprClass, Stmt::CXXNoexceptExprClass, Stmt::CXXNullPtrLiteralExprClass,
-    Stmt::FloatingLiteralClass, Stmt::IntegerLiteralClass, Stmt::OffsetOfExprClass, Stmt::PredefinedExprClass,
-    Stmt::RequiresExprClass, Stmt::SizeOfPackExprClass, Stmt::StringLiteralClass, Stmt::TypeTraitExprClass,
-    Stmt::UnaryExprOrTypeTraitExprClass, Stmt::UserDefinedLiteralClass,
-    // Names and operators
-    Stmt::ArraySubscriptExprClass, Stmt::BinaryOperatorClass, Stmt::CompoundAssignOperatorClass,
-    Stmt::ConditionalOperatorClass, Stmt::CXXRewrittenBinaryOperatorClass, Stmt::CXXThisExprClass,
-    Stmt::DeclRefExprClass, Stmt::MemberExprClass, Stmt::ParenExprClass, Stmt::PseudoObjectExprClass,
-    Stmt::SubstNonTypeTemplateParmExprClass, Stmt::UnaryOperatorClass,
-    // Calls and casts
-    Stmt::BuiltinBitCastExprClass, Stmt::CallExprClass, Stmt::CStyleCastExprClass, Stmt::CXXFunctionalCastExprClass,
-    Stmt::CXXMemberCallExprClass, Stmt::CXXOperatorCallExprClass, Stmt::CXXStaticCastExprClass,
-    Stmt::ImplicitCastExprClass,
-    // Initialisation
-    Stmt::ArrayInitIndexExprClass, Stmt::ArrayInitLoopExprClass, Stmt::CXXBindTemporaryExprClass,
-    Stmt::CXXConstructExprClass, Stmt::CXXDefaultArgExprClass, Stmt::CXXDefaultInitExprClass,
-    Stmt::CXXInheritedCtorInitExprClass, Stmt::CXXParenListInitExprClass, Stmt::CXXScalarValueInitExprClass,
-    Stmt::CXXTemporaryObjectExprClass, Stmt::ExprWithCleanupsClass, Stmt::ImplicitValueInitExprClass,
-    Stmt::InitListExprClass, Stmt::LambdaExprClass, Stmt::MaterializeTemporaryExprClass, Stmt::OpaqueValueExprClass});
+constexpr std::int64_t max_local_size = 512 << 10;
+
+constexpr auto admitted_kinds = std::to_array<Stmt::StmtClass>(
+    {// Statements
+     Stmt::AttributedStmtClass, Stmt::BreakStmtClass, Stmt::CaseStmtClass, Stmt::CompoundStmtClass,
+     Stmt::ContinueStmtClass, Stmt::CXXForRangeStmtClass, Stmt::DeclStmtClass, Stmt::DefaultStmtClass,
+     Stmt::DoStmtClass, Stmt::ForStmtClass, Stmt::IfStmtClass, Stmt::NullStmtClass, Stmt::ReturnStmtClass,
+     Stmt::SwitchStmtClass, Stmt::WhileStmtClass,
+     // Literals, and what is known at compile time
+     Stmt::CharacterLiteralClass, Stmt::ConceptSpecializationExprClass, Stmt::ConstantExprClass,
+     Stmt::CXXBoolLiteralExprClass, Stmt::CXXNoexceptExprClass, Stmt::CXXNullPtrLiteralExprClass,
+     Stmt::FloatingLiteralClass, Stmt::IntegerLiteralClass, Stmt::OffsetOfExprClass, Stmt::PredefinedExprClass,
+     Stmt::RequiresExprClass, Stmt::SizeOfPackExprClass, Stmt::StringLiteralClass, Stmt::TypeTraitExprClass,
+     Stmt::UnaryExprOrTypeTraitExprClass, Stmt::UserDefinedLiteralClass,
+     // Names and operators
+     Stmt::ArraySubscriptExprClass, Stmt::BinaryOperatorClass, Stmt::CompoundAssignOperatorClass,
+     Stmt::ConditionalOperatorClass, Stmt::CXXRewrittenBinaryOperatorClass, Stmt::CXXThisExprClass,
+     Stmt::DeclRefExprClass, Stmt::MemberExprClass, Stmt::ParenExprClass, Stmt::PseudoObjectExprClass,
+     Stmt::SubstNonTypeTemplateParmExprClass, Stmt::UnaryOperatorClass,
+     // Calls and casts
+     Stmt::BuiltinBitCastExprClass, Stmt::CallExprClass, Stmt::CStyleCastExprClass, Stmt::CXXFunctionalCastExprClass,
+     Stmt::CXXMemberCallExprClass, Stmt::CXXOperatorCallExprClass, Stmt::CXXStaticCastExprClass,
+     Stmt::ImplicitCastExprClass,
+     // Initialisation
+     Stmt::ArrayInitIndexExprClass, Stmt::ArrayInitLoopExprClass, Stmt::CXXBindTemporaryExprClass,
+     Stmt::CXXConstructExprClass, Stmt::CXXDefaultArgExprClass, Stmt::CXXDefaultInitExprClass,
+     Stmt::CXXInheritedCtorInitExprClass, Stmt::CXXParenListInitExprClass, Stmt::CXXScalarValueInitExprClass,
+     Stmt::CXXTemporaryObjectExprClass, Stmt::ExprWithCleanupsClass, Stmt::ImplicitValueInitExprClass,
+     Stmt::InitListExprClass, Stmt::LambdaExprClass, Stmt::MaterializeTemporaryExprClass, Stmt::OpaqueValueExprClass});
 
 constexpr auto kind_advice = std::to_array<std::pair<Stmt::StmtClass, const char*>>({
     {Stmt::GCCAsmStmtClass, "inline PTX cannot be checked; put it in FERRULE_UNSAFE { ... }"},
@@ -61,21 +63,51 @@ constexpr auto admitted_casts = std::to_array<CastKind>(
 
 /// None of these promises the optimiser anything, or names other code.
 constexpr auto admitted_attributes = std::to_array<attr::Kind>(
-    {attr::AbiTag, attr::Aligned, attr::AlwaysInline, attr::Annotate, attr::Artificial, attr::ConstInit,
-     attr::CUDAConstant, attr::CUDADevice, attr::CUDAGlobal, attr::CUDAHost, attr::CUDAShared, attr::Deprecated,
-     attr::EnableIf, attr::FallThrough, attr::LifetimeBound, attr::Likely, attr::LoopHint, attr::NoDebug, attr::NoInline, attr::NoThrow,
-     attr::Unlikely, attr::Unused, attr::Used, attr::Visibility, attr::WarnUnusedResult});
+    {attr::AbiTag,     attr::Aligned,      attr::AlwaysInline, attr::Annotate,    attr::Artificial,
+     attr::ConstInit,  attr::CUDAConstant, attr::CUDADevice,   attr::CUDAGlobal,  attr::CUDAHost,
+     attr::CUDAShared, attr::Deprecated,   attr::EnableIf,     attr::FallThrough, attr::LifetimeBound,
+     attr::Likely,     attr::LoopHint,     attr::NoDebug,      attr::NoInline,    attr::NoThrow,
+     attr::Unlikely,   attr::Unused,       attr::Used,         attr::Visibility,  attr::WarnUnusedResult});
 
 /// Without their "__builtin_", and without the letters that give the operand's width.
-constexpr auto admitted_builtins = std::to_array<llvm::StringRef>(
-    {"abs", "as_const", "bitreverse", "bswap", "clz", "copysign", "ctz", "expect", "fabs", "ffs", "fma", "fmax", "fmin",
-     "forward", "huge_val", "inf", "is_constant_evaluated", "isfinite", "isinf", "isnan", "move", "move_if_noexcept",
-     "nan", "nans", "parity", "popcount", "rotateleft", "rotateright", "signbit", "sqrt", "__syncthreads"});
+constexpr auto admitted_builtins = std::to_array<llvm::StringRef>({"abs",
+                                                                   "as_const",
+                                                                   "bitreverse",
+                                                                   "bswap",
+                                                                   "clz",
+                                                                   "copysign",
+                                                                   "ctz",
+                                                                   "expect",
+                                                                   "fabs",
+                                                                   "ffs",
+                                                                   "fma",
+                                                                   "fmax",
+                                                                   "fmin",
+                                                                   "forward",
+                                                                   "huge_val",
+                                                                   "inf",
+                                                                   "is_constant_evaluated",
+                                                                   "isfinite",
+                                                                   "isinf",
+                                                                   "isnan",
+                                                                   "move",
+                                                                   "move_if_noexcept",
+                                                                   "nan",
+                                                                   "nans",
+                                                                   "parity",
+                                                                   "popcount",
+                                                                   "rotateleft",
+                                                                   "rotateright",
+                                                                   "signbit",
+                                                                   "sqrt",
+                                                                   "__syncthreads"});
 
 Objection object_to_record(const CXXRecordDecl& record, const std::string& name) {
   if (!record.hasDefinition()) return std::nullopt;
+  if (record.hasFlexibleArrayMember()) return concat(name, " ends in an array without a size; give it one");
   if (record.isDynamicClass())
-    return concat(name, " has virtual functions or bases, which are reached through pointers; use a template or a switch");
+    return concat(name,
+                  " has virtual functions or bases, which are reached through pointers; use a template or a switch");
   const auto is_packed = [](const Decl* part) { return part->hasAttr<PackedAttr>(); };
   if (is_packed(&record) || record.hasAttr<MaxFieldAlignmentAttr>() || llvm::any_of(record.fields(), is_packed))
     return concat(name, " is packed, so its fields may be misaligned; order the fields by size instead");
@@ -83,7 +115,8 @@ Objection object_to_record(const CXXRecordDecl& record, const std::string& name)
 }
 
 bool drops_const(QualType from, QualType to, const ASTContext& ast) {
-  if (from->isPointerType() && to->isPointerType()) return drops_const(from->getPointeeType(), to->getPointeeType(), ast);
+  if (from->isPointerType() && to->isPointerType())
+    return drops_const(from->getPointeeType(), to->getPointeeType(), ast);
   return ast.getBaseElementType(from).isConstQualified() && !ast.getBaseElementType(to).isConstQualified();
 }
 
@@ -93,7 +126,8 @@ Objection object_to_kind(const Stmt& statement) {
   if (llvm::is_contained(admitted_kinds, statement.getStmtClass())) return std::nullopt;
   for (const auto& [kind, advice] : kind_advice)
     if (kind == statement.getStmtClass()) return advice;
-  return concat("this construct (", statement.getStmtClassName(), ") is not part of safe C++; put it in FERRULE_UNSAFE { ... }");
+  return concat("this construct (", statement.getStmtClassName(),
+                ") is not part of safe C++; put it in FERRULE_UNSAFE { ... }");
 }
 
 Objection object_to_type(QualType type, const Library& library) {
@@ -103,6 +137,8 @@ Objection object_to_type(QualType type, const Library& library) {
   if (type->isReferenceType()) return object_to_type(type->getPointeeType(), library);
   if (!type->isIncompleteType() && ast.getTypeInfo(type).AlignRequirement == AlignRequirementKind::RequiredByTypedef)
     return concat(library.spell(type), " claims an alignment that nothing checks; put alignas on a struct instead");
+  if (!type->isIncompleteType() && ast.getTypeSizeInChars(type).getQuantity() > max_local_size)
+    return concat(library.spell(type), " is larger than the 512 KB that a thread can have; pass a view instead");
   if (any_part(type, [](QualType part, const CXXRecordDecl* /*owner*/) {
         return part->isArrayType() && Library::holds_references(part);
       }))
@@ -114,8 +150,10 @@ Objection object_to_type(QualType type, const Library& library) {
   const bool is_number = (type->isBuiltinType() || type->isEnumeralType()) && ast.getTypeSize(type) <= 64 &&
                          !type->isSpecificBuiltinType(BuiltinType::LongDouble);
   if (is_number || type->isPointerType()) return std::nullopt;
-  if (type->isMemberPointerType()) return "a pointer to a member cannot be checked; pass a lambda that picks the member";
-  return concat(library.spell(type), " is not a type of safe C++; use numbers of up to 64 bits, structs, Array and Pack");
+  if (type->isMemberPointerType())
+    return "a pointer to a member cannot be checked; pass a lambda that picks the member";
+  return concat(library.spell(type),
+                " is not a type of safe C++; use numbers of up to 64 bits, structs, Array and Pack");
 }
 
 Objection object_to_cast(const CastExpr& cast, const Library& library) {
@@ -127,7 +165,8 @@ Objection object_to_cast(const CastExpr& cast, const Library& library) {
     return concat("a cast from ", library.spell(from), " to ", library.spell(to),
                   " cannot be checked; use std::bit_cast for a value, or FERRULE_UNSAFE { ... }");
   if (cast.getCastKind() == CK_LValueToRValueBitCast && !(library.is_inert(from) && library.is_inert(to)))
-    return concat("a bit cast from ", library.spell(from), " to ", library.spell(to), " would forge or expose a borrow");
+    return concat("a bit cast from ", library.spell(from), " to ", library.spell(to),
+                  " would forge or expose a borrow");
   if ((cast.isGLValue() || (to->isPointerType() && from->isPointerType())) && drops_const(from, to, library.ast))
     return "this cast drops 'const', so it could write to what other threads read; copy the value instead";
   return std::nullopt;
@@ -148,15 +187,23 @@ Objection object_to_builtin(const FunctionDecl& builtin) {
   const auto is_form_of = [&](llvm::StringRef stem) {
     return name.starts_with(stem) && name.substr(stem.size()).ltrim("fglb0123456789").empty();
   };
-  if (is_clangs && llvm::any_of(admitted_builtins, is_form_of)) return std::nullopt;
-  return concat(quote(builtin.getName()), " is a built-in function that safe code may not call; put it in FERRULE_UNSAFE { ... }");
+  // Clang compiles std::move and its kin to their argument, however they are declared.
+  const QualType result = builtin.getReturnType().getNonReferenceType();
+  const QualType argument = builtin.param_empty() ? result : builtin.getParamDecl(0)->getType().getNonReferenceType();
+  const ASTContext& ast = builtin.getASTContext();
+  const bool is_honest = !builtin.isInStdNamespace() ||
+                         (ast.hasSameUnqualifiedType(argument, result) && !drops_const(argument, result, ast));
+  if (is_clangs && is_honest && llvm::any_of(admitted_builtins, is_form_of)) return std::nullopt;
+  return concat(quote(builtin.getName()),
+                " is a built-in function that safe code may not call; put it in FERRULE_UNSAFE { ... }");
 }
 
 Objection object_to_global(const VarDecl& variable, const Library& library) {
   const std::string name = Library::spell(variable);
   const QualType type = variable.getType();
   if (variable.hasAttr<CUDASharedAttr>())
-    return concat("any thread could write the __shared__ variable ", name, " at any time; declare a Shared<T, N> instead");
+    return concat("any thread could write the __shared__ variable ", name,
+                  " at any time; declare a Shared<T, N> instead");
   if (!library.is_inert(type)) return concat(name, " outlives what it borrows or calls; make it a local variable");
   const VarDecl* definition = nullptr;
   const bool has_mutable_part = any_part(type, [](QualType part, const CXXRecordDecl* /*owner*/) {
@@ -164,7 +211,8 @@ Objection object_to_global(const VarDecl& variable, const Library& library) {
     return record != nullptr && record->hasDefinition() && record->hasMutableFields();
   });
   if (!type.isConstant(library.ast) || has_mutable_part)
-    return concat("all threads share the variable ", name, ", so they could race on it; make it constexpr, or pass an Atomic");
+    return concat("all threads share the variable ", name,
+                  ", so they could race on it; make it constexpr, or pass an Atomic");
   if (variable.getAnyInitializer(definition) == nullptr || !definition->hasConstantInitialization())
     return concat("the value of ", name, " is not known at compile time; make it constexpr, or pass it as a parameter");
   return std::nullopt;

@@ -22,7 +22,9 @@ struct Passing {
   Type element;
 };
 
-inline std::uint64_t dynamic_shared_alignment(const Type& element) { return std::max<std::uint64_t>(element.align, 16); }
+inline std::uint64_t dynamic_shared_alignment(const Type& element) {
+  return std::max<std::uint64_t>(element.align, 16);
+}
 
 struct Boundary {
   std::vector<Passing> parameters;

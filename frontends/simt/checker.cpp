@@ -1,5 +1,5 @@
-// Everything is refused unless a rule here, or a list in admission.cpp, admits it. The library's code and the compiler's
-// are not judged, but they are walked too, since they call the user's lambdas, operators and constructors.
+// Everything is refused unless a rule here, or a list in admission.cpp, admits it. The library's code and the
+// compiler's are not judged, but they are walked too, since they call the user's lambdas, operators and constructors.
 //
 // A pointer may be held and copied, because that harms nothing. It may not be made from an object, moved or followed.
 #include "frontends/simt/checker.hpp"
@@ -19,19 +19,25 @@ namespace {
 
 constexpr const char* pointer_advice = "use a reference, a Slice or a Span, or put it in FERRULE_UNSAFE { ... }";
 
+template <class Kind> bool contains(const Stmt* statement) {
+  return statement != nullptr && (isa<Kind>(statement) || llvm::any_of(statement->children(), contains<Kind>));
+}
+
 /// Whether control cannot reach its end, judged by its form alone.
 bool ends_in_return(const Stmt* statement, const Library& library) {
   if (statement == nullptr) return false;
   if (const auto* block = dyn_cast<CompoundStmt>(statement)) return ends_in_return(block->body_back(), library);
+  if (const auto* label = dyn_cast<SwitchCase>(statement)) return ends_in_return(label->getSubStmt(), library);
+  if (const auto* choice = dyn_cast<SwitchStmt>(statement)) {
+    const SwitchCase* label = choice->getSwitchCaseList();
+    while (label != nullptr && !isa<DefaultStmt>(label)) label = label->getNextSwitchCase();
+    return label != nullptr && !contains<BreakStmt>(choice) && ends_in_return(choice->getBody(), library);
+  }
   const auto* branch = dyn_cast<IfStmt>(statement);
   if (branch == nullptr) return isa<ReturnStmt>(statement);
   if (const Stmt* body = library.unsafe_body(*branch)) return ends_in_return(body, library);
   if (const auto taken = branch->getNondiscardedCase(library.ast)) return ends_in_return(*taken, library);
   return ends_in_return(branch->getThen(), library) && ends_in_return(branch->getElse(), library);
-}
-
-bool has_case_label(const Stmt* statement) {
-  return statement != nullptr && (isa<SwitchCase>(statement) || llvm::any_of(statement->children(), has_case_label));
 }
 
 const ConstantArrayType* indexed_array(const ArraySubscriptExpr& subscript, const ASTContext& ast) {
@@ -50,6 +56,7 @@ public:
         is_judged_(!library_.owns(function) && !function.isImplicit() && !function.isDefaulted()) {}
 
   SourceLocation run() {
+    judge_shared_type();
     judge_attributes(function_);
     for (const ParmVarDecl* parameter : function_.parameters()) walk_variable(*parameter);
     if (const auto* constructor = dyn_cast<CXXConstructorDecl>(&function_)) walk_members(*constructor);
@@ -83,6 +90,26 @@ private:
       judge(declaration.getLocation(), object_to_attribute(*attribute));
   }
 
+  /// The first argument of such a template of the library's is a type whose values pass from thread to thread.
+  void judge_shared_type() {
+    const auto* owner = dyn_cast<ClassTemplateSpecializationDecl>(function_.getDeclContext());
+    const TemplateArgumentList* arguments =
+        find_mark(function_, "shares") != nullptr ? function_.getTemplateSpecializationArgs() : nullptr;
+    if (owner != nullptr && find_mark(*owner, "shares") != nullptr) arguments = &owner->getTemplateArgs();
+    if (arguments == nullptr || !library_.owns(function_) || library_.is_inert(arguments->get(0).getAsType())) return;
+    checker_.refuse(function_.getLocation(), library_.spell(arguments->get(0).getAsType()) +
+                                                 " borrows or calls something, so threads cannot share it");
+  }
+
+  /// Argument-dependent lookup could put a user's function in the place of one that the library relies on.
+  bool is_intruder(const FunctionDecl& callee) const {
+    const auto* method = dyn_cast<CXXMethodDecl>(&function_);
+    const bool asks_for_it =
+        library_.is(&function_, "ceil_div") || (method != nullptr && method->getParent()->getName() == "Plus");
+    return !is_judged_ && library_.owns(function_) && !library_.owns(callee) && !isa<CXXMethodDecl>(callee) &&
+           !(callee.isImplicit() && callee.getBuiltinID() != 0) && !(asks_for_it && callee.isOverloadedOperator());
+  }
+
   void reach(const FunctionDecl& callee, SourceLocation location) {
     const SourceLocation found = checker_.enter(callee, location);
     if (unsafe_block_.isInvalid()) unsafe_block_ = found;
@@ -114,7 +141,8 @@ private:
     if (!judge_type(location, type)) return;
     judge_attributes(variable);
     destroy(type, location);
-    if (variable.hasAttr<AlignedAttr>() && library_.ast.getDeclAlign(&variable) < library_.ast.getTypeAlignInChars(type))
+    if (variable.hasAttr<AlignedAttr>() &&
+        library_.ast.getDeclAlign(&variable) < library_.ast.getTypeAlignInChars(type))
       judge(location, "this variable is aligned less than its type needs");
     if (isa<ParmVarDecl>(variable) || variable.hasAttr<CUDASharedAttr>()) return;
     if (variable.hasGlobalStorage()) {
@@ -140,6 +168,9 @@ private:
     if (is_judged_ && (find_mark(declaration, "raw") != nullptr || library_.is_in_namespace(declaration, "detail"))) {
       judge(location, concat(name(), " gives unchecked access; put it in FERRULE_UNSAFE { ... }"));
     } else if (const auto* function = dyn_cast<FunctionDecl>(&declaration)) {
+      if (is_intruder(*function))
+        checker_.refuse(function->getLocation(),
+                        name() + " would take the place of one of the library's functions; rename it");
       if (!is_judged_ || judge(location, object_to_function(*function, expression))) reach(*function, location);
     } else if (!is_judged_) {
       return;
@@ -154,7 +185,8 @@ private:
       if (llvm::is_contained(unfinished_variables_, variable) && library_.borrows(variable->getType()))
         judge(location, name() + " is used in its own initialiser, before it refers to anything");
     } else if (!library_.is_inert(declaration.getType())) {
-      judge(location, "a template argument that holds a borrow or a function cannot be checked; pass it as a parameter");
+      judge(location,
+            "a template argument that holds a borrow or a function cannot be checked; pass it as a parameter");
     }
   }
 
@@ -200,8 +232,10 @@ private:
     if (const auto* branch = dyn_cast<IfStmt>(&statement)) return walk_branch(*branch);
     if (const auto* loop = dyn_cast<CXXForRangeStmt>(&statement)) return walk_range(*loop);
     if (const auto* attributed = dyn_cast<AttributedStmt>(&statement))
-      for (const Attr* attribute : attributed->getAttrs()) judge(statement.getBeginLoc(), object_to_attribute(*attribute));
-    if (const auto* exit = dyn_cast<ReturnStmt>(&statement); exit != nullptr && exit->getRetValue() != nullptr && is_judged_)
+      for (const Attr* attribute : attributed->getAttrs())
+        judge(statement.getBeginLoc(), object_to_attribute(*attribute));
+    if (const auto* exit = dyn_cast<ReturnStmt>(&statement);
+        exit != nullptr && exit->getRetValue() != nullptr && is_judged_)
       judge(exit->getReturnLoc(), checker_.lifetimes_.object_to_result(*exit->getRetValue(), function_));
     return true;
   }
@@ -211,11 +245,11 @@ private:
     if (skipped != nullptr && unsafe_block_.isInvalid()) unsafe_block_ = branch.getIfLoc();
     if (const auto taken = branch.getNondiscardedCase(library_.ast); taken && skipped == nullptr)
       skipped = *taken == branch.getThen() ? branch.getElse() : branch.getThen();
-    // The standard library keeps some of its assertions for compile time.
+    // The standard library keeps some of its assertions for compile time. What is not checked is not emitted either.
     if (bool holds = true; skipped == nullptr && library_.ast.getSourceManager().isInSystemMacro(branch.getIfLoc()) &&
-                           !branch.isConsteval() && !has_case_label(branch.getThen()) &&
+                           !branch.isConsteval() && !contains<SwitchCase>(branch.getThen()) &&
                            branch.getCond()->EvaluateAsBooleanCondition(holds, library_.ast) && !holds)
-      skipped = branch.getThen();
+      const_cast<IfStmt&>(branch).setThen(new (library_.ast) NullStmt(branch.getIfLoc()));
     for (const Stmt* part : branch.children())
       if (part != skipped) walk(part);
     return false;
@@ -257,9 +291,11 @@ private:
     } else if (const auto* member = dyn_cast<MemberExpr>(&expression); member != nullptr && member->isArrow()) {
       followed = member->getBase();
     } else if (const auto* cast = dyn_cast<CastExpr>(&expression)) {
-      if (cast->getCastKind() == CK_ArrayToPointerDecay && !isa<StringLiteral, PredefinedExpr>(cast->getSubExpr()->IgnoreParens()) &&
+      if (cast->getCastKind() == CK_ArrayToPointerDecay &&
+          !isa<StringLiteral, PredefinedExpr>(cast->getSubExpr()->IgnoreParens()) &&
           !isa<ConditionalOperator>(cast->getSubExpr()->IgnoreParens()))
-        return "this array becomes a raw pointer here; take it by reference, or use an Array, which lends itself as a Slice";
+        return "this array becomes a raw pointer here; take it by reference, or use an Array, which lends itself as a "
+               "Slice";
       return object_to_cast(*cast, library_);
     }
     if (moves) return concat("arithmetic on a raw pointer cannot be checked; ", pointer_advice);
@@ -272,7 +308,8 @@ private:
     if (!is_judged_) return true;
     const ConstantArrayType* array = indexed_array(subscript, library_.ast);
     if (array == nullptr) {
-      judge(subscript.getExprLoc(), concat("a raw pointer has no extent to check this index against; ", pointer_advice));
+      judge(subscript.getExprLoc(),
+            concat("a raw pointer has no extent to check this index against; ", pointer_advice));
       return false;
     }
     checker_.subscripts_.insert(&subscript);
@@ -300,7 +337,22 @@ private:
     }
     if (const auto* call = dyn_cast<CallExpr>(&expression)) callee_ = call;
     if (const auto* name = dyn_cast<DeclRefExpr>(&expression)) use(*name->getDecl(), expression);
-    if (const auto* member = dyn_cast<MemberExpr>(&expression)) use(*member->getMemberDecl(), expression);
+    if (const auto* member = dyn_cast<MemberExpr>(&expression)) {
+      const ValueDecl& named = *member->getMemberDecl();
+      use(named, expression);
+      // Even before it is initialised, such a field of this object is valid.
+      if (isa<CXXThisExpr>(member->getBase()) && isa<FieldDecl>(named) && !Library::holds_references(named.getType()))
+        return false;
+    }
+    if (const auto* comparison = dyn_cast<BinaryOperator>(&expression);
+        comparison != nullptr && comparison->isEqualityOp()) {
+      // As in `this != &other`, an address may be taken to be compared.
+      for (const Expr* side : {comparison->getLHS(), comparison->getRHS()}) {
+        const auto* address = dyn_cast<UnaryOperator>(side->IgnoreParenImpCasts());
+        walk(address != nullptr && address->getOpcode() == UO_AddrOf ? address->getSubExpr() : side);
+      }
+      return false;
+    }
     if (const auto* inherited = dyn_cast<CXXInheritedCtorInitExpr>(&expression)) {
       const llvm::SaveAndRestore judged(is_judged_, !library_.owns(function_));
       use(*inherited->getConstructor(), expression);
@@ -308,7 +360,8 @@ private:
     if (const auto* construction = dyn_cast<CXXConstructExpr>(&expression)) walk_construction(*construction);
     if (isa<CXXThisExpr>(expression) && unfinished_class_ != nullptr &&
         Library::holds_references(library_.ast.getCanonicalTagType(unfinished_class_)))
-      judge(location, "this class holds references, which may not be bound yet; initialise from the parameters instead");
+      judge(location,
+            "this class holds references, which may not be bound yet; initialise from the parameters instead");
     walk_hidden_parts(expression);
     return true;
   }
@@ -317,8 +370,11 @@ private:
     // The compiler's constructors must not make one either, as a member.
     if (library_.mark_of(library_.ast.getBaseElementType(construction.getType()), "local") != nullptr &&
         &construction != own_initialiser_)
-      checker_.refuse(construction.getLocation(), "a Shared must be a local variable of its own; pass it on by reference");
-    const llvm::SaveAndRestore judged(is_judged_, is_judged_ || !(library_.owns(function_) || construction.getConstructor()->isCopyOrMoveConstructor()));
+      checker_.refuse(construction.getLocation(),
+                      "a Shared must be a local variable of its own; pass it on by reference");
+    const llvm::SaveAndRestore judged(
+        is_judged_,
+        is_judged_ || !(library_.owns(function_) || construction.getConstructor()->isCopyOrMoveConstructor()));
     use(*construction.getConstructor(), construction);
   }
 
@@ -329,7 +385,8 @@ private:
     if (const auto* opaque = dyn_cast<OpaqueValueExpr>(&expression)) walk(opaque->getSourceExpr());
     // A default belongs to whoever wrote it, not to the code that it is used in.
     if (const auto* argument = dyn_cast<CXXDefaultArgExpr>(&expression)) {
-      const llvm::SaveAndRestore judged(is_judged_, !library_.contains(argument->getParam()->getDefaultArgRange().getBegin()));
+      const llvm::SaveAndRestore judged(is_judged_,
+                                        !library_.contains(argument->getParam()->getDefaultArgRange().getBegin()));
       walk(argument->getExpr());
     }
     if (const auto* member = dyn_cast<CXXDefaultInitExpr>(&expression)) {
@@ -415,7 +472,8 @@ void Checker::mark_subscripts() {
     Expr* name = DeclRefExpr::Create(ast, {}, {}, &marker, false, location, marker.getType(), VK_LValue);
     const std::array<Expr*, 2> arguments = {
         convert(subscript.getIdx(), index_type, CK_IntegralCast),
-        IntegerLiteral::Create(ast, llvm::APInt(64, indexed_array(subscript, ast)->getZExtSize()), index_type, location)};
+        IntegerLiteral::Create(ast, llvm::APInt(64, indexed_array(subscript, ast)->getZExtSize()), index_type,
+                               location)};
     Expr* call = CallExpr::Create(ast, convert(name, ast.getPointerType(marker.getType()), CK_FunctionToPointerDecay),
                                   arguments, index_type, VK_PRValue, location, {});
     if (subscript.getIdx() == subscript.getRHS())

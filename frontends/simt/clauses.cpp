@@ -29,6 +29,15 @@ private:
                 "min, max, ceil_div, aligned and sm_count; use assert() for anything else");
   }
 
+  /// The library's 64-bit integers are sizes, which fit either kind.
+  bool keeps_value(QualType from, QualType to) const {
+    const unsigned before = ast_.getIntWidth(from);
+    const unsigned after = ast_.getIntWidth(to);
+    if (from->isSignedIntegerOrEnumerationType() == to->isSignedIntegerOrEnumerationType()) return after >= before;
+    return after == 64 ? before == 64 || !from->isSignedIntegerOrEnumerationType()
+                       : after > before && to->isSignedIntegerOrEnumerationType();
+  }
+
   Expression apply(Operator op, llvm::ArrayRef<const Expr*> operands) const {
     Expression result{.op = op};
     for (const Expr* operand : operands) result.operands.push_back(translate(*operand));
@@ -50,6 +59,10 @@ private:
     if (const auto* full = dyn_cast<FullExpr>(&source)) return translate(*full->getSubExpr());
     if (const auto* cast = dyn_cast<CastExpr>(&source)) {
       const Expression operand = translate(*cast->getSubExpr());
+      if (const QualType from = cast->getSubExpr()->IgnoreImpCasts()->getType(), to = cast->getType();
+          isa<ExplicitCastExpr>(cast) && !to->isBooleanType() && !keeps_value(from, to))
+        throw Error(location_of(cast->getBeginLoc(), ast_.getSourceManager()),
+                    "a clause is read in exact integers, and this cast could change one; leave it out");
       return cast->getCastKind() == CK_IntegralToBoolean
                  ? Expression::binary(Operator::NotEqual, operand, Expression::constant(0))
                  : operand;

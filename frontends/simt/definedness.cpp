@@ -1,4 +1,5 @@
 // Signed arithmetic already wraps, and loops may already be endless: Clang was told so. This closes the rest.
+#include "frontends/llvm/lines.hpp"
 #include "frontends/llvm/safe_code.hpp"
 #include "frontends/simt/lowering.hpp"
 
@@ -47,7 +48,8 @@ void define_shift(Instruction& shift) {
 void define_division(Instruction& division) {
   Value* divisor = division.getOperand(1);
   const auto* constant = llvm::dyn_cast<llvm::ConstantInt>(divisor);
-  if (!division.getType()->isIntegerTy() || (constant != nullptr && !constant->isZero() && !constant->isMinusOne())) return;
+  if (!division.getType()->isIntegerTy() || (constant != nullptr && !constant->isZero() && !constant->isMinusOne()))
+    return;
   Builder ir(&division);
   Value* is_nonzero = ir.CreateIsNotNull(divisor);
   if (division.getOpcode() == Instruction::SDiv || division.getOpcode() == Instruction::SRem) {
@@ -69,9 +71,11 @@ void guard_subscript(llvm::CallInst& call) {
                                                                            ir.getInt1Ty(), ir.getInt64Ty());
   for (llvm::User* user : call.users()) {
     auto* element = llvm::dyn_cast<llvm::GetElementPtrInst>(user);
-    if (element == nullptr || element->getType() != ir.getPtrTy()) throw Error("an index into an array cannot be guarded");
+    if (element == nullptr || element->getType() != ir.getPtrTy())
+      throw Error(location_of(call), "this index cannot be guarded");
     const std::uint64_t size = call.getDataLayout().getTypeAllocSize(element->getResultElementType());
-    follow_with(*element, [&](Builder& after) { return after.CreateCall(guard, {element, is_valid, ir.getInt64(size)}); });
+    follow_with(*element,
+                [&](Builder& after) { return after.CreateCall(guard, {element, is_valid, ir.getInt64(size)}); });
   }
   call.replaceAllUsesWith(index);
   call.eraseFromParent();
@@ -102,6 +106,13 @@ template <class FunctionOrCall> void drop_promises(FunctionOrCall& holder) {
   for (unsigned index = 0; index < holder.arg_size(); ++index) holder.removeParamAttrs(index, promises);
 }
 
+/// A float that does not fit its integer gives some value, but one value. And a wide load that is frozen stays whole,
+/// where LLVM would split it and share the parts out among the branches.
+bool needs_freezing(const Instruction& instruction) {
+  return llvm::isa<llvm::FPToSIInst, llvm::FPToUIInst>(instruction) ||
+         (llvm::isa<llvm::LoadInst>(instruction) && instruction.getType()->isVectorTy());
+}
+
 void define_call(llvm::CallInst& call) {
   drop_promises(call);
   switch (call.getIntrinsicID()) {
@@ -129,7 +140,7 @@ void define_behaviour(llvm::Function& function) {
       define_shift(*instruction);
     else if (instruction->isIntDivRem())
       define_division(*instruction);
-    else if (llvm::isa<llvm::FPToSIInst, llvm::FPToUIInst>(instruction))
+    else if (needs_freezing(*instruction))
       follow_with(*instruction, [&](Builder& ir) { return ir.CreateFreeze(instruction); });
     else if (auto* variable = llvm::dyn_cast<llvm::AllocaInst>(instruction))
       zero_variable(*variable);

@@ -74,7 +74,8 @@ void open_entry(llvm::Function& function, const Boundary& boundary) {
   for (const auto& [argument, passing] : llvm::zip(function.args(), boundary.parameters))
     views.push_back(passing.kind == Kind::Direct ? nullptr : ir.CreateAlloca(argument.getParamByValType()));
   const std::vector<Value*> physical = is_kernel(entry) ? assume_contract(ir, boundary)
-                                                        : std::vector<Value*>(llvm::pointer_iterator(entry.arg_begin()), llvm::pointer_iterator(entry.arg_end()));
+                                                        : std::vector<Value*>(llvm::pointer_iterator(entry.arg_begin()),
+                                                                              llvm::pointer_iterator(entry.arg_end()));
   auto next = physical.begin();
   Value* shared_offset = ir.getInt64(0);
   std::vector<Value*> arguments;
@@ -97,7 +98,8 @@ void open_import(llvm::Function& function, const Boundary& boundary) {
   function.setSubprogram(nullptr);
   std::vector<Value*> arguments;
   for (const auto& [argument, passing] : llvm::zip(function.args(), boundary.parameters)) {
-    arguments.push_back(passing.kind == Kind::Direct ? static_cast<Value*>(&argument) : ir.CreateLoad(ir.getPtrTy(), &argument));
+    arguments.push_back(passing.kind == Kind::Direct ? static_cast<Value*>(&argument)
+                                                     : ir.CreateLoad(ir.getPtrTy(), &argument));
     for (unsigned word = 1; word <= passing.rank + passing.strides; ++word)
       arguments.push_back(ir.CreateLoad(ir.getInt64Ty(), word_of(ir, &argument, word)));
   }

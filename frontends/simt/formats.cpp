@@ -49,7 +49,8 @@ Objection object_to_printf(const CallExpr& call, const Library& library) {
     rest = rest.substr(1);
     const std::string shown = quote(start.drop_back(rest.size()));
     if (!llvm::StringRef("cdiouxXsaAeEfFgG").contains(conversion))
-      return concat(shown, " is not a conversion that safe code may use; they are %d, %u, %x, %ld, %f, %e, %g, %c and %s");
+      return concat(shown,
+                    " is not a conversion that safe code may use; they are %d, %u, %x, %ld, %f, %e, %g, %c and %s");
     if (next == call.getNumArgs()) return concat(shown, " has no argument");
     const Expr& argument = *call.getArg(next++);
     if (const char* need = unmet_need(conversion, is_wide, argument, library.ast))

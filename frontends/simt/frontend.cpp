@@ -78,7 +78,8 @@ private:
   static void unmark_kernels(Decl& declaration) {
     if (isa<NamespaceDecl>(declaration))
       for (Decl* inner : cast<DeclContext>(declaration).decls()) unmark_kernels(*inner);
-    if (FunctionDecl* function = declaration.getAsFunction(); function != nullptr && function->hasAttr<CUDAGlobalAttr>())
+    if (FunctionDecl* function = declaration.getAsFunction();
+        function != nullptr && function->hasAttr<CUDAGlobalAttr>())
       function->dropAttrs<CUDAHostAttr, CUDADeviceAttr>();
   }
 
@@ -133,7 +134,8 @@ private:
                              library_->contains(function->getFirstDecl()->getLocation());
       if (library_->contains(declaration->getLocation()) || declaration->isImplicit()) continue;
       if (redefines || library_->is_in_namespace(*declaration, "simt"))
-        library_->refuse(declaration->getLocation(), "the library's declarations cannot be specialised, instantiated or added to; write a type or a function of your own");
+        library_->refuse(declaration->getLocation(), "the library's declarations cannot be specialised, instantiated "
+                                                     "or added to; write a type or a function of your own");
       else if (isa<NamespaceDecl, LinkageSpecDecl>(declaration))
         refuse_intrusions(*cast<DeclContext>(declaration));
     }
@@ -147,19 +149,22 @@ private:
     const auto* function = dyn_cast<FunctionDecl>(&declaration);
     if (function == nullptr || !function->doesThisDeclarationHaveABody() || function->isTemplated()) return;
     const bool is_for_c = function->isExternC() && !function->isInlined() && function->hasAttr<CUDADeviceAttr>();
-    if (function->hasAttr<CUDAGlobalAttr>() || find_mark(*function, "device") != nullptr || is_for_c) found.insert(function);
+    if (function->hasAttr<CUDAGlobalAttr>() || find_mark(*function, "device") != nullptr || is_for_c)
+      found.insert(function);
   }
 
   void examine(const FunctionDecl& function, bool has_own_name) {
     const bool is_kernel = function.hasAttr<CUDAGlobalAttr>();
-    const bool is_visible = !isa<CXXMethodDecl>(function) && library_->ast.GetGVALinkageForFunction(&function) == GVA_StrongExternal &&
+    const bool is_visible = !isa<CXXMethodDecl>(function) &&
+                            library_->ast.GetGVALinkageForFunction(&function) == GVA_StrongExternal &&
                             !function.isTemplateInstantiation();
     Boundary* boundary = nullptr;
     if (is_kernel || is_visible) {
       // A C++ function that cannot cross is simply this file's own.
       Diagnostics ignored;
       (is_kernel || function.isExternC() ? errors : ignored).attempt([&] {
-        const GlobalDecl target = is_kernel ? GlobalDecl(&function, KernelReferenceKind::Kernel) : GlobalDecl(&function);
+        const GlobalDecl target =
+            is_kernel ? GlobalDecl(&function, KernelReferenceKind::Kernel) : GlobalDecl(&function);
         const std::string symbol = generator().GetMangledName(target).str();
         boundary = &(boundaries[symbol] = cross(function, has_own_name ? plain_name(symbol) : symbol));
       });
@@ -199,7 +204,8 @@ private:
       });
     }
     for (const auto& [symbol, boundary] : boundaries)
-      if (const auto& safety = boundary.symbol.safety; safety && !safety->unsafe_block && module.getFunction(symbol) != nullptr)
+      if (const auto& safety = boundary.symbol.safety;
+          safety && !safety->unsafe_block && module.getFunction(symbol) != nullptr)
         confirm_coverage(*module.getFunction(symbol));
   }
 
@@ -210,7 +216,8 @@ private:
       const FunctionDecl* declaration = function != nullptr ? declaration_of(*function) : nullptr;
       // One of the library's declarations may stand for several that share its symbol.
       if (declaration == nullptr || checker_->has_checked(*declaration) || library_->is(declaration, "subscript") ||
-          (function->isDeclaration() && library_->owns(*declaration))) continue;
+          (function->isDeclaration() && library_->owns(*declaration)))
+        continue;
       library_->refuse(declaration->getLocation(),
                        concat(Library::spell(*declaration), " is called in a way that the checker cannot follow"));
     }
@@ -226,7 +233,8 @@ private:
 
 ferrule::Unit ferrule::read_simt(const std::string& path, FrontendContext& context) {
   const std::vector<std::string> flags = {
-      "-nocudainc", "-isystem", simt::header_folder(), "-ftrivial-auto-var-init=zero", "-Xclang", "-disable-lifetime-markers",
+      "-nocudainc", "-isystem", simt::header_folder(), "-ftrivial-auto-var-init=zero", "-Xclang",
+      "-disable-lifetime-markers",
       // The end of a function that must return a value is then marked, and becomes a fault.
       "-fstrict-return",
       // These are harmless once compiled, but are never what was meant.

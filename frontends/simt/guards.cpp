@@ -3,10 +3,7 @@
 #include "frontends/llvm/safe_code.hpp"
 #include "frontends/simt/lowering.hpp"
 
-#include <llvm/Analysis/LoopInfo.h>
-#include <llvm/Analysis/ScalarEvolution.h>
 #include <llvm/Analysis/ValueTracking.h>
-#include <llvm/IR/Dominators.h>
 #include <llvm/IR/IntrinsicInst.h>
 
 namespace ferrule::simt {
@@ -16,11 +13,6 @@ using llvm::CallInst;
 using llvm::Instruction;
 using llvm::Value;
 using Builder = llvm::IRBuilder<>;
-
-bool is_guard(const Value& value) {
-  const auto* call = llvm::dyn_cast<CallInst>(&value);
-  return call != nullptr && call->getCalledOperand()->getName() == marker::guard;
-}
 
 /// Returns whether the address goes nowhere but into accesses.
 bool find_accesses(Value& address, std::vector<llvm::Use*>& accesses) {
@@ -36,17 +28,23 @@ bool find_accesses(Value& address, std::vector<llvm::Use*>& accesses) {
 
 void guard_accesses(const std::vector<llvm::Use*>& accesses, Value* is_valid) {
   llvm::SmallSetVector<Instruction*, 8> plain;
+  std::vector<llvm::MemTransferInst*> copies_out;
   for (const llvm::Use* access : accesses) {
     auto& user = *llvm::cast<Instruction>(access->getUser());
     auto* copy = llvm::dyn_cast<llvm::MemTransferInst>(&user);
     if (is_guard(user)) {
       user.setOperand(1, Builder(&user).CreateAnd(user.getOperand(1), is_valid));
     } else if (copy != nullptr && access->getOperandNo() == 1) {
-      Builder ir(predicate({copy}, is_valid));
-      ir.CreateMemSet(copy->getRawDest(), ir.getInt8(0), copy->getLength(), copy->getDestAlign());
+      copies_out.push_back(copy);
     } else {
       plain.insert(&user);
     }
+  }
+  // A copy from a failed reference gives zeros, unless it goes into the same one.
+  for (llvm::MemTransferInst* copy : copies_out) {
+    if (plain.contains(copy)) continue;
+    Builder ir(predicate({copy}, is_valid));
+    ir.CreateMemSet(copy->getRawDest(), ir.getInt8(0), copy->getLength(), copy->getDestAlign());
   }
   // The fields of a struct go under one branch, where they can become one wide access again.
   const auto is_plain = [&](Instruction* neighbour) { return neighbour != nullptr && plain.contains(neighbour); };
@@ -71,24 +69,6 @@ Value* substitute_on_failure(CallInst& guard) {
   return ir.CreateSelect(guard.getArgOperand(1), guard.getArgOperand(0), spare);
 }
 
-/// The guards on whose accesses a value depends. One that the threads agreed on depends on none: a single thread that
-/// left its loop would strand the others.
-std::vector<CallInst*> guards_behind(Value* value, const llvm::DominatorTree& dominators) {
-  std::vector<CallInst*> guards;
-  llvm::SetVector<Value*> seen;
-  seen.insert(value);
-  for (std::size_t next = 0; next < seen.size(); ++next) {
-    auto* instruction = llvm::dyn_cast<Instruction>(seen[next]);
-    const auto* intrinsic = llvm::dyn_cast_or_null<llvm::IntrinsicInst>(instruction);
-    if (instruction == nullptr || (intrinsic != nullptr && intrinsic->isConvergent())) continue;
-    if (is_guard(*instruction)) guards.push_back(llvm::cast<CallInst>(instruction));
-    seen.insert_range(instruction->operand_values());
-    if (const auto* node = dominators.getNode(instruction->getParent()); llvm::isa<llvm::PHINode>(instruction) && node != nullptr)
-      seen.insert(node->getIDom()->getBlock()->getTerminator());
-  }
-  return guards;
-}
-
 } // namespace
 
 void locate_faults(llvm::Function& function) {
@@ -101,41 +81,13 @@ void locate_faults(llvm::Function& function) {
   }
 }
 
-// Safety never rests on the way that a user's branch goes. But that stops being true once the optimiser has drawn
-// conclusions from a loop's condition, so this must come before it.
-void bound_loops(llvm::Function& function, llvm::FunctionAnalysisManager& analyses) {
-  const auto& dominators = analyses.getResult<llvm::DominatorTreeAnalysis>(function);
-  for (const llvm::Loop* loop : analyses.getResult<llvm::LoopAnalysis>(function).getLoopsInPreorder()) {
-    llvm::SmallVector<llvm::BasicBlock*> exiting;
-    loop->getExitingBlocks(exiting);
-    for (llvm::BasicBlock* block : exiting) {
-      auto* branch = llvm::dyn_cast<llvm::BranchInst>(block->getTerminator());
-      if (branch == nullptr) continue;
-      const std::vector<CallInst*> guards = guards_behind(branch->getCondition(), dominators);
-      if (guards.empty()) continue;
-      auto& evolution = analyses.getResult<llvm::ScalarEvolutionAnalysis>(function);
-      if (!llvm::isa<llvm::SCEVCouldNotCompute>(evolution.getSymbolicMaxBackedgeTakenCount(loop))) break;
-
-      Builder ir(&function.getEntryBlock().front());
-      llvm::AllocaInst* is_sound = ir.CreateAlloca(ir.getInt1Ty());
-      ir.CreateStore(ir.getTrue(), is_sound);
-      for (CallInst* guard : guards) {
-        ir.SetInsertPoint(guard);
-        ir.CreateStore(ir.CreateAnd(ir.CreateLoad(ir.getInt1Ty(), is_sound), guard->getArgOperand(1)), is_sound);
-      }
-      ir.SetInsertPoint(branch);
-      branch->setCondition(ir.CreateSelect(ir.CreateLoad(ir.getInt1Ty(), is_sound), branch->getCondition(),
-                                           ir.getInt1(!loop->contains(branch->getSuccessor(0)))));
-    }
-  }
-}
-
 void lower_guards(llvm::Function& function) {
   for (CallInst* guard : find_calls(function, marker::guard)) {
     Value* address = guard->getArgOperand(0);
     std::vector<llvm::Use*> accesses;
     for (llvm::User* user : guard->users())
-      if (auto* field = llvm::dyn_cast<llvm::GetElementPtrInst>(user); field != nullptr && field->hasAllConstantIndices())
+      if (auto* field = llvm::dyn_cast<llvm::GetElementPtrInst>(user);
+          field != nullptr && field->hasAllConstantIndices())
         field->moveAfter(guard);
     const bool always_holds = guard->getArgOperand(1) == llvm::ConstantInt::getTrue(function.getContext());
     if (!always_holds && find_accesses(*guard, accesses))

@@ -65,7 +65,8 @@ public:
       : function_(function), library_(library), is_kernel_(function.hasAttr<clang::CUDAGlobalAttr>()) {}
 
   Boundary run(const std::string& name) {
-    contract_ = {.kind = is_kernel_ ? FunctionKind::Kernel : FunctionKind::Device, .name = name, .location = locate(function_)};
+    contract_ = {
+        .kind = is_kernel_ ? FunctionKind::Kernel : FunctionKind::Device, .name = name, .location = locate(function_)};
     signature_.depth = Signature::Depth::Source;
     if (!function_.getReturnType()->isVoidType()) signature_.result = plain_type(function_.getReturnType(), function_);
     contract_.result = spellable(signature_.result);
@@ -107,7 +108,8 @@ private:
                      (is_kernel_ ? "a Disjoint to write, or an Atomic" : "or a Span to write"));
     const Type converted = type_of(type, library_.ast);
     if (!library_.is_inert(type))
-      fail(user, is + ", which borrows or calls something, so it cannot cross to other code; pass each view on its own");
+      fail(user,
+           is + ", which borrows or calls something, so it cannot cross to other code; pass each view on its own");
     if (!type.isTriviallyCopyableType(library_.ast) || converted.size == 0 ||
         (type->isRecordType() && !type->getAsRecordDecl()->canPassInRegisters()))
       fail(user, is + ", which is not plain data, so it cannot cross to other code");
@@ -147,7 +149,8 @@ private:
         fail(parameter, "is a Span, which every thread would own at once; use a Disjoint");
       if (is_kernel_ && right == Right::AtomicInBlock)
         fail(parameter, "is atomic only within a block, but all blocks share it; use MemoryScope::Device");
-      if (right == Right::AtomicInBlock) fail(parameter, "is shared memory, which no contract can say; pass it within one file");
+      if (right == Right::AtomicInBlock)
+        fail(parameter, "is shared memory, which no contract can say; pass it within one file");
       const auto rank = static_cast<unsigned>(number(mark_argument(*view, 1)));
       passing = {Passing::Kind::View, rank, number(mark_argument(*view, 2)) != 0 ? rank : rank - 1};
       constexpr std::array<Access, 3> accesses = {Access::Read, Access::Mut, Access::Atomic};
@@ -166,12 +169,14 @@ private:
       counts_.insert(names.name);
       add_dynamic_shared(names.extents.front(), passing.element);
     } else if (type->isReferenceType()) {
-      if (is_kernel_) fail(parameter, "is a reference, which every thread would share; pass a value, a Slice or a Disjoint");
+      if (is_kernel_)
+        fail(parameter, "is a reference, which every thread would share; pass a value, a Slice or a Disjoint");
       const QualType referent = type->getPointeeType();
       const Type element = plain_type(referent.getUnqualifiedType(), parameter);
       const bool is_const = library_.ast.getBaseElementType(referent).isConstQualified();
       const bool is_array = element.is(Type::Kind::Array);
-      const ArraySpec spec{is_const ? Access::Read : Access::Mut, {Expression::constant(is_array ? element.count() : 1)}};
+      const ArraySpec spec{is_const ? Access::Read : Access::Mut,
+                           {Expression::constant(is_array ? element.count() : 1)}};
       add_physical({names.name, spellable(is_array ? *element.element : element), spec, locate(parameter)},
                    Type::pointer_to(is_array ? *element.element : element, is_const));
     } else {
@@ -186,17 +191,20 @@ private:
     const Type element = plain_type(element_type, parameter);
     const std::size_t slot = contract_.parameters.size();
     const Location location = locate(parameter);
-    add_physical({names.name, spellable(element), std::nullopt, location}, Type::pointer_to(element, access == Access::Read));
+    add_physical({names.name, spellable(element), std::nullopt, location},
+                 Type::pointer_to(element, access == Access::Read));
     // A kernel's matrices have 32-bit sides and row strides, which halves the cost of their index arithmetic.
     const bool is_narrow = is_kernel_ && passing.rank > 1;
     for (unsigned axis = 0; axis < passing.rank; ++axis) {
       const char* role = passing.rank == 1 ? "size" : extent_names[axis + 3 - passing.rank];
-      names.extents.push_back(add_size(fresh_name(concat(names.name, '_', role)), is_narrow ? Scalar::I32 : Scalar::U64, location));
+      names.extents.push_back(
+          add_size(fresh_name(concat(names.name, '_', role)), is_narrow ? Scalar::I32 : Scalar::U64, location));
     }
     for (unsigned axis = 0; axis < passing.rank; ++axis)
-      names.strides.push_back(axis < passing.strides
-                                  ? add_size(fresh_name(concat(names.name, "_stride", axis)), is_narrow && axis + 2 >= passing.rank ? Scalar::I32 : Scalar::I64, location)
-                                  : Expression::constant(1));
+      names.strides.push_back(
+          axis < passing.strides ? add_size(fresh_name(concat(names.name, "_stride", axis)),
+                                            is_narrow && axis + 2 >= passing.rank ? Scalar::I32 : Scalar::I64, location)
+                                 : Expression::constant(1));
     ArraySpec spec{access, {names.extents.begin(), names.extents.end()}};
     if (passing.strides != 0) spec.strides = {names.strides.begin(), names.strides.end()};
     contract_.parameters[slot].array = std::move(spec);
@@ -208,7 +216,8 @@ private:
     if (const auto before = contract_.shared) {
       const Integer align = dynamic_shared_alignment(element);
       bytes = Expression::binary(
-          Operator::Add, Expression::binary(Operator::Multiply, ceil_div(*before, align), Expression::constant(align)), bytes);
+          Operator::Add, Expression::binary(Operator::Multiply, ceil_div(*before, align), Expression::constant(align)),
+          bytes);
     }
     contract_.shared = bytes;
   }
@@ -216,7 +225,8 @@ private:
   void describe_launch() {
     Shape block = {256, 1, 1};
     const auto* mark = find_mark(function_, "kernel");
-    if (mark != nullptr && mark->args_size() == 1 && library_.mark_of(mark->args_begin()[0]->getType(), "launch") != nullptr) {
+    if (mark != nullptr && mark->args_size() == 1 &&
+        library_.mark_of(mark->args_begin()[0]->getType(), "launch") != nullptr) {
       const APValue launch = mark_argument(*mark, 0);
       block = triple(launch.getStructField(0));
       const Shape grid = triple(launch.getStructField(1));
@@ -258,7 +268,8 @@ private:
       return true;
     }
     if (!is_kernel_ || requirement.op != Operator::Equal) return false;
-    // What is written or allocated takes its size from what is read, so that a launch can work the one out from the other.
+    // What is written or allocated takes its size from what is read, so that a launch can work the one out from the
+    // other.
     const auto rank = [&](const Expression& size, const Expression& value) -> std::size_t {
       if (size.op != Operator::Name || !sizes_.contains(size.name) || mentions(value, size.name)) return 0;
       const std::size_t slot = contract_.find_parameter(size.name).value_or(0);

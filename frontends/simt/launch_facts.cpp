@@ -17,9 +17,11 @@ Integer upper_bound(const Expression& size, const Recipe& recipe) {
   Integer bound = max_integer;
   if (size.op == Operator::Constant) return size.value;
   for (const RecipeStep& step : recipe)
-    if (size.op == Operator::Name && step.value.op == Operator::Name && step.value.slot == size.slot && step.type.size == 4)
+    if (size.op == Operator::Name && step.value.op == Operator::Name && step.value.slot == size.slot &&
+        step.type.size == 4)
       bound = step.type.is(ScalarClass::Signed) ? INT32_MAX : UINT32_MAX;
-  if (size.op == Operator::Min) return std::min(upper_bound(size.operands[0], recipe), upper_bound(size.operands[1], recipe));
+  if (size.op == Operator::Min)
+    return std::min(upper_bound(size.operands[0], recipe), upper_bound(size.operands[1], recipe));
   if (size.op == Operator::CeilDiv && size.operands[1].op == Operator::Constant && size.operands[1].value > 0)
     return std::max<Integer>(upper_bound(size.operands[0], recipe), 0) / size.operands[1].value + 1;
   return bound;
@@ -43,7 +45,8 @@ std::vector<Value*> assume_contract(llvm::IRBuilder<>& ir, const Boundary& bound
       if (is_extent) {
         const unsigned bits = argument.getType()->getIntegerBitWidth();
         const llvm::APInt end(bits, bits == 32 ? std::uint64_t{1} << 31 : max_extent + 1);
-        argument.addAttr(llvm::Attribute::get(ir.getContext(), llvm::Attribute::Range, llvm::ConstantRange(llvm::APInt(bits, 0), end)));
+        argument.addAttr(llvm::Attribute::get(ir.getContext(), llvm::Attribute::Range,
+                                              llvm::ConstantRange(llvm::APInt(bits, 0), end)));
       }
       if (step.kind == Step::Argument && contract.parameters[step.value.slot].array)
         argument.addAttr(llvm::Attribute::getWithAlignment(ir.getContext(), llvm::Align(step.type.promised_align)));
@@ -71,7 +74,9 @@ std::vector<Value*> assume_contract(llvm::IRBuilder<>& ir, const Boundary& bound
   }
   for (const Expression& requirement : contract.requirements)
     assume(requirement, [&](Value* truth) { return ir.CreateIsNotNull(truth); });
-  constexpr std::array<llvm::Intrinsic::ID, 3> block_indices = {llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x, llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_y, llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_z};
+  constexpr std::array<llvm::Intrinsic::ID, 3> block_indices = {llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x,
+                                                                llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_y,
+                                                                llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_z};
   for (const auto& [size, index] : llvm::zip(contract.grid, block_indices)) {
     Value* place = ir.CreateZExt(ir.CreateIntrinsic(index, {}), ir.getInt64Ty());
     if (size.op == Operator::Name) assume(size, [&](Value* count) { return ir.CreateICmpULT(place, count); });
@@ -90,7 +95,9 @@ void fold_launch_shape(llvm::Function& kernel, const Contract& contract) {
     const std::size_t axis = llvm::StringRef("xyz").find(name.back());
     name = name.drop_back(2);
     // Without a clause, a launch gives the grid's x size and no other.
-    if (axis > 2 || !llvm::is_contained({"tid", "ntid", "ctaid", "nctaid"}, name) || (name.ends_with("ctaid") && axis == 0 && contract.grid.empty())) continue;
+    if (axis > 2 || !llvm::is_contained({"tid", "ntid", "ctaid", "nctaid"}, name) ||
+        (name.ends_with("ctaid") && axis == 0 && contract.grid.empty()))
+      continue;
     Expression size = Expression::constant(name.ends_with("ctaid") ? 1 : block[axis]);
     if (name.ends_with("ctaid") && axis < contract.grid.size()) size = contract.grid[axis];
     const Integer bound = upper_bound(size, recipe);

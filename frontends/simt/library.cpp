@@ -40,7 +40,8 @@ bool Library::owns(const Decl& declaration) const {
     const FunctionDecl* pattern = function->getTemplateInstantiationPattern();
     if (pattern != nullptr) function = pattern;
     const FunctionDecl* definition = function->getDefinition();
-    if (function->isImplicit() && isa<CXXMethodDecl>(function)) return owns(*cast<CXXMethodDecl>(function)->getParent());
+    if (function->isImplicit() && isa<CXXMethodDecl>(function))
+      return owns(*cast<CXXMethodDecl>(function)->getParent());
     return contains((definition != nullptr ? definition : function)->getLocation());
   }
   const auto* record = dyn_cast<CXXRecordDecl>(&declaration);

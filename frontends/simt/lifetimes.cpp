@@ -1,8 +1,8 @@
-// Nothing that borrows can be assigned: not a reference, not a lambda with captures, not a view, and so not a struct that
-// holds one. A borrow therefore moves only when something is initialised, and whatever has a name at that point will
-// outlive the new thing. That leaves two ways to dangle: a variable that borrows from a temporary, and a result that
-// borrows from the function's own variables. Both are found by asking each expression what it may refer to. For a call,
-// the callee's return statements say which arguments count.
+// Nothing that borrows can be assigned: not a reference, not a lambda with captures, not a view, and so not a struct
+// that holds one. A borrow therefore moves only when something is initialised, and whatever has a name at that point
+// will outlive the new thing. That leaves two ways to dangle: a variable that borrows from a temporary, and a result
+// that borrows from the function's own variables. Both are found by asking each expression what it may refer to. For a
+// call, the callee's return statements say which arguments count.
 #include "frontends/simt/lifetimes.hpp"
 
 #include "abi/text.hpp"
@@ -149,7 +149,8 @@ private:
 
   Value substitute(const FunctionDecl* callee, const std::vector<Value>& arguments) {
     const Region anything = parameter(~std::uint64_t{0}).all();
-    const bool is_known = callee != nullptr && callee->hasBody() && !library_.owns(*callee);
+    const bool is_known =
+        callee != nullptr && callee->hasBody() && callee->getBuiltinID() == 0 && !library_.owns(*callee);
     const Value result = is_known ? lifetimes_.result_of(*callee->getDefinition()) : Value{anything, anything};
     const auto at_call = [&](const Region& formal) {
       Region actual;

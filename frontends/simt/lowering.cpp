@@ -1,6 +1,7 @@
 // Safe code has no recursion, so each entry can have everything inlined into it. Then the library's types dissolve into
 // registers, and each check stands beside the accesses that it guards. Checked code has no undefined behaviour either,
-// so LLVM may simplify it before the linker sees it. A check that this removes is proved, and one that stays is guarded.
+// so LLVM may simplify it before the linker sees it. A check that this removes is proved, and one that stays is
+// guarded.
 #include "frontends/simt/lowering.hpp"
 
 #include "abi/text.hpp"
@@ -43,7 +44,8 @@ constexpr llvm::StringLiteral simplification =
 const llvm::CallInst* find_indirect_call(const llvm::Function& function) {
   for (const llvm::Instruction& instruction : llvm::instructions(function))
     if (const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
-        call != nullptr && !call->isInlineAsm() && (call->getCalledFunction() == nullptr || !call->getCalledFunction()->isDeclaration()))
+        call != nullptr && !call->isInlineAsm() &&
+        (call->getCalledFunction() == nullptr || !call->getCalledFunction()->isDeclaration()))
       return call;
   return nullptr;
 }
@@ -62,8 +64,9 @@ void inline_all(llvm::Function& function) {
     if (callee == nullptr || callee->isDeclaration() || llvm::is_contained(ancestors, callee)) continue;
     size += callee->getInstructionCount();
     if (size > max_inlined_size)
-      throw Error(location_of(function), concat("this function has over ", max_inlined_size,
-                                                " instructions once its calls are inlined; turn repeated calls into a loop"));
+      throw Error(location_of(function),
+                  concat("this function has over ", max_inlined_size,
+                         " instructions once its calls are inlined; turn repeated calls into a loop"));
     ancestors.push_back(callee);
     llvm::InlineFunctionInfo info;
     llvm::InlineFunction(*call, info, false, nullptr, false);
@@ -154,9 +157,9 @@ private:
       llvm::Function* function = node->getFunction();
       if (function == nullptr || function->isDeclaration()) continue;
       const bool is_librarys = function->getSubprogram() == nullptr && llvm::all_of(*node, [&](const auto& edge) {
-        const llvm::Function* callee = edge.second->getFunction();
-        return callee == nullptr || callee->isDeclaration() || finished.contains(callee);
-      });
+                                 const llvm::Function* callee = edge.second->getFunction();
+                                 return callee == nullptr || callee->isDeclaration() || finished.contains(callee);
+                               });
       if (!is_librarys) {
         optimise(*function, promotion);
         continue;
@@ -186,10 +189,12 @@ private:
 
   void finish(llvm::Function& function) {
     const Boundary* boundary = boundary_of(function);
-    const bool is_vouched_for = boundary != nullptr && boundary->symbol.safety && !boundary->symbol.safety->unsafe_block;
+    const bool is_vouched_for =
+        boundary != nullptr && boundary->symbol.safety && !boundary->symbol.safety->unsafe_block;
     llvm::EliminateUnreachableBlocks(function);
     if (const llvm::CallInst* call = find_indirect_call(function); call != nullptr && is_vouched_for)
-      throw Error(location_of(*call), "which function this calls is not known at compile time; use a switch, or pass a lambda");
+      throw Error(location_of(*call),
+                  "which function this calls is not known at compile time; use a switch, or pass a lambda");
     if (boundary != nullptr && is_kernel(function)) fold_launch_shape(function, boundary->contract);
     // The library's inline PTX has been lifted, and took its addresses as integers.
     optimise(function, promotion);
@@ -202,6 +207,7 @@ private:
     optimise(function, folding);
     hoist_shared_memory(function);
     optimise(function, simplification);
+    if (remove_idle_votes(function)) optimise(function, simplification);
     lower_shared_memory(function, is_vouched_for);
   }
 
@@ -211,7 +217,8 @@ private:
       if (function.hasLocalLinkage() || function.isIntrinsic()) continue;
       const Boundary* boundary = boundary_of(function);
       unit.symbols[function.getName().str()] =
-          boundary != nullptr ? boundary->symbol : Symbol{language::simt, location_of(function), signature_of(function)};
+          boundary != nullptr ? boundary->symbol
+                              : Symbol{language::simt, location_of(function), signature_of(function)};
       if (boundary != nullptr && !function.isDeclaration()) unit.contracts.push_back(boundary->contract);
     }
   }
@@ -231,7 +238,8 @@ std::vector<llvm::CallInst*> find_calls(llvm::Function& function, llvm::StringRe
   if (wanted == nullptr) return calls;
   for (llvm::BasicBlock* block : llvm::ReversePostOrderTraversal<llvm::Function*>(&function))
     for (llvm::Instruction& instruction : *block)
-      if (auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction); call != nullptr && call->getCalledOperand() == wanted)
+      if (auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+          call != nullptr && call->getCalledOperand() == wanted)
         calls.push_back(call);
   return calls;
 }

@@ -23,6 +23,11 @@ constexpr llvm::StringLiteral release = "ferrule.release";
 constexpr llvm::StringLiteral clear_shared = "ferrule.clear_shared";
 } // namespace marker
 
+inline bool is_guard(const llvm::Value& value) {
+  const auto* call = llvm::dyn_cast<llvm::CallInst>(&value);
+  return call != nullptr && call->getCalledOperand()->getName() == marker::guard;
+}
+
 /// In an order in which each comes after those that dominate it.
 std::vector<llvm::CallInst*> find_calls(llvm::Function& function, llvm::StringRef callee);
 
@@ -43,9 +48,13 @@ void fold_launch_shape(llvm::Function& kernel, const Contract& contract);
 
 // guards.cpp
 void locate_faults(llvm::Function& function);
-/// Makes a loop end if its condition reads through a failed access, whose zeros might keep it going for ever.
-void bound_loops(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
 void lower_guards(llvm::Function& function);
+
+// loops.cpp
+/// Makes a loop end if its condition comes from a failed check, whose zeros might keep it going for ever.
+void bound_loops(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
+/// Takes out what that added, where no check is left to fail. Returns whether there was any.
+bool remove_idle_votes(llvm::Function& function);
 
 // shared_memory.cpp
 /// Takes each array to the start of the function, so that unrolling a loop does not multiply it, and

@@ -36,7 +36,8 @@ const Instruction* tag_accesses(CallInst& marked, const Arrays& arrays) {
   llvm::SmallVector<const Value*> sources;
   llvm::getUnderlyingObjects(marked.getArgOperand(0), sources, nullptr, 0);
   const auto* phase = llvm::dyn_cast<llvm::ConstantInt>(marked.getArgOperand(1));
-  if (phase == nullptr || !llvm::all_of(sources, [&](const Value* source) { return arrays.contains(source); })) return &marked;
+  if (phase == nullptr || !llvm::all_of(sources, [&](const Value* source) { return arrays.contains(source); }))
+    return &marked;
 
   llvm::SetVector<Value*> addresses;
   addresses.insert(&marked);
@@ -63,7 +64,9 @@ void emit_barrier(Instruction* before) {
 Value* create_memory(CallInst& allocation) {
   llvm::Module& module = *allocation.getModule();
   llvm::IRBuilder<> ir(&allocation);
-  const auto operand = [&](unsigned index) { return llvm::cast<llvm::ConstantInt>(allocation.getArgOperand(index))->getZExtValue(); };
+  const auto operand = [&](unsigned index) {
+    return llvm::cast<llvm::ConstantInt>(allocation.getArgOperand(index))->getZExtValue();
+  };
   const bool is_dynamic = operand(1) == 0;
   llvm::Type* type = llvm::ArrayType::get(ir.getInt8Ty(), is_dynamic ? 0 : operand(0));
   auto* memory = new llvm::GlobalVariable(
@@ -89,7 +92,8 @@ void hoist_shared_memory(llvm::Function& function) {
     allocation->setCannotMerge();
     allocation->setOnlyAccessesInaccessibleMemory();
     if (llvm::cast<llvm::Constant>(allocation->getArgOperand(1))->isNullValue()) continue;
-    if (!llvm::isa<llvm::ConstantInt>(allocation->getArgOperand(0))) allocation->setArgOperand(0, allocation->getArgOperand(1));
+    if (!llvm::isa<llvm::ConstantInt>(allocation->getArgOperand(0)))
+      allocation->setArgOperand(0, allocation->getArgOperand(1));
     allocation->moveBefore(function.getEntryBlock().getFirstNonPHIOrDbgOrAlloca());
   }
   if (llvm::Function* phase = function.getParent()->getFunction(marker::phase)) {

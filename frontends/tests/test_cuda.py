@@ -137,3 +137,11 @@ def test_source_lines_reach_the_cubin_from_every_language(bench):
     assert set(files.values()) == {"callee.cu", "caller.cu"}
     assert "debug" not in ptx[ptx.index(".target") :].splitlines()[0]
     assert b".debug_line" in (bench.folder / "app.fer").read_bytes()
+
+
+def test_the_built_in_variables_convert_to_their_types(bench):
+    expression = "dim3(blockDim).x + uint3(threadIdx).x + cooperative_groups::this_thread_block().thread_rank()"
+    bench.link(
+        bench.source("k", apply_kernel("#include <cooperative_groups.h>", expression)), bench.contract(elementwise())
+    )
+    assert bench.run("apply", x=random(3)).tolist() == [128, 130, 132]

@@ -34,7 +34,9 @@ FERRULE_KERNEL(block(64)) void k(Slice<{x}> x, Disjoint<{y}> y) {{
 
 
 def test_ordinary_cpp_compiles_and_runs(bench):
-    bench.write("shapes.hpp", "template <class T> struct Point { T x, y; T dot(Point o) const { return x * o.x + y * o.y; } };")
+    bench.write(
+        "shapes.hpp", "template <class T> struct Point { T x, y; T dot(Point o) const { return x * o.x + y * o.y; } };"
+    )
     above = """
 #include <algorithm>
 #include <bit>
@@ -123,12 +125,20 @@ def test_what_cpp_leaves_undefined_has_a_meaning(bench, expression, expected):
     assert bench.run("k", x=np.array([0, 2**31 - 1, -(2**31), -1, 33], np.int32)).tolist() == expected
 
 
+def test_a_branch_that_the_checker_passes_over_is_not_compiled(bench):
+    above = '# 1 "mine.h" 1 3\n#define WHEN if\n# 5 "k.simt.cpp" 2\nconstexpr int bit(int b) { return 1 << b; }'
+    each_element(bench, "own", above, statements="float own = 1; WHEN (bit(32) == 0) (&own)[x.size() - 1] = 5;")
+    assert bench.run("k", x=random(1)).tolist() == [1]
+
+
 def test_maths_halves_and_printf(bench):
-    expression = "f16(float(bf16(2.5f)) * sqrt(fabs(v)) + pow(v, 2) + erff(v) + __expf(0) + float(exp(0)))"
-    each_element(bench, expression, x="f16", y="f16", statements='if (i == 3) printf("%ld %s %.1f%%\\n", i, "is", 1.5f);')
+    expression = "f16(float(bf16(2.5f)) * sqrt(fabs(v)) + pow(v, 2) + erff(v) + __expf(0) + float(exp(0)) + abs(v) + lroundf(0.4f))"
+    each_element(
+        bench, expression, x="f16", y="f16", statements='if (i == 3) printf("%ld %s %.1f%%\\n", i, "is", 1.5f);'
+    )
     x = random(70, dtype=np.float16)
     wide = x.astype(np.float64)
-    expected = 2.5 * np.sqrt(abs(wide)) + wide**2 + np.vectorize(math.erf)(wide) + 2
+    expected = 2.5 * np.sqrt(abs(wide)) + wide**2 + np.vectorize(math.erf)(wide) + 2 + abs(wide)
     np.testing.assert_allclose(bench.run("k", x=x), expected, rtol=2e-3)
     assert bench.ferrule(bench.command("k", {"x": x})).stdout.startswith("3 is 1.5%\n")
 
@@ -290,13 +300,22 @@ def grouped(function, size):
         ("block_votes(v > 0) + block_any(v > 0) + block_all(v > 0)", grouped(lambda part: (part > 0).sum() + 1, 64)),
         ("block_reduce(v, [](long, long right) { return right; })", grouped(lambda part: part[-1], 64)),
         ("block_scan(v, [](long left, long) { return left; })", grouped(lambda part: part[0], 64)),
-        ("block_sum(Array<short, 3>{1, short(v), 2})[1]", grouped(lambda part: part.astype(np.int16).sum(dtype=np.int16), 64)),
+        (
+            "block_sum(Array<short, 3>{1, short(v), 2})[1]",
+            grouped(lambda part: part.astype(np.int16).sum(dtype=np.int16), 64),
+        ),
     ],
 )
 def test_collectives_combine_in_the_order_of_the_threads(bench, expression, expected):
     each_element(bench, expression, x="long", y="long")
     x = np.random.default_rng(1).integers(-(2**40), 2**40, 192)
     np.testing.assert_array_equal(bench.run("k", x=x), expected(x))
+
+
+def test_an_operator_cannot_write_to_what_other_threads_read(bench):
+    expression = "block_reduce(M{1}, [](const M& a, const M& b) { b.count += a.count; return b; }).count"
+    each_element(bench, expression, "struct M { mutable int count; };")
+    assert bench.run("k", x=random(64)).tolist() == [64] * 64
 
 
 def test_a_loop_with_barriers_may_depend_on_what_the_block_agreed_on(bench):
@@ -336,7 +355,12 @@ def test_atomics_keep_their_scope_and_order(bench):
           w(0, 1).store(7), w(1, 0).exchange(9);
         }"""
     link(bench, source)
-    for text in ("atom.release.gpu.global.max.s32", "ld.acquire.gpu.global", "fence.sc.sys", "atom.acq_rel.sys.global.add.f64"):
+    for text in (
+        "atom.release.gpu.global.max.s32",
+        "ld.acquire.gpu.global",
+        "fence.sc.sys",
+        "atom.acq_rel.sys.global.add.f64",
+    ):
         assert text in bench.final_ptx()
     x = np.random.default_rng(2).integers(-1000, 1000, 300, np.int32)
     arrays = {"x": x, "a": np.zeros(6, np.int32), "d": np.zeros(2), "w": np.zeros((2, 2), np.uint64)}
@@ -368,10 +392,27 @@ def test_atomics_keep_their_scope_and_order(bench):
         ("Index n = 0; while (x[n] != 5) ++n; float r = n;", "index 3 is out of bounds for extent 3"),
         ("float r = 0; for (bool done = false; !done; ++r) if (x[int(r)] == 5) done = true;", "index 3 is out"),
         ("float r = 0; while (x[int(r)] != 5) r += block_sum(1) / 64;", "index 3 is out of bounds"),
+        ("float r = 0; while (!block_any(x[int(r) + i] > 5)) r += 64;", "is out of bounds for extent 3"),
+        ("float r = 0; for (;; ++r) switch (int(x[int(r)])) { case 5: return; case 6: return; }", "index 3 is out"),
+        ("float r = 0; for (Index n = 0; n < 9 * x.size(); n += 9 / (x.size() - 3)) r += sinf(r);", "divided by zero"),
+        (
+            "struct P { Pack<float, 4> a, b; } ps[2] = {}; ps[i & 1].a[0] = v; P& p = ps[x.size() << 36]; p.b = p.a; float r = ps[1 - i % 2].b[0];",
+            "for extent 2",
+        ),
+        (
+            "enum class C {}; struct L { static void f(Span<C> s, Index n) { s[n] = C{1}; } }; Array<C, 2> a{}; L::f(a, x.size() << 36); float r = int(a[0]);",
+            "for extent 2",
+        ),
         ("float r = 1 / (x.size() - 3);", "an integer was divided by zero"),
-        ("assert(v < 0 && \"negative\"); float r = 0;", "the assertion 'v < 0 && \"negative\"' failed"),
-        ("auto f = [](Index n) { FERRULE_REQUIRES(n > 3); return n; }; float r = f(x.size());", "the requirement 'n > 3' is not met"),
-        ("enum class E { A }; float r = [](E e) { switch (e) { case E::A: return 1; } }(E(x.size()));", "a function ended without returning"),
+        ('assert(v < 0 && "negative"); float r = 0;', "the assertion 'v < 0 && \"negative\"' failed"),
+        (
+            "auto f = [](Index n) { FERRULE_REQUIRES(n > 3); return n; }; float r = f(x.size());",
+            "the requirement 'n > 3' is not met",
+        ),
+        (
+            "enum class E { A }; float r = [](E e) { switch (e) { case E::A: return 1; } }(E(x.size()));",
+            "a function ended without returning",
+        ),
     ],
 )
 def test_a_failed_check_names_the_kernel_the_line_and_the_numbers(bench, statements, message):
@@ -430,6 +471,10 @@ def test_an_unsafe_block_admits_raw_cuda_and_is_trusted_at_its_line(bench):
     assert bench.run("k", x=np.array([100, 3], np.int32)).tolist() == list(range(135, 167))
     for name in ("access", "barriers", "bounds", "races"):
         verdict = bench.bodies()["k"]["verdicts"][name]
-        assert (verdict["verdict"], verdict["reason"], verdict["location"]["line"]) == ("trusted", "it has an unsafe block", 5)
+        assert (verdict["verdict"], verdict["reason"], verdict["location"]["line"]) == (
+            "trusted",
+            "it has an unsafe block",
+            5,
+        )
     assert set(bench.verdicts()["other"].values()) == {"proved"}
     assert "k.simt.cpp:5:3: bounds: it has an unsafe block" in bench.refuse("k.simt.cpp", "--strict")

@@ -21,6 +21,7 @@ def out(value):
 POINTERS = [
     case("address-of", "taking an address makes a raw pointer", "float v = 1; «float* p = &v;|float& p = v;» (void)p;"),
     case("pointer-parameter", "a raw pointer, which has no extent", parameters="«float* p|Disjoint<float> p»"),
+    case("compared-address", "arithmetic on a raw pointer", "S a, b; a.same(b);", "struct S { bool same(const S& o) { return «this + 0 == (&o) + 0|this == &o»; } };"),
     case("dereference", "nothing shows where this raw pointer points", "const char* s = \"a\"; «char c = *s;|char c = \"a\"[0];» (void)s; (void)c;"),
     case("pointer-index", "a raw pointer has no extent", "const char* s = \"ab\"; «char c = s[n];|char c = \"ab\"[n];» (void)s; (void)c;"),
     case("pointer-arithmetic", "arithmetic on a raw pointer", "const char* s = \"ab\"; «s += n;|» (void)s;"),
@@ -55,6 +56,9 @@ POINTERS = [
     case("printf-short", "'%d' has no argument", "printf(\"%d %d\", n«|, n»);"),
     case("printf-width", "'%d' needs a 32-bit integer", "printf(\"«%d|%ld»\", x.size());"),
     case("printf-store", "'%n' is not a conversion", "printf(\"«%n|%u»\", n);"),
+    case("dishonest-move", "built-in function that safe code may not call", "const int v = 1; int w = std::move(v); (void)w;", "namespace std { template <class T> «|const» T& move(const T&); }"),
+    case("flexible-array", "ends in an array without a size", "F f; f.a[n] = 1;", "struct F { int n; float a[«|2»]; };"),
+    case("huge-local", "larger than the 512 KB", "Array<char, 1 << «30|6»> a; a[n] = 1;"),
     case("varargs", "takes '...'", "f(1, n);", "«void f(int, ...) {}|void f(int, auto...) {}»"),
 ]
 
@@ -86,6 +90,7 @@ LIFETIMES = [
     case("recursion-by-lambda", "is recursive", "auto f = [](auto& self, int n) -> int { return «self(self, n)|n»; }; f(f, n);"),
     case("missing-return", "does not return a value", out("f(n)"), "float f(int n) { if (n > 0) return 1; «|return 0;» }"),
     case("missing-reference", "must end in a return statement", "float v = 0; f(v, n) = 1;", "#pragma clang diagnostic ignored \"-Wreturn-type\"\nfloat& f(float& v, int n) { if (n > 0) return v; «|return v;» }"),
+    case("reference-from-switch", "must end in a return statement", "float v = 0; f(v, n) = 1;", "#pragma clang diagnostic ignored \"-Wreturn-type\"\nfloat& f(float& v, int n) { switch (n) { case 0: «break|return v»; default: return v; } }"),
     case("uninitialised", "uninitialized when used", "float v«| = 0»; " + out("v")),
     case("constant-shift", "shift count >= width", out("n << «32|31»")),
     case("constant-division", "division by zero", out("n / «0|2»")),
@@ -114,6 +119,8 @@ RACES = [
     case("slot-through-shuffle", "no matching function", "auto s = y.mine(); warp_shuffle(«s|s.index()», 0);"),
     case("slot-through-shared", "must be plain data", "Shared<«Span<float>|float», 4> s;"),
     case("closure-through-shuffle", "no matching function", "auto f = [«&n|»] { return 1; }; warp_shuffle(f, 0);"),
+    case("disguised-borrow", "threads cannot share it", "warp_shuffle(W{{}, *y.mine()}, 0);", "struct B {}; struct W : B { «float&|float» r; using B::operator=; void operator=(W&) = delete; };"),
+    case("overloaded-marker", "put sync_block() between", "Shared<C, 64> s; s.mine()->v = n; «|sync_block();» " + out("s[0].v"), "struct C { float v; }; C* enter_phase(C* address, auto) { return address; }"),
     case("global-variable", "all threads share the variable 'count'", out("count"), "__device__ «|constexpr» int count = 1;"),
     case("static-local", "all threads share the variable 'calls'", "static «|constexpr» int calls = 0; " + out("calls")),
     case("mutable-constant", "all threads share the variable 'g'", out("g.v"), "struct G { «mutable|» int v; }; __device__ const G g = {1};"),
@@ -152,6 +159,10 @@ BARRIERS = [
     case("barrier-on-own-element", "only some threads of a block", "if («*y.mine()|x[0]» > 0) sync_block();"),
     case("reduce-in-branch", "only some threads", "auto s = y.mine(); «if (s) *s = block_sum(1.0f);|float t = block_sum(1.0f); if (s) *s = t;»"),
     case("shuffle-in-branch", "all threads of a warp must reach", "if («lane_index() < 16|warp_index() == 1») " + "{ float v = warp_sum(1.0f); " + out("v") + " }"),
+    case("row-of-a-warp", "only some threads of a warp", "if (global_index() / «16|32» >= n) return; warp_any(x[0]);"),
+    case("broadcast", "only some threads of a warp", "if (warp_shuffle(x[thread_index()], «n + lane_index()|n») > 0) sync_warp();"),
+    case("table-index", "only some threads of a block", "for (int i = 0; i < steps[«thread_index()|n»]; ++i) sync_block();", "constexpr int steps[3] = {1, 2, 5};"),
+    case("fused-arithmetic", "only some threads of a block", "if («thread_index()|n» * 0.7f - 44.099998f <= 0) sync_block();"),
     case("partial-warp", "needs whole warps", out("0") + " warp_any(n);", launch="block(«48|64»)"),
 ]
 
@@ -183,6 +194,7 @@ TRUST = [
 
 CLAUSES = [
     case("clause-on-float", "a launch cannot compute this", "«FERRULE_REQUIRES|assert»(x[0] > 0);"),
+    case("narrowing-clause", "this cast could change one", "FERRULE_REQUIRES(«unsigned|Index»(n) < 8);"),
     case("late-grid", "FERRULE_GRID must stand at the start", "«n++;|» FERRULE_GRID(n);"),
     case("sm-count-in-body", "is known only in FERRULE_GRID", "«" + out("sm_count()") + "|FERRULE_GRID(sm_count());»"),
     case("impossible-requirement", "is never true", "FERRULE_REQUIRES(x.size() == 4 && x.size() «>|<» 8);"),

@@ -9,6 +9,7 @@
 #include "linker/ownership/wording.hpp"
 
 #include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicsNVPTX.h>
 
 namespace ferrule::ownership {
 namespace {
@@ -20,6 +21,13 @@ bool is_constant_memory(const Value* object) {
   const auto* global = llvm::dyn_cast<llvm::GlobalVariable>(object);
   return global != nullptr &&
          (global->isConstant() || global->getAddressSpace() == static_cast<unsigned>(ptx::Space::Const));
+}
+
+bool is_swap(const Instruction& instruction) {
+  const auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction);
+  return llvm::isa<llvm::AtomicCmpXchgInst>(instruction) ||
+         (call != nullptr && (ptx::assembly_opcode(*call).contains(".cas.") ||
+                              call->getCalledOperand()->getName().starts_with("llvm.nvvm.atomic.cas")));
 }
 
 /// The type that a PTX load or store moves. Where it moves bits, the arithmetic beside it may tell more.
@@ -48,12 +56,19 @@ public:
       : subject_(subject), summary_(subject.summary), name_(quote(subject.contract.name)) {}
 
   void run() {
+    for (Instruction& instruction : llvm::instructions(subject_.ir))
+      if (is_swap(instruction))
+        for (const Origin& origin : subject_.provenance.of(instruction.getOperand(0)).origins)
+          swapped_.insert(origin.object);
     for (Instruction& instruction : llvm::instructions(subject_.ir)) {
       if (is_fault_report(instruction)) {
         record_guard(llvm::cast<llvm::CallInst>(instruction));
         continue;
       }
       const Effects effects = effects_of(instruction);
+      // Whom it leaves waiting is seen in its caller.
+      if (const auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction))
+        summary_.needs_context |= call->getIntrinsicID() == llvm::Intrinsic::nvvm_exit;
       if (!effects.unknown.empty()) give_up(instruction, effects.unknown);
       for (const MemoryAccess& access : effects.accesses) check_access(instruction, access);
       check_escape(instruction, effects);
@@ -79,7 +94,8 @@ private:
     if (kind == FaultKind::Assertion || kind == FaultKind::Division || kind == FaultKind::NoResult) return;
     const bool is_index = kind == FaultKind::Index || kind == FaultKind::Range;
     summary_.verdicts[kind == FaultKind::Overlap ? Property::Aliasing : Property::Bounds].weaken(
-        {Status::Guarded, concat(is_index ? "an index" : "what a function needs of its arguments", " is checked as the kernel runs"),
+        {Status::Guarded,
+         concat(is_index ? "an index" : "what a function needs of its arguments", " is checked as the kernel runs"),
          location_of(report)});
   }
 
@@ -102,11 +118,15 @@ private:
   void check_access(const Instruction& instruction, const MemoryAccess& access) {
     const Pointees pointees = subject_.provenance.of(access.address);
     if (!pointees.is_traceable()) {
-      if (!is_safe(instruction)) doubt_memory(instruction, concat("it ", verb(access.use), " a pointer of unknown origin"));
+      if (!is_safe(instruction))
+        doubt_memory(instruction, concat("it ", verb(access.use), " a pointer of unknown origin"));
       lose({.traces = pointees.traces});
     }
     for (const Origin& origin : pointees.origins) {
-      const Parameter* forbidden = record_use(subject_, origin, access.use, instruction);
+      // Libraries build their atomics as a plain load, and then a loop of compare-and-swap.
+      const bool may_seed_swap = access.use == Use::Load && swapped_.contains(origin.object);
+      const Parameter* forbidden =
+          record_use(subject_, {origin.object, origin.is_plausible && !may_seed_swap}, access.use, instruction);
       if (forbidden != nullptr)
         subject_.violate(
             Property::Access,
@@ -232,8 +252,9 @@ private:
     inherit(summary_.races_elsewhere, known->races_elsewhere);
     summary_.globals.insert(known->globals.begin(), known->globals.end());
     // A callee that wanted inlining, and did not get it, may hand back or stash any address.
-    if (known->needs_context && !known->has_errors)
-      doubt_memory(call, concat("the addresses that ", name, " handles are not followed"));
+    if (!known->needs_context || known->has_errors) return;
+    doubt_memory(call, concat("the addresses that ", name, " handles are not followed"));
+    subject_.doubt(Property::Barriers, concat("the threads that enter ", name, " are not followed"), call);
   }
 
   /// printf reads what its arguments point to if the format says so.
@@ -249,6 +270,7 @@ private:
   Subject& subject_;
   Summary& summary_;
   std::string name_;
+  llvm::DenseSet<const Value*> swapped_;
 };
 
 } // namespace
@@ -282,12 +304,14 @@ const Parameter* record_use(Subject& subject, const Origin& origin, Use use, con
     uses[use] = subject.evidence(instruction);
     uses[use].is_plausible = origin.is_plausible;
   }
+  summary.arrays[*slot].places[use].insert(instruction.getParent());
   const Parameter& parameter = subject.contract.parameters[*slot];
   if (permits(parameter.access(), use)) return nullptr;
   if (origin.is_plausible) return &parameter;
   // Safe code keeps to the access that its types state.
   const Contract* own = subject.function.definition().contract;
-  if (is_safe(instruction) && own != nullptr && own->parameters[*slot].array.value_or(ArraySpec()).access) return nullptr;
+  if (is_safe(instruction) && own != nullptr && own->parameters[*slot].array.value_or(ArraySpec()).access)
+    return nullptr;
   subject.doubt(Property::Access, concat("it cannot be ruled out that it ", verb(use), ' ', quote(parameter.name)),
                 instruction);
   return nullptr;

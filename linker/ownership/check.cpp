@@ -61,8 +61,23 @@ void apply_safety(const Safety& safety, Summary& summary) {
   if (safety.is_compiled && summary.may_split_barrier && !summary.globals.empty()) summary.needs_context = false;
   if (!safety.unsafe_block) return;
   summary.races_elsewhere = Verdict::trusted("it has an unsafe block", *safety.unsafe_block);
-  for (const Property property : {Property::Access, Property::Aliasing, Property::Barriers, Property::Bounds, Property::Races})
+  for (const Property property :
+       {Property::Access, Property::Aliasing, Property::Barriers, Property::Bounds, Property::Races})
     summary.verdicts[property] = summary.races_elsewhere;
+}
+
+/// Where a definition states no element types, its arithmetic still shows floats.
+void check_elements(Subject& subject) {
+  if (!subject.function.has_stated_contract ||
+      subject.function.definition().symbol->signature.depth == Signature::Depth::Source)
+    return;
+  for (const auto& [parameter, array] : llvm::zip(subject.contract.parameters, subject.summary.arrays))
+    if (array.element && array.element->is(ScalarClass::Float) && parameter.type.is(ScalarClass::Float) &&
+        parameter.type.scalar != array.element->scalar)
+      subject.summary.verdicts[Property::Signature].weaken(
+          Verdict::trusted(concat("it uses the elements of ", quote(parameter.name), " as ", to_string(*array.element),
+                                  ", but they are declared ", to_string(parameter.type)),
+                           parameter.location));
 }
 
 Access infer_access(const ArraySummary& array, bool is_understood, bool is_declared_const) {
@@ -132,9 +147,12 @@ public:
     for (llvm::Function* function : order) {
       inline_calls(*function);
       normalise(*function, analyses_.functions);
+      const LinkedFunction* linked = program_.find(*function);
+      const bool is_listed = linked != nullptr && program_.is_listed(*linked);
+      if (is_listed && !linked->is_kernel && !linked->is_libdevice() && !linked->is_safe())
+        unroll_short_loops(*function, analyses_.functions);
       sizes_[function] = function->getInstructionCount();
-      if (const LinkedFunction* linked = program_.find(*function); linked != nullptr && program_.is_listed(*linked))
-        check(program_.functions.at(linked->symbol), *function);
+      if (is_listed) check(program_.functions.at(linked->symbol), *function);
       analyses_.functions.clear(*function, "");
     }
   }
@@ -175,6 +193,7 @@ private:
     check_collectives(subject);
     check_phases(subject);
     check_promises(subject);
+    check_elements(subject);
     Summary& summary = subject.summary;
     // What PTX takes as 64 bits may be an address that it only passes on.
     summary.needs_context |= llvm::any_of(function.logical.parameters, [](const Signature::Entry& entry) {
@@ -188,14 +207,18 @@ private:
       summary.needs_context = false;
     }
     // What safe code lends for writing is the calling thread's alone.
-    const auto is_safe_call = [](const llvm::User* user) { return llvm::isa<llvm::CallInst>(user) && is_safe(*llvm::cast<llvm::CallInst>(user)); };
-    if (program_.mode == LinkMode::Module && !function.ir->use_empty() && llvm::all_of(function.ir->users(), is_safe_call))
+    const auto is_safe_call = [](const llvm::User* user) {
+      return llvm::isa<llvm::CallInst>(user) && is_safe(*llvm::cast<llvm::CallInst>(user));
+    };
+    if (program_.mode == LinkMode::Module && !function.ir->use_empty() &&
+        llvm::all_of(function.ir->users(), is_safe_call))
       summary.verdicts[Property::Races] = summary.races_elsewhere;
     if (const std::optional<Safety>& safety = function.definition().symbol->safety) apply_safety(*safety, summary);
     for (const Trust& trust : function.contract.trusts)
       summary.verdicts[trust.property] = Verdict::trusted(trust.reason, trust.location);
-    if (function.contract.find_trust(Property::Races) != nullptr)
-      summary.races_elsewhere = summary.verdicts[Property::Races];
+    // Its callers go by its contract, so they cannot know what it writes if it is not held to that.
+    for (const Property property : {Property::Races, Property::Access})
+      if (function.contract.find_trust(property) != nullptr) summary.races_elsewhere.weaken(summary.verdicts[property]);
     function.verdicts = summary.verdicts;
     function.completed = complete_contract(function, summary);
     summaries_[&ir] = std::move(summary);

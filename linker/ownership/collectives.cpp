@@ -59,7 +59,8 @@ private:
   std::optional<Site> site_at(llvm::Instruction& instruction) {
     const llvm::Function* ir = direct_callee(instruction);
     if (ir == nullptr) {
-      if (must_hold(instruction) && subject_.function.definition().symbol->safety.value_or(Safety()).is_compiled) return std::nullopt;
+      if (must_hold(instruction) && subject_.function.definition().symbol->safety.value_or(Safety()).is_compiled)
+        return std::nullopt;
       const Meeting meeting = effects_of(instruction).meeting;
       if (meeting == Meeting::Some)
         subject_.doubt(Property::Barriers, "only some threads take part in a barrier or a warp operation", instruction);
@@ -140,7 +141,10 @@ private:
     if ((!split || may_work) && !must_hold(instruction)) return subject_.doubt(Property::Barriers, risk, instruction);
     std::vector<Note> notes = notes_for(site);
     if (!split) {
-      notes.push_back({location_of(*branch), concat("this condition may differ between them; move what needs all threads out of it, or agree on it with ", group, "_any()")});
+      notes.push_back(
+          {location_of(*branch),
+           concat("this condition may differ between them; move what needs all threads out of it, or agree on it with ",
+                  group, "_any()")});
       return subject_.violate(Property::Barriers, concat("in ", name_, ", ", risk), std::move(notes), site.callee);
     }
     notes.insert(notes.begin() + 1, {location_of(*branch), "the branch that splits them"});

@@ -5,8 +5,8 @@
 // what is merged there. LLVM's uniformity analysis would do the same, but for a warp only, and on NVPTX it takes every
 // call to diverge.
 //
-// To prove that they split, each branch that depends on the thread's index alone is evaluated for every thread of the
-// block. That also clears branches such as `threadIdx.x < 256` in a block of 256.
+// To prove that they split, each branch that depends on indices alone is evaluated for every thread of the first
+// block, which every launch has. Evaluating also clears branches such as `threadIdx.x < 256` in a block of 256.
 #include "linker/ownership/divergence.hpp"
 
 #include "frontends/llvm/safe_code.hpp"
@@ -14,10 +14,11 @@
 
 #include <llvm/ADT/DepthFirstIterator.h>
 #include <llvm/ADT/PostOrderIterator.h>
-#include <llvm/Analysis/ConstantFolding.h>
 #include <llvm/Analysis/PostDominators.h>
+#include <llvm/Analysis/ValueTracking.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
+#include <llvm/Support/KnownBits.h>
 
 namespace ferrule::ownership {
 namespace {
@@ -26,7 +27,6 @@ using llvm::BasicBlock;
 using llvm::Instruction;
 
 constexpr unsigned warp_size = 32;
-constexpr int max_depth = 64;
 
 /// "tid.x", or nothing.
 llvm::StringRef special_register(const llvm::Value& value) {
@@ -35,11 +35,26 @@ llvm::StringRef special_register(const llvm::Value& value) {
   return name.consume_front("llvm.nvvm.read.ptx.sreg.") ? name : "";
 }
 
-llvm::Value* condition_of(const BasicBlock& block) {
-  const Instruction* end = block.getTerminator();
-  if (const auto* choice = llvm::dyn_cast<llvm::SwitchInst>(end)) return choice->getCondition();
-  const auto* branch = llvm::dyn_cast<llvm::BranchInst>(end);
-  return branch != nullptr && branch->isConditional() ? branch->getCondition() : nullptr;
+bool is_block_register(llvm::StringRef name) {
+  return llvm::is_contained({"ntid", "ctaid", "nctaid", "warpsize"}, name.split('.').first);
+}
+
+/// Whether it is arithmetic on the block's index and the launch's shape alone.
+bool follows_from_block(const llvm::Value* value, int depth = 0) {
+  const auto* instruction = llvm::dyn_cast<Instruction>(value);
+  if (instruction != nullptr && (instruction->isBinaryOp() || instruction->isCast()))
+    return depth < 8 && llvm::all_of(
+                            instruction->operands(),
+                            [&](const llvm::Value* operand) { return follows_from_block(operand, depth + 1); });
+  return llvm::isa<llvm::ConstantInt>(value) || is_block_register(special_register(*value));
+}
+
+/// A shuffle that gives all lanes one value if they all name one lane, in its third operand.
+bool is_broadcast(const llvm::Value& value) {
+  const auto* call = llvm::dyn_cast<llvm::IntrinsicInst>(&value);
+  const bool is_shuffle = call != nullptr && call->getCalledFunction()->getName().contains("shfl.sync.idx");
+  const auto* last_lane = is_shuffle ? llvm::dyn_cast<llvm::ConstantInt>(call->getArgOperand(3)) : nullptr;
+  return last_lane != nullptr && last_lane->equalsInt(warp_size - 1);
 }
 
 bool ends_in_trap(const BasicBlock& block) {
@@ -56,6 +71,8 @@ bool ends_in_trap(const BasicBlock& block) {
 
 Divergence::Divergence(Subject& subject, std::optional<Shape> block) : subject_(subject), block_(block) {
   if (block) threads_ = static_cast<unsigned>(thread_count(*block));
+  for (const Instruction& instruction : llvm::instructions(subject.ir))
+    if (!special_register(instruction).empty()) register_reads_.push_back(&instruction);
   for (const BasicBlock* candidate : llvm::post_order(&subject.ir)) {
     const bool leads_there =
         !llvm::succ_empty(candidate) &&
@@ -64,38 +81,27 @@ Divergence::Divergence(Subject& subject, std::optional<Shape> block) : subject_(
   }
 }
 
-llvm::Constant* Divergence::evaluate(llvm::Value* value, unsigned thread,
-                                     llvm::DenseMap<llvm::Value*, llvm::Constant*>& known, int depth) {
-  if (auto* constant = llvm::dyn_cast<llvm::Constant>(value)) return constant;
-  if (const auto found = known.find(value); found != known.end()) return found->second;
-  auto* instruction = llvm::dyn_cast<Instruction>(value);
-  if (instruction == nullptr || !block_ || depth > max_depth) return nullptr;
-  if (const auto [name, axis] = special_register(*value).split('.'); !name.empty()) {
+KnownConstants Divergence::indices_of(unsigned thread, Where where) const {
+  const Shape shape = block_.value_or(Shape());
+  const Shape place = {thread % shape[0], thread / shape[0] % shape[1], thread / shape[0] / shape[1]};
+  KnownConstants known;
+  for (const Instruction* read : register_reads_) {
+    const auto [name, axis] = special_register(*read).split('.');
     const std::size_t index = axis.size() == 1 && axis[0] >= 'x' ? axis[0] - 'x' : 0;
-    const auto& shape = *block_;
-    const Shape place = {thread % shape[0], thread / shape[0] % shape[1], thread / shape[0] / shape[1]};
-    const std::map<llvm::StringRef, Integer> values = {
-        {"tid", place[index]}, {"ntid", shape[index]}, {"laneid", thread % warp_size}, {"warpsize", warp_size}};
-    return values.contains(name) ? llvm::ConstantInt::get(value->getType(), static_cast<std::uint64_t>(values.at(name)))
-                                 : nullptr;
+    std::optional<Integer> value;
+    if (name == "tid" || name == "ntid") value = name == "tid" ? place[index] : shape[index];
+    if (name == "laneid" || name == "warpsize") value = name == "laneid" ? thread % warp_size : warp_size;
+    if (name == "ctaid" && where == Where::FirstBlock) value = 0;
+    if (value) known[read] = llvm::ConstantInt::get(read->getType(), static_cast<std::uint64_t>(*value));
   }
-  if (llvm::isa<llvm::PHINode, llvm::AllocaInst>(instruction) || instruction->mayReadOrWriteMemory()) return nullptr;
-  llvm::SmallVector<llvm::Constant*, 4> operands;
-  for (llvm::Value* operand : instruction->operands())
-    if (operands.emplace_back(evaluate(operand, thread, known, depth + 1)) == nullptr) return known[value] = nullptr;
-  return known[value] = llvm::ConstantFoldInstOperands(instruction, operands, instruction->getDataLayout());
+  return known;
 }
 
-const Divergence::Choices& Divergence::choices_at(const BasicBlock& block) {
-  const auto [entry, is_new] = choices_.try_emplace(&block);
-  llvm::Value* condition = condition_of(block);
-  for (unsigned thread = 0; is_new && condition != nullptr && thread < threads_; ++thread) {
-    llvm::DenseMap<llvm::Value*, llvm::Constant*> known;
-    const auto* outcome = llvm::dyn_cast_or_null<llvm::ConstantInt>(evaluate(condition, thread, known, 0));
-    if (outcome == nullptr) return entry->second = {};
-    const auto* choice = llvm::dyn_cast<llvm::SwitchInst>(block.getTerminator());
-    entry->second.push_back(choice != nullptr ? choice->findCaseValue(outcome)->getCaseSuccessor()
-                                              : block.getTerminator()->getSuccessor(outcome->isZero() ? 1 : 0));
+const Divergence::Choices& Divergence::choices_at(const BasicBlock& block, Where where) {
+  const auto [entry, is_new] = choices_.try_emplace({&block, where});
+  for (unsigned thread = 0; is_new && thread < threads_; ++thread) {
+    KnownConstants known = indices_of(thread, where);
+    if (entry->second.emplace_back(chosen_successor(block, known)) == nullptr) return entry->second = {};
   }
   return entry->second;
 }
@@ -104,7 +110,7 @@ Divergence::Blocks Divergence::reachable_by(unsigned thread) {
   llvm::SetVector<const BasicBlock*> seen;
   seen.insert(&subject_.ir.getEntryBlock());
   for (std::size_t next = 0; next < seen.size(); ++next) {
-    if (const Choices& choices = choices_at(*seen[next]); !choices.empty())
+    if (const Choices& choices = choices_at(*seen[next], Where::FirstBlock); !choices.empty())
       seen.insert(choices[thread]);
     else
       seen.insert_range(llvm::successors(seen[next]));
@@ -132,33 +138,53 @@ std::optional<Divergence::Split> Divergence::find_split(const BasicBlock& site, 
   return std::nullopt;
 }
 
-/// Whether all threads that compute it together get one value, whatever its operands are.
+/// Whether all threads that compute it together get one value, whatever its operands are. A broadcast
+/// still depends on its lane.
 bool Divergence::is_agreed(Instruction& instruction, Meeting scope) {
   if (const auto* call = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction)) {
     const llvm::StringRef name = call->getCalledFunction()->getName();
     const Meeting meeting = effects_of(instruction).meeting;
     if (meeting == Meeting::Block) return true;
     if (meeting != Meeting::Warp || scope != Meeting::Warp) return false;
-    const auto* last_lane = name.contains("shfl.sync.idx") ? llvm::dyn_cast<llvm::ConstantInt>(call->getArgOperand(3)) : nullptr;
-    const bool is_broadcast = last_lane != nullptr && last_lane->equalsInt(warp_size - 1) && llvm::isa<llvm::Constant>(call->getArgOperand(2));
-    return is_broadcast || name.contains(".vote.") || name.contains(".redux.");
+    return is_broadcast(instruction) || name.contains(".vote.") || name.contains(".redux.");
   }
+  if (scope != Meeting::Warp || !block_ || !instruction.isBinaryOp()) return false;
   // These are what make a warp's index out of a thread's.
-  if (scope != Meeting::Warp || !llvm::is_contained({Instruction::LShr, Instruction::AShr, Instruction::UDiv, Instruction::SDiv, Instruction::And}, instruction.getOpcode()))
-    return false;
-  const llvm::Constant* first_lanes = nullptr;
+  const auto* by = llvm::dyn_cast<llvm::ConstantInt>(instruction.getOperand(1));
+  if (by == nullptr) return false;
+  const bool drops_lane = instruction.isShift()
+                              ? instruction.getOpcode() != Instruction::Shl && by->uge(5)
+                              : llvm::is_contained({Instruction::UDiv, Instruction::And}, instruction.getOpcode()) &&
+                                    by->getValue().countr_zero() >= 5;
+  return drops_lane && differs_only_by_lane(instruction.getOperand(0));
+}
+
+/// Whether, within each warp, only its five lowest bits can differ.
+bool Divergence::differs_only_by_lane(llvm::Value* value) {
+  auto* instruction = llvm::dyn_cast<Instruction>(value);
+  if (instruction == nullptr) return false;
+  if (llvm::isa<llvm::ZExtInst, llvm::SExtInst, llvm::TruncInst>(instruction) &&
+      instruction->getOperand(0)->getType()->getScalarSizeInBits() >= 8)
+    return differs_only_by_lane(instruction->getOperand(0));
+  for (const unsigned side : {0, 1})
+    if (llvm::is_contained({Instruction::Add, Instruction::Or}, instruction->getOpcode()) &&
+        follows_from_block(instruction->getOperand(side)) &&
+        llvm::computeKnownBits(instruction->getOperand(side), instruction->getDataLayout()).countMinTrailingZeros() >=
+            5)
+      return differs_only_by_lane(instruction->getOperand(1 - side));
+  llvm::APInt first_lanes;
   for (unsigned thread = 0; thread < threads_; ++thread) {
-    llvm::DenseMap<llvm::Value*, llvm::Constant*> known;
-    const llvm::Constant* value = evaluate(&instruction, thread, known, 0);
-    if (thread % warp_size == 0) first_lanes = value;
-    if (value == nullptr || value != first_lanes) return false;
+    KnownConstants known = indices_of(thread, Where::AnyBlock);
+    const auto* constant = llvm::dyn_cast_or_null<llvm::ConstantInt>(fold(value, known));
+    if (constant == nullptr || constant->getBitWidth() < 8) return false;
+    if (thread % warp_size == 0) first_lanes = constant->getValue().lshr(5);
+    if (constant->getValue().lshr(5) != first_lanes) return false;
   }
-  return threads_ != 0;
+  return true;
 }
 
 bool Divergence::is_source(Instruction& instruction) {
-  if (const llvm::StringRef name = special_register(instruction).split('.').first; !name.empty())
-    return !llvm::is_contained({"ntid", "ctaid", "nctaid", "warpsize"}, name);
+  if (const llvm::StringRef name = special_register(instruction); !name.empty()) return !is_block_register(name);
   // Memory that nothing writes holds the same for all threads.
   if (const auto* load = llvm::dyn_cast<llvm::LoadInst>(&instruction)) {
     // Nor does anything write safe code's shared memory in a phase in which all threads read it.
@@ -170,8 +196,12 @@ bool Divergence::is_source(Instruction& instruction) {
       return false;
     return !pointees.is_traceable() || !llvm::all_of(pointees.origins, [&](const Origin& origin) {
       if (origin.object->getType()->getPointerAddressSpace() == static_cast<unsigned>(ptx::Space::Const)) return true;
+      if (const auto* table = llvm::dyn_cast<llvm::GlobalVariable>(origin.object);
+          table != nullptr && table->isConstant())
+        return true;
       if (!subject_.function.is_kernel) return false;
-      if (!subject_.function.is_safe() && subject_.summary.verdicts[Property::Access].status != Status::Proved) return false;
+      if (!subject_.function.is_safe() && subject_.summary.verdicts[Property::Access].status != Status::Proved)
+        return false;
       if (llvm::isa<llvm::Argument>(origin.object) && is_private(origin.object))
         return !subject_.provenance.is_stored_to(origin.object);
       const auto slot = subject_.slot_of(origin.object);
@@ -191,7 +221,7 @@ bool Divergence::is_source(Instruction& instruction) {
 bool Divergence::splits(const BasicBlock& block, Meeting scope) {
   if (llvm::count_if(llvm::successors(&block), [&](const BasicBlock* next) { return !doomed_.contains(next); }) < 2)
     return false;
-  const Choices& choices = choices_at(block);
+  const Choices& choices = choices_at(block, Where::AnyBlock);
   for (unsigned thread = 0; thread < choices.size(); ++thread)
     if (choices[thread] != choices[scope == Meeting::Warp ? thread - thread % warp_size : 0]) return true;
   return choices.empty();
@@ -219,7 +249,7 @@ void Divergence::analyse(Meeting scope) {
 
   for (std::size_t next = 0; next < tainted.size(); ++next) {
     for (const llvm::User* user : tainted[next]->users())
-      if (!agreed.contains(user)) tainted.insert(user);
+      if (!agreed.contains(user) || (is_broadcast(*user) && user->getOperand(2) == tainted[next])) tainted.insert(user);
     const auto* branch = llvm::dyn_cast<Instruction>(tainted[next]);
     if (branch == nullptr || !branch->isTerminator() || condition_of(*branch->getParent()) == nullptr ||
         !splits(*branch->getParent(), scope))

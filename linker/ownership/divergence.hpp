@@ -1,6 +1,7 @@
 // Which threads of a block get to which parts of a function.
 #pragma once
 
+#include "linker/ownership/folding.hpp"
 #include "linker/ownership/subject.hpp"
 
 namespace ferrule::ownership {
@@ -27,11 +28,13 @@ private:
   /// The successor that each thread takes. Empty unless the thread's index alone decides it.
   using Choices = std::vector<const llvm::BasicBlock*>;
 
-  llvm::Constant* evaluate(llvm::Value* value, unsigned thread, llvm::DenseMap<llvm::Value*, llvm::Constant*>& known,
-                           int depth);
-  const Choices& choices_at(const llvm::BasicBlock& block);
+  enum class Where : bool { AnyBlock, FirstBlock };
+
+  KnownConstants indices_of(unsigned thread, Where where) const;
+  const Choices& choices_at(const llvm::BasicBlock& block, Where where);
   Blocks reachable_by(unsigned thread);
   bool is_agreed(llvm::Instruction& instruction, Meeting scope);
+  bool differs_only_by_lane(llvm::Value* value);
   bool is_source(llvm::Instruction& instruction);
   bool splits(const llvm::BasicBlock& block, Meeting scope);
   const llvm::BasicBlock* rejoin_point(const llvm::BasicBlock& branch);
@@ -42,7 +45,8 @@ private:
   unsigned threads_ = 0;
   /// The blocks from which every path ends in a trap, which ends all threads.
   Blocks doomed_;
-  std::map<const llvm::BasicBlock*, Choices> choices_;
+  std::vector<const llvm::Instruction*> register_reads_;
+  std::map<std::pair<const llvm::BasicBlock*, Where>, Choices> choices_;
   std::map<Meeting, llvm::DenseMap<const llvm::BasicBlock*, const llvm::Instruction*>> divergent_;
 };
 

@@ -1,8 +1,11 @@
 // At a call: whether the caller has what it lends. Constant sizes and offsets are decided, and the rest is trusted.
 #include "abi/text.hpp"
 #include "frontends/llvm/safe_code.hpp"
+#include "linker/ownership/folding.hpp"
 #include "linker/ownership/subject.hpp"
 #include "linker/ownership/wording.hpp"
+
+#include <llvm/IR/InstIterator.h>
 
 namespace ferrule::ownership {
 namespace {
@@ -24,6 +27,24 @@ struct Loan {
   std::optional<Access> stated() const { return parameter->array ? parameter->array->access : std::nullopt; }
   bool is_dense() const { return parameter->array && parameter->array->strides.empty(); }
 };
+
+using Blocks = llvm::SetVector<const llvm::BasicBlock*>;
+
+Blocks blocks_reached_by(llvm::CallBase& call) {
+  llvm::Function& callee = *call.getCalledFunction();
+  KnownConstants known;
+  for (const auto& [formal, actual] : llvm::zip(callee.args(), call.args()))
+    known[&formal] = llvm::dyn_cast<llvm::ConstantData>(actual);
+  Blocks reached;
+  reached.insert(&callee.getEntryBlock());
+  for (std::size_t next = 0; next < reached.size(); ++next) {
+    if (const llvm::BasicBlock* only = chosen_successor(*reached[next], known))
+      reached.insert(only);
+    else
+      reached.insert_range(llvm::successors(reached[next]));
+  }
+  return reached;
+}
 
 class CallChecker {
 public:
@@ -108,7 +129,8 @@ private:
     Value* argument = call_.getArgOperand(slot);
     const bool by_value = call_.isByValArgument(slot);
     if (by_value && is_safe(call_)) {
-      for (const Origin& origin : subject_.provenance.of(argument).origins) record_use(subject_, {origin.object, false}, Use::Load, call_);
+      for (const Origin& origin : subject_.provenance.of(argument).origins)
+        record_use(subject_, {origin.object, false}, Use::Load, call_);
     } else if (by_value) {
       const Pointees source = subject_.provenance.of(argument);
       if (!source.is_traceable() ||
@@ -124,6 +146,13 @@ private:
     subject_.doubt(Property::Access, concat("it passes an address to ", callee_name_, " as data"), call_);
     for (const Origin& origin : pointees.origins)
       if (const auto slot = subject_.slot_of(origin.object)) subject_.summary.arrays[*slot].is_lost = true;
+  }
+
+  /// Whether the callee gets to that use with the constants that this call gives it.
+  bool may_happen(const Loan& loan, Use use) {
+    if (reached_.empty()) reached_ = blocks_reached_by(call_);
+    return llvm::any_of(loan.summary->places.at(use),
+                        [&](const llvm::BasicBlock* block) { return reached_.contains(block); });
   }
 
   void check_rights(const Loan& loan) {
@@ -148,7 +177,9 @@ private:
       for (const Use use : all_uses) {
         const auto seen = loan.summary->uses.find(use);
         const bool is_implied = (use == Use::AtomicLoad || use == Use::AtomicStore) && loan.stated();
-        if (loan.stated() ? !permits(*loan.stated(), use) || is_implied : seen == loan.summary->uses.end()) continue;
+        if (loan.stated() ? !permits(*loan.stated(), use) || is_implied
+                          : seen == loan.summary->uses.end() || !may_happen(loan, use))
+          continue;
         const bool is_plausible = origin.is_plausible && (loan.stated() || seen->second.is_plausible);
         const Parameter* forbidden = record_use(subject_, {origin.object, is_plausible}, use, call_);
         if (forbidden == nullptr || std::exchange(reported, true)) continue;
@@ -207,6 +238,9 @@ private:
                             to_string(available)),
                      std::move(notes));
     }
+    if (is_constant && loan.span && runs_into_neighbour(*object, start, *loan.span))
+      subject_.doubt(Property::Bounds, concat(callee_name_, " may run past ", parameter, " into another local array"),
+                     call_);
     const ArraySpec ours = slot ? subject_.contract.parameters[*slot].array.value_or(ArraySpec()) : ArraySpec();
     if (!is_inferred &&
         !(is_constant && size && loan.span && *loan.span <= available && !ours.optional && ours.strides.empty()))
@@ -214,6 +248,20 @@ private:
                      concat("whether ", callee_name_, " gets enough elements as ", parameter,
                             " depends on values that are not constant"),
                      call_);
+  }
+
+  /// PTX keeps all of a function's arrays in one nameless object. Another address in it that is lent may be where the
+  /// next starts.
+  bool runs_into_neighbour(const Value& object, std::int64_t start, Integer span) const {
+    if (!llvm::isa<llvm::AllocaInst>(object) || object.hasName()) return false;
+    for (llvm::Instruction& instruction : llvm::instructions(subject_.ir)) {
+      if (direct_callee(instruction) == nullptr) continue;
+      for (Value* argument : llvm::cast<llvm::CallBase>(instruction).args()) {
+        const Place other = argument->getType()->isPointerTy() ? subject_.places.locate(argument) : Place();
+        if (other.base == &object && other.constant > start && other.constant < start + span) return true;
+      }
+    }
+    return false;
   }
 
   /// Adds the loan to what the caller needs of its own arrays. Returns whether that need is passed on to its callers.
@@ -245,6 +293,7 @@ private:
     const std::uint64_t known = std::min({base, loan.align, loan.place.is_constant() ? base : loan.place.step});
     const bool is_off = loan.place.constant % static_cast<std::int64_t>(known) != 0;
     if (!is_off && known == loan.align) return;
+    subject_.summary.needs_context |= !is_promised && callee_.has_stated_contract;
     if (!is_promised && !subject_.function.is_kernel && loan.place.is_constant() &&
         loan.place.constant % static_cast<std::int64_t>(loan.align) == 0)
       return;
@@ -312,6 +361,8 @@ private:
     const std::string pair = concat(quote(first.parameter->name), " and ", quote(second.parameter->name));
     const auto distance =
         first.pointees.origins.empty() ? std::nullopt : subject_.places.distance(first.place, second.place);
+    // A caller that has no contract only passes the question on.
+    subject_.summary.needs_context |= !distance && !subject_.function.has_stated_contract;
     if (!distance) {
       for (const Origin& left : first.pointees.origins)
         for (const Origin& right : second.pointees.origins)
@@ -345,6 +396,7 @@ private:
   bool is_inlined_;
   std::string caller_name_;
   std::string callee_name_;
+  Blocks reached_;
 };
 
 } // namespace

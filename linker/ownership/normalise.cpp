@@ -11,6 +11,8 @@
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
+#include <llvm/Transforms/Scalar/LoopPassManager.h>
+#include <llvm/Transforms/Scalar/LoopUnrollPass.h>
 #include <llvm/Transforms/Scalar/SROA.h>
 #include <llvm/Transforms/Utils/BasicBlockUtils.h>
 #include <llvm/Transforms/Utils/Local.h>
@@ -87,7 +89,35 @@ void fold_constants(llvm::Function& function) {
   }
 }
 
+/// Two reads of the thread's index are one value, or two addresses made from them could not be compared.
+void merge_index_reads(llvm::Function& function) {
+  llvm::DenseMap<const llvm::Function*, llvm::Instruction*> first_reads;
+  for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
+    auto* read = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
+    if (read == nullptr || !read->arg_empty() || !read->doesNotAccessMemory() ||
+        !read->getCalledFunction()->getName().starts_with("llvm.nvvm.read.ptx.sreg."))
+      continue;
+    const auto [first, is_new] = first_reads.try_emplace(read->getCalledFunction(), read);
+    if (is_new && !read->getParent()->isEntryBlock())
+      read->moveBefore(function.getEntryBlock().getTerminator()->getIterator());
+    if (is_new) continue;
+    read->replaceAllUsesWith(first->second);
+    read->eraseFromParent();
+  }
+}
+
 } // namespace
+
+void unroll_short_loops(llvm::Function& function, llvm::FunctionAnalysisManager& analyses) {
+  analyses.clear(function, "");
+  if (function.size() == 1 || analyses.getResult<llvm::LoopAnalysis>(function).empty()) return;
+  llvm::FunctionPassManager passes;
+  passes.addPass(llvm::createFunctionToLoopPassAdaptor(llvm::LoopFullUnrollPass(3)));
+  passes.run(function, analyses);
+  analyses.clear(function, "");
+  normalise(function, analyses);
+  analyses.clear(function, "");
+}
 
 void normalise(llvm::Function& function, llvm::FunctionAnalysisManager& analyses) {
   for (int round = 0; round < max_rounds; ++round) {
@@ -100,6 +130,7 @@ void normalise(llvm::Function& function, llvm::FunctionAnalysisManager& analyses
     }
     if (!changed && !llvm::isa<llvm::AllocaInst>(function.getEntryBlock().front())) break;
   }
+  merge_index_reads(function);
 }
 
 } // namespace ferrule::ownership

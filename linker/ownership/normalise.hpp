@@ -8,4 +8,7 @@ namespace ferrule::ownership {
 /// Turns local variables into values, folds constants and dead branches, and recovers pointers.
 void normalise(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
 
+/// Of a normalised function: makes the offsets in a short loop of constant length constants, and its body certain.
+void unroll_short_loops(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
+
 } // namespace ferrule::ownership

@@ -1,7 +1,7 @@
 // That safe code has a barrier between any two uses of a shared array that could race.
 //
-// All threads pass the same barriers, so two accesses can be concurrent in only two ways: a path without a barrier leads
-// from one to the other, or both lie in code that threads enter by different branches.
+// All threads pass the same barriers, so two accesses can be concurrent in only two ways: a path without a barrier
+// leads from one to the other, or both lie in code that threads enter by different branches.
 #include "abi/text.hpp"
 #include "frontends/llvm/lines.hpp"
 #include "frontends/llvm/safe_code.hpp"
@@ -24,7 +24,8 @@ constexpr std::array<const char*, 4> verbs = {"read", "written", "read", "update
 
 bool may_race(SharedUse first, SharedUse second) {
   if (first > second) std::swap(first, second);
-  return first != second && (second == SharedUse::Update || (first == SharedUse::WriteOwn && second == SharedUse::ReadAny));
+  return first != second &&
+         (second == SharedUse::Update || (first == SharedUse::WriteOwn && second == SharedUse::ReadAny));
 }
 
 class PhaseChecker {
@@ -80,10 +81,12 @@ private:
     std::vector<Note> notes = {{location_of(later), concat("it is ", verbs[later_use], " here")}};
     if (!is_zeroing) notes.push_back({location_of(earlier), concat("and ", verbs[earlier_use], " here")});
     notes.push_back({declared, is_zeroing ? "and zeroed here, where it is declared" : "it is declared here"});
-    subject_.violate(Property::Races,
-                     concat("in ", quote(subject_.contract.name), ", shared memory is ", verbs[later_use], " on line ",
-                            location_of(later).line, " while other threads may not be done with it; put sync_block() between"),
-                     std::move(notes));
+    subject_.violate(
+        Property::Races,
+        concat("in ", quote(subject_.contract.name), ", shared memory is ", verbs[later_use], " on line ",
+               location_of(later).line,
+               " while other threads may not be done with it; put sync_block() between, where all threads pass"),
+        std::move(notes));
   }
 
   Subject& subject_;
@@ -92,7 +95,8 @@ private:
 } // namespace
 
 void check_phases(Subject& subject) {
-  if (llvm::all_of(llvm::instructions(subject.ir), [](const Instruction& instruction) { return shared_accesses(instruction).empty(); }))
+  if (llvm::all_of(llvm::instructions(subject.ir),
+                   [](const Instruction& instruction) { return shared_accesses(instruction).empty(); }))
     return;
   PhaseChecker checker(subject);
   checker.follow_paths();

@@ -88,6 +88,10 @@ Provenance::Provenance(llvm::Function& function, Places& places, bool tracks_sha
     for (Instruction& instruction : *block) instructions.emplace_back(&instruction, effects_of(instruction));
   solve(instructions);
   if (holders_.empty()) return;
+  std::vector<llvm::GlobalValue*> callees;
+  for (const auto& entry : instructions)
+    if (llvm::Function* callee = direct_callee(*entry.first)) callees.push_back(callee);
+  callees_reach_ = reachable_from(callees);
   // Facts only grow, and some were drawn before it was known which objects hold addresses, and where.
   facts_.clear();
   solve(instructions);
@@ -244,6 +248,7 @@ Provenance::Fact Provenance::load(Value* address, std::int64_t offset, std::uint
       result.join(number());
       continue;
     }
+    if (llvm::is_contained(callees_reach_, origin.object)) result.join(number());
     Place place = places_.locate(address);
     place.constant += offset;
     result.join(load_from(origin.object, place, bytes));
@@ -253,11 +258,12 @@ Provenance::Fact Provenance::load(Value* address, std::int64_t offset, std::uint
 
 Provenance::Fact Provenance::load_from(const Value* object, const Place& place, std::uint64_t bytes) {
   const bool is_located = place.base == object && bytes != 0;
-  // nvcc keeps all of a function's arrays in one object. An index runs from its array's start to the next array's.
+  // nvcc keeps all of a function's arrays in one object. An index runs from its array's start to the next thing
+  // that is read by itself.
   std::int64_t end = INT64_MAX;
   for (const std::int64_t start : array_starts_[object])
     if (start > place.constant) end = std::min(end, start);
-  if (is_located && !place.is_constant() && !llvm::is_contained(array_starts_[object], place.constant))
+  if (is_located && !llvm::is_contained(array_starts_[object], place.constant))
     array_starts_[object].push_back(place.constant);
 
   Fact result;

@@ -1,6 +1,7 @@
 // Where each value of a function may point.
 #pragma once
 
+#include "frontends/llvm/references.hpp"
 #include "linker/ownership/effects.hpp"
 #include "linker/ownership/places.hpp"
 
@@ -99,6 +100,8 @@ private:
   /// For each of those, the offsets from which it is indexed.
   llvm::DenseMap<const llvm::Value*, llvm::SmallVector<std::int64_t, 2>> array_starts_;
   llvm::DenseSet<const llvm::Value*> inspected_;
+  /// What the functions that stay calls can reach by name.
+  GlobalSet callees_reach_;
 };
 
 } // namespace ferrule::ownership

@@ -7,6 +7,19 @@
 
 namespace ferrule::ownership {
 
+namespace {
+
+std::uint64_t required_alignment(const Expression& condition, std::size_t slot) {
+  const auto& operands = condition.operands;
+  if (condition.op == Operator::And)
+    return std::max(required_alignment(operands[0], slot), required_alignment(operands[1], slot));
+  if (condition.op != Operator::Aligned || operands[0].slot != slot) return 1;
+  return llvm::MinAlign(static_cast<std::uint64_t>(std::max<Integer>(try_evaluate(operands[1], {}).value_or(1), 1)),
+                        4096);
+}
+
+} // namespace
+
 Subject::Subject(const Program& program, const LinkedFunction& function, llvm::Function& ir, const Summaries& summaries,
                  llvm::FunctionAnalysisManager& analyses)
     : program(program), function(function), contract(function.contract), ir(ir), analyses(analyses),
@@ -59,7 +72,11 @@ std::optional<std::uint64_t> Subject::size_of(const llvm::Value* object) const {
 std::uint64_t Subject::alignment_of(const llvm::Value* object) const {
   const std::uint64_t own = object->getPointerAlignment(ir.getDataLayout()).value();
   const auto slot = slot_of(object);
-  return slot ? std::max(own, contract.parameters[*slot].alignment()) : own;
+  if (!slot) return own;
+  std::uint64_t known = std::max(own, contract.parameters[*slot].alignment());
+  for (const Expression& requirement : contract.requirements)
+    known = std::max(known, required_alignment(requirement, *slot));
+  return known;
 }
 
 std::string Subject::describe(const llvm::Value* object) const {
@@ -99,7 +116,8 @@ void Subject::violate(Property property, const std::string& headline, std::vecto
   if (contract.find_trust(property) != nullptr || (other != nullptr && other->find_trust(property) != nullptr)) return;
   summary.has_errors = true;
   // An unrolled loop commits one fault many times.
-  if (llvm::none_of(program.diagnostics.all(), [&](const Diagnostic& earlier) { return earlier.headline == headline; }))
+  if (llvm::none_of(program.diagnostics.all(),
+                    [&](const Diagnostic& earlier) { return earlier.headline == headline || earlier.notes == notes; }))
     program.diagnostics.error(headline, std::move(notes));
 }
 

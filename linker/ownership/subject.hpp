@@ -16,6 +16,8 @@ struct Evidence {
 /// What a function does with one of its arrays, and what its producer says about it.
 struct ArraySummary {
   std::map<Use, Evidence> uses;
+  /// In the checked copy of the function.
+  std::map<Use, llvm::SmallPtrSet<const llvm::BasicBlock*, 4>> places;
   /// Its address goes where the analysis cannot follow.
   bool is_lost = false;
   /// The bytes from its start that constant offsets reach: on any path, and on every path.

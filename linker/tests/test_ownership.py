@@ -232,6 +232,53 @@ CASES = [
         MIRROR,
         "device mirror(v: f32) -> f32\n  collective «block¦warp»",
     ),
+    # What shows only in the caller, or once a loop is unrolled
+    *case(
+        "exit-in-callee",
+        "must reach 'mirror' together",
+        "leave(«n¦t» % 2); y[i] = mirror(1);",
+        'void leave(int c) { if (c) asm volatile("exit;"); }\n' + MIRROR,
+    ),
+    *case("global-index", "must reach 'mirror' together", "if («blockIdx.x¦i» % 2) y[i] = mirror(1);", MIRROR),
+    *case(
+        "shuffle-loop",
+        "must reach 'total' together",
+        "if (t < «32¦16») y[i] = total(1);",
+        "float total(float v) { for (int o = 16; o; o /= 2) v += __shfl_xor_sync(~0u, v, o); return v; }",
+    ),
+    *case(
+        "loop-extent",
+        "'sum8' needs 32 bytes",
+        "float a[«8¦4»] = {x[0]}; y[i] = sum8(a);",
+        "float sum8(const float* p) { float s = 0; for (int k = 0; k < 8; ++k) s += p[k]; return s; }",
+    ),
+    *case(
+        "constant-flag",
+        "but 'k' passes it 'x'",
+        "y[i] = peek(x, «0¦1»);",
+        "float peek(float* p, int clear) { float v = *p; if (clear) *p = 0; return v; }",
+    ),
+    *case(
+        "rows-of-a-thread",
+        "not to overlap",
+        "__shared__ float s[128][8]; copy(s[threadIdx.x], s[threadIdx.x] + «4¦2», 4); y[i] = s[n][0];",
+        COPY,
+        COPY_CONTRACT,
+    ),
+    *case(
+        "required-alignment",
+        "aligned to 16 bytes",
+        "y[i] = sum4(x);",
+        SUM4,
+        "  requires aligned(x, «16¦8»)\n" + SUM4_CONTRACT,
+    ),
+    *case(
+        "table-then-field",
+        WRITES_X,
+        "Args a{{x, x + 1}, «y¦x»}; a.out[i] = a.in[n][i];",
+        before="struct Args { float* in[2]; float* out; };",
+        forms=("cu",),
+    ),
 ]
 
 
@@ -321,3 +368,19 @@ def test_a_trust_clause_turns_a_violation_into_a_reason(bench):
         "app.contract:4:3: 'k' access trusted: it only writes what was there" in bench.ferrule("inspect app.fer").stdout
     )
     assert "--strict refuses 'k', which is trusted for access" in bench.refuse("k.cu app.contract --strict")
+
+
+@pytest.mark.parametrize(("arguments", "message"), [("a, a", "not to overlap"), ("a, b + 1", "aligned to 16 bytes")])
+def test_a_wrapper_without_a_contract_does_not_hide_a_fault(bench, arguments, message):
+    declare = 'extern "C" __device__ void {}(float* to, const float* from)'.format
+    caller = kernel(
+        f"alignas(16) float a[4] = {{x[0]}}, b[8] = {{}}; wrap({arguments}); y[i] = a[3];", declare("wrap") + ";"
+    )
+    sources = [
+        bench.source("k", caller),
+        bench.source("wrap", f"{declare('turn')}; {declare('wrap')} {{ turn(to, from); }}"),
+        bench.source("turn", declare("turn") + "{ *to = from[3]; }"),
+    ]
+    assert message in bench.refuse(
+        *sources, bench.contract(KERNEL + "device turn(to: write f32[4], from: read f32[4] align 16)")
+    )

@@ -32,7 +32,14 @@ def link_call(bench, declaration, statements, callee, contract, form="cu", statu
 
 @pytest.mark.parametrize("form", ["cu", "ptx", "bc"])
 def test_slices_stand_for_pointers_and_extents(bench, form):
-    link_call(bench, "float dot(Slice<float> a, Slice<float> b)", "result = dot(x.subview(0, n), x.subview(2, 5));", DOT, DOT_CONTRACT, form)
+    link_call(
+        bench,
+        "float dot(Slice<float> a, Slice<float> b)",
+        "result = dot(x.subview(0, n), x.subview(2, 5));",
+        DOT,
+        DOT_CONTRACT,
+        form,
+    )
     x = random(9)
     np.testing.assert_allclose(bench.run("k", x=x, n=5), x[:5] @ x[2:7], rtol=1e-5)
     error = bench.fault("k", x=x, n=6)
@@ -67,11 +74,19 @@ def test_a_call_with_constant_sizes_is_proved_under_strict(bench):
         ("a, x.subview(n, 2), 1", 2, 1, "'scale' needs 'from' aligned to 8 bytes", "bounds"),
         ("a, x.subview(0, n), 1", 3, 1, "'scale' needs 'from' to have extent 2: needed 2, given 1", "bounds"),
         ("a, x, n", 1, 0, "'scale' requires by != 0", "bounds"),
-        ("a.span().subview(n, 2), a.view().subview(0, 2), 1", 2, 1, "'scale' needs 'to' and 'from' not to overlap", "aliasing"),
+        (
+            "a.span().subview(n, 2), a.view().subview(0, 2), 1",
+            2,
+            1,
+            "'scale' needs 'to' and 'from' not to overlap",
+            "aliasing",
+        ),
     ],
 )
 def test_what_a_callee_needs_is_tested_before_the_call(bench, arguments, good, bad, message, guarded):
-    link_call(bench, SWAP_DECLARATION, f"Array<float, 4> a{{}}; scale({arguments}); result = a[0];", SWAP, SWAP_CONTRACT)
+    link_call(
+        bench, SWAP_DECLARATION, f"Array<float, 4> a{{}}; scale({arguments}); result = a[0];", SWAP, SWAP_CONTRACT
+    )
     bench.link("k.simt.cpp callee.cu app.contract --strict")
     assert bench.verdicts()["k"][guarded] == "guarded"
     assert np.isfinite(bench.run("k", x=random(8), n=good)).all()
@@ -81,16 +96,56 @@ def test_what_a_callee_needs_is_tested_before_the_call(bench, arguments, good, b
 @pytest.mark.parametrize(
     ("declaration", "call", "contract", "message"),
     [
-        ("void scale(Slice<float> to, Slice<float> from, int by)", "scale(x, x, 1)", SWAP_CONTRACT, "but its contract has 'to: write f32[2]'"),
-        ("void scale(Slice<float> to, Slice<float> from, int by)", "scale(x, x, 1)", SWAP_CONTRACT.replace("write ", ""), "k.simt.cpp declares it const"),
+        (
+            "void scale(Slice<float> to, Slice<float> from, int by)",
+            "scale(x, x, 1)",
+            SWAP_CONTRACT,
+            "but its contract has 'to: write f32[2]'",
+        ),
+        (
+            "void scale(Slice<float> to, Slice<float> from, int by)",
+            "scale(x, x, 1)",
+            SWAP_CONTRACT.replace("write ", ""),
+            "k.simt.cpp declares it const",
+        ),
         (SWAP_DECLARATION, "scale(a, x, 1)", "", "safe code can lend memory to 'scale' only under a contract"),
         (SWAP_DECLARATION, "scale(a, x, 0)", SWAP_CONTRACT, "'scale' requires by != 0"),
-        (SWAP_DECLARATION, "scale(a.span().subview(0, 1), x, 1)", SWAP_CONTRACT, "needs 'to' to have extent 2: needed 2, given 1"),
-        ("void scale(Span<float> to, Slice<float> from)", "scale(a, x)", SWAP_CONTRACT, "with 2 parameters, but its contract has 3"),
-        ("void scale(Span<float> to, Slice<float> from, float by)", "scale(a, x, 1)", SWAP_CONTRACT, "with 'by: f32', but its contract has 'by: i32'"),
-        ("void scale(Span<float> to, Slice<int> from, int by)", "scale(a, {}, 1)", SWAP_CONTRACT.replace("f32[2] align 8", "f32[by]"), "needs 'from' to have extent by"),
-        ("void scale(Span<int> to, Slice<float> from, int by)", "Array<int, 2> b; scale(b, x, 1)", SWAP_CONTRACT, "parameter 'to' of 'scale' is"),
-        ("void scale(float* to, const float* from, int by)", "scale(nullptr, nullptr, 1)", SWAP_CONTRACT, "a raw pointer, which has no extent"),
+        (
+            SWAP_DECLARATION,
+            "scale(a.span().subview(0, 1), x, 1)",
+            SWAP_CONTRACT,
+            "needs 'to' to have extent 2: needed 2, given 1",
+        ),
+        (
+            "void scale(Span<float> to, Slice<float> from)",
+            "scale(a, x)",
+            SWAP_CONTRACT,
+            "with 2 parameters, but its contract has 3",
+        ),
+        (
+            "void scale(Span<float> to, Slice<float> from, float by)",
+            "scale(a, x, 1)",
+            SWAP_CONTRACT,
+            "with 'by: f32', but its contract has 'by: i32'",
+        ),
+        (
+            "void scale(Span<float> to, Slice<int> from, int by)",
+            "scale(a, {}, 1)",
+            SWAP_CONTRACT.replace("f32[2] align 8", "f32[by]"),
+            "needs 'from' to have extent by",
+        ),
+        (
+            "void scale(Span<int> to, Slice<float> from, int by)",
+            "Array<int, 2> b; scale(b, x, 1)",
+            SWAP_CONTRACT,
+            "parameter 'to' of 'scale' is",
+        ),
+        (
+            "void scale(float* to, const float* from, int by)",
+            "scale(nullptr, nullptr, 1)",
+            SWAP_CONTRACT,
+            "a raw pointer, which has no extent",
+        ),
     ],
 )
 def test_a_call_that_breaks_the_contract_is_refused(bench, declaration, call, contract, message):
@@ -128,15 +183,26 @@ def test_a_collective_callee_is_skipped_by_all_threads_or_by_none(bench):
 
 
 def test_a_collective_callee_behind_a_doubtful_branch_is_refused(bench):
-    errors = link_call(bench, "float first(Slice<float> v)", "if (result > 0) result = first(x);", FIRST, FIRST_CONTRACT, status=1)
+    errors = link_call(
+        bench, "float first(Slice<float> v)", "if (result > 0) result = first(x);", FIRST, FIRST_CONTRACT, status=1
+    )
     assert "'first' may be reached by only some threads of a block" in errors
 
 
 @pytest.mark.parametrize("form", ["cu", "ptx"])
 def test_shared_memory_that_is_lent_is_in_use_until_the_callee_returns(bench, form):
     statements = "Shared<float, 32> s; sync_block(); float v = first(s); BARRIER *s.mine() = v;"
-    link_call(bench, "float first(Slice<float> v)", statements.replace("BARRIER", "sync_block();"), FIRST, FIRST_CONTRACT, form)
-    errors = link_call(bench, "float first(Slice<float> v)", statements.replace("BARRIER", ""), FIRST, FIRST_CONTRACT, form, 1)
+    link_call(
+        bench,
+        "float first(Slice<float> v)",
+        statements.replace("BARRIER", "sync_block();"),
+        FIRST,
+        FIRST_CONTRACT,
+        form,
+    )
+    errors = link_call(
+        bench, "float first(Slice<float> v)", statements.replace("BARRIER", ""), FIRST, FIRST_CONTRACT, form, 1
+    )
     assert "put sync_block() between" in errors
 
 
@@ -161,12 +227,16 @@ def library(bench, request):
 
 
 def test_cuda_calls_a_safe_function_and_its_fault_reaches_the_host(bench, library):
-    caller = apply_kernel('extern "C" __device__ float lookup(const float* table, size_t size, int index);', "lookup(x, n, int(x[i]))")
+    caller = apply_kernel(
+        'extern "C" __device__ float lookup(const float* table, size_t size, int index);', "lookup(x, n, int(x[i]))"
+    )
     bench.link(bench.source("caller", caller), library, bench.contract(elementwise()))
     assert bench.run("apply", x=np.array([2, 0, 1], np.float32)).tolist() == [1, 2, 0]
     error = bench.fault("apply", x=np.array([2, 7, 1], np.float32))
     assert error == "library.simt.cpp:2:80: error: kernel 'apply' faulted: index 7 is out of bounds for extent 3\n"
-    assert bench.bodies()["lookup"]["contract"].startswith("device lookup(table: read f32[table_size], table_size: u64, index: i32)")
+    assert bench.bodies()["lookup"]["contract"].startswith(
+        "device lookup(table: read f32[table_size], table_size: u64, index: i32)"
+    )
     expected = dict.fromkeys(("signature", "access", "aliasing", "barriers", "races"), "proved")
     assert bench.verdicts()["lookup"] == expected | {"bounds": "guarded"}
 
@@ -176,11 +246,16 @@ def test_a_foreign_caller_is_held_to_a_safe_functions_contract(bench, library):
     short = lookup + 'extern "C" __global__ void k(float* y) { float t[4] = {y[1]}; y[0] = lookup(t, 5, y[2]); }'
     assert "'lookup' needs 20 bytes through 'table'" in bench.refuse(bench.source("caller", short), library)
     split = apply_kernel('extern "C" __device__ float mirror(float);', "threadIdx.x < 9 ? mirror(x[i]) : 0")
-    assert "must reach 'mirror' together" in bench.refuse(bench.source("caller", split), library, bench.contract(elementwise()))
+    assert "must reach 'mirror' together" in bench.refuse(
+        bench.source("caller", split), library, bench.contract(elementwise())
+    )
 
 
 def test_a_safe_function_with_shared_memory_can_be_called_again_and_again(bench, library):
-    source = kernel('extern "C" FERRULE_DEVICE float mirror(float);', "result = thread_index(); for (int i = 0; i < n; ++i) result = mirror(result) + 1;")
+    source = kernel(
+        'extern "C" FERRULE_DEVICE float mirror(float);',
+        "result = thread_index(); for (int i = 0; i < n; ++i) result = mirror(result) + 1;",
+    )
     bench.link(bench.write("k.simt.cpp", source.replace("32", "128")), library, "--strict")
     assert bench.run("k", x=random(1), y=random(128), n=3).tolist() == list(range(130, 2, -1))
 
@@ -219,11 +294,15 @@ def test_ptx_that_was_edited_is_no_longer_vouched_for(bench):
     text = (bench.folder / "k.ptx").read_text()
     bench.link(bench.write("k.ptx", text.replace("\n", "\r\n").replace("\t", "  ")), "--strict")
     assert "st.global" in text
-    assert "trusted for bounds, races" in bench.refuse(bench.write("k.ptx", text.replace("st.global", "st.volatile.global")), "--strict")
+    assert "trusted for bounds, races" in bench.refuse(
+        bench.write("k.ptx", text.replace("st.global", "st.volatile.global")), "--strict"
+    )
 
 
 def test_a_contract_file_cannot_change_what_safe_code_was_proved_under(bench):
     source = bench.write("k.simt.cpp", kernel("", "result = 1;"))
     draft = bench.ferrule(f"inspect {source}").stdout
-    assert "'k' has two contracts that differ" in bench.refuse(source, bench.contract(draft.replace("block 32", "block 64")))
+    assert "'k' has two contracts that differ" in bench.refuse(
+        source, bench.contract(draft.replace("block 32", "block 64"))
+    )
     bench.link(source, bench.contract(draft), "--strict")

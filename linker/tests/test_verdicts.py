@@ -207,3 +207,79 @@ def test_an_exchange_through_global_memory_survives_a_barrier(bench, qualifier):
     )
     assert bench.verdicts()["swap"]["access"] == "proved"
     assert bench.run("swap", box=np.zeros(64, np.int32)).tolist() == [*range(63), 101]
+
+
+C = 'extern "C" __device__ '
+
+
+@pytest.mark.parametrize(
+    ("source", "form", "contract", "subject", "reason"),
+    [
+        (
+            C + "void f(double* p) { *p *= 2; }",
+            "ptx",
+            "device f(p: mut f32[2] align 8)",
+            "signature",
+            "elements of 'p' as f64",
+        ),
+        (
+            C + "float f(int by) { return by; }",
+            "ptx",
+            "device f(by: f32) -> f32",
+            "signature",
+            "parameter 1 as an integer",
+        ),
+        (
+            C + "int f(int a) { return a * a; }",
+            "ptx",
+            "device f(a: i32) -> f32",
+            "signature",
+            "the result as an integer",
+        ),
+        (
+            "struct B { float m; int q; };" + C + "float f(B b) { return b.m * b.q; }",
+            "ptx",
+            "struct B { q: i32, m: f32 }\ndevice f(b: B) -> f32",
+            "signature",
+            "'q' of parameter 1 as a float",
+        ),
+        (
+            "__shared__ float* at;"
+            + C
+            + 'void pick(float** t) { at = *t; } extern "C" __global__ void f(float* y, float** t) { at = y; pick(t); *at = 1; }',
+            "cu",
+            "device pick(t: read ptr[1])\nkernel f(y: write f32[1], t: read ptr[1])",
+            "access",
+            "unknown origin",
+        ),
+        (
+            C + 'void g(float* p) { *p += 1; } extern "C" __global__ void f(float* x) { g(x); }',
+            "cu",
+            'device g(p: read f32[1])\n  trust access "old"\nkernel f(x: mut f32[1])',
+            "races",
+            "old",
+        ),
+        (
+            '#include <cuda_bf16.h>\nextern "C" __global__ void f(__nv_bfloat16* b) { atomicAdd(b, __float2bfloat16(1)); }',
+            "cu",
+            "kernel f(b: atomic bf16[2])",
+            "access",
+            "reads through 'b'",
+        ),
+        (
+            C
+            + "__noinline__ float last(float* p) { return p[7]; }"
+            + C
+            + "float f(float x) { float b[8] = {x}, a[4] = {x}, c[8] = {x}; return last(b) + last(a) + last(c); }",
+            "ptx",
+            "device last(p: read f32[8]) -> f32\ndevice f(x: f32) -> f32",
+            "bounds",
+            "into another local array",
+        ),
+    ],
+)
+def test_what_is_neither_proved_nor_surely_wrong_is_trusted(bench, source, form, contract, subject, reason):
+    bench.link(bench.source("f", source, form), bench.contract(contract))
+    verdict = bench.bodies()["f"]["verdicts"][subject]
+    assert verdict["verdict"] == "trusted"
+    assert reason in verdict["reason"]

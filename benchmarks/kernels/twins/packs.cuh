@@ -6,7 +6,8 @@ template <class Four, class T> __device__ Four load_or_zero(const T* __restrict_
   return {i < n ? row[i] : 0, i + 1 < n ? row[i + 1] : 0, i + 2 < n ? row[i + 2] : 0, i + 3 < n ? row[i + 3] : 0};
 }
 
-template <class Four, class T> __device__ void store_inside(Four v, T* __restrict__ row, int n, int i, bool is_aligned) {
+template <class Four, class T>
+__device__ void store_inside(Four v, T* __restrict__ row, int n, int i, bool is_aligned) {
   if (i + 4 <= n && is_aligned) {
     *reinterpret_cast<Four*>(row + i) = v;
     return;

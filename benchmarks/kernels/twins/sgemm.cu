@@ -1,6 +1,7 @@
 #include "packs.cuh"
 
-extern "C" __global__ void __launch_bounds__(256) sgemm(const float* __restrict__ a, const float* __restrict__ b, float* __restrict__ c, int m, int k, int n) {
+extern "C" __global__ void __launch_bounds__(256)
+    sgemm(const float* __restrict__ a, const float* __restrict__ b, float* __restrict__ c, int m, int k, int n) {
   __shared__ float4 a_tile[64][4];
   __shared__ float4 b_tile[16][16];
   const int t = threadIdx.x;

@@ -4,7 +4,8 @@
 
 FERRULE_KERNEL(block(256))
 void scan(Slice<int> x, Disjoint<int, per_thread(4)> y, Disjoint<int, per_block(1)> totals) {
-  FERRULE_REQUIRES(y.size() == x.size() && totals.size() == ceil_div(x.size(), 1024) && aligned(x, 16) && aligned(y, 16));
+  FERRULE_REQUIRES(y.size() == x.size() && totals.size() == ceil_div(x.size(), 1024) && aligned(x, 16) &&
+                   aligned(y, 16));
   const auto run = y.mine();
   auto sums = x.load_or_zero<4>(run.index());
   for (int i = 1; i < 4; ++i) sums[i] += sums[i - 1];

@@ -16,12 +16,13 @@ void sgemm(View2D<float> a, View2D<float> b, Disjoint2D<float, per_block(64, 64)
 
   for (Index start = 0; start < a.columns(); start += 16) {
     a_tile.for_each([&](auto slot) { *slot = a.load_or_zero<4>(tile.row() + slot.row(), start + 4 * slot.column()); });
-    b_tile.for_each([&](auto slot) { *slot = b.load_or_zero<4>(start + slot.row(), tile.column() + 4 * slot.column()); });
+    b_tile.for_each(
+        [&](auto slot) { *slot = b.load_or_zero<4>(start + slot.row(), tile.column() + 4 * slot.column()); });
     sync_block();
 #pragma unroll
     for (int k = 0; k < 16; ++k) {
 #pragma unroll
-      for (int r = 0; r < 4; ++r) sum[r] = sum[r] + a_tile(top + r, k / 4)[k % 4] * b_tile(k, left);
+      for (int r = 0; r < 4; ++r) sum[r] += a_tile(top + r, k / 4)[k % 4] * b_tile(k, left);
     }
     sync_block();
   }

@@ -16,8 +16,8 @@
 
 /// Marks a kernel: FERRULE_KERNEL(block(32, 8), grid(132)). The block is 256 threads unless it says otherwise.
 #define FERRULE_KERNEL(...)                                                                                            \
-  __attribute__((global, annotate("ferrule.kernel", ::ferrule::simt::clauses::Launch {} __VA_OPT__(                    \
-                                                        FERRULE_CHAIN(__VA_ARGS__)))))
+  __attribute__((                                                                                                      \
+      global, annotate("ferrule.kernel", ::ferrule::simt::clauses::Launch {} __VA_OPT__(FERRULE_CHAIN(__VA_ARGS__)))))
 #define FERRULE_CHAIN(first, ...) .first __VA_OPT__(.__VA_ARGS__)
 
 /// At the start of a kernel: a condition on its parameters, which each launch checks and the optimiser may rely on.
@@ -32,6 +32,7 @@
   } else
 
 #define FERRULE_RAW __attribute__((annotate("ferrule.raw")))
+#define FERRULE_SHARES __attribute__((annotate("ferrule.shares")))
 
 #include "simt/math.hpp"
 #include "simt/raw.hpp"

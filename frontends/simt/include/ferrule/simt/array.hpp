@@ -39,18 +39,26 @@ template <class T, class... More> Array(T, More...) -> Array<T, 1 + sizeof...(Mo
   }                                                                                                                    \
   template <detail::Number T, Index N, size_t Align, detail::Number Scalar>                                            \
   constexpr Array<T, N, Align> operator op(Array<T, N, Align> left, Scalar right) {                                    \
-    _Pragma("unroll") for (T & element : left.elements) element = element op right;                                    \
+    _Pragma("unroll") for (T& element : left.elements) element = element op right;                                     \
     return left;                                                                                                       \
   }                                                                                                                    \
   template <detail::Number T, Index N, size_t Align, detail::Number Scalar>                                            \
   constexpr Array<T, N, Align> operator op(Scalar left, Array<T, N, Align> right) {                                    \
-    _Pragma("unroll") for (T & element : right.elements) element = left op element;                                    \
+    _Pragma("unroll") for (T& element : right.elements) element = left op element;                                     \
     return right;                                                                                                      \
+  }                                                                                                                    \
+  template <detail::Number T, Index N, size_t Align, class Other>                                                      \
+  constexpr Array<T, N, Align>& operator op## = (Array<T, N, Align> & left, const Other& right) {                      \
+    return left = simt::operator op(left, right);                                                                      \
   }
 FERRULE_ELEMENTWISE(+)
 FERRULE_ELEMENTWISE(-)
 FERRULE_ELEMENTWISE(*)
 FERRULE_ELEMENTWISE(/)
 #undef FERRULE_ELEMENTWISE
+
+template <detail::Number T, Index N, size_t Align> constexpr Array<T, N, Align> operator-(Array<T, N, Align> values) {
+  return simt::operator*(values, T(-1));
+}
 
 } // namespace ferrule::simt

@@ -11,7 +11,7 @@ namespace detail {
 
 constexpr unsigned all_lanes = ~0U;
 
-template <class T, class Shuffle> T shuffle_words(const T& value, Shuffle shuffle) {
+template <class T, class Shuffle> FERRULE_SHARES T shuffle_words(const T& value, Shuffle shuffle) {
   struct Words {
     int word[(sizeof(T) + 3) / 4];
   } words{};
@@ -27,17 +27,21 @@ template <class T, class Shuffle> T shuffle_words(const T& value, Shuffle shuffl
 
 /// The value of another lane, counted modulo 32. With the same `lane` in all threads, it is a broadcast.
 template <Plain T> T warp_shuffle(T value, int lane) {
-  return detail::shuffle_words(value, [=](int word) { return __nvvm_shfl_sync_idx_i32(detail::all_lanes, word, lane, 31); });
+  return detail::shuffle_words(value,
+                               [=](int word) { return __nvvm_shfl_sync_idx_i32(detail::all_lanes, word, lane, 31); });
 }
 /// A lane with no such neighbour keeps its own value.
 template <Plain T> T warp_shuffle_up(T value, int distance) {
-  return detail::shuffle_words(value, [=](int word) { return __nvvm_shfl_sync_up_i32(detail::all_lanes, word, distance, 0); });
+  return detail::shuffle_words(value,
+                               [=](int word) { return __nvvm_shfl_sync_up_i32(detail::all_lanes, word, distance, 0); });
 }
 template <Plain T> T warp_shuffle_down(T value, int distance) {
-  return detail::shuffle_words(value, [=](int word) { return __nvvm_shfl_sync_down_i32(detail::all_lanes, word, distance, 31); });
+  return detail::shuffle_words(
+      value, [=](int word) { return __nvvm_shfl_sync_down_i32(detail::all_lanes, word, distance, 31); });
 }
 template <Plain T> T warp_shuffle_xor(T value, int mask) {
-  return detail::shuffle_words(value, [=](int word) { return __nvvm_shfl_sync_bfly_i32(detail::all_lanes, word, mask, 31); });
+  return detail::shuffle_words(value,
+                               [=](int word) { return __nvvm_shfl_sync_bfly_i32(detail::all_lanes, word, mask, 31); });
 }
 
 inline bool warp_any(bool vote) { return __nvvm_vote_any_sync(detail::all_lanes, vote); }
@@ -62,10 +66,12 @@ template <class T, class Operator> T reduce_to_first_lane(T value, Operator& com
   return value;
 }
 
-/// `count` values, each of which one thread has put there. They may be read until release_shared().
-template <class T> const T* publish(const T& value, bool is_writer, int place, int count, int most) {
-  T* values = static_cast<T*>(allocate_shared(count * sizeof(T), most * sizeof(T), simt::max(alignof(T), 16U)));
-  if (is_writer) __builtin_memcpy(detail::in_phase(values, Phase::Owning) + place, __builtin_addressof(value), sizeof(T));
+/// `count` values, each of which one thread has put there. They may be read until release_shared(). A user's
+/// operator gets only copies of them, since it could write to a `mutable` member.
+template <class T> FERRULE_SHARES const T* publish(const T& value, bool is_writer, int place, int count, int most) {
+  T* values = static_cast<T*>(detail::allocate_shared(count * sizeof(T), most * sizeof(T), simt::max(alignof(T), 16U)));
+  if (is_writer)
+    __builtin_memcpy(detail::in_phase(values, Phase::Owning) + place, __builtin_addressof(value), sizeof(T));
   sync_block();
   return detail::in_phase(values, Phase::Reading);
 }
@@ -100,7 +106,7 @@ template <Plain T, class Operator> T block_reduce(T value, Operator combine) {
   const T own = detail::reduce_to_first_lane(value, combine);
   const T* totals = detail::publish(own, lane_index() == 0, warp_index(), warp_count(), 32);
   T result = totals[0];
-  for (int warp = 1; warp < warp_count(); ++warp) result = combine(static_cast<const T&>(result), totals[warp]);
+  for (int warp = 1; warp < warp_count(); ++warp) result = combine(static_cast<const T&>(result), T(totals[warp]));
   detail::release_shared();
   return result;
 }
@@ -117,13 +123,15 @@ template <Plain T, class Operator> Scanned<T> block_scan_and_total(T value, Oper
   T total = totals[0];
   T before = totals[0];
   for (int warp = 1; warp < warp_count(); ++warp) {
-    total = combine(static_cast<const T&>(total), totals[warp]);
+    total = combine(static_cast<const T&>(total), T(totals[warp]));
     if (warp < warp_index()) before = total;
   }
   detail::release_shared();
   return {warp_index() == 0 ? own : combine(static_cast<const T&>(before), own), total};
 }
-template <Plain T> Scanned<T> block_scan_and_total(T value) { return simt::block_scan_and_total(value, detail::Plus()); }
+template <Plain T> Scanned<T> block_scan_and_total(T value) {
+  return simt::block_scan_and_total(value, detail::Plus());
+}
 
 template <Plain T, class Operator> T block_scan(T value, Operator combine) {
   return simt::block_scan_and_total(value, combine).prefix;

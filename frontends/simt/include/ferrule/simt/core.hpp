@@ -19,8 +19,8 @@ using bf16 = __bf16;
 /// Indices and extents. Signed, so that the element before the first is out of range and not a huge index.
 using Index = int64_t;
 
-/// What memory that threads share may hold, and what one thread may send to another. Nothing that borrows is plain,
-/// because nothing that borrows can be assigned.
+/// What memory that threads share may hold, and what one thread may send to another. It must borrow nothing, which
+/// no trait can tell: the checker sees to that in the templates that are marked FERRULE_SHARES.
 template <class T>
 concept Plain =
     __is_trivially_copyable(T) && __is_trivially_constructible(T, const T&) && __is_trivially_assignable(T&, const T&);
@@ -36,7 +36,7 @@ void* guard(const void* address, bool is_valid, size_t size) asm("ferrule.guard"
 
 /// Unless `is_valid`, a store through the result does nothing and a load gives zero.
 template <class T> T* guarded(T* address, bool is_valid) {
-  return static_cast<T*>(guard(address, is_valid, sizeof(T)));
+  return static_cast<T*>(detail::guard(address, is_valid, sizeof(T)));
 }
 
 constexpr bool is_below(Index index, Index extent) { return uint64_t(index) < uint64_t(extent); }

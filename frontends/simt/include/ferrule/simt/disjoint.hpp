@@ -1,9 +1,9 @@
 // Writable arrays in which each element has one owning thread.
 //
-// An array is cut into cells, and the cells are dealt out in turn to the blocks, warps or threads. A block's or a warp's
-// cell is cut again, until a thread has its own. The cuts are part of the array's type and the dealing follows from the
-// hardware's indices alone, so no value that a thread computes can move an element to another owner. What a thread
-// gets carries its own address, so there is no index to forge or to use on another array.
+// An array is cut into cells, and the cells are dealt out in turn to the blocks, warps or threads. A block's or a
+// warp's cell is cut again, until a thread has its own. The cuts are part of the array's type and the dealing follows
+// from the hardware's indices alone, so no value that a thread computes can move an element to another owner. What a
+// thread gets carries its own address, so there is no index to forge or to use on another array.
 #pragma once
 
 #include "threads.hpp"
@@ -118,7 +118,8 @@ class __attribute__((annotate("ferrule.part", Outer, types::first_of(Cuts...))))
                 "a cell's size is `whole`, or positive and below 2^31");
 
 public:
-  FERRULE_RAW Part(Origin<Rank> origin, const Layout<T, Rank>& layout, bool is_void = false) : view_(layout), origin_(origin), is_void_(is_void) {}
+  FERRULE_RAW Part(Origin<Rank> origin, const Layout<T, Rank>& layout, bool is_void = false)
+      : view_(layout), origin_(origin), is_void_(is_void) {}
 
   Index size() const {
     static_assert(Rank == 1 || is_row, "size() is for one dimension, or one row; use rows() and columns() here");
@@ -162,7 +163,10 @@ public:
       Index cell[Rank] = {};
       visit_from<0>(cell, visit);
     } else if constexpr (cut_axes <= 1 && !has_fixed_size) {
-      for (auto cell : each()) visit(cell);
+      for (Turns<Part> turns = each(); turns.operator!=(nullptr); turns.operator++()) {
+        auto cell = turns.operator*();
+        visit(cell);
+      }
     } else {
       // The same number of turns for all, so that a fixed tile's loop unrolls.
       const Index turns = uint64_t(cell_count() + seat().count - 1) / uint64_t(seat().count);
@@ -282,7 +286,9 @@ private:
     }
     const Origin<Rank> origin(starts);
     // A thread's piece drops its leading axes of one element, so that a row is indexed as a row.
-    constexpr int dropped = inner.sizes[0] != 1 ? 0 : Rank == 1 || inner.sizes[1] != 1 ? 1 : 2 + (inner.sizes[2] == 1 && Rank == 3);
+    constexpr int dropped = inner.sizes[0] != 1                ? 0
+                            : Rank == 1 || inner.sizes[1] != 1 ? 1
+                                                               : 2 + (inner.sizes[2] == 1 && Rank == 3);
     if constexpr (inner.owner != Owner::Thread) {
       return Part::descend<Cuts...>(origin, layout, !exists);
     } else if constexpr (dropped == Rank) {
@@ -316,11 +322,11 @@ public:
 
   Turns begin() const { return *this; }
   decltype(nullptr) end() const { return nullptr; }
-  bool operator!=(decltype(nullptr) /*end*/) const { return bool(**this); }
+  bool operator!=(decltype(nullptr) /*end*/) const { return bool(operator*()); }
   auto operator*() const { return cells_.numbered(number_); }
   /// It stops past the last cell, so that it cannot wrap round to another's.
   void operator++() {
-    if (*this != nullptr) number_ += Cells::seat().count;
+    if (operator!=(nullptr)) number_ += Cells::seat().count;
   }
 
 private:

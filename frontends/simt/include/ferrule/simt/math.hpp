@@ -55,8 +55,16 @@ __device__ inline int abs(int x) { return x < 0 ? -x : x; }
 // clang-format on
 __device__ inline long abs(long x) { return x < 0 ? -x : x; }
 __device__ inline long long abs(long long x) { return x < 0 ? -x : x; }
+__device__ inline _Float16 abs(_Float16 x) { return __builtin_fabsf(x); }
+__device__ inline __bf16 abs(__bf16 x) { return __builtin_fabsf(x); }
 __device__ inline float abs(float x) { return __builtin_fabsf(x); }
 __device__ inline double abs(double x) { return __builtin_fabs(x); }
+
+__device__ long lroundf(float) asm("__nv_llroundf");
+__device__ long lround(double) asm("__nv_llround");
+__device__ long lrintf(float) asm("__nv_llrintf");
+__device__ long lrint(double) asm("__nv_llrint");
+__device__ float __saturatef(float) asm("__nv_saturatef");
 
 /// The checker holds the arguments to the format, which must be a literal.
 extern "C" __device__ int printf(const char* format, ...);

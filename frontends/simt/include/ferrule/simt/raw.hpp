@@ -56,4 +56,8 @@ __device__ inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 __device__ inline int __clz(unsigned bits) { return bits == 0 ? 32 : __builtin_clz(bits); }
 __device__ inline int __ffs(int bits) { return __builtin_ffs(bits); }
 __device__ inline unsigned __brev(unsigned bits) { return __builtin_bitreverse32(bits); }
+__device__ inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
+__device__ inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+__device__ inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+__device__ inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 // NOLINTEND(readability-identifier-naming, bugprone-reserved-identifier)

@@ -19,7 +19,7 @@ void* enter_phase(void* address, Phase phase) asm("ferrule.phase");
 /// A barrier, but only inside a loop, where the memory that was just read will be written again.
 void release_shared() asm("ferrule.release");
 
-template <class T> T* in_phase(T* address, Phase phase) { return static_cast<T*>(enter_phase(address, phase)); }
+template <class T> T* in_phase(T* address, Phase phase) { return static_cast<T*>(detail::enter_phase(address, phase)); }
 
 /// The frontend calls this for each DynamicShared.
 __attribute__((used)) inline void clear_shared(char* address, Index count, Index size) asm("ferrule.clear_shared");

@@ -14,6 +14,7 @@ template <class T, Index N> using Pack = Array<T, N, sizeof(T) * N>;
 
 namespace detail {
 template <class T, Index N> struct Vector {
+  static_assert(Number<T> && !__is_same(T, bool) && (N & (N - 1)) == 0, "a wide access moves 1, 2, 4, 8 or 16 numbers");
   using Type __attribute__((ext_vector_type(N))) = T;
 };
 template <class T, Index N> using Lanes = typename Vector<T, N>::Type;
@@ -35,7 +36,7 @@ template <class Elements> class Cursor;
 
 /// Unless `IsStrided`, the elements along the last axis are adjacent.
 template <class T, int Rank, Right Rights, bool IsStrided = false>
-class __attribute__((annotate("ferrule.view", Rights, Rank, IsStrided))) View {
+class __attribute__((annotate("ferrule.view", Rights, Rank, IsStrided))) FERRULE_SHARES View {
   static_assert(Rank >= 1 && Rank <= 3, "a view has one to three dimensions");
   static_assert(Plain<T>, "the elements of a view must be plain data, which is not const and borrows nothing");
   static constexpr bool is_atomic = Rights >= Right::AtomicInBlock;
@@ -205,7 +206,8 @@ private:
   }
 
   template <Index N, class... Indices> bool is_whole_pack(Indices... indices) const {
-    return contains_lane(0, indices...) && contains_lane(N - 1, indices...) && __builtin_is_aligned(locate(indices...), sizeof(T) * N);
+    return contains_lane(0, indices...) && contains_lane(N - 1, indices...) &&
+           __builtin_is_aligned(locate(indices...), sizeof(T) * N);
   }
 
   template <Index N, class... Indices> bool check_run(Indices... indices) const {
@@ -248,7 +250,8 @@ template <class T> using Span2D = types::View<T, 2, types::Right::Own>;
 template <class T> using Span3D = types::View<T, 3, types::Right::Own>;
 
 /// Every thread may update every element, atomically.
-template <class T, MemoryScope Scope = MemoryScope::Device> using Atomic = types::View<T, 1, types::atomic_right(Scope)>;
+template <class T, MemoryScope Scope = MemoryScope::Device>
+using Atomic = types::View<T, 1, types::atomic_right(Scope)>;
 template <class T, MemoryScope Scope = MemoryScope::Device>
 using Atomic2D = types::View<T, 2, types::atomic_right(Scope)>;
 
