@@ -35,6 +35,8 @@ void internalize(Program& program) {
 
 void optimise(Program& program) {
   internalize(program);
+  // No diagnostic needs them from here on.
+  program.context.llvm.setDiscardValueNames(true);
   for (auto& [symbol, function] : program.functions) function.ir = nullptr;
 
   const auto machine = create_target_machine(program.context.architecture, program.context.toolkit.ptx_version);

@@ -192,11 +192,12 @@ void emit_assembly(Site& site) { AssemblyWriter(site).run(); }
 llvm::Value* emit_register_read(llvm::IRBuilder<>& ir, const std::string& name, unsigned bits) {
   llvm::Type* type = ir.getIntNTy(bits);
   const std::string text = concat("mov.", bits == 1 ? "pred" : concat('u', bits), " $0, ", name, ';');
+  // Some of them change. Cooperative groups read one that does not, and mostly have no use for it.
+  const bool is_fixed = name.starts_with("%reserved_smem");
   llvm::CallInst* call = ir.CreateCall(
-      llvm::InlineAsm::get(llvm::FunctionType::get(type, false), text, std::string{'=', constraint(type)}, true));
-  // Not pure, since some of them change.
-  describe(*call, name, Effect::Ordered);
-  call->setOnlyAccessesInaccessibleMemory();
+      llvm::InlineAsm::get(llvm::FunctionType::get(type, false), text, std::string{'=', constraint(type)}, !is_fixed));
+  describe(*call, name, is_fixed ? Effect::Pure : Effect::Ordered);
+  if (!is_fixed) call->setOnlyAccessesInaccessibleMemory();
   return call;
 }
 

@@ -106,8 +106,10 @@ private:
     const auto* method = dyn_cast<CXXMethodDecl>(&function_);
     const bool asks_for_it =
         library_.is(&function_, "ceil_div") || (method != nullptr && method->getParent()->getName() == "Plus");
-    return !is_judged_ && library_.owns(function_) && !library_.owns(callee) && !isa<CXXMethodDecl>(callee) &&
-           !(callee.isImplicit() && callee.getBuiltinID() != 0) && !(asks_for_it && callee.isOverloadedOperator());
+    const bool is_expected = library_.owns(callee) || isa<CXXMethodDecl>(callee) ||
+                             (callee.isImplicit() && callee.getBuiltinID() != 0) ||
+                             (asks_for_it && callee.isOverloadedOperator());
+    return !is_judged_ && library_.owns(function_) && !is_expected;
   }
 
   void reach(const FunctionDecl& callee, SourceLocation location) {

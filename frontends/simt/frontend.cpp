@@ -14,6 +14,7 @@
 #include <clang/Frontend/MultiplexConsumer.h>
 #include <clang/Sema/Sema.h>
 #include <clang/Sema/SemaCUDA.h>
+#include <llvm/ADT/ScopeExit.h>
 #include <llvm/IR/DebugInfo.h>
 
 namespace ferrule::simt {
@@ -235,6 +236,8 @@ ferrule::Unit ferrule::read_simt(const std::string& path, FrontendContext& conte
   const std::vector<std::string> flags = {
       "-nocudainc", "-isystem", simt::header_folder(), "-ftrivial-auto-var-init=zero", "-Xclang",
       "-disable-lifetime-markers",
+      // Inlining spends much of its time on making names unique.
+      "-fdiscard-value-names",
       // The end of a function that must return a value is then marked, and becomes a fault.
       "-fstrict-return",
       // These are harmless once compiled, but are never what was meant.
@@ -242,6 +245,7 @@ ferrule::Unit ferrule::read_simt(const std::string& path, FrontendContext& conte
       "-Werror=shift-count-overflow", "-Werror=shift-count-negative",
       // The checker says these better.
       "-Wno-return-type-c-linkage", "-Wno-return-stack-address", "-Wno-dangling", "-Wno-format"};
+  const llvm::scope_exit keep_names([&] { context.llvm.setDiscardValueNames(false); });
   simt::SimtAction action(context);
   std::unique_ptr<llvm::Module> module;
   action.errors.attempt([&] { module = action.compile(path, flags); });

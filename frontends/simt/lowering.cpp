@@ -14,6 +14,7 @@
 #include "frontends/ptx/pointer_recovery.hpp"
 
 #include <llvm/ADT/PostOrderIterator.h>
+#include <llvm/Analysis/CFG.h>
 #include <llvm/Analysis/CallGraph.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/Target/TargetMachine.h>
@@ -31,9 +32,8 @@ constexpr int max_indirections = 8;
 /// It draws no conclusion from any branch.
 constexpr llvm::StringLiteral promotion = "sroa<preserve-cfg>";
 constexpr llvm::StringLiteral folding = "sroa<modify-cfg>,early-cse,simplifycfg";
-constexpr llvm::StringLiteral folding_of_one_block = "sroa<modify-cfg>,early-cse";
-/// It unrolls the loops over axes.
-constexpr llvm::StringLiteral library_folding =
+/// For the library's loops over axes and lanes.
+constexpr llvm::StringLiteral unrolling =
     "sroa<modify-cfg>,simplifycfg,loop(loop-rotate,loop-unroll-full),sroa<modify-cfg>,early-cse,simplifycfg";
 /// What removes checks. The user's loops stay rolled, to be unrolled once, after they are small.
 constexpr llvm::StringLiteral simplification =
@@ -165,7 +165,9 @@ private:
         continue;
       }
       inline_all(*function);
-      optimise(*function, function->size() == 1 ? folding_of_one_block : library_folding);
+      llvm::SmallVector<std::pair<const llvm::BasicBlock*, const llvm::BasicBlock*>> back_edges;
+      llvm::FindFunctionBackedges(*function, back_edges);
+      optimise(*function, back_edges.empty() ? folding : unrolling);
       finished.insert(function);
     }
   }

@@ -393,7 +393,10 @@ def test_atomics_keep_their_scope_and_order(bench):
         ("float r = 0; for (bool done = false; !done; ++r) if (x[int(r)] == 5) done = true;", "index 3 is out"),
         ("float r = 0; while (x[int(r)] != 5) r += block_sum(1) / 64;", "index 3 is out of bounds"),
         ("float r = 0; while (!block_any(x[int(r) + i] > 5)) r += 64;", "is out of bounds for extent 3"),
-        ("float r = 0; for (;; ++r) switch (int(x[int(r)])) { case 5: return; case 6: return; }", "index 3 is out"),
+        (
+            "float r = [&] { for (int n = 0;; ++n) switch (int(x[n])) { case 5: return n; case 6: return -n; } }();",
+            "index 3 is out",
+        ),
         ("float r = 0; for (Index n = 0; n < 9 * x.size(); n += 9 / (x.size() - 3)) r += sinf(r);", "divided by zero"),
         (
             "struct P { Pack<float, 4> a, b; } ps[2] = {}; ps[i & 1].a[0] = v; P& p = ps[x.size() << 36]; p.b = p.a; float r = ps[1 - i % 2].b[0];",

@@ -161,7 +161,7 @@ BARRIERS = [
     case("shuffle-in-branch", "all threads of a warp must reach", "if («lane_index() < 16|warp_index() == 1») " + "{ float v = warp_sum(1.0f); " + out("v") + " }"),
     case("row-of-a-warp", "only some threads of a warp", "if (global_index() / «16|32» >= n) return; warp_any(x[0]);"),
     case("broadcast", "only some threads of a warp", "if (warp_shuffle(x[thread_index()], «n + lane_index()|n») > 0) sync_warp();"),
-    case("table-index", "only some threads of a block", "for (int i = 0; i < steps[«thread_index()|n»]; ++i) sync_block();", "constexpr int steps[3] = {1, 2, 5};"),
+    case("table-index", "must reach a barrier together", "for (int i = 0; i < steps[«thread_index()|n»]; ++i) sync_block();", "constexpr int steps[3] = {1, 2, 5};"),
     case("fused-arithmetic", "only some threads of a block", "if («thread_index()|n» * 0.7f - 44.099998f <= 0) sync_block();"),
     case("partial-warp", "needs whole warps", out("0") + " warp_any(n);", launch="block(«48|64»)"),
 ]
@@ -183,7 +183,7 @@ TRUST = [
     case("mangled-import", "'evil' is called in a way that the checker cannot follow", "«_Z4evilv();|»", "void evil() { float v; (void)&v; } extern \"C\" void _Z4evilv();"),
     case("reserved-import", "a C name that starts with '_' is reserved", above="extern \"C\" FERRULE_DEVICE void «__ferrule_fault|report»() {}"),
     case("cleanup", "the attribute 'cleanup'", "float v «__attribute__((cleanup(f)))|» = 0; (void)v;", "void f(float* p) { *p = 1; }"),
-    case("hidden-in-default-member", "taking an address", "S s; (void)s;", "struct S { float v = 0; bool b = «&v != nullptr|v != 0»; };"),
+    case("hidden-in-default-member", "taking an address", "S s; (void)s;", "struct S { float v = 0; bool b = «!&v|!v»; };"),
     case("hidden-in-default-argument", "a cast from 'int' to 'float *'", "f();", "void f(float* p = «(float*)8|nullptr») {}"),
     case("hidden-in-operator", "taking an address", "warp_sum(S{});", "struct S { float v; S operator+(S o) const { «&o;|» return o; } };"),
     case("hidden-in-destructor", "taking an address", "W w;", "struct S { ~S() { float v; «&v;|(void)v;» } }; struct W { S s[2]; };"),

@@ -242,8 +242,9 @@ private:
       subject_.doubt(Property::Bounds, concat(callee_name_, " may run past ", parameter, " into another local array"),
                      call_);
     const ArraySpec ours = slot ? subject_.contract.parameters[*slot].array.value_or(ArraySpec()) : ArraySpec();
-    if (!is_inferred &&
-        !(is_constant && size && loan.span && *loan.span <= available && !ours.optional && ours.strides.empty()))
+    const bool is_enough =
+        is_constant && size && loan.span && *loan.span <= available && !ours.optional && ours.strides.empty();
+    if (!is_inferred && !is_enough)
       subject_.doubt(Property::Bounds,
                      concat("whether ", callee_name_, " gets enough elements as ", parameter,
                             " depends on values that are not constant"),
@@ -376,7 +377,7 @@ private:
     const bool in_place = contract_.allows_inplace(first.parameter - contract_.parameters.data(),
                                                    second.parameter - contract_.parameters.data());
     if ((lower.span && gap >= *lower.span) || (gap == 0 && in_place)) return;
-    if (gap != 0 && !(lower.is_dense() && gap < lower.required))
+    if (gap != 0 && (!lower.is_dense() || gap >= lower.required))
       return subject_.doubt(
           Property::Aliasing,
           concat("the parts of one array that it passes to ", callee_name_, " as ", pair, " may overlap"), call_);

@@ -74,10 +74,10 @@ void fold_constants(llvm::Function& function) {
     for (llvm::BasicBlock* block : llvm::ReversePostOrderTraversal<llvm::Function*>(&function)) {
       for (llvm::Instruction& instruction : *block) {
         // Folding a load or a comparison of addresses would assume that they are in range.
-        const bool is_foldable =
-            !instruction.mayReadOrWriteMemory() && !instruction.use_empty() &&
-            !(llvm::isa<llvm::ICmpInst>(instruction) && instruction.getOperand(0)->getType()->isPointerTy() &&
-              !llvm::all_of(instruction.operands(), llvm::IsaPred<llvm::Constant>));
+        const bool compares_addresses = llvm::isa<llvm::ICmpInst>(instruction) &&
+                                        instruction.getOperand(0)->getType()->isPointerTy() &&
+                                        !llvm::all_of(instruction.operands(), llvm::IsaPred<llvm::Constant>);
+        const bool is_foldable = !instruction.mayReadOrWriteMemory() && !instruction.use_empty() && !compares_addresses;
         llvm::Value* simpler = is_foldable ? llvm::simplifyInstruction(&instruction, query) : nullptr;
         if (simpler != nullptr && !llvm::isa<llvm::UndefValue>(simpler)) instruction.replaceAllUsesWith(simpler);
         if (instruction.use_empty() && !instruction.getType()->isVoidTy()) unused.emplace_back(&instruction);

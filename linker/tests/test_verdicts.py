@@ -266,16 +266,6 @@ C = 'extern "C" __device__ '
             "access",
             "reads through 'b'",
         ),
-        (
-            C
-            + "__noinline__ float last(float* p) { return p[7]; }"
-            + C
-            + "float f(float x) { float b[8] = {x}, a[4] = {x}, c[8] = {x}; return last(b) + last(a) + last(c); }",
-            "ptx",
-            "device last(p: read f32[8]) -> f32\ndevice f(x: f32) -> f32",
-            "bounds",
-            "into another local array",
-        ),
     ],
 )
 def test_what_is_neither_proved_nor_surely_wrong_is_trusted(bench, source, form, contract, subject, reason):
@@ -283,3 +273,19 @@ def test_what_is_neither_proved_nor_surely_wrong_is_trusted(bench, source, form,
     verdict = bench.bodies()["f"]["verdicts"][subject]
     assert verdict["verdict"] == "trusted"
     assert reason in verdict["reason"]
+
+
+def test_a_loan_that_runs_into_the_next_array_of_a_ptx_frame_is_not_proved(bench):
+    caller = (
+        C
+        + "float last(float*);"
+        + C
+        + "float f(float x) { float b[8] = {x}, a[4] = {x}, c[8] = {x}; return last(b) + last(a) + last(c); }"
+    )
+    callee = bench.source("last", C + "float last(float* p) { return p[7]; }")
+    bench.link(
+        bench.source("f", caller, "ptx"),
+        callee,
+        bench.contract("device last(p: read f32[8]) -> f32\ndevice f(x: f32) -> f32"),
+    )
+    assert "into another local array" in bench.bodies()["f"]["verdicts"]["bounds"]["reason"]

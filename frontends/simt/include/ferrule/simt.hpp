@@ -4,12 +4,14 @@
 // may be used only in an unsafe block.
 #pragma once
 
+// NOLINTBEGIN(bugprone-reserved-identifier): CUDA's names
 #define __host__ __attribute__((host))
 #define __device__ __attribute__((device))
 #define __global__ __attribute__((global))
 #define __shared__ __attribute__((shared))
 #define __constant__ __attribute__((constant))
 #define __forceinline__ inline
+// NOLINTEND(bugprone-reserved-identifier)
 
 /// Marks a function that other inputs may call, or one that they define. A helper needs no mark.
 #define FERRULE_DEVICE __attribute__((annotate("ferrule.device")))

@@ -6,8 +6,8 @@
 namespace ferrule::simt {
 
 /// Whose atomics are ordered with each other. Block is for shared memory.
-enum class MemoryScope { Block, Device, System };
-enum class MemoryOrder { Relaxed, Acquire, Release, AcqRel, SeqCst };
+enum class MemoryScope : uint8_t { Block, Device, System };
+enum class MemoryOrder : uint8_t { Relaxed, Acquire, Release, AcqRel, SeqCst };
 
 namespace detail {
 
@@ -29,7 +29,7 @@ constexpr const char* scope_suffixes[] = {".cta", ".gpu", ".sys"};
 /// A sequentially consistent operation is a fence, and then one of these.
 constexpr const char* order_suffixes[] = {".relaxed", ".acquire", ".release", ".acq_rel", ".acq_rel"};
 
-enum class Operation { Load, Store, Exchange, Swap, Add, Min, Max, And, Or, Xor };
+enum class Operation : uint8_t { Load, Store, Exchange, Swap, Add, Min, Max, And, Or, Xor };
 constexpr const char* operation_suffixes[] = {"", "", ".exch", ".cas", ".add", ".min", ".max", ".and", ".or", ".xor"};
 
 template <class T> constexpr const char* type_suffix(Operation operation) {

@@ -49,9 +49,9 @@ inline bool warp_all(bool vote) { return __nvvm_vote_all_sync(detail::all_lanes,
 /// Bit N is the vote of lane N.
 inline unsigned warp_ballot(bool vote) { return __nvvm_vote_ballot_sync(detail::all_lanes, vote); }
 
-inline bool block_any(bool vote) { return __nvvm_bar0_or(vote) != 0; }
-inline bool block_all(bool vote) { return __nvvm_bar0_and(vote) != 0; }
-inline int block_votes(bool vote) { return __nvvm_bar0_popc(vote); }
+inline bool block_any(bool vote) { return __nvvm_bar0_or(int{vote}) != 0; }
+inline bool block_all(bool vote) { return __nvvm_bar0_and(int{vote}) != 0; }
+inline int block_votes(bool vote) { return __nvvm_bar0_popc(int{vote}); }
 
 namespace detail {
 

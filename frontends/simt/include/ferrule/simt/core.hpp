@@ -28,11 +28,15 @@ concept Plain =
 namespace detail {
 
 /// As in abi/fault.hpp.
-enum class Fault { Index = 0, Range = 1, Assertion = 2, Requirement = 3 };
+enum class Fault : uint8_t { Index = 0, Range = 1, Assertion = 2, Requirement = 3 };
 
 // The frontend gives these their meaning, once everything is inlined.
-void fault(Fault kind, Index first, Index second, const char* text = nullptr) asm("ferrule.fault");
+void report(int kind, Index first, Index second, const char* text) asm("ferrule.fault");
 void* guard(const void* address, bool is_valid, size_t size) asm("ferrule.guard");
+
+inline void fault(Fault kind, Index first, Index second, const char* text = nullptr) {
+  report(int(kind), first, second, text);
+}
 
 /// Unless `is_valid`, a store through the result does nothing and a load gives zero.
 template <class T> T* guarded(T* address, bool is_valid) {
@@ -63,7 +67,7 @@ template <bool Condition, class Then, class Else> struct Choice {
 template <class Then, class Else> struct Choice<false, Then, Else> {
   using Type = Else;
 };
-template <bool Condition, class Then, class Else> using Choose = typename Choice<Condition, Then, Else>::Type;
+template <bool Condition, class Then, class Else> using Choose = Choice<Condition, Then, Else>::Type;
 
 template <class T>
 concept Number = __is_arithmetic(T);

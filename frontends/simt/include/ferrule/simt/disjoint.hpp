@@ -17,7 +17,7 @@ constexpr Index whole = 0;
 namespace types {
 
 /// The frontend reads these by value.
-enum class Owner { Grid = 0, Block = 1, Warp = 2, Thread = 3 };
+enum class Owner : uint8_t { Grid = 0, Block = 1, Warp = 2, Thread = 3 };
 
 struct Cut {
   Owner owner;
@@ -193,7 +193,9 @@ private:
   static constexpr bool is_cut(int axis) {
     return inner.sizes[axis] != whole && (Outer.sizes[axis] == whole || Outer.sizes[axis] > inner.sizes[axis]);
   }
-  static constexpr int count_cut_axes(int from) { return from == Rank ? 0 : is_cut(from) + count_cut_axes(from + 1); }
+  static constexpr int count_cut_axes(int from) {
+    return from == Rank ? 0 : int{is_cut(from)} + count_cut_axes(from + 1);
+  }
   static constexpr int cut_axes = count_cut_axes(0);
   /// The grid's x, y and z go to the array's last axes. Elsewhere the cells are numbered row by row.
   static constexpr bool is_dealt_by_axis = Outer.owner == Owner::Grid && cut_axes > 1;
@@ -224,7 +226,7 @@ private:
       y = nest(y, {threadIdx.y, blockDim.y});
       z = nest(z, {threadIdx.z, blockDim.z});
     }
-    const int later = (axis < 1 && is_cut(1)) + (axis < 2 && Rank == 3 && is_cut(2));
+    const int later = int{axis < 1 && is_cut(1)} + int{axis < 2 && Rank == 3 && is_cut(2)};
     if (later == 0) return x;
     if (cut_axes == 2) return nest(z, y);
     return later == 1 ? y : z;
@@ -241,7 +243,7 @@ private:
 
   /// A number that is too high lands outside the array, on the first axis that is cut.
   auto numbered(uint64_t number) const {
-    constexpr int first = cut_axes == 0 || is_cut(0) ? 0 : 2 - is_cut(1);
+    constexpr int first = cut_axes == 0 || is_cut(0) ? 0 : 2 - int{is_cut(1)};
     Index cell[Rank] = {};
 #pragma unroll
     for (int axis = Rank - 1; axis > first; --axis) {
@@ -288,7 +290,7 @@ private:
     // A thread's piece drops its leading axes of one element, so that a row is indexed as a row.
     constexpr int dropped = inner.sizes[0] != 1                ? 0
                             : Rank == 1 || inner.sizes[1] != 1 ? 1
-                                                               : 2 + (inner.sizes[2] == 1 && Rank == 3);
+                                                               : 2 + int{inner.sizes[2] == 1 && Rank == 3};
     if constexpr (inner.owner != Owner::Thread) {
       return Part::descend<Cuts...>(origin, layout, !exists);
     } else if constexpr (dropped == Rank) {

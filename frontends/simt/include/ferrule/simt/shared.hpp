@@ -9,7 +9,7 @@ namespace ferrule::simt {
 namespace detail {
 
 /// The frontend reads these by value.
-enum class Phase { Owning = 0, Reading = 1, Updating = 2 };
+enum class Phase : uint8_t { Owning = 0, Reading = 1, Updating = 2 };
 
 /// Memory of its own for each place where this is inlined. It has `most` bytes unless `bytes` is a constant by then.
 void* allocate_shared(size_t bytes, size_t most, size_t align) asm("ferrule.shared");

@@ -17,13 +17,13 @@ template <class T, Index N> struct Vector {
   static_assert(Number<T> && !__is_same(T, bool) && (N & (N - 1)) == 0, "a wide access moves 1, 2, 4, 8 or 16 numbers");
   using Type __attribute__((ext_vector_type(N))) = T;
 };
-template <class T, Index N> using Lanes = typename Vector<T, N>::Type;
+template <class T, Index N> using Lanes = Vector<T, N>::Type;
 } // namespace detail
 
 namespace types {
 
 /// The frontend reads these by value.
-enum class Right { Read = 0, Own = 1, AtomicInBlock = 2, AtomicInDevice = 3, AtomicInSystem = 4 };
+enum class Right : uint8_t { Read = 0, Own = 1, AtomicInBlock = 2, AtomicInDevice = 3, AtomicInSystem = 4 };
 
 /// The frontend builds views in this layout.
 template <class T, int Rank> struct Layout {
