@@ -46,6 +46,4 @@ def test_each_link_leads_somewhere(page):
 @pytest.mark.parametrize("text", blocks("cpp"))
 def test_each_safe_source_in_the_manual_links(bench, text):
     bench.link(bench.write("example.simt.cpp", text), "" if "FERRULE_UNSAFE" in text else "--strict")
-    assert (
-        re.search(r"(\w+)\(", text.split("FERRULE_KERNEL(block")[-1].split("FERRULE_DEVICE")[-1])[1] in bench.bodies()
-    )
+    assert re.search(r'^(?:FERRULE_KERNEL\S*|extern "C" FERRULE_DEVICE) \w+ (\w+)', text, re.M)[1] in bench.bodies()

@@ -28,8 +28,11 @@ extern "C" __global__ void __launch_bounds__(256)
   }
 #pragma unroll
   for (int r = 0; r < 4; ++r) {
-    const int row = blockIdx.y * 64 + top + r;
-    const float4 four = {sum[r][0], sum[r][1], sum[r][2], sum[r][3]};
-    if (row < m) store_inside(four, c + row * n, n, blockIdx.x * 64 + 4 * left, is_aligned(c + row * n));
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      const int row = blockIdx.y * 64 + top + r;
+      const int column = blockIdx.x * 64 + 4 * left + j;
+      if (row < m && column < n) c[row * n + column] = sum[r][j];
+    }
   }
 }

@@ -20,18 +20,17 @@ void sgemm(View2D<float> a, View2D<float> b, Disjoint2D<float, per_block(64, 64)
         [&](auto slot) { *slot = b.load_or_zero<4>(start + slot.row(), tile.column() + 4 * slot.column()); });
     sync_block();
 #pragma unroll
-    for (int k = 0; k < 4; ++k) {
-      const Four b0 = b_tile(4 * k, left), b1 = b_tile(4 * k + 1, left);
-      const Four b2 = b_tile(4 * k + 2, left), b3 = b_tile(4 * k + 3, left);
+    for (int k = 0; k < 16; ++k) {
 #pragma unroll
-      for (int r = 0; r < 4; ++r) {
-        const Four factors = a_tile(top + r, k);
-        sum[r] = sum[r] + factors[0] * b0 + factors[1] * b1 + factors[2] * b2 + factors[3] * b3;
-      }
+      for (int r = 0; r < 4; ++r) sum[r] += a_tile(top + r, k / 4)[k % 4] * b_tile(k, left);
     }
     sync_block();
   }
 
 #pragma unroll
-  for (int r = 0; r < 4; ++r) out.store_inside(sum[r], r, 0);
+  for (int r = 0; r < 4; ++r) {
+#pragma unroll
+    for (int j = 0; j < 4; ++j)
+      if (out.contains(r, j)) out(r, j) = sum[r][j];
+  }
 }
