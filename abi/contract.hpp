@@ -20,6 +20,7 @@ constexpr bool may_share(Access left, Access right) {
 }
 
 constexpr std::array<Integer, 3> max_block_shape = {1024, 1024, 64};
+constexpr std::array<Integer, 3> max_grid_shape = {0x7fffffff, 65535, 65535};
 constexpr std::uint32_t max_block_threads = 1024;
 /// A launch keeps to these, so that code can number threads and elements in 64 bits with room to spare.
 constexpr std::uint64_t max_extent = std::uint64_t{1} << 48;

@@ -24,7 +24,7 @@ public:
 
     resolve_block(contract_.block);
     if (contract_.collective) resolve_block(contract_.collective->block);
-    for (Expression& size : contract_.grid) resolve_size(size, "a grid size");
+    resolve_grid();
     if (contract_.shared) resolve_size(*contract_.shared, "the size of shared memory");
     for (Expression& requirement : contract_.requirements) {
       resolve(requirement);
@@ -73,6 +73,16 @@ private:
     resolve(size);
     if (const auto value = evaluate(size); what != nullptr && value && *value < 0)
       throw Error(size.location, concat(what, " cannot be ", to_string(*value)));
+  }
+
+  void resolve_grid() {
+    for (std::size_t axis = 0; axis < contract_.grid.size(); ++axis) {
+      Expression& size = contract_.grid[axis];
+      resolve_size(size, "a grid size");
+      if (const Integer value = evaluate(size).value_or(0); value > max_grid_shape[axis])
+        throw Error(size.location, concat("this grid size must be at most ", to_string(max_grid_shape[axis]), ", not ",
+                                          to_string(value)));
+    }
   }
 
   void resolve_block(std::vector<Expression>& sizes) {

@@ -123,9 +123,11 @@ private:
 
 constexpr const char* bitcode_seal = "bitcode";
 
-/// A hash of PTX without its notes and its white space.
+/// A hash of PTX with its contracts, but without its notes on symbols and its white space.
 std::string seal_of(std::string_view ptx) {
-  std::string code = without_notes(ptx);
+  std::string code = join(split(ptx, '\n'), "", [](llvm::StringRef line) {
+    return line.ltrim().starts_with(symbol_comment) ? "" : line.str();
+  });
   std::erase_if(code, llvm::isSpace);
   return llvm::utohexstr(llvm::xxh3_64bits(code));
 }
@@ -190,11 +192,11 @@ json::Value to_json(const Type& type) {
 }
 
 std::string notes_as_comments(const Unit& unit, std::string_view code) {
-  const std::string seal = seal_of(code);
   std::string text;
   const std::string contracts = print_contracts(unit.contracts);
   for (const std::string_view line : split(contracts, '\n'))
     if (!line.empty()) text += concat(contract_comment.data(), ' ', to_ascii(line, false), '\n');
+  const std::string seal = seal_of(concat(code, '\n', text));
   for (const auto& [name, symbol] : unit.symbols)
     text += concat(symbol_comment.data(), ' ', to_ascii(symbol_note(name, symbol, seal), true), '\n');
   return text;

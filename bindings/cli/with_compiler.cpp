@@ -132,8 +132,10 @@ std::vector<Flag> source_flags() {
 std::vector<Command> compiler_commands() {
   return {
       {"link", "link inputs into a module", "INPUT... -o app.fer",
-       "Links CUDA C++ (.cu), Triton and Numba (.py), PTX (.ptx) and LLVM IR (.bc, .ll) into one module, under the\n"
-       "contracts in .contract files and beside the code. After an error, an earlier output is left as it was.",
+       "Links safe C++ (.simt.cpp), CUDA C++ (.cu), Triton and Numba (.py), PTX (.ptx) and LLVM IR (.bc, .ll) into "
+       "one\n"
+       "module, under the contracts in .contract files and beside the code. After an error, an earlier output is left\n"
+       "as it was.",
        with_source_flags({{"-o", "FILE", "the module to write"},
                           {"--arch", "LIST", "such as sm_80,sm_90a; by default sm_80 and the GPUs present"},
                           {"--strict", "", "make every 'trusted' verdict an error"},

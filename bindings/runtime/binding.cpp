@@ -8,8 +8,6 @@
 namespace ferrule {
 namespace {
 
-constexpr std::array<Integer, 3> max_grid = {0x7fffffff, 65535, 65535};
-
 std::string describe(const Argument& argument) {
   if (const auto* integer = std::get_if<Integer>(&argument)) return to_string(*integer);
   if (const auto* real = std::get_if<double>(&argument)) return concat("the float ", *real);
@@ -272,7 +270,7 @@ LaunchShape Binding::check(const LaunchOptions& options) const {
   for (const Expression& requirement : contract_.requirements)
     if (require(requirement) == 0) refuse(concat("it requires ", to_string(requirement), explain(requirement)));
 
-  LaunchShape shape{launch_sizes("grid", contract_.grid, options.grid, 0, max_grid),
+  LaunchShape shape{launch_sizes("grid", contract_.grid, options.grid, 0, max_grid_shape),
                     launch_sizes("block", contract_.block, options.block, 1, max_block_shape)};
   if (shape.threads_per_block() > max_block_threads)
     refuse(concat("a block has at most ", max_block_threads, " threads, but this one would have ",

@@ -3,6 +3,7 @@
 #include "abi/files.hpp"
 #include "abi/text.hpp"
 #include "frontends/llvm/lines.hpp"
+#include "frontends/llvm/safe_code.hpp"
 #include "frontends/llvm/target.hpp"
 #include "frontends/llvm/types.hpp"
 #include "frontends/ptx/inline_ptx.hpp"
@@ -140,6 +141,7 @@ Unit unit_from_ir(std::unique_ptr<llvm::Module> module, const std::string& path,
 Unit read_bitcode(const std::string& path, FrontendContext& context) {
   Unit unit = unit_from_ir(parse(path, context.llvm), path, language::bitcode);
   answer_reflection(*unit.ir, context.architecture);
+  unmark_safe(*unit.ir);
   read_notes_from_metadata(unit, context);
   return unit;
 }

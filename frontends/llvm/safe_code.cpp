@@ -23,6 +23,12 @@ void mark_safe(llvm::Function& function) {
   for (llvm::Instruction& instruction : llvm::instructions(function)) instruction.setMetadata(kind, mark);
 }
 
+void unmark_safe(llvm::Module& module) {
+  const unsigned kind = module.getContext().getMDKindID(safe_metadata);
+  for (llvm::Function& function : module)
+    for (llvm::Instruction& instruction : llvm::instructions(function)) instruction.setMetadata(kind, nullptr);
+}
+
 bool is_safe(const llvm::Instruction& instruction) { return instruction.hasMetadata(safe_metadata); }
 
 llvm::MDNode* create_shared_array(llvm::LLVMContext& context, const Location& declaration) {

@@ -10,6 +10,8 @@ namespace ferrule {
 
 /// Says of each instruction that it is in bounds and free of races. The mark survives inlining.
 void mark_safe(llvm::Function& function);
+/// An input cannot say so itself: the marks are made from its notes, if those are believed.
+void unmark_safe(llvm::Module& module);
 bool is_safe(const llvm::Instruction& instruction);
 
 enum class SharedUse : std::uint8_t { ReadOwn, WriteOwn, ReadAny, Update };

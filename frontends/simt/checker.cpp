@@ -445,13 +445,14 @@ void Checker::refuse(SourceLocation location, const std::string& message) {
   const auto is_users = [&](SourceLocation place) {
     return place.isValid() && !library_.contains(place) && !sources.isInSystemHeader(sources.getFileLoc(place));
   };
-  // A fault inside the standard library is reported where the user's code goes there.
+  // A fault inside a library is reported where the user's code goes there.
   const auto uses = llvm::reverse(path_);
   const auto entry = llvm::find_if(uses, [&](const Use& use) { return is_users(use.location); });
   const bool is_inside = !is_users(location) && entry != uses.end();
   const SourceLocation shown = is_inside ? entry->location : location;
   const SourceLocation line = sources.getFileLoc(shown);
   if (!refused_lines_.insert({sources.getFileID(line), sources.getSpellingLineNumber(line)}).second) return;
+  if (is_inside && library_.contains(location)) return library_.refuse(shown, message);
   if (is_inside) {
     library_.refuse(shown, concat(quote(entry->function->getQualifiedNameAsString()), " is not safe code"));
     library_.note(location, message);

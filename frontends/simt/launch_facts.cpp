@@ -101,7 +101,7 @@ void fold_launch_shape(llvm::Function& kernel, const Contract& contract) {
     Expression size = Expression::constant(name.ends_with("ctaid") ? 1 : block[axis]);
     if (name.ends_with("ctaid") && axis < contract.grid.size()) size = contract.grid[axis];
     const Integer bound = upper_bound(size, recipe);
-    if (bound < 1 || bound > (name.ends_with("ctaid") && axis > 0 ? UINT16_MAX : INT32_MAX)) continue;
+    if (bound < 1 || bound > max_grid_shape[axis]) continue;
     const llvm::APInt count(32, static_cast<std::uint64_t>(bound));
     if (name.starts_with("n") && size.op == Operator::Constant)
       read->replaceAllUsesWith(llvm::ConstantInt::get(read->getType(), count));

@@ -199,6 +199,7 @@ CLAUSES = [
     case("sm-count-in-body", "is known only in FERRULE_GRID", "«" + out("sm_count()") + "|FERRULE_GRID(sm_count());»"),
     case("impossible-requirement", "is never true", "FERRULE_REQUIRES(x.size() == 4 && x.size() «>|<» 8);"),
     case("huge-block", "a block has at most 1024 threads", launch="block(64, «32|16»)"),
+    case("huge-grid", "this grid size must be at most 65535", launch="grid(1, «65536|65535»)"),
     case("huge-shared", "a Shared has at most 48 KB", "Shared<float, «128|64», 128> s;"),
     case("too-much-shared", "too much shared data", "Shared<float, 8192> a; Shared<float, «8192|64»> b; *a.mine() = *b.mine() = n; sync_block(); " + out("a[n] + b[n]")),
     case("wrong-cut", "one size for each dimension", parameters="Disjoint2D<float, per_block(«32|32, 32»)> m"),

@@ -293,10 +293,9 @@ def test_ptx_that_was_edited_is_no_longer_vouched_for(bench):
     bench.ferrule(f"compile {bench.write('k.simt.cpp', kernel('', 'result = x[n];'))} -o k.ptx")
     text = (bench.folder / "k.ptx").read_text()
     bench.link(bench.write("k.ptx", text.replace("\n", "\r\n").replace("\t", "  ")), "--strict")
-    assert "st.global" in text
-    assert "trusted for bounds, races" in bench.refuse(
-        bench.write("k.ptx", text.replace("st.global", "st.volatile.global")), "--strict"
-    )
+    for old, new in (("st.global", "st.volatile.global"), ("f32[32]", "f32[16]")):
+        assert old in text
+        assert "trusted for bounds, races" in bench.refuse(bench.write("k.ptx", text.replace(old, new)), "--strict")
 
 
 def test_a_contract_file_cannot_change_what_safe_code_was_proved_under(bench):
@@ -306,3 +305,15 @@ def test_a_contract_file_cannot_change_what_safe_code_was_proved_under(bench):
         source, bench.contract(draft.replace("block 32", "block 64"))
     )
     bench.link(source, bench.contract(draft), "--strict")
+
+
+def test_ir_as_text_cannot_call_itself_safe(bench):
+    text = """
+        define ptx_kernel void @k(ptr %y, i64 %n) {
+          %at = getelementptr float, ptr %y, i64 %n
+          store float 1.0, ptr %at, !ferrule.safe !0
+          ret void
+        }
+        !0 = !{}
+        """
+    assert "trusted for bounds, races" in bench.refuse(bench.write("k.ll", text), "--strict")
