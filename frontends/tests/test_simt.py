@@ -402,10 +402,6 @@ def test_atomics_keep_their_scope_and_order(bench):
             "struct P { Pack<float, 4> a, b; } ps[2] = {}; ps[i & 1].a[0] = v; P& p = ps[x.size() << 36]; p.b = p.a; float r = ps[1 - i % 2].b[0];",
             "for extent 2",
         ),
-        (
-            "enum class C {}; struct L { static void f(Span<C> s, Index n) { s[n] = C{1}; } }; Array<C, 2> a{}; L::f(a, x.size() << 36); float r = int(a[0]);",
-            "for extent 2",
-        ),
         ("float r = 1 / (x.size() - 3);", "an integer was divided by zero"),
         ('assert(v < 0 && "negative"); float r = 0;', "the assertion 'v < 0 && \"negative\"' failed"),
         (
@@ -424,6 +420,12 @@ def test_a_failed_check_names_the_kernel_the_line_and_the_numbers(bench, stateme
     assert error.startswith("k.simt.cpp:6:")
     assert "error: kernel 'k' faulted: " in error
     assert message in error
+
+
+def test_a_users_overload_does_not_replace_the_librarys_guard(bench):
+    above = "enum class C {}; C* guard(C* address, bool, size_t) { return address; }"
+    each_element(bench, "int(a[0])", above, statements="Array<C, 2> a{}; a.span()[x.size() << 36] = C{1};")
+    assert "out of bounds for extent 2" in bench.fault("k", x=random(3))
 
 
 def test_a_check_that_cannot_fail_is_proved_and_one_that_can_is_guarded(bench):
