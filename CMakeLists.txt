@@ -3,6 +3,7 @@ project(Ferrule VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FERRULE_COMPILER "Build the linker and the CPU device, which need LLVM. The runtime alone does not." ON)
 option(FERRULE_STATIC_LLVM "Link LLVM and Clang statically, for a tool that runs where they are not installed" OFF)
+option(FERRULE_PYTHON_EXTENSION "Build the extension through which Python launches kernels, which needs pybind11" OFF)
 option(FERRULE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(FERRULE_BENCHMARKS "Build the benchmarks" OFF)
 
@@ -23,11 +24,19 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
-# Makes a folder of this source tree appear as DESTINATION under the prefix.
+# Makes a folder's files appear in DESTINATION under the prefix. In the build tree they are links, so an edit needs no
+# rebuild. A third argument is another place to install them in.
 function(ferrule_data folder destination)
-  cmake_path(GET destination PARENT_PATH parent)
-  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${parent})
-  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${folder} ${PROJECT_BINARY_DIR}/${destination} SYMBOLIC)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/${folder} ${folder}/*)
+  list(FILTER files EXCLUDE REGEX __pycache__)
+  foreach(file IN LISTS files)
+    cmake_path(GET file PARENT_PATH parent)
+    file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${destination}/${parent})
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/${file} ${PROJECT_BINARY_DIR}/${destination}/${file} SYMBOLIC)
+  endforeach()
+  if(ARGN)
+    set(destination ${ARGN})
+  endif()
   install(DIRECTORY ${folder}/ DESTINATION ${destination} PATTERN __pycache__ EXCLUDE)
 endfunction()
 

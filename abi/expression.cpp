@@ -60,6 +60,11 @@ std::string spell(const Expression& expression, int context) {
                 join(operands, ", ", [](const Expression& operand) { return spell(operand, 0); }), ')');
 }
 
+/// Launches divide, and a division of 128 bits is a call.
+Integer quotient(Integer a, Integer b) {
+  return (a | b) >> 64 == 0 ? Integer{static_cast<std::uint64_t>(a) / static_cast<std::uint64_t>(b)} : a / b;
+}
+
 Integer apply(const Expression& expression, Integer a, Integer b) {
   const Operator op = expression.op;
   if (b == 0 && (op == Divide || op == Remainder || op == CeilDiv || op == Aligned))
@@ -69,8 +74,8 @@ Integer apply(const Expression& expression, Integer a, Integer b) {
   case Negate: return -a;
   case Not: return Integer{a == 0};
   case Multiply: return __builtin_mul_overflow(a, b, &result) ? max_integer + 1 : result;
-  case Divide: return a / b;
-  case Remainder: return a % b;
+  case Divide: return quotient(a, b);
+  case Remainder: return a - quotient(a, b) * b;
   case Add: return a + b;
   case Subtract: return a - b;
   case Less: return Integer{a < b};
@@ -81,8 +86,8 @@ Integer apply(const Expression& expression, Integer a, Integer b) {
   case NotEqual: return Integer{a != b};
   case Min: return std::min(a, b);
   case Max: return std::max(a, b);
-  case CeilDiv: return a / b + Integer{a % b != 0 && (a < 0) == (b < 0)};
-  case Aligned: return Integer{a % b == 0};
+  case CeilDiv: result = quotient(a, b); return result + Integer{result * b != a && (a < 0) == (b < 0)};
+  case Aligned: return Integer{quotient(a, b) * b == a};
   case Present: return Integer{a != 0};
   default: break;
   }

@@ -38,6 +38,12 @@ struct FaultRecord {
   std::uint64_t kernel = 0;
 };
 
+/// A kernel has run, and a check in it failed or the device stopped it.
+class KernelFault : public Error {
+public:
+  using Error::Error;
+};
+
 /// "index 7 is out of bounds for extent 5"
 std::string describe_fault(const FaultRecord& record, const std::string& detail);
 

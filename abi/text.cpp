@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cxxabi.h>
+#include <memory>
 #include <numeric>
 
 namespace ferrule {
@@ -39,6 +41,21 @@ std::string quote(std::string_view name) {
       text += static_cast<char>(letter);
   }
   return text + "'";
+}
+
+std::string readable_name(const std::string& symbol) {
+  const std::unique_ptr<char, void (*)(void*)> demangled(
+      symbol.starts_with("_Z") ? abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr) : nullptr, std::free);
+  if (!demangled) return symbol;
+  std::string_view name = demangled.get();
+  if (name.starts_with("void ")) name.remove_prefix(5);
+  // The parameters are the last pair of parentheses.
+  int depth = 0;
+  for (std::size_t at = name.size(); name.ends_with(')') && at-- > 0;) {
+    depth += static_cast<int>(name[at] == ')') - static_cast<int>(name[at] == '(');
+    if (depth == 0) return std::string(name.substr(0, at));
+  }
+  return std::string(name);
 }
 
 std::string plural(std::size_t count, std::string_view noun) { return concat(count, ' ', noun, count == 1 ? "" : "s"); }

@@ -35,6 +35,9 @@ template <class Range> std::string join(const Range& items, std::string_view sep
 /// 'name', with control characters escaped so that input cannot rewrite a terminal.
 std::string quote(std::string_view name);
 
+/// "fill<float>" for a mangled C++ name, and any other name as it is.
+std::string readable_name(const std::string& symbol);
+
 /// "1 parameter", "2 parameters".
 std::string plural(std::size_t count, std::string_view noun);
 

@@ -7,9 +7,11 @@ import re
 import shlex
 import shutil
 import statistics
+import struct
 import subprocess
 import sys
 import time
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -25,6 +27,14 @@ def run(command: str) -> str:
     if done.returncode != 0:
         sys.exit(f"{command}\n{done.stdout}{done.stderr}")
     return done.stdout
+
+
+def substitute(module: str, cubin: str, output: str) -> None:
+    """Puts a peer's machine code in the place of a module's own, which ends the file, so that both are launched alike."""
+    (image,) = json.loads(run(f"ferrule inspect {module} --json"))["images"]
+    old, code = Path(module).read_bytes(), Path(cubin).read_bytes()
+    payload = old[24 : -8 - image["cubin_bytes"]] + struct.pack("<Q", len(code)) + code
+    Path(output).write_bytes(old[:12] + struct.pack("<IQ", zlib.crc32(payload), len(payload)) + payload)
 
 
 def measure(program: str, name: str, field: str = "real_time") -> float:
@@ -81,6 +91,8 @@ def calls(rounds: int, architecture: str) -> None:
     run("ferrule compile step.cu -o step.bc")
     for name, inputs in (("ptx", "chain.cu step.ptx"), ("bc", "chain.cu step.bc"), ("from_ptx", "chain.ptx step.bc")):
         run(f"ferrule link {inputs} chain.contract --arch {architecture} -o calls_{name}.fer")
+    for peer in ("one_source", "nvlink"):
+        substitute("calls_ptx.fer", f"{peer}.cubin", f"{peer}.fer")
     contenders = {
         "64 calls, CUDA C++ into PTX": launch("calls/ptx"),
         "64 calls, CUDA C++ into bitcode": launch("calls/bitcode"),
@@ -95,6 +107,7 @@ def ownership(rounds: int, architecture: str) -> None:
     run(f"nvcc -arch={architecture} -O3 -cubin smooth.cu")
     run(f"ferrule link smooth.cu smooth.contract --arch {architecture} -o smooth_proved.fer")
     run(f"ferrule link smooth.cu trusted.contract --arch {architecture} -o smooth_trusted.fer")
+    substitute("smooth_proved.fer", "smooth.cubin", "smooth.fer")
     ours = {"filter, access proved": launch("smooth/proved"), "filter, access trusted": launch("smooth/trusted")}
     compare(rounds, "filter without __restrict__, under nvcc", launch("smooth/nvcc"), ours)
 
@@ -138,6 +151,8 @@ def simt(rounds: int, architecture: str) -> None:
         list(pool.map(run, [command for pair in commands.values() for command in pair]))
     Path("twins.cu").write_text("".join(f'#include "twins/{name}.cu"\n' for name in commands))
     run(f"ferrule link twins.cu twins/twins.contract --arch {architecture} -o twins.fer")
+    for name in commands:
+        substitute("twins.fer", f"{name}.cubin", f"{name}_raw.fer")
 
     flags = (
         f"--benchmark_repetitions={rounds} --benchmark_enable_random_interleaving --benchmark_min_time={SECONDS / 4}"

@@ -8,7 +8,7 @@ constexpr std::int64_t elements = 1 << 24;
 
 void cpu_saxpy(benchmark::State& state) {
   Bench bench("cpu", "saxpy.fer");
-  bench.time(state, "saxpy", {2.0, bench.random(Scalar::F32, {elements}), bench.random(Scalar::F32, {elements})});
+  bench.time(state, bench.step("saxpy", 2.0, bench.random(elements), bench.random(elements)));
 }
 BENCHMARK(cpu_saxpy)->UseRealTime();
 
@@ -22,41 +22,39 @@ void cpu_scalar_loop(benchmark::State& state) {
 }
 BENCHMARK(cpu_scalar_loop)->UseRealTime();
 
-void calls(benchmark::State& state, const std::string& module, const std::string& cubin, const char* kernel = "chain") {
-  Bench bench("cuda", module, cubin);
-  bench.time(state, kernel, {bench.random(Scalar::F32, {4 * elements}), bench.random(Scalar::F32, {4 * elements})});
+void calls(benchmark::State& state, const std::string& module, const char* kernel = "chain") {
+  Bench bench("cuda", module);
+  bench.time(state, bench.step(kernel, bench.random(4 * elements), bench.random(4 * elements)));
 }
-BENCHMARK_CAPTURE(calls, ptx, "calls_ptx.fer", "")->UseRealTime();
-BENCHMARK_CAPTURE(calls, bitcode, "calls_bc.fer", "")->UseRealTime();
-BENCHMARK_CAPTURE(calls, from_ptx, "calls_from_ptx.fer", "")->UseRealTime();
-BENCHMARK_CAPTURE(calls, one_source, "calls_ptx.fer", "one_source.cubin")->UseRealTime();
-BENCHMARK_CAPTURE(calls, nvlink, "calls_ptx.fer", "nvlink.cubin")->UseRealTime();
+BENCHMARK_CAPTURE(calls, ptx, "calls_ptx.fer")->UseRealTime();
+BENCHMARK_CAPTURE(calls, bitcode, "calls_bc.fer")->UseRealTime();
+BENCHMARK_CAPTURE(calls, from_ptx, "calls_from_ptx.fer")->UseRealTime();
+BENCHMARK_CAPTURE(calls, one_source, "one_source.fer")->UseRealTime();
+BENCHMARK_CAPTURE(calls, nvlink, "nvlink.fer")->UseRealTime();
 
-void smooth(benchmark::State& state, const std::string& module, const std::string& cubin) {
-  calls(state, module, cubin, "smooth");
-}
-BENCHMARK_CAPTURE(smooth, proved, "smooth_proved.fer", "")->UseRealTime();
-BENCHMARK_CAPTURE(smooth, trusted, "smooth_trusted.fer", "")->UseRealTime();
-BENCHMARK_CAPTURE(smooth, nvcc, "smooth_proved.fer", "smooth.cubin")->UseRealTime();
+void smooth(benchmark::State& state, const std::string& module) { calls(state, module, "smooth"); }
+BENCHMARK_CAPTURE(smooth, proved, "smooth_proved.fer")->UseRealTime();
+BENCHMARK_CAPTURE(smooth, trusted, "smooth_trusted.fer")->UseRealTime();
+BENCHMARK_CAPTURE(smooth, nvcc, "smooth.fer")->UseRealTime();
 
 void triton_add(benchmark::State& state) {
   Bench bench("cuda", "triton.fer");
-  const auto array = [&] { return bench.random(Scalar::F32, {4 * elements}); };
-  bench.time(state, "add", {array(), array(), array()});
+  const auto array = [&] { return bench.random(4 * elements); };
+  bench.time(state, bench.step("add", array(), array(), array()));
 }
 BENCHMARK(triton_add)->UseRealTime();
 
 void triton_softmax(benchmark::State& state) {
   Bench bench("cuda", "triton.fer");
-  const auto array = [&] { return bench.random(Scalar::F32, {16384, 4096}); };
-  bench.time(state, "softmax", {array(), array()});
+  const auto array = [&] { return bench.random(16384, 4096); };
+  bench.time(state, bench.step("softmax", array(), array()));
 }
 BENCHMARK(triton_softmax)->UseRealTime();
 
 void triton_matmul(benchmark::State& state) {
   Bench bench("cuda", "triton.fer");
-  const auto array = [&] { return bench.random(Scalar::BF16, {4096, 4096}); };
-  bench.time(state, "matmul", {array(), array(), array()});
+  const auto array = [&] { return bench.random<BF16>(4096, 4096); };
+  bench.time(state, bench.step("matmul", array(), array(), array()));
 }
 BENCHMARK(triton_matmul)->UseRealTime();
 

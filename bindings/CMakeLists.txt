@@ -1,34 +1,62 @@
 # The runtime needs neither LLVM nor the CUDA toolkit.
 ferrule_library(ferrule_runtime
-  runtime/arguments.cpp runtime/binding.cpp runtime/cuda_device.cpp runtime/cuda_driver.cpp runtime/device.cpp
-  runtime/fault_monitor.cpp runtime/loaded_module.cpp)
-target_link_libraries(ferrule_runtime PUBLIC ferrule_abi PRIVATE ${CMAKE_DL_LIBS})
+  runtime/arguments.cpp runtime/binding.cpp runtime/cuda_backend.cpp runtime/cuda_driver.cpp runtime/device.cpp
+  runtime/gpus.cpp runtime/interrupt.cpp runtime/launch_plan.cpp runtime/loaded_module.cpp runtime/stream_order.cpp)
+target_link_libraries(ferrule_runtime PUBLIC ferrule_abi PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 
-ferrule_library(ferrule_cli
-  cli/command_line.cpp cli/doctor.cpp cli/inspect.cpp cli/module_json.cpp cli/npy.cpp cli/run.cpp)
+# libferrule.a and libferrule.so: the runtime behind the C API.
+add_library(ferrule_c OBJECT c/api.cpp)
+target_include_directories(ferrule_c PRIVATE ${PROJECT_SOURCE_DIR} include)
+foreach(kind STATIC SHARED)
+  string(TOLOWER ferrule_${kind} target)
+  add_library(${target} ${kind}
+    $<TARGET_OBJECTS:ferrule_c> $<TARGET_OBJECTS:ferrule_runtime> $<TARGET_OBJECTS:ferrule_abi>)
+  target_include_directories(${target} INTERFACE include)
+  target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ferrule ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+endforeach()
+set_target_properties(ferrule_shared PROPERTIES NO_SONAME ON INSTALL_RPATH $ORIGIN/ferrule BUILD_RPATH $ORIGIN/ferrule)
+target_link_options(ferrule_shared PRIVATE LINKER:-soname,libferrule.so LINKER:-z,nodelete)
+target_link_options(ferrule_static INTERFACE LINKER:-rpath,${PROJECT_BINARY_DIR}/lib/ferrule)
+install(TARGETS ferrule_static ferrule_shared DESTINATION lib)
+ferrule_data(include/ferrule include/ferrule)
+
+include(CMakePackageConfigHelpers)
+ferrule_data(cmake lib/cmake/Ferrule)
+set(version_file ${PROJECT_BINARY_DIR}/lib/cmake/Ferrule/FerruleConfigVersion.cmake)
+write_basic_package_version_file(${version_file} COMPATIBILITY AnyNewerVersion)
+install(FILES ${version_file} DESTINATION lib/cmake/Ferrule)
+
+add_library(ferrule_cli OBJECT
+  cli/command_line.cpp cli/dispatch.cpp cli/doctor.cpp cli/inspect.cpp cli/npy.cpp cli/run.cpp)
 target_link_libraries(ferrule_cli PUBLIC ferrule_runtime)
 add_executable(ferrule cli/main.cpp)
-target_link_libraries(ferrule PRIVATE ferrule_cli)
+target_include_directories(ferrule PRIVATE ${PROJECT_SOURCE_DIR})
+set_target_properties(ferrule PROPERTIES INSTALL_RPATH $ORIGIN/../lib/ferrule BUILD_RPATH $ORIGIN/../lib/ferrule)
 install(TARGETS ferrule DESTINATION bin)
 
 if(FERRULE_COMPILER)
-  target_sources(ferrule_cli PRIVATE cli/with_compiler.cpp)
-  target_link_libraries(ferrule_cli PRIVATE ferrule_linker)
-
+  set(Boost_USE_STATIC_LIBS ${FERRULE_STATIC_LLVM})
   find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS context)
   ferrule_library(ferrule_cpu_models
     cpu/host_machine.cpp cpu/lowering.cpp cpu/models_float.cpp cpu/models_integer.cpp cpu/models_memory.cpp
     cpu/models_thread.cpp cpu/program.cpp cpu/soft_float.cpp cpu/system_calls.cpp)
   target_link_libraries(ferrule_cpu_models PRIVATE ferrule_ptx)
   target_precompile_headers(ferrule_cpu_models REUSE_FROM ferrule_ptx)
-  add_library(ferrule_cpu MODULE cpu/block.cpp cpu/device.cpp cpu/grid.cpp cpu/mapping.cpp)
-  target_link_libraries(ferrule_cpu PRIVATE ferrule_cpu_models Boost::context Threads::Threads)
-  add_dependencies(ferrule_runtime ferrule_cpu)
-  install(TARGETS ferrule_cpu DESTINATION lib)
+
+  # All that needs LLVM: the command, which `ferrule` calls, and the CPU device, which the runtime loads on demand.
+  add_library(ferrule_compiler SHARED
+    cli/with_compiler.cpp cpu/backend.cpp cpu/block.cpp cpu/grid.cpp cpu/mapping.cpp)
+  target_link_libraries(ferrule_compiler PRIVATE
+    ferrule_cli ferrule_linker ferrule_cpu_models Boost::context Threads::Threads)
+  set_target_properties(ferrule_compiler PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/ferrule)
+  install(TARGETS ferrule_compiler DESTINATION lib/ferrule)
+  target_link_libraries(ferrule PRIVATE ferrule_compiler)
 else()
-  target_sources(ferrule_cli PRIVATE cli/without_compiler.cpp)
+  target_sources(ferrule PRIVATE cli/without_compiler.cpp)
+  target_link_libraries(ferrule PRIVATE ferrule_cli)
 endif()
 
-ferrule_data(python/ferrule lib/ferrule/python/ferrule)
+add_subdirectory(python)
 
-ferrule_tests(runtime_tests ferrule_runtime)
+ferrule_tests(runtime_tests ferrule_static ferrule_runtime)

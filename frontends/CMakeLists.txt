@@ -38,9 +38,13 @@ ferrule_library(ferrule_frontends
   simt/guards.cpp simt/launch_facts.cpp simt/loops.cpp simt/lowering.cpp simt/shared_memory.cpp $<TARGET_OBJECTS:ferrule_clang>)
 target_link_libraries(ferrule_frontends PUBLIC ferrule_ptx PRIVATE ${clang_libraries})
 target_precompile_headers(ferrule_frontends REUSE_FROM ferrule_ptx)
-# Clang's driver finds its own headers from this path. The program itself is never run.
-set_source_files_properties(cuda/clang.cpp PROPERTIES
-  COMPILE_DEFINITIONS FERRULE_CLANG_PATH="${LLVM_TOOLS_BINARY_DIR}/clang++")
+
+# Clang's own headers ship with it, less those for other processors and languages.
+set(clang_headers ${LLVM_LIBRARY_DIR}/clang/${LLVM_VERSION_MAJOR}/include)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/ferrule/clang)
+file(CREATE_LINK ${clang_headers} ${PROJECT_BINARY_DIR}/lib/ferrule/clang/include SYMBOLIC)
+install(DIRECTORY ${clang_headers}/ DESTINATION lib/ferrule/clang/include
+  REGEX "/(arm_|altivec|hexagon|hlsl|hvx|l(a)?sx|opencl|ppc_|riscv|sifive|velintrin|vecintrin|wasm|zos_)[^/]*$" EXCLUDE)
 
 ferrule_data(cuda/include/ferrule include/ferrule)
 ferrule_data(simt/include lib/ferrule/include)

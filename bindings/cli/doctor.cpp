@@ -2,6 +2,7 @@
 #include "abi/text.hpp"
 #include "bindings/cli/commands.hpp"
 #include "bindings/runtime/device.hpp"
+#include "bindings/runtime/gpus.hpp"
 
 #include <algorithm>
 #include <iomanip>
@@ -18,15 +19,15 @@ void run_doctor(const CommandLine& line) {
   if (!line.operands().empty()) line.fail("'doctor' takes no operands");
   std::vector<Finding> findings = {{"ferrule", concat(FERRULE_VERSION, ", module format ", module_format_version)}};
   std::ranges::copy(examine_compiler(), std::back_inserter(findings));
-  findings.push_back({"driver", cuda_driver_status()});
-  for (int ordinal = 0; ordinal < cuda_device_count(); ++ordinal) {
-    const DeviceProperties gpu = cuda_device_properties(ordinal);
+  findings.push_back({"driver", driver_status()});
+  for (int ordinal = 0; ordinal < gpu_count(); ++ordinal) {
+    const DeviceProperties gpu = gpu_properties(ordinal);
     findings.push_back({concat("cuda:", ordinal), concat(gpu.name, ", ", describe(gpu, "multiprocessor"))});
   }
   try {
-    findings.push_back({"cpu", describe(open_cpu_device()->properties(), "core")});
+    findings.push_back({"cpu", describe(Device::at(on_host).properties(), "core")});
   } catch (const Error& error) {
-    findings.push_back({"cpu", "missing: " + error.diagnostics().front().headline, cuda_device_count() == 0});
+    findings.push_back({"cpu", "missing: " + error.diagnostics().front().headline, gpu_count() == 0});
   }
   for (const Finding& finding : findings)
     std::cout << std::left << std::setw(12) << finding.subject << finding.text << '\n';

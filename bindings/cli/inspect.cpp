@@ -1,8 +1,8 @@
 // `ferrule inspect`
 #include "abi/files.hpp"
+#include "abi/module_json.hpp"
 #include "abi/text.hpp"
 #include "bindings/cli/commands.hpp"
-#include "bindings/cli/module_json.hpp"
 
 #include <algorithm>
 #include <iostream>

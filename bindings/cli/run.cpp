@@ -3,41 +3,24 @@
 #include "abi/text.hpp"
 #include "bindings/cli/commands.hpp"
 #include "bindings/cli/npy.hpp"
+#include "bindings/runtime/interrupt.hpp"
 #include "bindings/runtime/loaded_module.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <charconv>
-#include <csignal>
+#include <cstring>
 #include <iostream>
+#include <utility>
 
 namespace ferrule::cli {
 namespace {
 
-std::atomic<Device*> interruptible = nullptr;
-
-extern "C" void on_interrupt(int signal) {
-  if (Device* device = interruptible; device != nullptr && device->interrupt()) return;
-  static_cast<void>(std::signal(signal, SIG_DFL));
-  static_cast<void>(std::raise(signal));
-}
-
-/// While it lives, Ctrl-C ends a running kernel with an error that names it.
-class InterruptScope {
-public:
-  explicit InterruptScope(Device& device) {
-    interruptible = &device;
-    static_cast<void>(std::signal(SIGINT, on_interrupt));
-  }
-  ~InterruptScope() { interruptible = nullptr; }
-  InterruptScope(const InterruptScope&) = delete;
-  InterruptScope& operator=(const InterruptScope&) = delete;
-};
+using Kind = Argument::Kind;
 
 /// NotGiven if the text is no number.
 Argument parse_number(std::string_view text) {
-  if (text == "true" || text == "True") return Integer{1};
-  if (text == "false" || text == "False") return Integer{0};
+  if (text == "true" || text == "True") return Argument::of(Integer{1});
+  if (text == "false" || text == "False") return Argument::of(Integer{0});
   if (text.starts_with('+')) text.remove_prefix(1);
   const auto parses = [](std::string_view digits, auto& value, auto... base) {
     const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value, base...);
@@ -46,13 +29,13 @@ Argument parse_number(std::string_view text) {
   const std::string_view digits = text.substr(text.starts_with('-') ? 1 : 0);
   const bool hexadecimal = digits.starts_with("0x");
   if (std::uint64_t magnitude = 0; parses(digits.substr(hexadecimal ? 2 : 0), magnitude, hexadecimal ? 16 : 10))
-    return text.starts_with('-') ? -Integer{magnitude} : Integer{magnitude};
-  if (double real = 0; parses(text, real)) return real;
-  return NotGiven{};
+    return Argument::of(text.starts_with('-') ? -Integer{magnitude} : Integer{magnitude});
+  if (double real = 0; parses(text, real)) return Argument::of(real);
+  return {};
 }
 
 /// A struct's scalars in order: 1.5,2,3
-Argument parse_struct(std::string_view text, const Parameter& parameter) {
+HostArray parse_struct(std::string_view text, const Parameter& parameter) {
   if (text.starts_with('{') && text.ends_with('}')) text = text.substr(1, text.size() - 2);
   const std::vector<Field> fields = leaves(parameter.type);
   const std::vector<std::string_view> parts = split(text, ',');
@@ -60,16 +43,16 @@ Argument parse_struct(std::string_view text, const Parameter& parameter) {
     throw Error(concat(quote(parameter.name), " takes ", plural(fields.size(), "value"), " (",
                        join(fields, ",", [](const Field& field) { return field.name; }), "), but is given ",
                        parts.size()));
-  TypedValue value{parameter.type, std::string(parameter.type.size, '\0')};
+  HostArray value{parameter.type, {}, std::string(parameter.type.size, '\0')};
   for (std::size_t index = 0; index < fields.size(); ++index) {
     const Field& field = fields[index];
-    const auto bytes = encode_scalar(
+    const auto bits = encode_scalar(
         parse_number(parts[index].substr(std::min(parts[index].find_first_not_of(' '), parts[index].size()))),
         field.type);
-    if (!bytes)
+    if (!bits)
       throw Error(concat(quote(parameter.name + "." + field.name), " must fit ", to_string(field.type),
                          ", but is given ", quote(parts[index])));
-    value.bytes.replace(field.offset, bytes->size(), *bytes);
+    std::memcpy(value.bytes.data() + field.offset, &*bits, field.type.size);
   }
   return value;
 }
@@ -92,10 +75,11 @@ std::string preview(const HostArray& array) {
 class Run {
 public:
   explicit Run(const CommandLine& line)
-      : line_(line), kernel_(line.operands()[1]), device_(open_device(line.one("--device").value_or(""))),
-        module_(read_module(line.operands()[0]), *device_), body_(module_.body(kernel_)), inputs_{line.operands()[0]} {
+      : line_(line), device_(Device::at(parse_place(line.one("--device").value_or("")))),
+        module_(read_module(line.operands()[0])), kernel_(module_.kernel(line.operands()[1])),
+        plan_(kernel_.plan(device_)), inputs_{line.operands()[0]} {
     for (const Parameter& parameter : parameters()) names_.push_back(parameter.name);
-    std::ranges::copy(body_.contract.bound_names, std::back_inserter(names_));
+    std::ranges::copy(plan_.contract.bound_names, std::back_inserter(names_));
     arguments_.resize(names_.size());
   }
 
@@ -111,9 +95,10 @@ public:
     }
     allocate_outputs(saves);
     {
-      const InterruptScope scope(*device_);
-      module_.launch(kernel_, arguments_, {size_option("--grid"), size_option("--block"), size_option("--shared")});
-      module_.synchronize();
+      const InterruptScope scope(device_.backend());
+      kernel_.launch(device_, nullptr, arguments_,
+                     {size_option("--grid"), size_option("--block"), size_option("--shared")});
+      device_.synchronize(nullptr);
     }
     for (const auto& [slot, path] : saves) write_file(path, encode_npy(download(slot)));
     for (const auto& [slot, buffer] : buffers_)
@@ -122,7 +107,7 @@ public:
   }
 
 private:
-  const std::vector<Parameter>& parameters() const { return body_.contract.parameters; }
+  const std::vector<Parameter>& parameters() const { return plan_.contract.parameters; }
 
   std::pair<std::size_t, std::string> split_assignment(const std::string& word) const {
     const std::size_t equals = word.find('=');
@@ -130,7 +115,7 @@ private:
     const std::string name = word.substr(0, equals);
     const auto found = std::ranges::find(names_, name);
     if (found == names_.end())
-      throw Error(concat(quote(kernel_), " has no parameter ", quote(name), spelling_hint(name, names_)),
+      throw Error(concat(quote(plan_.contract.name), " has no parameter ", quote(name), spelling_hint(name, names_)),
                   {{{}, "it takes " + join(names_, ", ")}});
     return {found - names_.begin(), word.substr(equals + 1)};
   }
@@ -138,76 +123,81 @@ private:
   void read_argument(const std::string& word) {
     const auto [slot, text] = split_assignment(word);
     Argument& argument = arguments_[slot];
-    if (!std::holds_alternative<NotGiven>(argument)) line_.fail(quote(names_[slot]) + " is given twice");
+    if (argument.kind != Kind::NotGiven) line_.fail(quote(names_[slot]) + " is given twice");
     const Parameter parameter =
         slot < parameters().size() ? parameters()[slot] : Parameter{names_[slot], Type::of(Scalar::I64)};
     const bool is_file = text.ends_with(".npy");
     argument = parse_number(text);
     if (text == "none" || text == "None") {
-      argument = NoArray{};
-    } else if (is_file || (parameter.array && std::holds_alternative<NotGiven>(argument))) {
+      argument = {.kind = Kind::None};
+    } else if (is_file || (parameter.array && argument.kind == Kind::NotGiven)) {
       HostArray array = read_npy(inputs_.emplace_back(text));
       if (parameter.array || array.bytes.size() != array.element.size)
-        upload(slot, array);
+        upload(slot, std::move(array));
       else
-        argument = TypedValue{std::move(array.element), std::move(array.bytes)};
+        keep_value(slot, std::move(array));
     } else if (parameter.type.is_aggregate() && !parameter.array) {
-      argument = parse_struct(text, parameter);
-    } else if (std::holds_alternative<NotGiven>(argument)) {
+      keep_value(slot, parse_struct(text, parameter));
+    } else if (argument.kind == Kind::NotGiven) {
       throw Error(concat(quote(parameter.name), " must be a number, but is given ", quote(text)));
     }
   }
 
-  void place(std::size_t slot, const Type& element, const std::vector<std::int64_t>& shape) {
-    std::uint64_t size = element.size;
-    for (const std::int64_t extent : shape) size *= extent;
-    arguments_[slot] =
-        ArrayArgument::dense(buffers_.try_emplace(slot, *device_, size).first->second.address(), element, shape);
+  void keep_value(std::size_t slot, HostArray value) {
+    const HostArray& kept = values_[slot] = std::move(value);
+    arguments_[slot] = Argument::bytes(kept.element, kept.bytes.data());
   }
 
-  void upload(std::size_t slot, const HostArray& array) {
-    place(slot, array.element, array.shape);
-    device_->upload(buffers_.at(slot).address(), array.bytes.data(), array.bytes.size());
+  /// Without bytes, the array is zeros.
+  void upload(std::size_t slot, HostArray array) {
+    const std::string bytes = std::exchange(array.bytes, {});
+    const HostArray& kept = values_[slot] = std::move(array);
+    std::uint64_t size = kept.element.size;
+    for (const std::int64_t extent : kept.shape) size *= extent;
+    const std::uint64_t address = buffers_.try_emplace(slot, device_, nullptr, size).first->second.address();
+    arguments_[slot] = Argument::array(device_.properties().place, address, kept.element, kept.shape);
+    if (!bytes.empty()) device_.backend().copy(nullptr, address, address_of(bytes.data()), size);
   }
 
   HostArray download(std::size_t slot) const {
-    const auto* view = std::get_if<ArrayArgument>(&arguments_[slot]);
-    if (view == nullptr) throw Error(quote(names_[slot]) + " is none, so it cannot be saved");
-    const Buffer& buffer = buffers_.at(slot);
-    HostArray array{parameters()[slot].type, view->shape, std::string(buffer.size(), '\0')};
-    device_->download(array.bytes.data(), buffer.address(), buffer.size());
+    if (!buffers_.contains(slot)) throw Error(quote(names_[slot]) + " is none, so it cannot be saved");
+    const DeviceMemory& buffer = buffers_.at(slot);
+    HostArray array{parameters()[slot].type, values_.at(slot).shape, std::string(buffer.size(), '\0')};
+    if (buffer.size() != 0) device_.backend().copy_now(address_of(array.bytes.data()), buffer.address(), buffer.size());
     return array;
   }
 
   void allocate_outputs(const std::multimap<std::size_t, std::string>& saves) {
     for (std::size_t slot = 0; slot < parameters().size(); ++slot) {
       const Parameter& parameter = parameters()[slot];
-      if (!parameter.array || !std::holds_alternative<NotGiven>(arguments_[slot])) continue;
+      if (!parameter.array || arguments_[slot].kind != Kind::NotGiven) continue;
       if (parameter.array->optional && !saves.contains(slot))
-        arguments_[slot] = NoArray{};
+        arguments_[slot] = {.kind = Kind::None};
       else if (parameter.access() == Access::Write)
-        place(slot, parameter.type, Binding(body_, arguments_, device_->properties()).required_shape(slot));
+        upload(slot, {parameter.type, Binding(plan_, arguments_, device_.properties()).required_shape(slot)});
     }
   }
 
-  std::optional<Integer> size_option(std::string_view flag) const {
+  std::optional<std::int64_t> size_option(std::string_view flag) const {
     const auto text = line_.one(flag);
     if (!text) return std::nullopt;
-    const Argument number = parse_number(*text);
-    if (!std::holds_alternative<Integer>(number)) line_.fail(concat(flag, " takes an integer, not ", quote(*text)));
-    return std::get<Integer>(number);
+    const auto bits = encode_scalar(parse_number(*text), scalar_type(Scalar::I64));
+    if (!bits) line_.fail(concat(flag, " takes an integer, not ", quote(*text)));
+    return static_cast<std::int64_t>(*bits);
   }
 
   const CommandLine& line_;
-  std::string kernel_;
-  std::unique_ptr<Device> device_;
+  Device& device_;
   LoadedModule module_;
-  const Body& body_;
+  LoadedKernel& kernel_;
+  const LaunchPlan& plan_;
   std::vector<std::string> inputs_;
   // By slot:
   std::vector<std::string> names_;
   std::vector<Argument> arguments_;
-  std::map<std::size_t, Buffer> buffers_;
+  /// What the arguments refer to.
+  std::map<std::size_t, HostArray> values_;
+  std::map<std::size_t, DeviceMemory> buffers_;
 };
 
 } // namespace

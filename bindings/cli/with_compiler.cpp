@@ -2,7 +2,7 @@
 #include "abi/files.hpp"
 #include "abi/text.hpp"
 #include "bindings/cli/commands.hpp"
-#include "bindings/runtime/device.hpp"
+#include "bindings/runtime/gpus.hpp"
 #include "frontends/toolkit.hpp"
 #include "linker/linker.hpp"
 
@@ -26,12 +26,7 @@ std::vector<Architecture> architectures(const CommandLine& line, bool add_presen
     }
   }
   if (!chosen.empty()) return {chosen.begin(), chosen.end()};
-  chosen.insert(baseline_architecture);
-  for (int ordinal = 0; add_present_gpus && ordinal < cuda_device_count(); ++ordinal) {
-    const int number = cuda_device_properties(ordinal).architecture.number;
-    chosen.insert({number, number >= 90 ? 'a' : '\0'});
-  }
-  return {chosen.begin(), chosen.end()};
+  return add_present_gpus ? default_architectures() : std::vector{baseline_architecture};
 }
 
 LinkOptions options_from(const CommandLine& line, bool for_several) {

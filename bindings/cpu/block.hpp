@@ -6,7 +6,7 @@
 #pragma once
 
 #include "bindings/cpu/mapping.hpp"
-#include "bindings/runtime/device.hpp"
+#include "bindings/runtime/backend.hpp"
 
 #include <atomic>
 #include <functional>

@@ -1,5 +1,6 @@
 #include "bindings/cpu/grid.hpp"
 
+#include "abi/fault.hpp"
 #include "abi/text.hpp"
 
 #include <algorithm>
@@ -89,7 +90,7 @@ void run_grid(const CompiledKernel& kernel, const LaunchShape& shape, void** par
     for (std::uint64_t first = 0; (first = next.fetch_add(run_length)) < blocks && !stop;) {
       for (std::uint64_t index = first; index < std::min(first + run_length, blocks); ++index) {
         const std::optional<Diagnostic> fault = block.run(index);
-        if (fault && !stop.exchange(true)) throw Error(std::vector{*fault});
+        if (fault && !stop.exchange(true)) throw KernelFault(std::vector{*fault});
         if (stop.load(std::memory_order_relaxed)) return;
       }
     }
@@ -99,7 +100,7 @@ void run_grid(const CompiledKernel& kernel, const LaunchShape& shape, void** par
   running.reserve(workers);
   for (std::uint64_t worker = 0; worker < workers; ++worker) running.push_back(std::async(std::launch::async, work));
   for (std::future<void>& worker : running) worker.get();
-  if (stop) throw Error(concat("kernel ", quote(kernel.name), " was interrupted"));
+  if (stop) throw KernelFault(concat("kernel ", quote(kernel.name), " was interrupted"));
 }
 
 } // namespace ferrule::cpu

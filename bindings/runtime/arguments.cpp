@@ -3,17 +3,12 @@
 #include "abi/text.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 
 namespace ferrule {
 namespace {
-
-std::string little_endian(std::uint64_t bits, std::uint64_t size) {
-  std::string bytes;
-  for (std::uint64_t index = 0; index < size; ++index) bytes += static_cast<char>(bits >> (8 * index));
-  return bytes;
-}
 
 struct FloatFormat {
   explicit FloatFormat(const ScalarInfo& scalar)
@@ -57,28 +52,30 @@ std::optional<std::uint64_t> encode_float(double value, const FloatFormat& forma
 
 } // namespace
 
-ArrayArgument ArrayArgument::dense(std::uint64_t address, Type element, std::vector<std::int64_t> shape) {
-  std::vector<std::int64_t> strides(shape.size());
-  auto stride = static_cast<std::int64_t>(element.size);
-  for (std::size_t axis = shape.size(); axis-- > 0; stride *= shape[axis]) strides[axis] = stride;
-  return {address, std::move(element), std::move(shape), std::move(strides)};
+const Type& scalar_type(Scalar scalar) {
+  static const Type* const types = [] {
+    auto* all = new Type[all_scalars().size()];
+    for (const ScalarInfo& each : all_scalars()) all[static_cast<std::size_t>(each.scalar)] = Type::of(each.scalar);
+    return all;
+  }();
+  return types[static_cast<std::size_t>(scalar)];
 }
 
-bool ArrayArgument::empty() const { return std::ranges::find(shape, 0) != shape.end(); }
-
-std::optional<std::string> encode_scalar(const Argument& number, const Type& type) {
-  const auto* integer = std::get_if<Integer>(&number);
-  const auto* real = std::get_if<double>(&number);
-  if (type.is(ScalarClass::Float) && (integer != nullptr || real != nullptr)) {
-    const auto bits =
-        encode_float(real != nullptr ? *real : static_cast<double>(*integer), FloatFormat(info(type.scalar)));
-    return bits ? std::optional(little_endian(*bits, type.size)) : std::nullopt;
+std::optional<std::uint64_t> encode_scalar(const Argument& number, const Type& type) {
+  const bool is_integer = number.kind == Argument::Kind::Integer;
+  if (type.is_aggregate() || (!is_integer && number.kind != Argument::Kind::Real)) return std::nullopt;
+  const ScalarClass category = type.is(Type::Kind::Scalar) ? info(type.scalar).category : ScalarClass::Unsigned;
+  if (category == ScalarClass::Float) {
+    const double real = is_integer ? static_cast<double>(number.integer) : number.real;
+    if (type.scalar == Scalar::F64) return std::bit_cast<std::uint64_t>(real);
+    if (type.scalar == Scalar::F32 && std::fabs(real) <= std::numeric_limits<float>::max())
+      return std::bit_cast<std::uint32_t>(static_cast<float>(real));
+    return encode_float(real, FloatFormat(info(type.scalar)));
   }
-  if (integer == nullptr || type.is_aggregate()) return std::nullopt;
-  const Integer count = type.is(ScalarClass::Boolean) ? 2 : Integer{1} << (8 * type.size);
-  const Integer lowest = type.is(ScalarClass::Signed) ? -count / 2 : 0;
-  if (*integer < lowest || *integer >= lowest + count) return std::nullopt;
-  return little_endian(static_cast<std::uint64_t>(*integer), type.size);
+  const Integer count = category == ScalarClass::Boolean ? 2 : Integer{1} << (8 * type.size);
+  const Integer lowest = category == ScalarClass::Signed ? -(count >> 1) : 0;
+  if (!is_integer || number.integer < lowest || number.integer >= lowest + count) return std::nullopt;
+  return static_cast<std::uint64_t>(number.integer);
 }
 
 Integer decode_integer(std::string_view bytes, const Type& type) {
@@ -94,6 +91,19 @@ std::string spell_scalar(std::string_view bytes, const Type& type) {
              : to_string(bits);
 }
 
-std::string spell_shape(const std::vector<std::int64_t>& sizes) { return concat('[', join(sizes, ", "), ']'); }
+std::string spell_shape(std::span<const std::int64_t> sizes) { return concat('[', join(sizes, ", "), ']'); }
+
+std::string describe(const Argument& argument) {
+  switch (argument.kind) {
+  case Argument::Kind::NotGiven: return "nothing";
+  case Argument::Kind::None: return "none";
+  case Argument::Kind::Integer: return to_string(argument.integer);
+  case Argument::Kind::Real: return concat("the float ", argument.real);
+  case Argument::Kind::Array: return "an array";
+  case Argument::Kind::Bytes: break;
+  }
+  return "a value of " +
+         (argument.type != nullptr ? "type " + to_string(*argument.type) : plural(argument.size, "byte"));
+}
 
 } // namespace ferrule

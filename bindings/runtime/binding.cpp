@@ -2,307 +2,369 @@
 
 #include "abi/text.hpp"
 #include "abi/type_match.hpp"
+#include "bindings/runtime/device.hpp"
+#include "bindings/runtime/gpus.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace ferrule {
 namespace {
 
-std::string describe(const Argument& argument) {
-  if (const auto* integer = std::get_if<Integer>(&argument)) return to_string(*integer);
-  if (const auto* real = std::get_if<double>(&argument)) return concat("the float ", *real);
-  if (const auto* value = std::get_if<TypedValue>(&argument)) return "a value of type " + to_string(value->type);
-  return std::holds_alternative<NoArray>(argument) ? "none" : "an array";
+using Kind = Argument::Kind;
+
+constexpr Argument not_given;
+
+/// Nothing if the argument has the type, and else what there is to add to the two names.
+std::optional<std::string> mismatch(const Type& needed, const Argument& given) {
+  if (given.type != nullptr) return find_mismatch(needed, *given.type);
+  return needed.size == given.size ? std::nullopt : std::optional<std::string>("");
 }
 
-/// The first byte that a view touches, and the one after its last.
-std::pair<Integer, Integer> byte_range(const ArrayArgument& array) {
-  std::pair<Integer, Integer> range = {array.address, Integer{array.address} + array.element.size};
-  for (std::size_t axis = 0; axis < array.shape.size(); ++axis)
-    (array.strides[axis] < 0 ? range.first : range.second) += Integer{array.strides[axis]} * (array.shape[axis] - 1);
-  return range;
+std::string spell_element(const Argument& array) {
+  return array.type != nullptr ? to_string(*array.type) : "elements of " + plural(array.size, "byte");
+}
+
+std::string spell_memory(Place place) { return place == on_host ? "in host memory" : "on " + spell_place(place); }
+
+bool is_dense(const Argument& array) {
+  Integer expected = 1;
+  for (std::size_t axis = array.shape.size(); array.strides != nullptr && axis-- > 0; expected *= array.shape[axis])
+    if (array.shape[axis] > 1 && array.strides[axis] != expected) return false;
+  return true;
 }
 
 /// True unless each axis steps over everything that the finer ones span.
-bool may_overlap_itself(const ArrayArgument& array) {
-  std::vector<std::pair<Integer, Integer>> axes;
-  for (std::size_t axis = 0; axis < array.shape.size(); ++axis)
-    if (array.shape[axis] > 1) axes.emplace_back(std::abs(array.strides[axis]), array.shape[axis]);
-  std::ranges::sort(axes);
-  Integer span = array.element.size;
-  for (const auto& [step, count] : axes) {
-    if (step < span) return true;
-    span += step * (count - 1);
+bool may_overlap_itself(const std::int64_t* shape, const std::int64_t* strides, std::size_t rank) {
+  const auto step = [&](std::size_t axis) { return strides[axis] < 0 ? -Integer{strides[axis]} : strides[axis]; };
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    Integer span = 1;
+    for (std::size_t other = 0; other < rank; ++other)
+      if (std::pair(step(other), other) < std::pair(step(axis), axis)) span += step(other) * (shape[other] - 1);
+    if (shape[axis] > 1 && step(axis) < span) return true;
   }
   return false;
 }
 
-bool same_view(const ArrayArgument& left, const ArrayArgument& right) {
-  return left.address == right.address && left.shape == right.shape && left.strides == right.strides &&
-         left.element.size == right.element.size;
-}
-
-std::vector<std::int64_t> strides_in_elements(const ArrayArgument& array) {
-  std::vector<std::int64_t> strides = array.strides;
-  for (std::int64_t& stride : strides) stride /= static_cast<std::int64_t>(array.element.size);
-  return strides;
-}
-
 } // namespace
 
-Binding::Binding(const Body& body, std::span<const Argument> arguments, const DeviceProperties& device)
-    : body_(body), contract_(body.contract), arguments_(arguments), device_(device),
-      values_(contract_.parameters.size() + contract_.bound_names.size()), sources_(values_.size()),
-      arrays_(values_.size()) {
-  if (arguments.size() < contract_.parameters.size() || arguments.size() > values_.size())
-    refuse(concat("it takes ", plural(contract_.parameters.size(), "argument"), ", but is given ", arguments.size()));
-  for (std::size_t slot = 0; slot < arguments.size(); ++slot) {
-    const Argument& argument = arguments[slot];
-    const Parameter* parameter = slot < contract_.parameters.size() ? &contract_.parameters[slot] : nullptr;
-    if (std::holds_alternative<NotGiven>(argument)) continue;
-    if (parameter == nullptr || !parameter->array) {
-      if (const auto* integer = std::get_if<Integer>(&argument)) values_[slot] = *integer;
-      if (parameter == nullptr) continue;
-      const std::string bytes = encode(slot);
-      if (!parameter->type.is_integer() && !parameter->type.is(ScalarClass::Boolean)) continue;
-      values_[slot] = decode_integer(bytes, parameter->type);
-    } else if (const auto* array = std::get_if<ArrayArgument>(&argument)) {
-      accept_array(slot, *array);
-    } else if (std::holds_alternative<NoArray>(argument) && parameter->array->optional) {
-      values_[slot] = 0;
+template <class... Parts> void Binding::refuse(std::size_t slot, Parts... parts) const {
+  plan_.refuse(concat(quote(plan_.name_of(slot)), ' ', parts...), slot);
+}
+
+std::int64_t Binding::Bound::stride(std::size_t axis) const {
+  if (strides != nullptr) return strides[axis];
+  // This wraps only in an empty array.
+  std::uint64_t product = 1;
+  while (++axis < rank) product *= shape[axis];
+  return static_cast<std::int64_t>(product);
+}
+
+Binding::Binding(const LaunchPlan& plan, std::span<const Argument> arguments, const DeviceProperties& device)
+    : plan_(plan), arguments_(arguments), device_(device), bound_(plan.slots.size()) {
+  if (arguments.size() > bound_.size())
+    plan.refuse(
+        concat("it takes ", plural(plan.contract.parameters.size(), "argument"), ", but is given ", arguments.size()));
+  for (std::size_t slot = 0; slot < bound_.size(); ++slot) {
+    const Argument& argument = slot < arguments.size() ? arguments[slot] : not_given;
+    const ArraySpec* array = plan.slots[slot].array;
+    Bound& bound = bound_[slot];
+    bound.is_known = false;
+    bound.source = no_source;
+    bound.array = nullptr;
+    if (argument.kind == Kind::NotGiven) continue;
+    if (array == nullptr) {
+      accept_value(slot, argument);
+    } else if (argument.kind == Kind::Array) {
+      accept_array(slot, argument);
+    } else if (argument.kind == Kind::None && array->optional) {
+      bound.value = bound.bits = 0;
+      bound.is_known = true;
     } else {
-      refuse(concat(quote(parameter->name), " must be an array, but is given ", describe(argument)), parameter);
+      refuse(slot, "must be an array, but is given ", describe(argument));
     }
   }
   derive_sizes();
 }
 
-void Binding::refuse(const std::string& cause, const Parameter* parameter) const {
-  std::vector<Note> notes;
-  if (parameter != nullptr) notes.push_back({{}, "the contract says " + to_string(*parameter)});
-  throw Error(concat("cannot launch ", quote(contract_.name), ": ", cause), std::move(notes));
+void Binding::accept_value(std::size_t slot, const Argument& given) {
+  const Type& type = *plan_.slots[slot].type;
+  Bound& bound = bound_[slot];
+  if (const auto bits = encode_scalar(given, type)) {
+    bound.bits = *bits;
+    bound.value = given.integer;
+    bound.is_known = given.kind == Kind::Integer;
+    return;
+  }
+  const auto detail = given.kind == Kind::Bytes ? mismatch(type, given) : "";
+  if (detail) {
+    const Parameter* parameter = plan_.slots[slot].parameter;
+    refuse(slot, "must fit ", to_string(parameter != nullptr ? parameter->type : type), ", but is given ",
+           describe(given), bound.source != no_source ? " by the shape of " + quote(plan_.name_of(bound.source)) : "",
+           detail->empty() ? "" : ": " + *detail);
+  }
+  bound.is_known = type.is_integer() || type.is(ScalarClass::Boolean);
+  if (!bound.is_known) return;
+  bound.value = decode_integer({reinterpret_cast<const char*>(given.address), type.size}, type);
+  if (type.is(ScalarClass::Boolean)) accept_value(slot, Argument::of(bound.value));
 }
 
-void Binding::accept_array(std::size_t slot, const ArrayArgument& given) {
-  const Parameter& parameter = contract_.parameters[slot];
-  const std::string name = quote(parameter.name);
-  if (const auto detail = find_mismatch(parameter.type, given.element))
-    refuse(concat(name, " must hold ", to_string(parameter.type), ", but holds ", to_string(given.element),
-                  detail->empty() ? "" : ": ", *detail),
-           &parameter);
-  ArrayArgument array = given;
-  const ArraySpec spec = parameter.array.value_or(ArraySpec());
-  // `[?]` says nothing of the shape, so any dense array will do.
-  if (spec.extents.size() == 1 && !spec.extents[0] && spec.strides.empty() && array.shape.size() != 1 &&
-      array.strides == ArrayArgument::dense(0, array.element, array.shape).strides) {
-    const std::int64_t count =
-        array.shape.empty() ? 1 : array.shape[0] * array.strides[0] / static_cast<std::int64_t>(array.element.size);
-    array.shape = {count};
-    array.strides = {static_cast<std::int64_t>(array.element.size)};
+void Binding::accept_array(std::size_t slot, const Argument& given) {
+  const LaunchPlan::Slot& needed = plan_.slots[slot];
+  if (given.type != needed.type)
+    if (const auto detail = mismatch(needed.parameter->type, given))
+      refuse(slot, "must hold ", to_string(needed.parameter->type), ", but holds ", spell_element(given),
+             detail->empty() ? "" : ": " + *detail);
+  Bound& bound = bound_[slot];
+  bound.value = bound.bits = given.address;
+  bound.is_known = true;
+  bound.array = &given;
+  bound.shape = given.shape.data();
+  bound.strides = given.strides;
+  bound.rank = given.shape.size();
+  bound.count = 1;
+  bool is_too_large = false;
+  for (const std::int64_t extent : given.shape) {
+    if (static_cast<std::uint64_t>(extent) > max_extent)
+      refuse(slot, "must have extents from 0 to 2^48, but has shape ", spell_shape(given.shape));
+    is_too_large |= __builtin_mul_overflow(bound.count, extent, &bound.count);
   }
-  if (array.shape.size() != spec.extents.size())
-    refuse(concat(name, " must have ", plural(spec.extents.size(), "dimension"), ", but has shape ",
-                  spell_shape(array.shape)),
-           &parameter);
-  if (std::ranges::any_of(array.strides,
-                          [&](std::int64_t step) { return step % static_cast<std::int64_t>(array.element.size) != 0; }))
-    refuse(concat("the strides of ", name, " must be whole elements, but are ", spell_shape(array.strides), " bytes"),
-           &parameter);
-  if (std::ranges::any_of(array.shape, [](std::uint64_t extent) { return extent > max_extent; }))
-    refuse(concat("no extent may be above 2^48, but ", name, " has shape ", spell_shape(array.shape)), &parameter);
-  values_[slot] = array.address;
-  arrays_[slot] = std::move(array);
+  if (is_too_large && std::ranges::find(given.shape, 0) == given.shape.end())
+    refuse(slot, "must have fewer than 2^63 elements, but has shape ", spell_shape(given.shape));
+  if (needed.takes_any_shape && bound.rank != 1 && (bound.count == 0 || is_dense(given))) {
+    bound.shape = &bound.count;
+    bound.strides = nullptr;
+    bound.rank = 1;
+  }
+  if (bound.rank != needed.array->extents.size())
+    refuse(slot, "must have ", plural(needed.array->extents.size(), "dimension"), ", but has shape ",
+           spell_shape(given.shape));
 }
 
 // The stride of an axis with one element is arbitrary, so it counts only if nothing else gives a value.
 void Binding::derive_sizes() {
-  for (const bool arbitrary : {false, true}) {
-    for (std::size_t slot = 0; slot < contract_.parameters.size(); ++slot) {
-      const Parameter& parameter = contract_.parameters[slot];
-      const auto& array = arrays_[slot];
-      if (!array || !parameter.array) continue;
-      const auto derive = [&](const Size& size, std::optional<Integer> value) {
-        if (!size || size->op != Operator::Name || values_[size->slot]) return;
-        values_[size->slot] = value;
-        sources_[size->slot] = &parameter;
-      };
-      for (std::size_t axis = 0; axis < array->shape.size(); ++axis) {
-        derive(parameter.array->extents[axis], extent(slot, axis));
-        if (!parameter.array->strides.empty() && (arbitrary || (array->shape[axis] > 1 && !array->empty())))
-          derive(parameter.array->strides[axis], stride(slot, axis));
+  bool has_skipped = true;
+  for (const bool takes_arbitrary : {false, true}) {
+    if (!std::exchange(has_skipped, false)) return;
+    for (const auto& [array_slot, axis, name_slot, is_stride] : plan_.sources) {
+      const Bound& array = bound_[array_slot];
+      Bound& name = bound_[name_slot];
+      if (name.is_known || array.array == nullptr) continue;
+      if (is_stride && !takes_arbitrary && (array.shape[axis] == 1 || array.count == 0)) {
+        has_skipped = true;
+        continue;
       }
+      const std::int64_t value = is_stride ? array.stride(axis) : array.shape[axis];
+      name.value = value;
+      name.is_known = true;
+      name.source = array_slot;
     }
   }
 }
 
+std::optional<Integer> Binding::value(std::size_t slot) const {
+  return bound_[slot].is_known ? std::optional(bound_[slot].value) : std::nullopt;
+}
+
 std::optional<Integer> Binding::extent(std::size_t slot, std::size_t axis) const {
-  const auto& array = arrays_[slot];
-  return array ? array->shape[axis] : values_[slot];
+  return bound_[slot].array != nullptr ? bound_[slot].shape[axis] : value(slot);
 }
 
 std::optional<Integer> Binding::stride(std::size_t slot, std::size_t axis) const {
-  const auto& array = arrays_[slot];
-  return array ? array->strides[axis] / static_cast<std::int64_t>(array->element.size) : values_[slot];
+  return bound_[slot].array != nullptr ? bound_[slot].stride(axis) : value(slot);
 }
 
 std::string Binding::explain(const Expression& expression) const {
   std::vector<std::string> facts;
   for_each_name(expression, [&](const Expression& name) {
-    const auto& value = values_[name.slot];
-    if (!value) return;
+    const Bound& bound = bound_[name.slot];
+    if (!bound.is_known) return;
     const std::string fact =
-        arrays_[name.slot] ? concat(name.name, " is at 0x", std::hex, static_cast<std::uint64_t>(*value))
-                           : concat(name.name, " = ", to_string(*value),
-                                    sources_[name.slot] != nullptr ? " from " + quote(sources_[name.slot]->name) : "");
+        bound.array != nullptr ? concat(name.name, " is at 0x", std::hex, bound.bits)
+                               : concat(name.name, " = ", to_string(bound.value),
+                                        bound.source != no_source ? " from " + quote(plan_.name_of(bound.source)) : "");
     if (std::ranges::find(facts, fact) == facts.end()) facts.push_back(fact);
   });
   return facts.empty() ? "" : concat(" (", join(facts, ", "), ')');
 }
 
-Integer Binding::require(const Expression& expression) const {
-  std::optional<Integer> result;
-  try {
-    result = evaluate(expression, *this);
-  } catch (const Error& error) {
-    refuse(error.diagnostics().front().headline + explain(expression));
-  }
-  if (result) return *result;
-  for_each_name(expression, [&](const Expression& name) {
-    if (!values_[name.slot]) refuse(concat(quote(name.name), " is not given, and no given array tells it"));
-  });
-  refuse(quote(to_string(expression)) + " has no value");
+std::string Binding::spell_strides(std::size_t slot) const {
+  std::vector<std::int64_t> strides(bound_[slot].rank);
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) strides[axis] = bound_[slot].stride(axis);
+  return spell_shape(strides);
 }
 
-std::vector<std::int64_t> Binding::required_shape(std::size_t parameter) const {
-  const Parameter& array = contract_.parameters[parameter];
+Integer Binding::compute(const Expression& expression) const {
+  try {
+    if (const auto result = evaluate(expression, *this)) return *result;
+  } catch (const Error& error) {
+    plan_.refuse(error.diagnostics().front().headline + explain(expression));
+  }
+  for_each_name(expression, [&](const Expression& name) {
+    if (!bound_[name.slot].is_known) plan_.refuse(quote(name.name) + " is not given, and no given array tells it");
+  });
+  plan_.refuse(quote(to_string(expression)) + " has no value");
+}
+
+std::vector<std::int64_t> Binding::required_shape(std::size_t slot) const {
   std::vector<std::int64_t> shape;
-  Integer bytes = array.type.size;
-  for (const Size& size : array.array.value_or(ArraySpec()).extents) {
-    if (!size)
-      refuse(concat(quote(array.name), " must be given, because the contract does not say how large it is"), &array);
+  Integer bytes = plan_.slots[slot].type->size;
+  for (const Size& size : plan_.slots[slot].array->extents) {
+    if (!size) refuse(slot, "must be given, because the contract does not say how large it is");
     const Integer count = require(*size);
     bytes *= std::max<Integer>(count, 1);
-    if (count < 0 || bytes >> 62 != 0)
-      refuse(concat(quote(array.name), " cannot have an extent of ", to_string(count), explain(*size)), &array);
+    if (count < 0 || bytes >> 62 != 0) refuse(slot, "cannot have an extent of ", to_string(count), explain(*size));
     shape.push_back(static_cast<std::int64_t>(count));
   }
   return shape;
 }
 
-void Binding::check_layout(const Parameter& parameter, const ArraySpec& spec, const ArrayArgument& array) const {
-  const std::string name = quote(parameter.name);
-  for (std::size_t axis = 0; axis < spec.extents.size(); ++axis)
-    if (const Size& size = spec.extents[axis]; size && require(*size) != array.shape[axis])
-      refuse(concat(name, " must have extent ", to_string(require(*size)), " on axis ", axis, explain(*size),
-                    ", but has shape ", spell_shape(array.shape)),
-             &parameter);
-  if (parameter.access() != Access::Read && !array.writable)
-    refuse(name + " is written, but the array is read-only", &parameter);
-  if (array.empty()) return;
+void Binding::check_layout(std::size_t slot) {
+  const LaunchPlan::Slot& needed = plan_.slots[slot];
+  const Bound& array = bound_[slot];
+  for (std::size_t axis = 0; axis < array.rank; ++axis)
+    if (const Size& size = needed.array->extents[axis]; size && require(*size) != array.shape[axis])
+      refuse(slot, "must have extent ", to_string(require(*size)), " on axis ", axis, explain(*size),
+             ", but has shape ", spell_shape(array.array->shape));
+  if (needed.access != Access::Read && !array.array->is_writable)
+    refuse(slot, "is written, but the array is read-only");
+  if (array.count == 0) return;
+  if (array.strides != nullptr || !needed.array->strides.empty()) check_strides(slot);
+  if ((array.bits & (needed.alignment - 1)) != 0)
+    refuse(slot, "must be aligned to ", needed.alignment, " bytes, but is at 0x", std::hex, array.bits);
+  check_memory(slot);
+}
 
-  const std::vector<std::int64_t> given = strides_in_elements(array);
-  std::vector<std::int64_t> needed = strides_in_elements(ArrayArgument::dense(0, array.element, array.shape));
-  for (std::size_t axis = 0; axis < needed.size(); ++axis) {
-    if (!spec.strides.empty()) needed[axis] = given[axis];
-    if (const Size size = spec.strides.empty() ? Size() : spec.strides[axis])
-      needed[axis] = static_cast<std::int64_t>(require(*size));
+void Binding::check_strides(std::size_t slot) const {
+  const LaunchPlan::Slot& needed = plan_.slots[slot];
+  const Bound& array = bound_[slot];
+  const auto wanted = [&](std::size_t axis) -> Integer {
+    if (needed.array->strides.empty()) return Bound{.shape = array.shape, .rank = array.rank}.stride(axis);
+    const Size& size = needed.array->strides[axis];
+    return size ? require(*size) : array.stride(axis);
+  };
+  for (std::size_t axis = 0; axis < array.rank; ++axis) {
+    if (array.shape[axis] == 1 || wanted(axis) == array.stride(axis)) continue;
+    std::vector<std::string> strides(array.rank);
+    for (std::size_t each = 0; each < array.rank; ++each) strides[each] = to_string(wanted(each));
+    refuse(slot, "must have strides [", join(strides, ", "), "], but has ", spell_strides(slot));
   }
-  for (std::size_t axis = 0; axis < needed.size(); ++axis)
-    if (array.shape[axis] > 1 && needed[axis] != given[axis])
-      refuse(concat(name, " must have strides ", spell_shape(needed), ", but has ", spell_shape(given)), &parameter);
-  if (array.address % parameter.alignment() != 0)
-    refuse(concat(name, " must be aligned to ", parameter.alignment(), " bytes, but is at 0x", std::hex, array.address),
-           &parameter);
-  const Access access = parameter.access();
-  if ((access == Access::Write || access == Access::Mut) && may_overlap_itself(array))
-    refuse(concat(name, " is written, but its strides ", spell_shape(given), " make its elements overlap"), &parameter);
+  if ((needed.access == Access::Write || needed.access == Access::Mut) && array.strides != nullptr &&
+      !needed.array->strides.empty() && may_overlap_itself(array.shape, array.strides, array.rank))
+    refuse(slot, "is written, but its strides ", spell_strides(slot), " make its elements overlap");
+}
+
+void Binding::check_memory(std::size_t slot) {
+  Bound& array = bound_[slot];
+  // In elements, from the first.
+  Integer lowest = 0;
+  Integer highest = array.strides == nullptr ? array.count - 1 : 0;
+  for (std::size_t axis = 0; array.strides != nullptr && axis < array.rank; ++axis)
+    (array.strides[axis] < 0 ? lowest : highest) += Integer{array.strides[axis]} * (array.shape[axis] - 1);
+  const bool is_vast = (highest - lowest) >> 63 != 0;
+  const Integer begin = is_vast ? 0 : array.value + lowest * array.array->size;
+  const Integer end = is_vast ? 0 : array.value + (highest + 1) * array.array->size;
+  if (array.bits == 0) refuse(slot, "has shape ", spell_shape(array.array->shape), ", but its address is null");
+  if (begin <= 0 || end > max_integer)
+    refuse(slot, "must lie in the address space, but has shape ", spell_shape(array.array->shape), " and strides ",
+           spell_strides(slot));
+  array.begin = static_cast<std::uint64_t>(begin);
+  array.end = static_cast<std::uint64_t>(end);
+
+  const Allocation home =
+      array.array->place == unknown_place ? find_allocation(array.begin) : Allocation{array.array->place};
+  if (home.place != device_.place)
+    refuse(slot, "must be ", spell_memory(device_.place), ", where the launch is, but is ", spell_memory(home.place));
+  if (array.end > home.end)
+    refuse(slot, "spans ", array.end - array.begin, " bytes, but its allocation ends after ", home.end - array.begin);
 }
 
 void Binding::check_overlap() const {
-  for (std::size_t first = 0; first < contract_.parameters.size(); ++first) {
-    for (std::size_t second = first + 1; second < contract_.parameters.size(); ++second) {
-      const auto& left = arrays_[first];
-      const auto& right = arrays_[second];
-      if (!left || !right || left->empty() || right->empty()) continue;
-      const Access ours = contract_.parameters[first].access();
-      if (may_share(ours, contract_.parameters[second].access())) continue;
-      if (byte_range(*left).second <= byte_range(*right).first || byte_range(*right).second <= byte_range(*left).first)
-        continue;
-      if (contract_.allows_inplace(first, second) && same_view(*left, *right)) continue;
-      const Parameter& written = contract_.parameters[ours == Access::Read ? second : first];
-      refuse(concat(quote(contract_.parameters[first].name), " and ", quote(contract_.parameters[second].name),
-                    " overlap, and ", quote(written.name), " is written"),
-             &written);
-    }
+  for (const auto& [first, second] : plan_.exclusive) {
+    const Bound& left = bound_[first];
+    const Bound& right = bound_[second];
+    if (left.array == nullptr || right.array == nullptr || left.count == 0 || right.count == 0 ||
+        left.end <= right.begin || right.end <= left.begin)
+      continue;
+    bool is_same = left.bits == right.bits && left.rank == right.rank && left.array->size == right.array->size;
+    for (std::size_t axis = 0; is_same && axis < left.rank; ++axis)
+      is_same =
+          left.shape[axis] == right.shape[axis] && (left.shape[axis] == 1 || left.stride(axis) == right.stride(axis));
+    if (is_same && plan_.contract.allows_inplace(first, second)) continue;
+    const std::size_t written = plan_.slots[first].access == Access::Read ? second : first;
+    plan_.refuse(concat(quote(plan_.name_of(first)), " and ", quote(plan_.name_of(second)), " overlap, and ",
+                        quote(plan_.name_of(written)), " is written"),
+                 written);
   }
 }
 
-std::array<std::uint32_t, 3> Binding::launch_sizes(std::string_view clause, const std::vector<Expression>& sizes,
-                                                   std::optional<Integer> given, Integer lowest,
+std::array<std::uint32_t, 3> Binding::launch_sizes(std::string_view clause, std::span<const Expression> sizes,
+                                                   const std::optional<std::int64_t>& given, Integer lowest,
                                                    const std::array<Integer, 3>& highest) const {
   if (sizes.empty() && !given)
-    refuse(concat("its contract has no ", quote(clause), " clause, so the caller must give that size"));
+    plan_.refuse(concat("its contract has no ", quote(clause), " clause, so the caller must give that size"));
   std::array<std::uint32_t, 3> result = {1, 1, 1};
   for (std::size_t axis = 0; axis < std::max<std::size_t>(sizes.size(), 1); ++axis) {
-    const Expression size = sizes.empty() ? Expression::constant(given.value_or(0)) : sizes[axis];
-    const Integer value = require(size);
-    if (given && (given != value || axis != 0))
-      refuse(concat("its contract has a ", quote(clause), " clause, and the caller gives another size"));
+    const Integer value = sizes.empty() ? *given : require(sizes[axis]);
+    if (given && (*given != value || axis != 0))
+      plan_.refuse(concat("its contract has a ", quote(clause), " clause, and the caller gives another size"));
     if (value < lowest || value > highest[axis])
-      refuse(concat("the ", clause, " size must be from ", to_string(lowest), " to ", to_string(highest[axis]),
-                    ", but is ", to_string(value), explain(size)));
+      plan_.refuse(concat("the ", clause, " size must be from ", to_string(lowest), " to ", to_string(highest[axis]),
+                          ", but is ", to_string(value), sizes.empty() ? "" : explain(sizes[axis])));
     result[axis] = static_cast<std::uint32_t>(value);
   }
   return result;
 }
 
-LaunchShape Binding::check(const LaunchOptions& options) const {
-  for (std::size_t slot = 0; slot < contract_.parameters.size(); ++slot)
-    if (const Parameter& parameter = contract_.parameters[slot];
-        std::holds_alternative<NotGiven>(arguments_[slot]) && !values_[slot])
-      refuse(quote(parameter.name) + " is not given", &parameter);
-  for (std::size_t slot = 0; slot < contract_.parameters.size(); ++slot) {
-    const Parameter& parameter = contract_.parameters[slot];
-    if (const auto& array = arrays_[slot]; array && parameter.array) check_layout(parameter, *parameter.array, *array);
-    if (sources_[slot] != nullptr) encode(slot);
+LaunchShape Binding::check(const LaunchOptions& options) {
+  const Contract& contract = plan_.contract;
+  for (std::size_t slot = 0; slot < contract.parameters.size(); ++slot) {
+    if (bound_[slot].source != no_source)
+      accept_value(slot, Argument::of(bound_[slot].value));
+    else if (slot >= arguments_.size() || arguments_[slot].kind == Kind::NotGiven)
+      refuse(slot, "is not given");
   }
+  for (const std::uint32_t slot : plan_.arrays)
+    if (bound_[slot].array != nullptr) check_layout(slot);
   check_overlap();
-  for (const Expression& requirement : contract_.requirements)
-    if (require(requirement) == 0) refuse(concat("it requires ", to_string(requirement), explain(requirement)));
+  for (const Expression& requirement : contract.requirements)
+    if (require(requirement) == 0) plan_.refuse(concat("it requires ", to_string(requirement), explain(requirement)));
 
-  LaunchShape shape{launch_sizes("grid", contract_.grid, options.grid, 0, max_grid_shape),
-                    launch_sizes("block", contract_.block, options.block, 1, max_block_shape)};
+  LaunchShape shape{launch_sizes("grid", contract.grid, options.grid, 0, max_grid_shape),
+                    launch_sizes("block", contract.block, options.block, 1, max_block_shape)};
   if (shape.threads_per_block() > max_block_threads)
-    refuse(concat("a block has at most ", max_block_threads, " threads, but this one would have ",
-                  shape.threads_per_block()));
+    plan_.refuse(concat("a block has at most ", max_block_threads, " threads, but this one would have ",
+                        shape.threads_per_block()));
   if (shape.blocks() > max_grid_blocks)
-    refuse(concat("a grid has at most 2^48 blocks, but this one would have ", shape.blocks()));
-  if (contract_.shared || options.shared || body_.uses_dynamic_shared)
-    shape.shared = launch_sizes("shared", contract_.shared ? std::vector{*contract_.shared} : std::vector<Expression>(),
-                                options.shared, 0, {device_.max_shared})[0];
+    plan_.refuse(concat("a grid has at most 2^48 blocks, but this one would have ", shape.blocks()));
+  if (contract.shared || options.shared || plan_.body.uses_dynamic_shared)
+    shape.shared =
+        launch_sizes("shared", contract.shared ? std::span(&*contract.shared, 1) : std::span<const Expression>(),
+                     options.shared, 0, {device_.max_shared})[0];
   return shape;
 }
 
-std::string Binding::encode(std::size_t slot) const {
-  const Parameter& parameter = contract_.parameters[slot];
-  const Type type = parameter.passed_type();
-  const auto& derived = values_[slot];
-  const Argument argument = derived ? Argument(*derived) : arguments_[slot];
-  if (auto bytes = encode_scalar(argument, unwrap(type))) return std::move(*bytes);
-  const auto* typed = std::get_if<TypedValue>(&argument);
-  const auto detail = typed != nullptr ? find_mismatch(type, typed->type) : "";
-  if (!detail) return typed->bytes;
-  const std::string origin = sources_[slot] != nullptr ? " by the shape of " + quote(sources_[slot]->name) : "";
-  refuse(concat(quote(parameter.name), " must fit ", to_string(type), ", but is given ", describe(argument), origin,
-                detail->empty() ? "" : ": ", *detail));
+const void* Binding::physical_value(const RecipeStep& step, std::uint64_t& word) const {
+  if (step.kind == RecipeStep::Kind::Argument || step.kind == RecipeStep::Kind::Field) {
+    const std::size_t slot = step.value.slot;
+    const bool has_bytes = slot < arguments_.size() && arguments_[slot].kind == Kind::Bytes;
+    return reinterpret_cast<const char*>(has_bytes ? arguments_[slot].address : address_of(&bound_[slot].bits)) +
+           step.offset;
+  }
+  const Integer number = require(step.value);
+  const auto bits = encode_scalar(Argument::of(number), step.type);
+  if (!bits)
+    plan_.refuse(concat(quote(to_string(step.value)), " must fit ", to_string(step.type), ", but is ",
+                        to_string(number), explain(step.value)));
+  word = *bits;
+  return &word;
 }
 
-std::string Binding::physical_value(const RecipeStep& step) const {
-  if (step.kind == RecipeStep::Kind::Argument) return encode(step.value.slot);
-  if (step.kind == RecipeStep::Kind::Field) return encode(step.value.slot).substr(step.offset, step.type.size);
-  const Integer number = require(step.value);
-  if (auto bytes = encode_scalar(number, step.type)) return std::move(*bytes);
-  refuse(concat(quote(to_string(step.value)), " must fit ", to_string(step.type), ", but is ", to_string(number)));
+MemoryUse* Binding::list_uses(MemoryUse* uses) const {
+  for (const std::uint32_t slot : plan_.arrays)
+    if (const Bound& array = bound_[slot]; array.array != nullptr && array.count != 0)
+      *uses++ = {array.begin, array.end, plan_.slots[slot].access != Access::Read};
+  return uses;
 }
 
 } // namespace ferrule

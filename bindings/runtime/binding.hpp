@@ -1,62 +1,96 @@
-// Checks one launch's arguments against a kernel's contract.
+// Checks one launch's arguments against a kernel's contract. C++, Python and the command line all come through here.
 #pragma once
 
-#include "bindings/runtime/arguments.hpp"
-#include "bindings/runtime/device.hpp"
+#include "bindings/runtime/launch_plan.hpp"
+#include "bindings/runtime/small_array.hpp"
 
 namespace ferrule {
 
 /// What the caller gives where the contract has no clause.
 struct LaunchOptions {
-  std::optional<Integer> grid;
-  std::optional<Integer> block;
-  std::optional<Integer> shared;
+  std::optional<std::int64_t> grid;
+  std::optional<std::int64_t> block;
+  std::optional<std::int64_t> shared;
 };
 
-/// Every refusal names the kernel, the argument, what was needed and what was given.
+/// Every refusal names the kernel, the argument, what was needed and what was given. Only a refusal allocates.
 class Binding final : public Environment {
 public:
-  /// `arguments` has one entry for each parameter, and may go on with the contract's bound names. This derives the
-  /// sizes that the given arrays imply. The arguments must outlive it.
-  Binding(const Body& body, std::span<const Argument> arguments, const DeviceProperties& device);
+  /// `arguments` go by slot, and those left off the end are not given. This derives the sizes that the given arrays
+  /// imply. The arguments must outlive it.
+  Binding(const LaunchPlan& plan, std::span<const Argument> arguments, const DeviceProperties& device);
 
   /// The shape that an array which was not given must have.
-  std::vector<std::int64_t> required_shape(std::size_t parameter) const;
+  std::vector<std::int64_t> required_shape(std::size_t slot) const;
 
   /// Checks everything, and computes the launch's shape.
-  LaunchShape check(const LaunchOptions& options) const;
+  LaunchShape check(const LaunchOptions& options);
 
-  /// The bytes of a physical parameter. For Scratch: its size for one block, as a u64.
-  std::string physical_value(const RecipeStep& step) const;
+  // After the check:
 
-  std::optional<Integer> value(std::size_t slot) const override { return values_[slot]; }
+  /// Where a physical parameter's bytes are, which may be in `word`. For Scratch: its size for one block.
+  const void* physical_value(const RecipeStep& step, std::uint64_t& word) const;
+  /// Fills in one for each array that is not empty, and returns the end.
+  MemoryUse* list_uses(MemoryUse* uses) const;
+
+  std::optional<Integer> value(std::size_t slot) const override;
   std::optional<Integer> extent(std::size_t slot, std::size_t axis) const override;
   std::optional<Integer> stride(std::size_t slot, std::size_t axis) const override;
   std::optional<Integer> sm_count() const override { return device_.sm_count; }
 
 private:
-  void accept_array(std::size_t slot, const ArrayArgument& given);
+  static constexpr std::uint32_t no_source = ~0U;
+
+  struct Bound {
+    /// An integer's value, or an array's address.
+    Integer value;
+    bool is_known;
+    /// The array that the value was derived from.
+    std::uint32_t source;
+    /// Of a scalar, as the kernel gets it.
+    std::uint64_t bits;
+
+    /// Null unless an array is given.
+    const Argument* array;
+    /// The argument's own, unless it is taken as flat.
+    const std::int64_t* shape;
+    const std::int64_t* strides;
+    std::size_t rank;
+    std::int64_t count;
+    /// The first byte that the array touches, and the one after its last.
+    std::uint64_t begin;
+    std::uint64_t end;
+
+    std::int64_t stride(std::size_t axis) const;
+  };
+
+  void accept_value(std::size_t slot, const Argument& given);
+  void accept_array(std::size_t slot, const Argument& given);
   void derive_sizes();
-  void check_layout(const Parameter& parameter, const ArraySpec& spec, const ArrayArgument& array) const;
+  void check_layout(std::size_t slot);
+  void check_strides(std::size_t slot) const;
+  void check_memory(std::size_t slot);
   void check_overlap() const;
-  std::array<std::uint32_t, 3> launch_sizes(std::string_view clause, const std::vector<Expression>& sizes,
-                                            std::optional<Integer> given, Integer lowest,
+  std::array<std::uint32_t, 3> launch_sizes(std::string_view clause, std::span<const Expression> sizes,
+                                            const std::optional<std::int64_t>& given, Integer lowest,
                                             const std::array<Integer, 3>& highest) const;
-  std::string encode(std::size_t slot) const;
-  Integer require(const Expression& expression) const;
+
+  Integer require(const Expression& expression) const {
+    if (expression.op == Operator::Name && bound_[expression.slot].is_known) return bound_[expression.slot].value;
+    return expression.op == Operator::Constant ? expression.value : compute(expression);
+  }
+  Integer compute(const Expression& expression) const;
+
+  /// "cannot launch 'k': 'x' PARTS"
+  template <class... Parts> [[noreturn, gnu::cold, gnu::noinline]] void refuse(std::size_t slot, Parts... parts) const;
   /// " (n = 3, from 'x')"
   std::string explain(const Expression& expression) const;
-  [[noreturn]] void refuse(const std::string& cause, const Parameter* parameter = nullptr) const;
+  std::string spell_strides(std::size_t slot) const;
 
-  const Body& body_;
-  const Contract& contract_;
+  const LaunchPlan& plan_;
   std::span<const Argument> arguments_;
   const DeviceProperties& device_;
-  // By slot:
-  std::vector<std::optional<Integer>> values_;
-  /// The array that a value was derived from.
-  std::vector<const Parameter*> sources_;
-  std::vector<std::optional<ArrayArgument>> arrays_;
+  SmallArray<Bound> bound_;
 };
 
 } // namespace ferrule

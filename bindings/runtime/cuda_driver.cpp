@@ -1,22 +1,19 @@
 #include "bindings/runtime/cuda_driver.hpp"
 
-#include "abi/text.hpp"
-
 #include <dlfcn.h>
 
 namespace ferrule::cuda {
-namespace {
 
-Driver load() {
+Driver load_driver() {
   Driver loaded{};
   void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     loaded.problem = "NVIDIA's driver is not installed (no libcuda.so.1)";
     return loaded;
   }
-  const auto find = [&]<class Function>(Function& function, const char* name) {
+  const auto find = [&]<class Function>(Function& function, const char* name, bool is_needed = true) {
     function = reinterpret_cast<Function>(dlsym(library, name));
-    if (function == nullptr) loaded.problem = concat("NVIDIA's driver lacks ", name);
+    if (function == nullptr && is_needed) loaded.problem = concat("NVIDIA's driver lacks ", name);
   };
   find(loaded.init, "cuInit");
   find(loaded.version, "cuDriverGetVersion");
@@ -27,31 +24,48 @@ Driver load() {
   find(loaded.device_name, "cuDeviceGetName");
   find(loaded.device_attribute, "cuDeviceGetAttribute");
   find(loaded.retain_context, "cuDevicePrimaryCtxRetain");
-  find(loaded.release_context, "cuDevicePrimaryCtxRelease_v2");
+  find(loaded.current_context, "cuCtxGetCurrent");
+  find(loaded.context_device, "cuCtxGetDevice");
   find(loaded.push_context, "cuCtxPushCurrent_v2");
   find(loaded.pop_context, "cuCtxPopCurrent_v2");
-  find(loaded.synchronize, "cuCtxSynchronize");
+  find(loaded.synchronize_context, "cuCtxSynchronize");
   find(loaded.load_module, "cuModuleLoadData");
   find(loaded.unload_module, "cuModuleUnload");
   find(loaded.function, "cuModuleGetFunction");
   find(loaded.variable, "cuModuleGetGlobal_v2");
+  find(loaded.function_attribute, "cuFuncGetAttribute");
   find(loaded.set_function_attribute, "cuFuncSetAttribute");
   find(loaded.launch, "cuLaunchKernel");
+  find(loaded.create_stream, "cuStreamCreate");
+  find(loaded.destroy_stream, "cuStreamDestroy_v2");
+  find(loaded.synchronize_stream, "cuStreamSynchronize");
+  find(loaded.stream_context, "cuStreamGetCtx");
+  find(loaded.stream_id, "cuStreamGetId");
+  find(loaded.capture_status, "cuStreamIsCapturing");
+  find(loaded.capture_details, "cuStreamGetCaptureInfo_v2");
+  find(loaded.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");
+  find(loaded.create_event, "cuEventCreate");
+  find(loaded.destroy_event, "cuEventDestroy_v2");
+  find(loaded.record_event, "cuEventRecord");
+  find(loaded.query_event, "cuEventQuery");
+  find(loaded.wait_for_event, "cuStreamWaitEvent");
+  find(loaded.create_pool, "cuMemPoolCreate");
+  find(loaded.set_pool_attribute, "cuMemPoolSetAttribute");
+  find(loaded.allocate_from_pool, "cuMemAllocFromPoolAsync");
+  find(loaded.release_to_pool, "cuMemFreeAsync");
   find(loaded.allocate, "cuMemAlloc_v2");
   find(loaded.release, "cuMemFree_v2");
-  find(loaded.allocate_on_host, "cuMemAllocHost_v2");
+  find(loaded.allocate_on_host, "cuMemHostAlloc");
   find(loaded.release_on_host, "cuMemFreeHost");
-  find(loaded.fill, "cuMemsetD8_v2");
-  find(loaded.upload, "cuMemcpyHtoD_v2");
-  find(loaded.download, "cuMemcpyDtoH_v2");
-  find(loaded.copy, "cuMemcpyDtoD_v2");
+  find(loaded.pointer_attributes, "cuPointerGetAttributes");
+  find(loaded.fill, "cuMemsetD8Async");
+  find(loaded.copy, "cuMemcpyAsync");
+  find(loaded.record_context, "cuCtxRecordEvent", false);
   if (loaded.problem.empty())
     if (const Status status = loaded.init(0); status != success)
       loaded.problem = "NVIDIA's driver does not start: " + loaded.describe(status);
   return loaded;
 }
-
-} // namespace
 
 std::string Driver::describe(Status status) const {
   const char* name = nullptr;
@@ -61,9 +75,19 @@ std::string Driver::describe(Status status) const {
   return concat(text, " (", name, ')');
 }
 
-const Driver& driver() {
-  static const Driver loaded = load();
-  return loaded;
+Event create_event() {
+  Handle event = nullptr;
+  check(driver().create_event(&event, untimed_event), "cannot create an event");
+  return Event(event);
+}
+
+std::optional<std::uint64_t> capture_of(Handle stream) {
+  int status = 0;
+  if (!is_legacy_stream(stream)) check(driver().capture_status(stream, &status), "cannot use this stream");
+  if (status == 0) return std::nullopt;
+  std::uint64_t id = 0;
+  check(driver().capture_details(stream, &status, &id, nullptr, nullptr, nullptr), "cannot use this stream");
+  return id;
 }
 
 } // namespace ferrule::cuda

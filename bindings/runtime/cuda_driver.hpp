@@ -2,9 +2,13 @@
 // needs no toolkit and starting needs no driver.
 #pragma once
 
+#include "abi/diagnostic.hpp"
+#include "abi/text.hpp"
+
+#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <string>
+#include <memory>
 
 namespace ferrule::cuda {
 
@@ -13,15 +17,45 @@ using Handle = void*;
 using Address = std::uint64_t;
 
 constexpr Status success = 0;
+constexpr Status not_ready = 600;
 
 namespace attribute {
+// Of a device:
 constexpr int sm_count = 16;
 constexpr int capability_major = 75;
 constexpr int capability_minor = 76;
 constexpr int max_shared_with_opt_in = 97;
-/// Of a function.
+constexpr int has_memory_pools = 115;
+// Of a function:
+constexpr int static_shared = 1;
 constexpr int max_dynamic_shared = 8;
+// Of a pointer:
+constexpr int memory_type = 2;
+constexpr int ordinal = 9;
+constexpr int range_start = 11;
+constexpr int range_size = 12;
+// Of a pool:
+constexpr int release_threshold = 4;
 } // namespace attribute
+
+constexpr unsigned device_memory = 2;
+constexpr unsigned non_blocking_stream = 1;
+constexpr unsigned untimed_event = 2;
+constexpr unsigned portable_and_mapped = 3;
+constexpr int relaxed_capture = 2;
+
+constexpr std::uintptr_t per_thread_stream = 2;
+inline bool is_legacy_stream(Handle stream) { return reinterpret_cast<std::uintptr_t>(stream) <= 1; }
+
+/// CUmemPoolProps, for ordinary memory on a GPU.
+struct PoolProperties {
+  int allocation_type = 1;
+  int handle_types = 0;
+  int location_type = 1;
+  int device = 0;
+  std::array<std::uint64_t, 9> unused{};
+};
+static_assert(sizeof(PoolProperties) == 88);
 
 struct Driver {
   Status (*init)(unsigned);
@@ -32,26 +66,50 @@ struct Driver {
   Status (*device)(int*, int);
   Status (*device_name)(char*, int, int);
   Status (*device_attribute)(int*, int, int);
+
   Status (*retain_context)(Handle*, int);
-  Status (*release_context)(int);
+  Status (*current_context)(Handle*);
+  Status (*context_device)(int*);
   Status (*push_context)(Handle);
   Status (*pop_context)(Handle*);
-  Status (*synchronize)();
+  Status (*synchronize_context)();
+  /// Null before CUDA 12.5.
+  Status (*record_context)(Handle, Handle);
+
   Status (*load_module)(Handle*, const void*);
   Status (*unload_module)(Handle);
   Status (*function)(Handle*, Handle, const char*);
   Status (*variable)(Address*, std::size_t*, Handle, const char*);
+  Status (*function_attribute)(int*, int, Handle);
   Status (*set_function_attribute)(Handle, int, int);
   Status (*launch)(Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**,
                    void**);
+
+  Status (*create_stream)(Handle*, unsigned);
+  Status (*destroy_stream)(Handle);
+  Status (*synchronize_stream)(Handle);
+  Status (*stream_context)(Handle, Handle*);
+  Status (*stream_id)(Handle, std::uint64_t*);
+  Status (*capture_status)(Handle, int*);
+  Status (*capture_details)(Handle, int*, std::uint64_t*, Handle*, Handle*, std::size_t*);
+  Status (*exchange_capture_mode)(int*);
+  Status (*create_event)(Handle*, unsigned);
+  Status (*destroy_event)(Handle);
+  Status (*record_event)(Handle, Handle);
+  Status (*query_event)(Handle);
+  Status (*wait_for_event)(Handle, Handle, unsigned);
+
+  Status (*create_pool)(Handle*, const PoolProperties*);
+  Status (*set_pool_attribute)(Handle, int, void*);
+  Status (*allocate_from_pool)(Address*, std::size_t, Handle, Handle);
+  Status (*release_to_pool)(Address, Handle);
   Status (*allocate)(Address*, std::size_t);
   Status (*release)(Address);
-  Status (*allocate_on_host)(void**, std::size_t);
+  Status (*allocate_on_host)(void**, std::size_t, unsigned);
   Status (*release_on_host)(void*);
-  Status (*fill)(Address, unsigned char, std::size_t);
-  Status (*upload)(Address, const void*, std::size_t);
-  Status (*download)(void*, Address, std::size_t);
-  Status (*copy)(Address, Address, std::size_t);
+  Status (*pointer_attributes)(unsigned, int*, void**, Address);
+  Status (*fill)(Address, unsigned char, std::size_t, Handle);
+  Status (*copy)(Address, Address, std::size_t, Handle);
 
   /// Empty if the driver is loaded and initialised.
   std::string problem;
@@ -59,6 +117,59 @@ struct Driver {
   std::string describe(Status status) const;
 };
 
-const Driver& driver();
+Driver load_driver();
+
+/// It is never destroyed, so that a program's own static objects may use it to the end.
+inline const Driver& driver() {
+  static const Driver& loaded = *new Driver(load_driver());
+  return loaded;
+}
+
+template <class Failure = EnvironmentError> void check(Status status, const auto&... what) {
+  if (status != success) [[unlikely]]
+    throw Failure(concat(what..., ": ", driver().describe(status)));
+}
+
+/// Makes a context current, and gives the thread its own back.
+class ContextScope {
+public:
+  explicit ContextScope(Handle context) {
+    Handle current = nullptr;
+    driver().current_context(&current);
+    pushed_ = current != context && driver().push_context(context) == success;
+  }
+  ~ContextScope() {
+    if (Handle popped = nullptr; pushed_) driver().pop_context(&popped);
+  }
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+
+private:
+  bool pushed_;
+};
+
+/// A ContextScope for work that is no part of any graph, and that CUDA would forbid while one is being captured.
+class HousekeepingScope {
+public:
+  explicit HousekeepingScope(Handle context) : context_(context) { driver().exchange_capture_mode(&mode_); }
+  ~HousekeepingScope() { driver().exchange_capture_mode(&mode_); }
+  HousekeepingScope(const HousekeepingScope&) = delete;
+  HousekeepingScope& operator=(const HousekeepingScope&) = delete;
+
+private:
+  ContextScope context_;
+  int mode_ = relaxed_capture;
+};
+
+struct DestroyEvent {
+  void operator()(Handle event) const { driver().destroy_event(event); }
+};
+using Event = std::unique_ptr<void, DestroyEvent>;
+
+/// In the current context.
+Event create_event();
+
+/// The id of the graph capture that a stream is part of.
+std::optional<std::uint64_t> capture_of(Handle stream);
 
 } // namespace ferrule::cuda

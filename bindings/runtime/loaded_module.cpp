@@ -1,83 +1,79 @@
 #include "bindings/runtime/loaded_module.hpp"
 
-#include "abi/fault.hpp"
 #include "abi/text.hpp"
-
-#include <cstring>
 
 namespace ferrule {
 
-LoadedModule::LoadedModule(Module module, Device& device)
-    : module_(std::move(module)), device_(device), images_(module_.images.size()) {}
+struct LoadedKernel::Prepared {
+  const LaunchPlan& plan;
+  std::unique_ptr<DeviceKernel> code;
+};
 
-const Body& LoadedModule::body(std::string_view kernel) const {
-  const DeviceProperties& device = device_.properties();
-  const std::vector<Body>& bodies = module_.kernel(kernel).bodies;
-  const Body* best = nullptr;
-  for (const Body& candidate : bodies)
-    if (candidate.architecture.ptx_runs_on(device.architecture) &&
-        (best == nullptr || candidate.architecture > best->architecture))
+LoadedKernel::LoadedKernel(LoadedModule& module, const Function& function)
+    : module_(module), plans_(function.bodies.begin(), function.bodies.end()), signature_(plans_.front()) {}
+
+LoadedKernel::~LoadedKernel() {
+  for (const std::atomic<Prepared*>& prepared : prepared_) delete prepared;
+}
+
+const LaunchPlan& LoadedKernel::plan(const Device& device) const {
+  const DeviceProperties& properties = device.properties();
+  const LaunchPlan* best = nullptr;
+  for (const LaunchPlan& candidate : plans_)
+    if (candidate.body.architecture.ptx_runs_on(properties.architecture) &&
+        (best == nullptr || candidate.body.architecture > best->body.architecture))
       best = &candidate;
   if (best != nullptr) return *best;
-  throw Error(concat(quote(kernel), " was linked for ",
-                     join(bodies, ", ", [](const Body& other) { return to_string(other.architecture); }), ", but ",
-                     device.name, " needs --arch ", to_string(device.architecture)));
+  throw Error(concat(quote(readable_name(signature_.contract.name)), " was linked for ",
+                     join(plans_, ", ", [](const LaunchPlan& other) { return to_string(other.body.architecture); }),
+                     ", but ", properties.name, " needs --arch ", to_string(properties.architecture)));
 }
 
-DeviceKernel& LoadedModule::kernel_of(const Body& body) {
-  std::unique_ptr<DeviceKernel>& kernel = kernels_[&body];
-  if (kernel) return *kernel;
-  std::unique_ptr<DeviceImage>& image = images_[body.image];
-  if (!image) {
-    image = device_.load(module_.images[body.image]);
-    if (const auto record = image->variable(std::string(fault_variable))) monitors_.emplace_back(device_, *record);
-  }
-  kernel = image->kernel(body.entry, body.contract.name);
-  return *kernel;
+LoadedKernel::Prepared& LoadedKernel::prepare(Device& device, StreamHandle stream) {
+  const Place place = device.properties().place;
+  const std::scoped_lock lock(module_.mutex_);
+  if (Prepared* meanwhile = prepared_[place + 1]) return *meanwhile;
+  const LaunchPlan& chosen = plan(device);
+  std::shared_ptr<ResidentImage>& image = module_.images_[{place, chosen.body.image}];
+  if (!image) image = device.load({module_.module_, &module_.contents().images[chosen.body.image]}, stream);
+  prepared_[place + 1] =
+      new Prepared{chosen, image->code->kernel(chosen.body.entry, readable_name(chosen.contract.name))};
+  return *prepared_[place + 1];
 }
 
-std::uint64_t LoadedModule::scratch_for(const Body& body, std::size_t step, Integer size) {
-  if (size >> 62 != 0)
-    throw Error(concat("cannot launch ", quote(body.contract.name), ": it needs ", to_string(size),
-                       " bytes of scratch memory"));
-  std::unique_ptr<Buffer>& buffer = scratch_[{&body, step}];
-  if (!buffer || buffer->size() < size) {
-    device_.synchronize();
-    buffer = std::make_unique<Buffer>(device_, static_cast<std::uint64_t>(size));
-  }
-  return buffer->address();
-}
-
-void LoadedModule::raise_faults() {
-  for (FaultMonitor& monitor : monitors_) monitor.raise_pending();
-}
-
-void LoadedModule::synchronize() {
-  device_.synchronize();
-  raise_faults();
-}
-
-void LoadedModule::launch(std::string_view kernel, std::span<const Argument> arguments, const LaunchOptions& options) {
-  raise_faults();
-  const Body& chosen = body(kernel);
-  const Binding binding(chosen, arguments, device_.properties());
+void LoadedKernel::launch(Device& device, StreamHandle stream, std::span<const Argument> arguments,
+                          const LaunchOptions& options) {
+  device.raise_faults(stream);
+  Prepared* prepared = prepared_[device.properties().place + 1].load(std::memory_order_acquire);
+  const LaunchPlan& chosen = prepared != nullptr ? prepared->plan : plan(device);
+  Binding binding(chosen, arguments, device.properties());
   const LaunchShape shape = binding.check(options);
-  const Recipe recipe = chosen.contract.effective_recipe();
-  std::vector<std::string> values;
-  values.reserve(recipe.size());
-  for (const RecipeStep& step : recipe) values.push_back(binding.physical_value(step));
+  const SmallArray<std::uint64_t> words(chosen.recipe.size());
+  const SmallArray<void*> parameters(words.size());
+  for (std::size_t step = 0; step < words.size(); ++step)
+    parameters[step] = const_cast<void*>(binding.physical_value(chosen.recipe[step], words[step]));
   if (shape.blocks() == 0) return;
+  if (prepared == nullptr) prepared = &prepare(device, stream);
 
-  std::vector<void*> parameters;
-  for (std::size_t index = 0; index < recipe.size(); ++index) {
-    parameters.push_back(values[index].data());
-    if (recipe[index].kind != RecipeStep::Kind::Scratch) continue;
-    std::uint64_t word = 0;
-    std::memcpy(&word, parameters.back(), sizeof(word));
-    word = scratch_for(chosen, index, Integer{word} * shape.blocks());
-    std::memcpy(parameters.back(), &word, sizeof(word));
+  // Each launch has its own, so that launches on other streams and in graphs share none.
+  const SmallArray<std::optional<DeviceMemory>, 2> scratch(chosen.scratch_count);
+  for (std::size_t step = 0, next = 0; next < scratch.size(); ++step) {
+    if (chosen.recipe[step].kind != RecipeStep::Kind::Scratch) continue;
+    const Integer size = Integer{words[step]} * shape.blocks();
+    if (size >> 62 != 0) chosen.refuse(concat("it needs ", to_string(size), " bytes of scratch memory"));
+    words[step] = scratch[next++].emplace(device, stream, static_cast<std::uint64_t>(size)).address();
   }
-  kernel_of(chosen).launch(shape, parameters.data());
+  const SmallArray<MemoryUse> uses(chosen.arrays.size());
+  prepared->code->launch(stream, shape, parameters.data(), {uses.data(), binding.list_uses(uses.data())});
+}
+
+LoadedModule::LoadedModule(Module module) : module_(std::make_shared<const Module>(std::move(module))) {}
+
+LoadedKernel& LoadedModule::kernel(std::string_view name) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = kernels_.find(name); known != kernels_.end()) return known->second;
+  const Function& function = module_->kernel(name);
+  return kernels_.try_emplace(std::string(name), *this, function).first->second;
 }
 
 } // namespace ferrule

@@ -1,38 +1,57 @@
-// A module on a device.
+// A module whose kernels any thread can launch, on any device. Its code goes to a device when first needed there.
 #pragma once
 
 #include "bindings/runtime/binding.hpp"
-#include "bindings/runtime/fault_monitor.hpp"
+#include "bindings/runtime/device.hpp"
 
 namespace ferrule {
 
-/// Its images are loaded when first needed. For one thread at a time.
-class LoadedModule {
+class LoadedModule;
+
+class LoadedKernel {
 public:
-  /// `device` must outlive it.
-  LoadedModule(Module module, Device& device);
+  LoadedKernel(LoadedModule& module, const Function& function);
+  ~LoadedKernel();
 
-  /// The body of a kernel that suits the device best.
-  const Body& body(std::string_view kernel) const;
+  /// What the bodies have in common: the parameters, and their names.
+  const LaunchPlan& signature() const { return signature_; }
 
-  /// Throws before anything has run if the arguments break the contract. The kernel may still be running on return.
-  /// Also throws, and launches nothing, if a check has failed in an earlier launch.
-  void launch(std::string_view kernel, std::span<const Argument> arguments, const LaunchOptions& options = {});
+  /// For the body that suits the device best.
+  const LaunchPlan& plan(const Device& device) const;
 
-  /// Waits for the launches so far, and throws if one of them faulted. After a failed check the device stays usable.
-  void synchronize();
+  /// Throws before anything has run if the arguments break the contract, or if a check has failed in an earlier launch
+  /// on this device. The kernel may still be running on return.
+  void launch(Device& device, StreamHandle stream, std::span<const Argument> arguments,
+              const LaunchOptions& options = {});
 
 private:
-  void raise_faults();
-  DeviceKernel& kernel_of(const Body& body);
-  std::uint64_t scratch_for(const Body& body, std::size_t step, Integer size);
+  struct Prepared;
 
-  Module module_;
-  Device& device_;
-  std::vector<std::unique_ptr<DeviceImage>> images_;
-  std::vector<FaultMonitor> monitors_;
-  std::map<const Body*, std::unique_ptr<DeviceKernel>> kernels_;
-  std::map<std::pair<const Body*, std::size_t>, std::unique_ptr<Buffer>> scratch_;
+  Prepared& prepare(Device& device, StreamHandle stream);
+
+  LoadedModule& module_;
+  std::vector<LaunchPlan> plans_;
+  const LaunchPlan& signature_;
+  /// By place, from `on_host`.
+  std::array<std::atomic<Prepared*>, 1 + max_gpus> prepared_{};
+};
+
+class LoadedModule {
+public:
+  explicit LoadedModule(Module module);
+
+  const Module& contents() const { return *module_; }
+
+  /// Valid while the module lives. Throws, with the names that there are, if there is no such kernel.
+  LoadedKernel& kernel(std::string_view name);
+
+private:
+  friend class LoadedKernel;
+
+  std::shared_ptr<const Module> module_;
+  std::mutex mutex_;
+  std::map<std::pair<Place, std::uint32_t>, std::shared_ptr<ResidentImage>> images_;
+  std::map<std::string, LoadedKernel, std::less<>> kernels_;
 };
 
 } // namespace ferrule

@@ -3,26 +3,34 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <deque>
 
 namespace ferrule {
 namespace {
 
 using testing::HasSubstr;
 
-ArrayArgument array(std::uint64_t address, std::vector<std::int64_t> shape,
-                    const std::vector<std::int64_t>& strides = {}, Scalar element = Scalar::F32) {
-  ArrayArgument view = ArrayArgument::dense(address, Type::of(element), std::move(shape));
-  for (std::size_t axis = 0; axis < strides.size(); ++axis) view.strides[axis] = 4 * strides[axis];
+Argument array(std::uint64_t address, std::vector<std::int64_t> shape, std::vector<std::int64_t> strides = {},
+               Scalar element = Scalar::F32) {
+  // An argument only borrows its sizes.
+  static std::deque<std::vector<std::int64_t>> kept;
+  Argument view = Argument::array(on_host, address, scalar_type(element), kept.emplace_back(std::move(shape)));
+  if (!strides.empty()) view.strides = kept.emplace_back(std::move(strides)).data();
   return view;
 }
+
+Argument integer(Integer value) { return Argument::of(value); }
+
+constexpr Argument not_given;
+constexpr Argument none{.kind = Argument::Kind::None};
 
 /// The grid, or the refusal.
 std::string launch(const std::string& heading, const std::vector<Argument>& arguments,
                    const std::string& clauses = "grid 1") {
   const Body body{.contract = parse_contracts("kernel k(" + heading + ")\n  block 32\n  " + clauses, {}).front()};
-  const DeviceProperties device{"a device", {80}, 10, 1000};
+  const DeviceProperties device{on_host, "a device", {80}, 10, 1000};
   try {
-    return "grid " + std::to_string(Binding(body, arguments, device).check({}).grid[0]);
+    return "grid " + std::to_string(Binding(LaunchPlan(body), arguments, device).check({}).grid[0]);
   } catch (const Error& error) {
     return error.what();
   }
@@ -32,7 +40,7 @@ constexpr std::uint64_t here = 0x1000;
 constexpr std::uint64_t there = 0x100000;
 
 TEST(Binding, DerivesSizesFromArrays) {
-  EXPECT_EQ(launch("x: read f32[rows, n] strides [ld, 1], n: i32", {array(here, {3, 5}, {8, 1}), NotGiven{}},
+  EXPECT_EQ(launch("x: read f32[rows, n] strides [ld, 1], n: i32", {array(here, {3, 5}, {8, 1}), not_given},
                    "grid 1000 * rows + 100 * n + ld + device.sm_count"),
             "grid 3518");
 }
@@ -50,10 +58,10 @@ TEST(Binding, RefusesTheWrongArray) {
               HasSubstr("must have strides [3, 1], but has [1, 2]"));
   EXPECT_THAT(launch("x: read f32[n] align 16", {array(here + 4, {3})}), HasSubstr("must be aligned to 16 bytes"));
   EXPECT_THAT(launch("x: mut f32[n] strides [s]", {array(here, {3}, {0})}), HasSubstr("make its elements overlap"));
-  EXPECT_THAT(launch("x: read f32[n]", {NoArray{}}), HasSubstr("must be an array, but is given none"));
-  EXPECT_EQ(launch("x: read f32[3] optional", {NoArray{}}, "grid 1 + present(x)"), "grid 1");
-  ArrayArgument frozen = array(here, {3});
-  frozen.writable = false;
+  EXPECT_THAT(launch("x: read f32[n]", {none}), HasSubstr("must be an array, but is given none"));
+  EXPECT_EQ(launch("x: read f32[3] optional", {none}, "grid 1 + present(x)"), "grid 1");
+  Argument frozen = array(here, {3});
+  frozen.is_writable = false;
   EXPECT_THAT(launch("x: write f32[n]", {frozen}), HasSubstr("is written, but the array is read-only"));
 }
 
@@ -66,25 +74,25 @@ TEST(Binding, RefusesOverlapUnlessBothOnlyReadOrItIsInPlace) {
 }
 
 TEST(Binding, RefusesNumbersThatDoNotFit) {
-  EXPECT_THAT(launch("n: u8", {Integer{256}}), HasSubstr("'n' must fit u8, but is given 256"));
-  EXPECT_THAT(launch("n: i32", {1.5}), HasSubstr("'n' must fit i32, but is given the float 1.5"));
-  EXPECT_THAT(launch("a: f16", {1e5}), HasSubstr("'a' must fit f16"));
-  EXPECT_THAT(launch("x: read f32[n], n: i32", {array(here, {1LL << 31}), NotGiven{}}),
+  EXPECT_THAT(launch("n: u8", {integer(256)}), HasSubstr("'n' must fit u8, but is given 256"));
+  EXPECT_THAT(launch("n: i32", {Argument::of(1.5)}), HasSubstr("'n' must fit i32, but is given the float 1.5"));
+  EXPECT_THAT(launch("a: f16", {Argument::of(1e5)}), HasSubstr("'a' must fit f16"));
+  EXPECT_THAT(launch("x: read f32[n], n: i32", {array(here, {1LL << 31}), not_given}),
               HasSubstr("'n' must fit i32, but is given 2147483648 by the shape of 'x'"));
-  EXPECT_THAT(launch("a: f32", {NotGiven{}}), HasSubstr("'a' is not given"));
+  EXPECT_THAT(launch("a: f32", {not_given}), HasSubstr("'a' is not given"));
 }
 
 TEST(Binding, RefusesWhatTheClausesOrTheDeviceRuleOut) {
-  EXPECT_THAT(launch("n: i32", {Integer{7}}, "grid 1\n  requires n % 2 == 0"),
+  EXPECT_THAT(launch("n: i32", {integer(7)}, "grid 1\n  requires n % 2 == 0"),
               HasSubstr("it requires n % 2 == 0 (n = 7)"));
-  EXPECT_THAT(launch("n: i32", {Integer{70000}}, "grid 1, n"), HasSubstr("from 0 to 65535, but is 70000"));
-  EXPECT_THAT(launch("n: i32", {Integer{1001}}, "grid 1\n  shared n"), HasSubstr("from 0 to 1000, but is 1001"));
-  EXPECT_THAT(launch("n: i32", {Integer{0}}, "grid 1 / n"), HasSubstr("'1 / n' divides by zero (n = 0)"));
+  EXPECT_THAT(launch("n: i32", {integer(70000)}, "grid 1, n"), HasSubstr("from 0 to 65535, but is 70000"));
+  EXPECT_THAT(launch("n: i32", {integer(1001)}, "grid 1\n  shared n"), HasSubstr("from 0 to 1000, but is 1001"));
+  EXPECT_THAT(launch("n: i32", {integer(0)}, "grid 1 / n"), HasSubstr("'1 / n' divides by zero (n = 0)"));
 }
 
 TEST(Scalars, RoundToNearestEven) {
   const auto bits = [](double value, Scalar scalar) {
-    return static_cast<std::uint64_t>(decode_integer(encode_scalar(value, Type::of(scalar)).value(), Type::of(scalar)));
+    return encode_scalar(Argument::of(value), Type::of(scalar)).value();
   };
   EXPECT_EQ(bits(0.1, Scalar::F64), 0x3fb999999999999aU);
   EXPECT_EQ(bits(0.1, Scalar::F32), 0x3dcccccdU);

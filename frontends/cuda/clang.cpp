@@ -36,8 +36,10 @@ public:
 std::vector<std::string> command_line(const std::string& path, const std::vector<std::string>& flags,
                                       const FrontendContext& context) {
   std::vector<std::string> command = {
-      FERRULE_CLANG_PATH, "-x", "cuda", "-std=c++20", "-c", "-emit-llvm", "--cuda-device-only", "-fgpu-rdc",
-      "-nocudalib", "--cuda-path=" + context.toolkit.root.string(),
+      // The driver tells its mode from this name. No such program is run.
+      installation_prefix() / "bin/clang++", "--no-default-config", "-resource-dir",
+      installation_prefix() / "lib/ferrule/clang", "-x", "cuda", "-std=c++20", "-c", "-emit-llvm", "--cuda-device-only",
+      "-fgpu-rdc", "-nocudalib", "--cuda-path=" + context.toolkit.root.string(),
       "--cuda-gpu-arch=" + to_string(context.architecture),
       "--cuda-feature=" + ptx_feature(context.toolkit.ptx_version), "-Xclang",
       "-target-sdk-version=" + context.toolkit.release, "-Wno-unknown-cuda-version", "-Wno-return-type-c-linkage",

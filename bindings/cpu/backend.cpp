@@ -4,6 +4,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <mutex>
 
 namespace ferrule::cpu {
 namespace {
@@ -12,6 +13,8 @@ namespace {
 constexpr std::uint32_t max_shared = 163 << 10;
 
 struct Activity {
+  /// Work takes all cores, so it is done one piece at a time. That also orders what conflicts.
+  std::mutex turn;
   std::atomic<bool> running = false;
   std::atomic<bool> stop = false;
 };
@@ -20,7 +23,9 @@ class CpuKernel : public DeviceKernel {
 public:
   CpuKernel(CompiledKernel compiled, Activity& activity) : compiled_(std::move(compiled)), activity_(activity) {}
 
-  void launch(const LaunchShape& shape, void** parameters) override {
+  void launch(StreamHandle /*stream*/, const LaunchShape& shape, void** parameters,
+              std::span<const MemoryUse> /*uses*/) override {
+    const std::scoped_lock turn(activity_.turn);
     activity_.stop = false;
     activity_.running = true;
     const std::unique_ptr<Activity, void (*)(Activity*)> finish(&activity_, [](Activity* activity) {
@@ -50,17 +55,7 @@ private:
   Activity& activity_;
 };
 
-class CpuAlarm : public Alarm {
-public:
-  CpuAlarm() { attach(&word_, reinterpret_cast<std::uintptr_t>(&word_)); }
-
-private:
-  std::uint32_t word_ = 0;
-};
-
-void* host_address(std::uint64_t address) { return reinterpret_cast<void*>(address); }
-
-class CpuDevice : public Device {
+class CpuBackend : public Backend {
 public:
   const DeviceProperties& properties() const override { return properties_; }
   std::unique_ptr<DeviceImage> load(const Image& image) override {
@@ -68,26 +63,30 @@ public:
   }
 
   // An array ends as close to its guard page as its alignment allows.
-  std::uint64_t allocate(std::uint64_t size) override {
+  std::uint64_t allocate(StreamHandle /*stream*/, std::uint64_t size) override {
     auto mapping = std::make_unique<Mapping>(size);
-    const std::uint64_t address = reinterpret_cast<std::uintptr_t>(mapping->end_of(0)) - align_up(size, 256);
+    const std::uint64_t address = address_of(mapping->end_of(0)) - align_up(size, 256);
+    const std::scoped_lock turn(activity_.turn);
     allocations_[address] = std::move(mapping);
     return address;
   }
-  void release(std::uint64_t address) noexcept override { allocations_.erase(address); }
-  void upload(std::uint64_t to, const void* from, std::uint64_t size) override {
-    std::memcpy(host_address(to), from, size);
+  void release(StreamHandle /*stream*/, std::uint64_t address, std::uint64_t /*size*/) override {
+    const std::scoped_lock turn(activity_.turn);
+    if (allocations_.erase(address) == 0) throw Error("cannot free memory that the CPU device has not allocated");
   }
-  void download(void* to, std::uint64_t from, std::uint64_t size) override {
-    std::memcpy(to, host_address(from), size);
+  void* allocate_pinned(std::uint64_t size) override { return reinterpret_cast<void*>(allocate(nullptr, size)); }
+  void release_pinned(void* address) override { release(nullptr, address_of(address), 0); }
+
+  void copy(StreamHandle /*stream*/, std::uint64_t to, std::uint64_t from, std::uint64_t size) override {
+    copy_now(to, from, size);
+  }
+  void copy_now(std::uint64_t to, std::uint64_t from, std::uint64_t size) override {
+    const std::scoped_lock turn(activity_.turn);
+    std::memcpy(reinterpret_cast<void*>(to), reinterpret_cast<const void*>(from), size);
   }
 
-  void copy(std::uint64_t to, std::uint64_t from, std::uint64_t size) override { upload(to, host_address(from), size); }
-
-  std::unique_ptr<Alarm> create_alarm() override { return std::make_unique<CpuAlarm>(); }
-
-  /// A launch has ended when it returns.
-  void synchronize() override {}
+  void synchronize(StreamHandle /*stream*/) override {}
+  void synchronize_all() override { const std::scoped_lock turn(activity_.turn); }
 
   bool interrupt() noexcept override {
     activity_.stop = true;
@@ -95,7 +94,8 @@ public:
   }
 
 private:
-  DeviceProperties properties_{"the CPU device", baseline_architecture, static_cast<int>(core_count()), max_shared};
+  DeviceProperties properties_{on_host, "the CPU device", baseline_architecture, static_cast<int>(core_count()),
+                               max_shared};
   Activity activity_;
   std::map<std::uint64_t, std::unique_ptr<Mapping>> allocations_;
 };
@@ -104,6 +104,6 @@ private:
 } // namespace ferrule::cpu
 
 /// Null if the runtime is of another version: the interface between the two is private.
-extern "C" __attribute__((visibility("default"))) ferrule::Device* ferrule_create_cpu_device(const char* version) {
-  return std::string_view(version) == FERRULE_VERSION ? new ferrule::cpu::CpuDevice() : nullptr;
+extern "C" [[gnu::visibility("default")]] ferrule::Backend* ferrule_create_cpu_backend(const char* version) {
+  return std::string_view(version) == FERRULE_VERSION ? new ferrule::cpu::CpuBackend() : nullptr;
 }

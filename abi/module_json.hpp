@@ -3,8 +3,8 @@
 
 #include "abi/module.hpp"
 
-namespace ferrule::cli {
+namespace ferrule {
 
 std::string to_json(const Module& module);
 
-} // namespace ferrule::cli
+} // namespace ferrule

@@ -1,10 +1,10 @@
-#include "bindings/cli/module_json.hpp"
+#include "abi/module_json.hpp"
 
 #include "abi/text.hpp"
 
 #include <iomanip>
 
-namespace ferrule::cli {
+namespace ferrule {
 namespace {
 
 /// Each key with its value, already spelled.
@@ -97,4 +97,4 @@ std::string to_json(const Module& module) {
                  {"images", array(module.images, image)}});
 }
 
-} // namespace ferrule::cli
+} // namespace ferrule

@@ -1,0 +1,1 @@
+ferrule_data(ferrule lib/ferrule/python/ferrule)

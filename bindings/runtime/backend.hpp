@@ -1,0 +1,108 @@
+// What runs a module's code: a GPU through the CUDA driver, or the CPU plug-in. Any thread may call any of it.
+#pragma once
+
+#include "abi/module.hpp"
+
+#include <memory>
+
+namespace ferrule {
+
+/// A GPU's ordinal, or `on_host`.
+using Place = int;
+constexpr Place on_host = -1;
+
+/// A CUstream. Null is the default stream, and the only one that the CPU device has.
+using StreamHandle = void*;
+
+struct LaunchShape {
+  std::array<std::uint32_t, 3> grid = {1, 1, 1};
+  std::array<std::uint32_t, 3> block = {1, 1, 1};
+  /// Dynamic shared memory, in bytes.
+  std::uint32_t shared = 0;
+
+  std::uint64_t blocks() const { return std::uint64_t{grid[0]} * grid[1] * grid[2]; }
+  std::uint32_t threads_per_block() const { return block[0] * block[1] * block[2]; }
+};
+
+/// Bytes that a piece of work touches. Work on another stream that conflicts with it must wait for it.
+struct MemoryUse {
+  std::uint64_t begin;
+  std::uint64_t end;
+  bool is_written;
+};
+
+struct DeviceProperties {
+  Place place = on_host;
+  std::string name;
+  Architecture architecture;
+  int sm_count = 1;
+  /// For one block, static and dynamic together.
+  std::uint32_t max_shared = 0;
+};
+
+class DeviceKernel {
+public:
+  virtual ~DeviceKernel() = default;
+  /// `parameters` points to each physical parameter. The kernel may still be running on return.
+  virtual void launch(StreamHandle stream, const LaunchShape& shape, void** parameters,
+                      std::span<const MemoryUse> uses) = 0;
+};
+
+class DeviceImage {
+public:
+  virtual ~DeviceImage() = default;
+  /// It must not outlive the image. Errors call it `name`.
+  virtual std::unique_ptr<DeviceKernel> kernel(const std::string& entry, const std::string& name) = 0;
+  /// The address of one of its variables, if it has that.
+  virtual std::optional<std::uint64_t> variable(const std::string& name) = 0;
+};
+
+/// Tells when the work that a stream had been given is done.
+class Milestone {
+public:
+  virtual ~Milestone() = default;
+  virtual bool is_reached() = 0;
+};
+
+/// What takes a stream happens in that stream's order, and after conflicting work on the others.
+class Backend {
+public:
+  virtual ~Backend() = default;
+
+  virtual const DeviceProperties& properties() const = 0;
+  /// `image` must outlive the result.
+  virtual std::unique_ptr<DeviceImage> load(const Image& image) = 0;
+
+  /// Zeroed, and aligned to 256 bytes.
+  virtual std::uint64_t allocate(StreamHandle stream, std::uint64_t size) = 0;
+  virtual void release(StreamHandle stream, std::uint64_t address, std::uint64_t size) = 0;
+  /// Either side may be in host memory.
+  virtual void copy(StreamHandle stream, std::uint64_t to, std::uint64_t from, std::uint64_t size) = 0;
+  /// In no stream's order, and done on return.
+  virtual void copy_now(std::uint64_t to, std::uint64_t from, std::uint64_t size) = 0;
+
+  /// Zeroed host memory that this device reaches at the same address.
+  virtual void* allocate_pinned(std::uint64_t size) = 0;
+  virtual void release_pinned(void* address) = 0;
+
+  /// These two wait, and throw if the hardware has stopped a kernel.
+  virtual void synchronize(StreamHandle stream) = 0;
+  virtual void synchronize_all() = 0;
+
+  // The defaults suit a device whose work has ended when the call returns.
+  virtual StreamHandle create_stream() { return nullptr; }
+  virtual void destroy_stream(StreamHandle /*stream*/) {}
+  /// Whether its work goes into a CUDA graph, and does not run.
+  virtual bool is_capturing(StreamHandle /*stream*/) { return false; }
+  /// Makes `later` wait for all that `earlier` has been given.
+  virtual void order(StreamHandle /*earlier*/, StreamHandle /*later*/) {}
+  /// Null if there is nothing to wait for.
+  virtual std::unique_ptr<Milestone> mark(StreamHandle /*stream*/) { return nullptr; }
+
+  /// Asks the running kernel to stop, and returns whether one will. Safe in a signal handler.
+  virtual bool interrupt() noexcept { return false; }
+};
+
+inline std::uint64_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+
+} // namespace ferrule

@@ -1,0 +1,45 @@
+#include "bindings/runtime/launch_plan.hpp"
+
+#include "abi/text.hpp"
+#include "abi/type_match.hpp"
+
+#include <algorithm>
+
+namespace ferrule {
+
+LaunchPlan::LaunchPlan(const Body& body) : body(body), contract(body.contract), recipe(contract.effective_recipe()) {
+  for (const Parameter& parameter : contract.parameters) {
+    const auto slot = static_cast<std::uint32_t>(slots.size());
+    const Type& inner = unwrap(parameter.type);
+    const ArraySpec* array = parameter.array ? &*parameter.array : nullptr;
+    slots.push_back({&parameter, array, inner.is(Type::Kind::Scalar) ? &scalar_type(inner.scalar) : &inner,
+                     parameter.alignment(), parameter.access(),
+                     array != nullptr && array->extents.size() == 1 && !array->extents[0] && array->strides.empty()});
+    if (array == nullptr) continue;
+    for (const bool is_stride : {false, true})
+      for (std::uint32_t axis = 0; const Size& size : is_stride ? array->strides : array->extents) {
+        if (size && size->op == Operator::Name)
+          sources.push_back({slot, axis, static_cast<std::uint32_t>(size->slot), is_stride});
+        ++axis;
+      }
+    for (const std::uint32_t other : arrays)
+      if (!may_share(slots[other].access, parameter.access())) exclusive.push_back({other, slot});
+    arrays.push_back(slot);
+  }
+  slots.resize(slots.size() + contract.bound_names.size(), {.type = &scalar_type(Scalar::I64)});
+  scratch_count = std::ranges::count(recipe, RecipeStep::Kind::Scratch, &RecipeStep::kind);
+}
+
+const std::string& LaunchPlan::name_of(std::size_t slot) const {
+  const std::size_t count = contract.parameters.size();
+  return slot < count ? contract.parameters[slot].name : contract.bound_names[slot - count];
+}
+
+void LaunchPlan::refuse(const std::string& cause, std::optional<std::size_t> slot) const {
+  std::vector<Note> notes;
+  if (slot && slots[*slot].parameter != nullptr)
+    notes.push_back({{}, "the contract says " + to_string(*slots[*slot].parameter)});
+  throw Error(concat("cannot launch ", quote(readable_name(contract.name)), ": ", cause), std::move(notes));
+}
+
+} // namespace ferrule

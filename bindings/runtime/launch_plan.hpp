@@ -1,0 +1,48 @@
+// What every launch of one body needs from its contract, worked out once.
+#pragma once
+
+#include "bindings/runtime/arguments.hpp"
+
+namespace ferrule {
+
+struct LaunchPlan {
+  explicit LaunchPlan(const Body& body);
+
+  /// A parameter, or a name that the contract binds.
+  struct Slot {
+    /// Null for a bound name.
+    const Parameter* parameter;
+    const ArraySpec* array;
+    /// The scalar inside any wrappers, as `scalar_type` has it, or else the parameter's own.
+    const Type* type;
+    std::uint64_t alignment;
+    Access access;
+    /// `[?]` says nothing of the shape, so any dense array will do.
+    bool takes_any_shape;
+  };
+
+  /// An extent or a stride that is a plain name, and so tells its value.
+  struct Source {
+    std::uint32_t array;
+    std::uint32_t axis;
+    std::uint32_t name;
+    bool is_stride;
+  };
+
+  const std::string& name_of(std::size_t slot) const;
+
+  /// "cannot launch 'k': CAUSE", with what the contract says about the slot.
+  [[noreturn]] void refuse(const std::string& cause, std::optional<std::size_t> slot = std::nullopt) const;
+
+  const Body& body;
+  const Contract& contract;
+  Recipe recipe;
+  std::vector<Slot> slots;
+  std::vector<Source> sources;
+  /// The arrays, and the pairs of them that must not overlap.
+  std::vector<std::uint32_t> arrays;
+  std::vector<std::array<std::uint32_t, 2>> exclusive;
+  std::size_t scratch_count = 0;
+};
+
+} // namespace ferrule

@@ -1,0 +1,210 @@
+// Each stream has a lane, which remembers the ranges that the stream has read and written. Work that conflicts with
+// another lane makes its own stream wait for an event behind that lane's last work.
+//
+// An event after every launch would cost a lone stream a fraction of a launch, so events are recorded late:
+//
+//   - A stream that is known to exist is asked for one when a conflict appears.
+//   - A borrowed stream may have been destroyed by then. While streams take turns, it leaves an event after each turn.
+//   - Once it has been alone for a while it stops, and a conflict with it waits for all that the context was given.
+//
+// Work that is captured into a graph does not run, so it can conflict only within its capture. There, events become
+// edges of the graph, and are always left.
+#include "bindings/runtime/stream_order.hpp"
+
+#include "bindings/runtime/range_set.hpp"
+
+namespace ferrule::cuda {
+namespace {
+
+constexpr std::uint64_t turns_until_alone = 256;
+constexpr std::size_t max_lanes = 64;
+constexpr std::size_t max_captures = 16;
+
+constexpr std::uint64_t legacy_id = ~std::uint64_t{0};
+/// Of the lane that inherits from those that had to make room.
+constexpr std::uint64_t heir_id = legacy_id - 1;
+
+constexpr const char* failure = "cannot order two streams that use the same memory";
+
+} // namespace
+
+struct StreamOrder::Lane {
+  /// Unlike a handle, it is never used for another stream.
+  std::uint64_t id = heir_id;
+  Handle stream = nullptr;
+  bool exists = false;
+  std::uint64_t last_turn = 0;
+  RangeSet reads;
+  RangeSet writes;
+  /// By lane: its last turn that this stream has waited for.
+  std::vector<std::uint64_t> awaited;
+
+  /// Held through a turn, so that no event is recorded between the noting of work and the giving of it.
+  std::mutex busy;
+  Event event;
+  /// The last turn that the event lies behind.
+  std::uint64_t covered = 0;
+
+  bool conflicts(std::span<const MemoryUse> uses, std::uint64_t since) {
+    return last_turn > since && std::ranges::any_of(uses, [&](const MemoryUse& use) {
+             return writes.is_used_after(use.begin, use.end, since) ||
+                    (use.is_written && reads.is_used_after(use.begin, use.end, since));
+           });
+  }
+
+  void forget_until(std::uint64_t turn) {
+    reads.forget_until(turn);
+    writes.forget_until(turn);
+  }
+
+  Status leave_event() {
+    const Status status = driver().record_event(event.get(), stream);
+    if (status == success) covered = last_turn;
+    return status;
+  }
+};
+
+struct StreamOrder::Timeline {
+  std::optional<std::uint64_t> capture;
+  std::vector<std::unique_ptr<Lane>> lanes;
+  Lane* latest = nullptr;
+  std::uint64_t alone_from = 0;
+
+  Lane* find(std::uint64_t id) const {
+    if (latest != nullptr && latest->id == id) return latest;
+    const auto found = std::ranges::find(lanes, id, &Lane::id);
+    return found != lanes.end() ? found->get() : nullptr;
+  }
+
+  Lane& add() {
+    Event event = create_event();
+    lanes.push_back(std::make_unique<Lane>());
+    lanes.back()->event = std::move(event);
+    for (const auto& lane : lanes) lane->awaited.resize(lanes.size());
+    return *lanes.back();
+  }
+
+  /// Empties the lane that has been idle longest.
+  Lane& recycle() {
+    Lane* heir = find(heir_id);
+    if (heir == nullptr) heir = &add();
+    Lane& oldest = **std::ranges::min_element(
+        lanes, {}, [&](const auto& lane) { return lane.get() == heir ? ~std::uint64_t{0} : lane->last_turn; });
+    const std::scoped_lock idle(oldest.busy);
+    heir->reads.add(oldest.reads, oldest.last_turn);
+    heir->writes.add(oldest.writes, oldest.last_turn);
+    heir->last_turn = std::max(heir->last_turn, oldest.last_turn);
+    oldest.forget_until(oldest.last_turn);
+    std::ranges::fill(oldest.awaited, 0);
+    return oldest;
+  }
+};
+
+StreamOrder::StreamOrder(Handle context) : context_(context) { timelines_.push_back(std::make_unique<Timeline>()); }
+
+StreamOrder::~StreamOrder() = default;
+
+std::uint64_t StreamOrder::id_of(Handle stream) const {
+  if (is_legacy_stream(stream)) return legacy_id;
+  if (const Lane* latest = timelines_.front()->latest; latest != nullptr && latest->exists && latest->stream == stream)
+    return latest->id;
+  std::uint64_t id = 0;
+  check(driver().stream_id(stream, &id), "cannot use this stream");
+  return id;
+}
+
+StreamOrder::Timeline& StreamOrder::timeline_of(std::optional<std::uint64_t> capture) {
+  for (const auto& timeline : timelines_)
+    if (timeline->capture == capture) return *timeline;
+  if (timelines_.size() > max_captures) {
+    const auto oldest =
+        std::ranges::min_element(timelines_.begin() + 1, timelines_.end(), {}, [](const auto& timeline) {
+          return timeline->latest != nullptr ? timeline->latest->last_turn : 0;
+        });
+    for (const auto& lane : (*oldest)->lanes) const std::scoped_lock idle(lane->busy);
+    timelines_.erase(oldest);
+  }
+  return *timelines_.emplace_back(std::make_unique<Timeline>(Timeline{capture}));
+}
+
+StreamOrder::Lane& StreamOrder::lane_of(Timeline& timeline, Handle stream, std::uint64_t id, bool is_captured) {
+  if (Lane* known = timeline.find(id)) return *known;
+  Lane& lane = is_captured || timeline.lanes.size() < max_lanes ? timeline.add() : timeline.recycle();
+  lane.id = id;
+  lane.stream = stream;
+  lane.exists = !is_captured && (id == legacy_id || adopted_.contains(stream));
+  return lane;
+}
+
+void StreamOrder::wait(Lane& waiter, std::size_t index, Lane& other) {
+  const std::scoped_lock idle(other.busy);
+  if (other.covered < other.last_turn) {
+    if (other.exists && capture_of(other.stream))
+      throw Error(concat(failure, ": the other one is being captured; synchronize it before its capture begins"));
+    if (other.exists)
+      check(other.leave_event(), failure);
+    else if (driver().record_context != nullptr)
+      check(driver().record_context(context_, other.event.get()), failure);
+    else
+      check(driver().synchronize_context(), failure);
+    other.covered = other.last_turn;
+  }
+  check(driver().wait_for_event(waiter.stream, other.event.get(), 0), failure);
+  waiter.awaited[index] = other.last_turn;
+}
+
+StreamOrder::Turn::Turn(StreamOrder& order, Handle stream, std::span<const MemoryUse> uses) {
+  const std::optional<std::uint64_t> capture = capture_of(stream);
+  const std::scoped_lock lock(order.mutex_);
+  Timeline& timeline = order.timeline_of(capture);
+  // Asking a stream for its id would end its capture.
+  lane_ = &order.lane_of(timeline, stream, capture ? address_of(stream) : order.id_of(stream), capture.has_value());
+  for (std::size_t index = 0; index < timeline.lanes.size(); ++index)
+    if (Lane& other = *timeline.lanes[index]; &other != lane_ && other.conflicts(uses, lane_->awaited[index]))
+      order.wait(*lane_, index, other);
+
+  const std::uint64_t now = ++order.time_;
+  if (timeline.latest != nullptr && timeline.latest != lane_) timeline.alone_from = now + turns_until_alone;
+  timeline.latest = lane_;
+  for (const MemoryUse& use : uses) (use.is_written ? lane_->writes : lane_->reads).add(use.begin, use.end, now);
+  leaves_event_ = capture || (!lane_->exists && now < timeline.alone_from);
+  lane_->busy.lock();
+  lane_->last_turn = now;
+}
+
+StreamOrder::Turn::~Turn() {
+  // If this fails, the lane stays uncovered, and a conflict takes the slow way.
+  if (leaves_event_) lane_->leave_event();
+  lane_->busy.unlock();
+}
+
+void StreamOrder::adopt(Handle stream) {
+  const std::scoped_lock lock(mutex_);
+  adopted_.insert(stream);
+}
+
+void StreamOrder::disown(Handle stream) {
+  const std::scoped_lock lock(mutex_);
+  adopted_.erase(stream);
+  for (const auto& lane : timelines_.front()->lanes) {
+    if (!lane->exists || lane->stream != stream) continue;
+    const std::scoped_lock idle(lane->busy);
+    lane->exists = false;
+    if (!capture_of(stream)) lane->leave_event();
+  }
+}
+
+Status StreamOrder::synchronize(Handle stream) {
+  if (capture_of(stream)) throw Error("a stream that is being captured into a graph cannot be synchronized");
+  std::unique_lock lock(mutex_);
+  const std::uint64_t id = id_of(stream);
+  const std::uint64_t until = time_;
+  if (Lane* lane = timelines_.front()->find(id)) const std::scoped_lock idle(lane->busy);
+  lock.unlock();
+  const Status status = driver().synchronize_stream(stream);
+  lock.lock();
+  if (Lane* lane = timelines_.front()->find(id); lane != nullptr && status == success) lane->forget_until(until);
+  return status;
+}
+
+} // namespace ferrule::cuda

@@ -1,0 +1,57 @@
+// Makes work wait for earlier work on another stream of the same GPU, if the two conflict over a range of memory.
+#pragma once
+
+#include "bindings/runtime/backend.hpp"
+#include "bindings/runtime/cuda_driver.hpp"
+
+#include <deque>
+#include <mutex>
+#include <set>
+
+namespace ferrule::cuda {
+
+/// Each function needs the GPU's context to be current.
+class StreamOrder {
+  struct Lane;
+  struct Timeline;
+
+public:
+  explicit StreamOrder(Handle context);
+  ~StreamOrder();
+
+  /// While it lives, the caller gives the stream work that has these uses.
+  class Turn {
+  public:
+    Turn(StreamOrder& order, Handle stream, std::span<const MemoryUse> uses);
+    ~Turn();
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+
+  private:
+    Lane* lane_;
+    bool leaves_event_;
+  };
+
+  /// From `adopt` to `disown` the stream is known to exist, so it can be asked for an event at any time.
+  void adopt(Handle stream);
+  void disown(Handle stream);
+
+  /// Waits for the stream, and forgets what it used.
+  Status synchronize(Handle stream);
+
+private:
+  std::uint64_t id_of(Handle stream) const;
+  Timeline& timeline_of(std::optional<std::uint64_t> capture);
+  Lane& lane_of(Timeline& timeline, Handle stream, std::uint64_t id, bool is_captured);
+  void wait(Lane& waiter, std::size_t index, Lane& other);
+
+  Handle context_;
+  std::mutex mutex_;
+  /// Counts the turns.
+  std::uint64_t time_ = 0;
+  std::set<Handle> adopted_;
+  /// The first is for work that runs. The others are for the latest graph captures.
+  std::deque<std::unique_ptr<Timeline>> timelines_;
+};
+
+} // namespace ferrule::cuda
