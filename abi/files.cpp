@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstring>
 #include <memory>
+#include <sys/stat.h>
 #include <unistd.h>
 
 namespace ferrule {
@@ -53,6 +54,11 @@ bool write_all(const fs::path& path, const char* mode, std::string_view bytes) {
   return file && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size() && std::fflush(file.get()) == 0;
 }
 
+bool let_readers_execute(const fs::path& path) {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 && chmod(path.c_str(), status.st_mode | (status.st_mode & 0444) >> 2) == 0;
+}
+
 } // namespace
 
 std::string read_file(const fs::path& path) {
@@ -79,7 +85,7 @@ std::string normalize_text(std::string bytes) {
   return bytes;
 }
 
-void write_file(const fs::path& path, std::string_view bytes) {
+void write_file(const fs::path& path, std::string_view bytes, Executable executable) {
   const auto failure = [&] {
     return EnvironmentError(concat("cannot write ", quote(path.string()), ": ", std::strerror(errno)));
   };
@@ -92,7 +98,9 @@ void write_file(const fs::path& path, std::string_view bytes) {
   static std::atomic<unsigned> serial;
   const fs::path target = fs::is_symlink(path, ignored) && fs::exists(path, ignored) ? fs::canonical(path) : path;
   const fs::path draft = target.parent_path() / concat(".ferrule-", getpid(), '-', serial++);
-  if (write_all(draft, "wbe", bytes) && std::rename(draft.c_str(), target.c_str()) == 0) return;
+  if (write_all(draft, "wbe", bytes) && (executable == Executable::No || let_readers_execute(draft)) &&
+      std::rename(draft.c_str(), target.c_str()) == 0)
+    return;
   const int cause = errno;
   fs::remove(draft, ignored);
   errno = cause;

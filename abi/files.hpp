@@ -14,8 +14,10 @@ std::string normalize_text(std::string bytes);
 
 inline std::string read_text_file(const std::filesystem::path& path) { return normalize_text(read_file(path)); }
 
+enum class Executable : bool { No, Yes };
+
 /// Replaces `path` in one step. After a failure it holds what it held before.
-void write_file(const std::filesystem::path& path, std::string_view bytes);
+void write_file(const std::filesystem::path& path, std::string_view bytes, Executable executable = Executable::No);
 
 /// A private folder that is removed with its contents.
 class TemporaryFolder {

@@ -24,9 +24,11 @@ struct Body {
   Location location;
   Verdicts verdicts;
 
+  /// Its symbol.
+  std::string entry;
+
   // Of a kernel:
   std::uint32_t image = 0;
-  std::string entry;
   bool uses_dynamic_shared = false;
 };
 

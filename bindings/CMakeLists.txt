@@ -44,11 +44,15 @@ if(FERRULE_COMPILER)
   target_link_libraries(ferrule_cpu_models PRIVATE ferrule_ptx)
   target_precompile_headers(ferrule_cpu_models REUSE_FROM ferrule_ptx)
 
+  ferrule_library(ferrule_embed embed/cpp_names.cpp embed/cpp_types.cpp embed/header.cpp embed/object.cpp embed/program.cpp)
+  target_link_libraries(ferrule_embed PRIVATE ferrule_frontends ferrule_linker)
+  target_precompile_headers(ferrule_embed REUSE_FROM ferrule_ptx)
+
   # All that needs LLVM: the command, which `ferrule` calls, and the CPU device, which the runtime loads on demand.
   add_library(ferrule_compiler SHARED
     cli/with_compiler.cpp cpu/backend.cpp cpu/block.cpp cpu/grid.cpp cpu/mapping.cpp)
   target_link_libraries(ferrule_compiler PRIVATE
-    ferrule_cli ferrule_linker ferrule_cpu_models Boost::context Threads::Threads)
+    ferrule_cli ferrule_embed ferrule_linker ferrule_cpu_models Boost::context Threads::Threads)
   set_target_properties(ferrule_compiler PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/ferrule)
   install(TARGETS ferrule_compiler DESTINATION lib/ferrule)
   target_link_libraries(ferrule PRIVATE ferrule_compiler)
@@ -60,3 +64,15 @@ endif()
 add_subdirectory(python)
 
 ferrule_tests(runtime_tests ferrule_static ferrule_runtime)
+if(FERRULE_TESTS)
+  # It has the real driver's name, so a program that is linked with it finds it in that one's place.
+  add_library(fake_driver SHARED tests/fake_gpu/driver.cpp)
+  target_include_directories(fake_driver PUBLIC ${PROJECT_SOURCE_DIR})
+  set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake_gpu)
+  add_executable(fake_gpu_tests tests/fake_gpu/streams_test.cpp)
+  target_link_libraries(fake_gpu_tests PRIVATE fake_driver ferrule_static GTest::gmock GTest::gtest_main)
+  if(FERRULE_COMPILER)
+    add_test(NAME fake_gpu_tests COMMAND fake_gpu_tests --gtest_brief=1)
+  endif()
+endif()

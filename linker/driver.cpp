@@ -76,13 +76,13 @@ public:
     return module;
   }
 
-  std::string compile(UnitFormat format) {
+  CompiledUnit compile(UnitFormat format) {
     check();
-    std::string bytes;
+    CompiledUnit unit{.contents = describe_functions(*program_)};
     run("write unit", [&](Program& program) {
-      bytes = format == UnitFormat::Ptx ? write_ptx_unit(program) : write_bitcode_unit(program);
+      unit.bytes = format == UnitFormat::Ptx ? write_ptx_unit(program) : write_bitcode_unit(program);
     });
-    return bytes;
+    return unit;
   }
 
   Inspection inspect() {
@@ -166,12 +166,12 @@ Module link(const LinkOptions& options, LinkReport& report) {
   return module;
 }
 
-std::string compile(const LinkOptions& options, UnitFormat format, LinkReport& report) {
+CompiledUnit compile(const LinkOptions& options, UnitFormat format, LinkReport& report) {
   const Job job(options);
   Link partial(job, options.architectures.front(), LinkMode::Partial);
-  std::string bytes = partial.compile(format);
+  CompiledUnit unit = partial.compile(format);
   partial.add_to(report);
-  return bytes;
+  return unit;
 }
 
 Inspection inspect(const LinkOptions& options, LinkReport& report) {

@@ -29,8 +29,14 @@ Module link(const LinkOptions& options, LinkReport& report);
 
 enum class UnitFormat : bool { Ptx, Bitcode };
 
+struct CompiledUnit {
+  std::string bytes;
+  /// The functions that it defines. It has no images.
+  Module contents;
+};
+
 /// One input, for one architecture, as a unit that carries its contracts. What it imports stays undefined.
-std::string compile(const LinkOptions& options, UnitFormat format, LinkReport& report);
+CompiledUnit compile(const LinkOptions& options, UnitFormat format, LinkReport& report);
 
 struct Inspection {
   /// The functions that the inputs define, with their contracts completed as far as the code tells. It has no images.

@@ -28,9 +28,13 @@ Module describe_functions(const Program& program) {
   for (const auto& [symbol, function] : program.functions) {
     if (!program.is_listed(function)) continue;
     const Symbol& defined = *function.definition().symbol;
-    Body body{program.context.architecture, function.completed, defined.language, defined.location, function.verdicts};
+    Body body{program.context.architecture,
+              function.completed,
+              defined.language,
+              defined.location,
+              function.verdicts,
+              symbol};
     if (function.is_kernel) {
-      body.entry = symbol;
       body.uses_dynamic_shared = llvm::any_of(reachable_from({function.ir}),
                                               [](const llvm::GlobalValue* value) { return is_dynamic_shared(*value); });
     }

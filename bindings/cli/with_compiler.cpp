@@ -1,7 +1,11 @@
-// `ferrule link`, `ferrule compile`, and the parts of the other commands that need the compiler.
+// `ferrule link`, `compile` and `build`, and the parts of the other commands that need the compiler.
 #include "abi/files.hpp"
 #include "abi/text.hpp"
 #include "bindings/cli/commands.hpp"
+#include "bindings/embed/cpp_names.hpp"
+#include "bindings/embed/header.hpp"
+#include "bindings/embed/object.hpp"
+#include "bindings/embed/program.hpp"
 #include "bindings/runtime/gpus.hpp"
 #include "frontends/toolkit.hpp"
 #include "linker/linker.hpp"
@@ -15,6 +19,9 @@ namespace ferrule::cli {
 namespace {
 
 constexpr Flag depfile_flag = {"--depfile", "FILE", "write the files that were read, as a Makefile rule"};
+constexpr Flag architectures_flag = {"--arch", "LIST", "such as sm_80,sm_90a; by default sm_80 and the GPUs present"};
+constexpr Flag strict_flag = {"--strict", "", "make every 'trusted' verdict an error"};
+constexpr Flag name_flag = {"--name", "NAME", "the header's namespace; by default the name of its file"};
 
 std::vector<Architecture> architectures(const CommandLine& line, bool add_present_gpus) {
   std::set<Architecture> chosen;
@@ -42,9 +49,29 @@ LinkOptions options_from(const CommandLine& line, bool for_several) {
 std::string output_path(const CommandLine& line) {
   const auto path = line.one("-o");
   if (!path || path->empty()) line.fail("no output is given: add -o FILE");
-  protect_inputs(line, *path, line.operands());
-  if (const auto depfile = line.one("--depfile")) protect_inputs(line, *depfile, line.operands());
+  std::set<std::filesystem::path> outputs;
+  for (const char* flag : {"-o", "--depfile", "--header", "--object"}) {
+    const auto output = line.one(flag);
+    if (!output) continue;
+    protect_inputs(line, *output, line.operands());
+    std::error_code ignored;
+    if (!outputs.insert(std::filesystem::weakly_canonical(std::filesystem::absolute(*output, ignored), ignored))
+             .second &&
+        !std::filesystem::is_other(*output, ignored))
+      line.fail(quote(*output) + " is given for two outputs");
+  }
   return *path;
+}
+
+/// By default, what the first of the outputs is called before its ending.
+std::string embedding_name(const CommandLine& line) {
+  if (const auto name = line.one("--name")) {
+    if (cpp_identifier(*name) != *name) line.fail(quote(*name) + " cannot be the name of a C++ namespace");
+    return *name;
+  }
+  const std::string file =
+      std::filesystem::path(line.one("--header").value_or(line.one("--object").value_or(""))).filename();
+  return file.substr(0, file.find('.'));
 }
 
 std::string escape_for_make(const std::string& path) {
@@ -58,15 +85,17 @@ void print_warnings(const LinkReport& report) {
   for (const Diagnostic& warning : report.warnings) std::cerr << to_string(warning) << '\n';
 }
 
-void finish(const CommandLine& line, const std::string& output, std::string_view bytes, const LinkReport& report) {
+void report_on(const CommandLine& line, const std::string& output, const LinkReport& report) {
   print_warnings(report);
+  // A header that a source includes is an input too.
+  for (const char* flag : {"-o", "--depfile", "--header", "--object"})
+    if (const auto path = line.one(flag)) protect_inputs(line, *path, report.dependencies);
   if (const auto depfile = line.one("--depfile"))
     write_file(*depfile,
                concat(escape_for_make(output), ": ", join(report.dependencies, " \\\n  ", escape_for_make), '\n'));
-  write_file(output, bytes);
 }
 
-void summarise_trust(const Module& module, const std::string& output) {
+void summarise_trust(const Module& module, const std::string& advice) {
   std::size_t functions = 0;
   std::set<std::size_t> properties;
   for (const Function& function : module.functions) {
@@ -83,19 +112,26 @@ void summarise_trust(const Module& module, const std::string& output) {
   if (functions != 0)
     std::cerr << "note: " << functions << " of " << plural(module.functions.size(), "function")
               << " trusted, not proved, for "
-              << join(properties, ", ", [](std::size_t property) { return property_names[property]; })
-              << "; 'ferrule inspect " << output << "' says why\n";
+              << join(properties, ", ", [](std::size_t property) { return property_names[property]; }) << "; " << advice
+              << " says why\n";
 }
 
 void run_link(const CommandLine& line) {
   const LinkOptions options = options_from(line, true);
   const std::string output = output_path(line);
+  const std::string name = embedding_name(line);
   LinkReport report;
   const Module module = link(options, report);
   if (std::ranges::none_of(module.functions, &Function::is_kernel))
     report.warnings.push_back({Severity::Warning, {}, "the inputs define no kernel"});
-  finish(line, output, encode_module(module), report);
-  summarise_trust(module, output);
+  report_on(line, output, report);
+  const std::string bytes = encode_module(module);
+  const Embedding embedding = name_embedding(name, bytes);
+  if (const auto object = line.one("--object")) write_file(*object, write_object(bytes, embedding));
+  if (const auto header = line.one("--header"))
+    write_file(*header, write_header(module, embedding, line.has("--object") ? Kernels::Embedded : Kernels::Loaded));
+  write_file(output, bytes);
+  summarise_trust(module, concat("'ferrule inspect ", output, "'"));
   if (line.has("--timings"))
     for (const auto& [pass, time] : report.timings)
       std::cerr << std::fixed << std::setprecision(1) << std::setw(9) << 1e3 * time.count() << " ms  " << pass << '\n';
@@ -108,9 +144,31 @@ void run_compile(const CommandLine& line) {
   if (std::ranges::count_if(options.inputs, [](const std::string& input) { return !input.ends_with(".contract"); }) !=
       1)
     line.fail("'compile' takes one input, and any number of .contract files");
+  const std::string name = embedding_name(line);
   LinkReport report;
-  const std::string bytes = compile(options, output.ends_with(".ptx") ? UnitFormat::Ptx : UnitFormat::Bitcode, report);
-  finish(line, output, bytes, report);
+  const CompiledUnit unit = compile(options, output.ends_with(".ptx") ? UnitFormat::Ptx : UnitFormat::Bitcode, report);
+  report_on(line, output, report);
+  if (const auto header = line.one("--header"))
+    write_file(*header, write_header(unit.contents, name_embedding(name, unit.bytes), Kernels::LeftOut));
+  write_file(output, unit.bytes);
+}
+
+void run_build(const CommandLine& line) {
+  LinkOptions options = options_from(line, true);
+  const std::string output = output_path(line);
+  std::vector<std::string> for_host;
+  for (const std::string& input : options.inputs)
+    if (is_host_input(input)) for_host.push_back(input.starts_with('-') ? "./" + input : input);
+  std::erase_if(options.inputs, is_host_input);
+  if (options.inputs.empty()) line.fail("no input holds kernels: a safe source's name ends in .simt.cpp");
+  LinkReport report{.dependencies = for_host};
+  for (const std::string flag : {"-L", "-l"})
+    for (const std::string& value : line.all(flag)) for_host.push_back(flag + value);
+  const Module module = link(options, report);
+  const std::string program = build_program(options, module, for_host, report);
+  report_on(line, output, report);
+  write_file(output, program, Executable::Yes);
+  summarise_trust(module, "--strict");
 }
 
 std::vector<Flag> with_source_flags(std::vector<Flag> flags) {
@@ -132,8 +190,11 @@ std::vector<Command> compiler_commands() {
        "module, under the contracts in .contract files and beside the code. After an error, an earlier output is left\n"
        "as it was.",
        with_source_flags({{"-o", "FILE", "the module to write"},
-                          {"--arch", "LIST", "such as sm_80,sm_90a; by default sm_80 and the GPUs present"},
-                          {"--strict", "", "make every 'trusted' verdict an error"},
+                          architectures_flag,
+                          strict_flag,
+                          {"--header", "FILE", "write a C++ header with a typed function for each kernel"},
+                          {"--object", "FILE", "write an object file that embeds the module in a program"},
+                          name_flag,
                           depfile_flag,
                           {"--timings", "", "print the time that each pass took"}}),
        run_link},
@@ -141,8 +202,22 @@ std::vector<Command> compiler_commands() {
        "INPUT [CONTRACT...] -o unit.bc|unit.ptx",
        "Compiles one input to a unit that links as its source does, with the same verdicts. What it imports stays\n"
        "undefined, and its device functions have C's calling convention.",
-       with_source_flags({{"-o", "FILE", "the unit to write"}, {"--arch", "ARCH", "by default sm_80"}, depfile_flag}),
+       with_source_flags({{"-o", "FILE", "the unit to write"},
+                          {"--arch", "ARCH", "by default sm_80"},
+                          {"--header", "FILE", "write a CUDA C++ header that declares its device functions"},
+                          name_flag,
+                          depfile_flag}),
        run_compile},
+      {"build", "make an executable of host code and safe kernels in one source", "app.simt.cpp [INPUT...] -o app",
+       "Links the inputs as 'link' does, and embeds the module in a program made of the host code in the .simt.cpp\n"
+       "files. The host's compiler ($CXX, or c++) links it, and is given the .cpp, .o, .a and .so inputs.",
+       with_source_flags({{"-o", "FILE", "the executable to write"},
+                          architectures_flag,
+                          strict_flag,
+                          {"-l", "NAME", "link a library of the host's"},
+                          {"-L", "DIR", "search DIR for libraries"},
+                          depfile_flag}),
+       run_build},
   };
 }
 
@@ -151,7 +226,8 @@ Inspected inspect_sources(const CommandLine& line, bool with_code) {
   LinkReport report;
   Inspection inspection = inspect(options, report);
   if (with_code)
-    inspection.module.images.push_back({options.architectures.front(), compile(options, UnitFormat::Ptx, report)});
+    inspection.module.images.push_back(
+        {options.architectures.front(), compile(options, UnitFormat::Ptx, report).bytes});
   print_warnings(report);
   return {std::move(inspection.module), std::move(inspection.drafts)};
 }

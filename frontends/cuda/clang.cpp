@@ -34,20 +34,23 @@ public:
 };
 
 std::vector<std::string> command_line(const std::string& path, const std::vector<std::string>& flags,
-                                      const FrontendContext& context) {
+                                      const FrontendContext& context, Side side) {
   std::vector<std::string> command = {
       // The driver tells its mode from this name. No such program is run.
       installation_prefix() / "bin/clang++", "--no-default-config", "-resource-dir",
-      installation_prefix() / "lib/ferrule/clang", "-x", "cuda", "-std=c++20", "-c", "-emit-llvm", "--cuda-device-only",
-      "-fgpu-rdc", "-nocudalib", "--cuda-path=" + context.toolkit.root.string(),
-      "--cuda-gpu-arch=" + to_string(context.architecture),
+      installation_prefix() / "lib/ferrule/clang", "-x", "cuda", "-std=c++20", "-c", "-emit-llvm", "-nocudalib",
+      "--cuda-path=" + context.toolkit.root.string(), "--cuda-gpu-arch=" + to_string(context.architecture),
       "--cuda-feature=" + ptx_feature(context.toolkit.ptx_version), "-Xclang",
       "-target-sdk-version=" + context.toolkit.release, "-Wno-unknown-cuda-version", "-Wno-return-type-c-linkage",
       // No pass runs, but at -O0 Clang would mark everything as not to be inlined.
-      "-O2", "-gline-directives-only", "-fdebug-compilation-dir=.", "-cuid=" + path, "-fno-discard-value-names",
+      "-O2", "-fdebug-compilation-dir=.", "-cuid=" + path, "-fno-discard-value-names",
       // The code that is checked must be the code that runs, so the optimiser gets no licence from undefined behaviour.
       "-fno-strict-overflow", "-fno-strict-aliasing", "-fno-finite-loops", "-fno-strict-return",
       "-ffp-contract=fast-honor-pragmas", "-D__FERRULE__", "-isystem", installation_prefix() / "include"};
+  if (side == Side::Device)
+    command.insert(command.end(), {"--cuda-device-only", "-fgpu-rdc", "-gline-directives-only"});
+  else
+    command.insert(command.end(), {"--cuda-host-only", "-fPIC"});
   llvm::append_range(command, flags);
   for (const std::string& folder : context.options.include_folders) command.push_back("-I" + folder);
   command.insert(command.end(), {"--", path});
@@ -58,7 +61,7 @@ std::vector<std::string> command_line(const std::string& path, const std::vector
 
 std::unique_ptr<llvm::Module> ClangAction::compile(const std::string& path, const std::vector<std::string>& flags) {
   const std::string source = read_text_file(path);
-  const std::vector<std::string> command = command_line(path, flags, context_);
+  const std::vector<std::string> command = command_line(path, flags, context_, side_);
   const auto arguments =
       llvm::to_vector(llvm::map_range(command, [](const std::string& word) { return word.c_str(); }));
   DiagnosticCollector collector;

@@ -8,12 +8,14 @@
 
 namespace ferrule {
 
+enum class Side : bool { Device, Host };
+
 /// Generates IR and runs no pass over it. Errors must not be thrown through Clang, so an action only collects.
 class ClangAction : public clang::ASTFrontendAction {
 public:
-  explicit ClangAction(FrontendContext& context) : context_(context) {}
+  explicit ClangAction(FrontendContext& context, Side side = Side::Device) : context_(context), side_(side) {}
 
-  /// Compiles the device side of a file, with `flags` beside those that all inputs get. Throws Clang's errors.
+  /// Compiles one side of a file, with `flags` beside those that all inputs get. Throws Clang's errors.
   std::unique_ptr<llvm::Module> compile(const std::string& path, const std::vector<std::string>& flags);
 
 protected:
@@ -26,11 +28,13 @@ protected:
   const clang::FunctionDecl* declaration_of(const llvm::Function& function) const;
   clang::CodeGenerator& generator() const { return *generator_; }
   FrontendContext& context() const { return context_; }
+  Side side() const { return side_; }
 
 private:
   void EndSourceFileAction() override;
 
   FrontendContext& context_;
+  Side side_;
   clang::CodeGenerator* generator_ = nullptr;
   std::unique_ptr<llvm::Module> module_;
 };

@@ -1,20 +1,14 @@
 #include "frontends/simt/frontend.hpp"
 
-#include "abi/installation.hpp"
 #include "abi/text.hpp"
 #include "frontends/cuda/ast_types.hpp"
-#include "frontends/cuda/clang.hpp"
 #include "frontends/llvm/references.hpp"
 #include "frontends/simt/checker.hpp"
 #include "frontends/simt/interface.hpp"
 #include "frontends/simt/lowering.hpp"
+#include "frontends/simt/source.hpp"
 
 #include <clang/AST/GlobalDecl.h>
-#include <clang/Frontend/CompilerInstance.h>
-#include <clang/Frontend/MultiplexConsumer.h>
-#include <clang/Sema/Sema.h>
-#include <clang/Sema/SemaCUDA.h>
-#include <llvm/ADT/ScopeExit.h>
 #include <llvm/IR/DebugInfo.h>
 
 namespace ferrule::simt {
@@ -22,101 +16,17 @@ namespace {
 
 using namespace clang;
 
-std::filesystem::path header_folder() { return installation_prefix() / "lib/ferrule/include"; }
-
-/// Notes which files are the library's, and makes the functions of the user's files device functions without a mark.
-class FileWatcher : public PPCallbacks {
+class SimtAction : public SourceAction {
 public:
-  FileWatcher(CompilerInstance& compiler, llvm::DenseSet<FileID>& library) : compiler_(compiler), library_(library) {}
-
-  void FileChanged(SourceLocation location, FileChangeReason /*reason*/, SrcMgr::CharacteristicKind kind,
-                   FileID /*previous*/) override {
-    const SourceManager& sources = compiler_.getSourceManager();
-    const FileID file = sources.getFileID(sources.getExpansionLoc(location));
-    // The predefined text includes the library, and nothing else.
-    const bool is_file = sources.getFileEntryRefForID(file).has_value();
-    if (is_file && file != sources.getMainFileID() && !is_past_library_) library_.insert(file);
-    is_past_library_ |= !is_file && !library_.empty();
-    const bool is_users = is_past_library_ && kind == SrcMgr::C_User;
-    if (is_users == std::exchange(is_forcing_, is_users)) return;
-    if (is_users)
-      compiler_.getSema().CUDA().PushForceHostDevice();
-    else
-      compiler_.getSema().CUDA().PopForceHostDevice();
-  }
-
-private:
-  CompilerInstance& compiler_;
-  llvm::DenseSet<FileID>& library_;
-  bool is_past_library_ = false;
-  bool is_forcing_ = false;
-};
-
-/// Holds the declarations back from the code generator until `examine` has seen all of them, and changed some.
-class LateGenerator : public MultiplexConsumer {
-public:
-  using Examine = std::function<void(ASTContext&, llvm::ArrayRef<Decl*>)>;
-
-  LateGenerator(std::unique_ptr<ASTConsumer> generator, Examine examine)
-      : MultiplexConsumer(std::move(generator)), examine_(std::move(examine)) {}
-
-  bool HandleTopLevelDecl(DeclGroupRef group) override {
-    for (Decl* declaration : group) unmark_kernels(*declaration);
-    llvm::append_range(declarations_, group);
-    return true;
-  }
-  void HandleInlineFunctionDefinition(FunctionDecl* function) override { declarations_.push_back(function); }
-
-  void HandleTranslationUnit(ASTContext& ast) override {
-    if (!ast.getDiagnostics().hasErrorOccurred()) examine_(ast, declarations_);
-    if (ast.getDiagnostics().hasErrorOccurred()) return;
-    for (Decl* declaration : declarations_) MultiplexConsumer::HandleTopLevelDecl(DeclGroupRef(declaration));
-    MultiplexConsumer::HandleTranslationUnit(ast);
-  }
-
-private:
-  /// A kernel is made a device function along with the rest, and as one its template cannot be instantiated.
-  static void unmark_kernels(Decl& declaration) {
-    if (isa<NamespaceDecl>(declaration))
-      for (Decl* inner : cast<DeclContext>(declaration).decls()) unmark_kernels(*inner);
-    if (FunctionDecl* function = declaration.getAsFunction();
-        function != nullptr && function->hasAttr<CUDAGlobalAttr>())
-      function->dropAttrs<CUDAHostAttr, CUDADeviceAttr>();
-  }
-
-  Examine examine_;
-  std::vector<Decl*> declarations_;
-};
-
-class SimtAction : public ClangAction {
-public:
-  using ClangAction::ClangAction;
+  using SourceAction::SourceAction;
 
   Boundaries boundaries;
   /// What Clang itself did not object to.
   Diagnostics errors;
 
 private:
-  bool BeginSourceFileAction(CompilerInstance& compiler) override {
-    // The macros of the command line come after the library, so that they cannot change it.
-    std::string text = concat("#include \"", (header_folder() / "ferrule/simt.hpp").string(), "\"\n");
-    for (const llvm::StringRef definition : context().options.definitions) {
-      const auto [name, value] = definition.split('\n').first.split('=');
-      text += concat("#define ", name.str(), ' ', definition.contains('=') ? value.str() : "1", "\n\n");
-    }
-    Preprocessor& preprocessor = compiler.getPreprocessor();
-    preprocessor.setPredefines(preprocessor.getPredefines() + text);
-    preprocessor.addPPCallbacks(std::make_unique<FileWatcher>(compiler, library_files_));
-    return ClangAction::BeginSourceFileAction(compiler);
-  }
-
-  std::unique_ptr<ASTConsumer> CreateASTConsumer(CompilerInstance& compiler, llvm::StringRef file) override {
-    return std::make_unique<LateGenerator>(ClangAction::CreateASTConsumer(compiler, file),
-                                           [this](ASTContext& ast, llvm::ArrayRef<Decl*> all) { examine(ast, all); });
-  }
-
-  void examine(ASTContext& ast, llvm::ArrayRef<Decl*> declarations) {
-    library_ = std::make_unique<Library>(ast, library_files_);
+  void examine(ASTContext& ast, llvm::ArrayRef<Decl*> declarations) override {
+    library_ = std::make_unique<Library>(ast, library_files());
     checker_ = std::make_unique<Checker>(*library_);
     refuse_intrusions(*ast.getTranslationUnitDecl());
     llvm::SetVector<const FunctionDecl*> functions;
@@ -149,9 +59,7 @@ private:
       for (const Decl* inner : cast<DeclContext>(declaration).decls()) find_functions(*inner, found);
     const auto* function = dyn_cast<FunctionDecl>(&declaration);
     if (function == nullptr || !function->doesThisDeclarationHaveABody() || function->isTemplated()) return;
-    const bool is_for_c = function->isExternC() && !function->isInlined() && function->hasAttr<CUDADeviceAttr>();
-    if (function->hasAttr<CUDAGlobalAttr>() || find_mark(*function, "device") != nullptr || is_for_c)
-      found.insert(function);
+    if (is_root(*function, Side::Device)) found.insert(function);
   }
 
   void examine(const FunctionDecl& function, bool has_own_name) {
@@ -224,7 +132,6 @@ private:
     }
   }
 
-  llvm::DenseSet<FileID> library_files_;
   std::unique_ptr<Library> library_;
   std::unique_ptr<Checker> checker_;
 };
@@ -233,22 +140,9 @@ private:
 } // namespace ferrule::simt
 
 ferrule::Unit ferrule::read_simt(const std::string& path, FrontendContext& context) {
-  const std::vector<std::string> flags = {
-      "-nocudainc", "-isystem", simt::header_folder(), "-ftrivial-auto-var-init=zero", "-Xclang",
-      "-disable-lifetime-markers",
-      // Inlining spends much of its time on making names unique.
-      "-fdiscard-value-names",
-      // The end of a function that must return a value is then marked, and becomes a fault.
-      "-fstrict-return",
-      // These are harmless once compiled, but are never what was meant.
-      "-Werror=return-type", "-Werror=uninitialized", "-Werror=array-bounds", "-Werror=division-by-zero",
-      "-Werror=shift-count-overflow", "-Werror=shift-count-negative",
-      // The checker says these better.
-      "-Wno-return-type-c-linkage", "-Wno-return-stack-address", "-Wno-dangling", "-Wno-format"};
-  const llvm::scope_exit keep_names([&] { context.llvm.setDiscardValueNames(false); });
   simt::SimtAction action(context);
   std::unique_ptr<llvm::Module> module;
-  action.errors.attempt([&] { module = action.compile(path, flags); });
+  action.errors.attempt([&] { module = action.compile_source(path); });
   action.errors.throw_if_errors();
   return simt::lower(std::move(module), action.boundaries, path, context);
 }

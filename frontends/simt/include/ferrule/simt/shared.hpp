@@ -21,12 +21,14 @@ void release_shared() asm("ferrule.release");
 
 template <class T> T* in_phase(T* address, Phase phase) { return static_cast<T*>(detail::enter_phase(address, phase)); }
 
+#ifdef __CUDA_ARCH__
 /// The frontend calls this for each DynamicShared.
 __attribute__((used)) inline void clear_shared(char* address, Index count, Index size) asm("ferrule.clear_shared");
 inline void clear_shared(char* address, Index count, Index size) {
   for (Index index = thread_index(); index < count; index += block_size())
     __builtin_memset(in_phase(address, Phase::Owning) + index * size, 0, size);
 }
+#endif
 
 } // namespace detail
 
@@ -114,6 +116,10 @@ template <class T, Index... Extents> using PaddedShared = types::StaticShared<T,
 /// A kernel's parameter, which starts as zeros. A launch gives its size, unless FERRULE_REQUIRES says what that is.
 template <class T>
 class __attribute__((annotate("ferrule.dynamic"))) DynamicShared
-    : public types::SharedMemory<T, types::cut(types::Owner::Block, whole)> {};
+    : public types::SharedMemory<T, types::cut(types::Owner::Block, whole)> {
+public:
+  /// How a launch from the host gives the size.
+  FERRULE_RAW DynamicShared(Index size) : DynamicShared::SharedMemory({nullptr, {size}, {1}}) {}
+};
 
 } // namespace ferrule::simt

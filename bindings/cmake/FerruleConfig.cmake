@@ -1,0 +1,89 @@
+# find_package(Ferrule) gives the targets Ferrule::runtime, Ferrule::shared_runtime and Ferrule::ferrule, and the
+# function ferrule_add_module(). docs/cpp.md is the guide.
+if(CMAKE_VERSION VERSION_LESS 3.21)
+  set(Ferrule_FOUND FALSE)
+  set(Ferrule_NOT_FOUND_MESSAGE "Ferrule needs CMake 3.21 or newer")
+  return()
+endif()
+cmake_policy(PUSH)
+cmake_policy(VERSION 3.21)
+
+if(NOT TARGET Ferrule::runtime)
+  get_filename_component(_ferrule_prefix "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
+  add_executable(Ferrule::ferrule IMPORTED GLOBAL)
+  set_target_properties(Ferrule::ferrule PROPERTIES IMPORTED_LOCATION "${_ferrule_prefix}/bin/ferrule")
+
+  add_library(Ferrule::runtime STATIC IMPORTED GLOBAL)
+  set_target_properties(Ferrule::runtime PROPERTIES
+    IMPORTED_LOCATION "${_ferrule_prefix}/lib/libferrule.a"
+    INTERFACE_INCLUDE_DIRECTORIES "${_ferrule_prefix}/include"
+    INTERFACE_LINK_LIBRARIES "stdc++;m;dl;pthread"
+    # Only for the CPU device, which is loaded from there when it is first used.
+    INTERFACE_LINK_OPTIONS "$<HOST_LINK:LINKER:-rpath,${_ferrule_prefix}/lib/ferrule>")
+
+  add_library(Ferrule::shared_runtime SHARED IMPORTED GLOBAL)
+  set_target_properties(Ferrule::shared_runtime PROPERTIES
+    IMPORTED_LOCATION "${_ferrule_prefix}/lib/libferrule.so"
+    IMPORTED_SONAME libferrule.so
+    INTERFACE_INCLUDE_DIRECTORIES "${_ferrule_prefix}/include")
+  unset(_ferrule_prefix)
+endif()
+
+# ferrule_add_module(NAME INPUT... [STRICT] [SHARED_RUNTIME] [ARCHITECTURES sm_80...] [INCLUDE_DIRECTORIES DIR...]
+#                    [DEFINITIONS NAME=VALUE...])
+#
+# Makes NAME a static library that holds the module, and whose users can include NAME.hpp.
+function(ferrule_add_module name)
+  cmake_parse_arguments(PARSE_ARGV 1 given "STRICT;SHARED_RUNTIME" ""
+    "SOURCES;ARCHITECTURES;INCLUDE_DIRECTORIES;DEFINITIONS")
+  set(inputs "")
+  foreach(input IN LISTS given_UNPARSED_ARGUMENTS given_SOURCES)
+    cmake_path(ABSOLUTE_PATH input NORMALIZE)
+    list(APPEND inputs "${input}")
+  endforeach()
+  if(inputs STREQUAL "")
+    message(FATAL_ERROR "ferrule_add_module(${name}) is given no input")
+  endif()
+
+  list(TRANSFORM given_ARCHITECTURES PREPEND --arch= OUTPUT_VARIABLE flags)
+  foreach(folder IN LISTS given_INCLUDE_DIRECTORIES)
+    if(NOT folder MATCHES "^\\$<")
+      cmake_path(ABSOLUTE_PATH folder NORMALIZE)
+    endif()
+    list(APPEND flags "$<$<BOOL:${folder}>:-I$<JOIN:${folder},$<SEMICOLON>-I>>")
+  endforeach()
+  list(TRANSFORM given_DEFINITIONS PREPEND -D)
+  list(APPEND flags ${given_DEFINITIONS})
+  if(given_STRICT)
+    list(APPEND flags --strict)
+  endif()
+  set(environment "")
+  if(FERRULE_PYTHON)
+    set(environment "${CMAKE_COMMAND}" -E env "FERRULE_PYTHON=${FERRULE_PYTHON}")
+  endif()
+
+  set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}.ferrule")
+  set(stem "${folder}/${name}")
+  file(MAKE_DIRECTORY "${folder}")
+  add_custom_command(
+    OUTPUT "${stem}.fer" "${stem}.o" "${stem}.hpp"
+    COMMAND ${environment} "$<TARGET_FILE:Ferrule::ferrule>" link ${inputs} ${flags} -o "${stem}.fer"
+      --object "${stem}.o" --header "${stem}.hpp" --depfile "${stem}.d"
+    DEPENDS ${inputs} "$<TARGET_FILE:Ferrule::ferrule>"
+    DEPFILE "${stem}.d"
+    COMMENT "Linking the Ferrule module ${name}"
+    COMMAND_EXPAND_LISTS VERBATIM)
+
+  add_library(${name} STATIC "${stem}.o" "${stem}.hpp")
+  target_include_directories(${name} INTERFACE "${folder}")
+  target_link_libraries(${name} INTERFACE "Ferrule::$<$<BOOL:${given_SHARED_RUNTIME}>:shared_>runtime")
+  set_target_properties(${name} PROPERTIES FERRULE_MODULE_FILE "${stem}.fer" LINKER_LANGUAGE C)
+  if(CMAKE_CXX_COMPILER_LOADED)
+    set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX INTERFACE_COMPILE_FEATURES cxx_std_20)
+  endif()
+  if(CMAKE_CUDA_COMPILER_LOADED)
+    set_property(TARGET ${name} APPEND PROPERTY INTERFACE_COMPILE_FEATURES cuda_std_20)
+  endif()
+endfunction()
+
+cmake_policy(POP)

@@ -1,0 +1,35 @@
+// A stand-in for NVIDIA's driver, with two GPUs. It runs no kernel, but knows which work waits for which.
+#pragma once
+
+#include <cstdint>
+
+extern "C" {
+
+/// A launch, a copy, a fill or a release.
+struct FakeWork {
+  void* stream;
+  std::int64_t gpu;
+  /// Of a launch: its first parameter. Otherwise the address that is written.
+  std::uint64_t word;
+  std::uint64_t shared;
+};
+
+/// Work is numbered from zero.
+std::int64_t fake_last_work();
+const FakeWork* fake_work(std::int64_t number);
+bool fake_waits_for(std::int64_t later, std::int64_t earlier);
+
+/// How many times the driver was asked for events, for waits on them, and to wait for a whole GPU.
+std::int64_t fake_ordering_calls();
+/// The calls that a real driver would have refused, or crashed on.
+std::int64_t fake_misuses();
+/// Without it, launches are only counted, and allocate nothing.
+void fake_keep_work(bool keeps);
+
+void* fake_create_stream(int gpu);
+void fake_destroy_stream(void* stream);
+void fake_set_capturing(void* stream, std::uint64_t capture);
+void* fake_allocate(int gpu, std::uint64_t size);
+/// Work of the program's own.
+std::int64_t fake_give_work(void* stream);
+}
