@@ -6,6 +6,9 @@ target_link_libraries(launch_benchmark PRIVATE ferrule_static benchmark::benchma
 # The CPU device's peer is a plain scalar loop.
 target_compile_options(launch_benchmark PRIVATE -O2 -fno-tree-vectorize)
 
+add_executable(overhead_benchmark overhead_benchmark.cpp)
+target_link_libraries(overhead_benchmark PRIVATE ferrule_static benchmark::benchmark_main ${CMAKE_DL_LIBS})
+
 add_executable(simt_benchmark simt_benchmark.cpp)
 target_link_libraries(simt_benchmark PRIVATE ferrule_static benchmark::benchmark)
 

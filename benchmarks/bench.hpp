@@ -14,10 +14,10 @@ using Step = std::function<void()>;
 
 class Bench {
 public:
-  Bench(const std::string& device, const std::string& path) : stream_(Device(device)), module_(Module::read(path)) {}
+  Bench(Stream stream, const std::string& path) : stream_(std::move(stream)), module_(Module::read(path)) {}
+  Bench(const std::string& device, const std::string& path) : Bench(Stream(Device(device)), path) {}
 
   const Stream& stream() const { return stream_; }
-  const Module& module() const { return module_; }
 
   /// Normally distributed f32 or bf16.
   template <class T = float, class... Extents> View<T, sizeof...(Extents)> random(Extents... extents) {

@@ -42,6 +42,14 @@ def measure(program: str, name: str, field: str = "real_time") -> float:
     return float(json.loads(output)["benchmarks"][0][field])
 
 
+def repetitions(command: str) -> dict[str, list[float]]:
+    samples: dict[str, list[float]] = {}
+    for entry in json.loads(run(f"{command} --benchmark_format=json"))["benchmarks"]:
+        if entry["run_type"] == "iteration":
+            samples.setdefault(entry["run_name"].removesuffix("/real_time"), []).append(entry["real_time"])
+    return samples
+
+
 def launch(name: str) -> Timer:
     return partial(measure, "launch_benchmark", name)
 
@@ -56,7 +64,7 @@ def report(times: Mapping[str, Sequence[float]]) -> None:
     for name, samples in times.items():
         median = statistics.median(samples)
         spread = (max(samples) - min(samples)) / median
-        print(f"{name:44} {median / 1e3:12.1f} us  spread {spread:5.1%}  ratio {median / peer:6.3f}")
+        print(f"{name:44} {median / 1e3:12.2f} us  spread {spread:5.1%}  ratio {median / peer:6.3f}")
     print(flush=True)
 
 
@@ -119,6 +127,25 @@ def triton(rounds: int, architecture: str) -> None:
         compare(rounds, f"{kernel} under Triton", partial(under_triton, kernel), ours)
 
 
+def overhead(rounds: int, architecture: str) -> None:
+    run(f"nvcc -arch={architecture} -O3 -cubin add.cu")
+    run(f"ferrule link add.cu add.contract --arch {architecture} -o add.fer")
+    flags = f"--benchmark_repetitions={3 * rounds} --benchmark_enable_random_interleaving --benchmark_min_time=0.1"
+    samples = repetitions(f"overhead_benchmark {flags} --benchmark_filter=launch")
+    from_python = json.loads(run(f"{shlex.quote(sys.executable)} python_launches.py {3 * rounds}"))
+    ours = {name: samples[f"checked_launch/{name}"] for name in ("own_stream", "borrowed_stream", "default_stream")}
+    report(
+        {"cuLaunchKernel": samples["bare_launch"]}
+        | {f"C++, {name}": ours[name] for name in ours}
+        | from_python["times"]
+    )
+    print(
+        f"a million launches grow the process by {measure('overhead_benchmark', 'million/iterations:1', 'growth_KB'):.0f} KB",
+        end="",
+    )
+    print(f" from C++, and by {from_python['growth_KB']} KB from Python\n")
+
+
 def simt_commands(architecture: str) -> dict[str, tuple[str, str]]:
     """For each safe example, the commands that make loadable code of its twin and of it."""
     shutil.copytree(EXAMPLES, ".", dirs_exist_ok=True)
@@ -157,10 +184,7 @@ def simt(rounds: int, architecture: str) -> None:
     flags = (
         f"--benchmark_repetitions={rounds} --benchmark_enable_random_interleaving --benchmark_min_time={SECONDS / 4}"
     )
-    samples: dict[str, list[float]] = {}
-    for entry in json.loads(run(f"simt_benchmark {flags} --benchmark_format=json"))["benchmarks"]:
-        if entry["run_type"] == "iteration":
-            samples.setdefault(entry["run_name"].removesuffix("/real_time"), []).append(entry["real_time"])
+    samples = repetitions(f"simt_benchmark {flags}")
     for name in sorted(name.removesuffix("/raw") for name in samples if name.endswith("/raw")):
         report({f"{name}, raw CUDA": samples[f"{name}/raw"], f"{name}, safe": samples[f"{name}/safe"]})
     report({"a copy of as many bytes": samples["copy"], "saxpy, safe": samples["saxpy/safe"]})
@@ -170,6 +194,7 @@ GROUPS = {
     "link": link_time,
     "cpu": cpu_device,
     "simt-compile": simt_compile,
+    "overhead": overhead,
     "calls": calls,
     "ownership": ownership,
     "triton": triton,
@@ -187,6 +212,7 @@ def main() -> None:
     build = options.build.resolve()
     os.environ["PATH"] = f"{build / 'bin'}{os.pathsep}{os.environ['PATH']}"
     os.environ["FERRULE_PYTHON"] = sys.executable
+    os.environ["PYTHONPATH"] = str(build / "lib/ferrule/python")
     os.chdir(shutil.copytree(Path(__file__).parent / "kernels", build / "benchmark-files", dirs_exist_ok=True))
 
     gpu = re.search(r"^cuda:0 +(.*), sm_(\d+)", run("ferrule doctor"), re.MULTILINE)

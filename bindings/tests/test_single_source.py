@@ -85,7 +85,9 @@ def test_every_kind_of_parameter_crosses(bench):
 
 def test_host_code_is_ordinary_cpp_beside_other_inputs(bench):
     bench.write("gelu.cu", 'extern "C" __device__ float halve(float x) { return x / 2; }')
-    bench.write("other.simt.cpp", "FERRULE_KERNEL() void fill(Disjoint<float> y, float v) { if (auto s = y.mine()) *s = v; }")
+    bench.write(
+        "other.simt.cpp", "FERRULE_KERNEL() void fill(Disjoint<float> y, float v) { if (auto s = y.mine()) *s = v; }"
+    )
     bench.write("plain.cpp", "int from_safe(); int from_plain() { return from_safe() + BONUS; }")
     text = """
         #include <algorithm>
@@ -150,13 +152,13 @@ def test_launches_are_checked_and_faults_name_the_instance(bench):
         ("FERRULE_LAUNCH(apply)(stream, y, [] { return float(std::rand()); })", "rand"),
         ("FERRULE_LAUNCH(apply)(stream, y, [] { return global; })", "global"),
         ("FERRULE_LAUNCH(apply)(stream, std::as_const(y), [] { return 1.0F; })", "no matching function"),
-        ("idle<<<1, 1>>>()", "use FERRULE_LAUNCH"),
+        ("idle<<<1, 1>>>()", "FERRULE_LAUNCH"),
     ],
 )
 def test_a_launch_that_is_not_safe_is_refused(bench, statement, message):
     text = f"""
         template <class F> FERRULE_KERNEL() void apply(Disjoint<float> y, F f) {{ if (auto s = y.mine()) *s = f(); }}
-        FERRULE_KERNEL(grid(1)) void idle() {}
+        FERRULE_KERNEL(grid(1)) void idle() {{}}
         float global;
         int main() {{ const auto stream = open_stream(); ferrule::Buffer<float> y(stream, 1); float local = 1; {statement}; }}
     """

@@ -171,13 +171,12 @@ extern "C" [[gnu::used]] inline const void* ferrule_host_guard(const void* addre
 
 // NOLINTBEGIN(readability-identifier-naming): Clang calls these for <<<...>>>, by these names
 /// The other name keeps it apart from CUDA's own.
-inline int cudaConfigureCall(ferrule::single_source::Call& call) asm("ferrule_stub_configure");
-inline int cudaConfigureCall(ferrule::single_source::Call& call) {
-  ferrule::single_source::Call::current = &call;
+inline int cudaConfigureCall(ferrule::single_source::Call& from_FERRULE_LAUNCH) asm("ferrule_stub_configure");
+inline int cudaConfigureCall(ferrule::single_source::Call& from_FERRULE_LAUNCH) {
+  ferrule::single_source::Call::current = &from_FERRULE_LAUNCH;
   return 0;
 }
-/// For a launch that is written without the macro.
-[[gnu::unavailable("use FERRULE_LAUNCH(kernel)(stream, arguments...)")]] __device__ int cudaLaunchDevice(...);
-[[gnu::unavailable("use FERRULE_LAUNCH(kernel)(stream, arguments...)")]] __device__ void*
-cudaGetParameterBuffer(size_t, size_t);
+/// With these, Clang gets as far as the name above when it refuses a launch that is written without the macro.
+__device__ int cudaLaunchDevice(...);
+__device__ void* cudaGetParameterBuffer(size_t, size_t);
 // NOLINTEND(readability-identifier-naming)

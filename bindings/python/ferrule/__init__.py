@@ -1,5 +1,35 @@
-"""Ferrule: one module from GPU code in several languages."""
+"""Ferrule: one module from GPU code in several languages, and checked launches of its kernels."""
+
+import importlib
+from typing import TYPE_CHECKING
 
 from ferrule._declarations import contract, declare
+from ferrule._errors import ContractError, Error, KernelFault, LinkError
+from ferrule._linking import link
 
-__all__ = ["contract", "declare"]
+__all__ = [
+    "ContractError",
+    "Error",
+    "Kernel",
+    "KernelFault",
+    "LinkError",
+    "Module",
+    "contract",
+    "declare",
+    "link",
+    "load",
+    "synchronize",
+]
+
+if TYPE_CHECKING:
+    from ferrule._module import Kernel, Module, load, synchronize
+else:
+    # The linker imports this package with its Python inputs, under any interpreter, so the extension loads late.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module("ferrule._module"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -15,6 +15,8 @@ class Compiler(Protocol):
 
     def add_import(self, text: str, caller: FrameType) -> Callable[..., Any]: ...
 
+    def stop_if_among(self, inputs: list[str]) -> None: ...
+
 
 compiler: Compiler | None = None
 

@@ -25,10 +25,17 @@ def run(folder: Path, command: str) -> None:
 def link(folder: Path, architectures: str | None) -> None:
     for name in ("activate.cu", "softplus.cu", "mix.cu", "kernels.py", "app.contract"):
         shutil.copy(HERE / name, folder)
-    run(folder, "nvcc -arch=sm_80 -rdc=true -lineinfo -ptx softplus.cu")
     clang = os.environ.get("CLANG", "clang++-22")
     flags = "-nocudainc -nocudalib -D__device__=__attribute__((device)) -Wno-unknown-cuda-version --cuda-device-only"
-    run(folder, f"{clang} {flags} --cuda-gpu-arch=sm_80 -O2 -emit-llvm -c mix.cu -o mix.bc")
+    for command, substitute in (
+        ("nvcc -arch=sm_80 -rdc=true -lineinfo -ptx softplus.cu", "softplus.cu -o softplus.ptx"),
+        (f"{clang} {flags} --cuda-gpu-arch=sm_80 -O2 -emit-llvm -c mix.cu -o mix.bc", "mix.cu -o mix.bc"),
+    ):
+        if shutil.which(program := command.split()[0]):
+            run(folder, command)
+        else:
+            print(f"{program} is not on PATH, so Ferrule makes this input itself.")
+            run(folder, f"ferrule compile {substitute}")
     targets = f" --arch {architectures}" if architectures else ""
     run(folder, f"ferrule link activate.cu softplus.ptx mix.bc kernels.py app.contract -o app.fer{targets}")
     run(folder, "ferrule inspect app.fer")

@@ -1,6 +1,7 @@
 """Imports the user's file, finds its functions, and has each one compiled."""
 
 import ast
+import contextlib
 import importlib
 import inspect
 import json
@@ -8,6 +9,7 @@ import os
 import re
 import socket
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable
 from dataclasses import asdict
@@ -39,6 +41,10 @@ def python_function(value: Any) -> Any:
     return value
 
 
+class EndOfInput(BaseException):
+    """The file has come to the line that links it. What follows is the program that uses the result."""
+
+
 class Session:
     def __init__(self, path: str, target: Target) -> None:
         self.path = path
@@ -65,6 +71,10 @@ class Session:
         if len(declared) != 1 or declared[0].is_kernel:
             raise ValueError("ferrule.declare takes the contract of one device function")
         return ForeignFunction(declared[0])
+
+    def stop_if_among(self, inputs: list[str]) -> None:
+        if os.path.realpath(self.path) in map(os.path.realpath, inputs):
+            raise EndOfInput
 
     def place_of_text(self, text: str, caller: FrameType) -> Json:
         """Where the string literal starts, so that an error in the contract points into it."""
@@ -93,7 +103,8 @@ class Session:
         sys.modules[module.__name__] = module
         sys.path.insert(1, os.path.dirname(module.__file__))
         sys.argv = [self.path]
-        exec(compile(Path(self.path).read_bytes(), module.__file__, "exec"), vars(module))
+        with contextlib.suppress(EndOfInput):
+            exec(compile(Path(self.path).read_bytes(), module.__file__, "exec"), vars(module))
         return module
 
     def run(self) -> None:
@@ -108,10 +119,18 @@ class Session:
         sketches = {name: drafts.draft(name, value, python_function(value)) for name, value in functions.items()}
         for contract in self.ask("functions", names=list(functions), drafts=sketches):
             self.compile(contract, functions[contract.name])
+        self.send("done", dependencies=self.imported_files())
+
+    def imported_files(self) -> list[str]:
+        """All but those of Python and its installed packages."""
         files = (getattr(loaded, "__dict__", {}).get("__file__") for loaded in list(sys.modules.values()))
-        folder = os.path.dirname(os.path.abspath(self.path)) + os.sep
-        ours = {file for file in files if isinstance(file, str) and file.startswith(folder)}
-        self.send("done", dependencies=sorted(self.as_given(file) for file in ours if "site-packages" not in file))
+        library = sysconfig.get_path("stdlib") + os.sep
+        ours = {
+            file
+            for file in files
+            if isinstance(file, str) and not file.startswith(library) and not re.search("/(site|dist)-packages/", file)
+        }
+        return sorted(self.as_given(file) for file in ours if os.path.isfile(file))
 
     def report_import_failure(self, error: BaseException) -> None:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if self.is_users(frame.filename)]

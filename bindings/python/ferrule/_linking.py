@@ -1,0 +1,121 @@
+"""`ferrule.link`. The linker runs in a process of its own, so that its LLVM never meets Triton's or Numba's."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ferrule import _declarations
+from ferrule._cache import Entry, Slot, hash_file
+from ferrule._errors import Error, LinkError
+from ferrule._files import command, prefix, python
+
+if TYPE_CHECKING:
+    from ferrule._module import Module
+
+PathLike = str | os.PathLike[str]
+
+ENVIRONMENT = re.compile(r"(CUDA_(HOME|PATH)|CPATH|CPLUS_INCLUDE_PATH|PYTHONPATH|(TRITON|NUMBA)_(?!CACHE).*)")
+PACKAGES = re.compile(r"(triton|numba|llvmlite|numpy|nvidia.(cuda|nvvm)).*\.dist-info")
+
+
+def stamp(path: PathLike | None) -> tuple[str, int, int] | None:
+    if path is None or not os.path.exists(path):
+        return None
+    status = os.stat(path)
+    return os.path.realpath(path), status.st_size, status.st_mtime_ns
+
+
+def identify_tools() -> object:
+    """What a link's result depends on, besides its flags and the files that it lists."""
+    toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
+    programs = [prefix() / "lib/ferrule/libferrule_compiler.so", shutil.which("ptxas"), shutil.which(python())]
+    folders = [folder for folder in sys.path if folder.endswith("-packages") and os.path.isdir(folder)]
+    return [
+        [stamp(program) for program in [*programs, *(root and f"{root}/bin/ptxas" for root in toolkits)]],
+        python(),
+        sorted(item for item in os.environ.items() if ENVIRONMENT.fullmatch(item[0])),
+        sorted(name for folder in folders for name in os.listdir(folder) if PACKAGES.fullmatch(name)),
+    ]
+
+
+def read_depfile(path: Path) -> list[str]:
+    lines = os.fsdecode(path.read_bytes()).partition(": ")[2].removesuffix("\n").split(" \\\n  ")
+    return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", line) for line in lines]
+
+
+def run_linker(arguments: list[str]) -> tuple[Entry, bool]:
+    """Also returns whether the files that it read stayed as they were meanwhile."""
+    with tempfile.TemporaryDirectory(prefix="ferrule-") as folder:
+        module, depfile = Path(folder, "app.fer"), Path(folder, "app.d")
+        # By the clock that stamps files.
+        start = os.stat(folder).st_ctime_ns
+        done = subprocess.run(
+            [command(), "link", "-o", module, "--depfile", depfile, *arguments],
+            env=os.environ | {"FERRULE_PYTHON": python()},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="backslashreplace",
+            check=False,
+        )
+        if done.returncode != 0:
+            message = done.stderr.rstrip().removeprefix("error: ") or f"the linker ended with status {done.returncode}"
+            raise (LinkError if done.returncode == 1 else Error)(message)
+        hashes = {path: hash_file(path) for path in read_depfile(depfile)}
+        is_settled = all(known is not None and os.stat(path).st_ctime_ns <= start for path, known in hashes.items())
+        found = re.findall(r"^(?:\S.*: )?warning: .*\n(?:  .*\n)*", done.stderr, re.MULTILINE)
+        return Entry(module.read_bytes(), "".join(found).rstrip(), hashes), is_settled
+
+
+def as_list(paths: PathLike | Iterable[PathLike]) -> list[str]:
+    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+
+
+def link(
+    inputs: PathLike | Iterable[PathLike],
+    *,
+    arch: str | Iterable[str] = (),
+    strict: bool = False,
+    include_dirs: PathLike | Iterable[PathLike] = (),
+    defines: Mapping[str, object] | Iterable[str] = (),
+    cache: bool = True,
+) -> "Module":
+    """Links sources and contracts as `ferrule link` does, or finds the same link in the cache. Raises LinkError."""
+    paths = as_list(inputs)
+    if _declarations.compiler is not None:
+        _declarations.compiler.stop_if_among(paths)
+    from ferrule import _module, _native
+
+    if isinstance(defines, Mapping):
+        defines = [f"{name}={int(value) if isinstance(value, bool) else value}" for name, value in defines.items()]
+    arguments = [
+        *("--arch", ",".join(as_list(arch)) or _native.default_architectures()),
+        *["--strict"] * strict,
+        *(word for folder in as_list(include_dirs) for word in ("-I", folder)),
+        *(word for definition in as_list(defines) for word in ("-D", definition)),
+        *("--", *paths),
+    ]
+    entry = link_once(arguments, paths) if cache else run_linker(arguments)[0]
+    if entry.warnings:
+        warnings.warn(entry.warnings, stacklevel=2)
+    return _module.Module(entry.module, "the linked module")
+
+
+def link_once(arguments: list[str], paths: list[str]) -> Entry:
+    slot = Slot([arguments, [hash_file(path) for path in paths], identify_tools()])
+    if entry := slot.read():
+        return entry
+    with slot.locked():
+        if entry := slot.read():
+            return entry
+        entry, is_settled = run_linker(arguments)
+        if is_settled:
+            slot.write(entry)
+    return entry

@@ -1,0 +1,135 @@
+"""Modules and their kernels."""
+
+import inspect
+import json
+import keyword
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+from ferrule import _native
+from ferrule._files import replace_file
+
+
+def stream_handle(stream: Any) -> int:
+    """From a handle, or from a stream of PyTorch, CuPy, Numba or cuda.core."""
+    if callable(protocol := getattr(stream, "__cuda_stream__", None)):
+        return int(protocol()[1])
+    for name in ("cuda_stream", "ptr", "handle"):
+        if hasattr(stream, name):
+            handle = getattr(stream, name)
+            return int(getattr(handle, "value", handle) or 0)
+    if isinstance(stream, int) and stream >= 0:
+        return stream
+    raise TypeError(f"{stream!r} is not a CUDA stream")
+
+
+def python_name(name: str) -> str:
+    return f"{name}_" if keyword.iskeyword(name) else name
+
+
+class Kernel(_native.Launcher):
+    """Calling it checks the arguments against the contract, and launches on the device that holds the arrays."""
+
+    def __init__(self, module: _native.LoadedModule, name: str, **options: Any) -> None:
+        super().__init__(module, name, *map(options.get, ("device", "stream", "grid", "block", "shared")))
+        self._module = module
+        self._options = options
+        self.__name__ = name
+
+    def on(
+        self,
+        *,
+        stream: object = None,
+        device: object = None,
+        grid: int | None = None,
+        block: int | None = None,
+        shared: int | None = None,
+    ) -> Self:
+        """The same kernel on this stream or device ("cpu", "cuda:1"), or with sizes that its contract leaves open."""
+        options = self._options | {
+            name: value for name, value in (("grid", grid), ("block", block), ("shared", shared)) if value is not None
+        }
+        if stream is not None:
+            # The object is kept, since it may own the stream.
+            options |= {"stream": stream_handle(stream), "owner": stream}
+        if device is not None:
+            options["device"] = str(device)
+        kernel = type(self)(self._module, self.__name__, **options)
+        kernel.__doc__ = self.__doc__
+        return kernel
+
+    def torch_op(self, name: str) -> Any:
+        """Registers the kernel as the PyTorch operator "namespace::name", which mutates what the contract writes."""
+        from ferrule._torch import register
+
+        return register(self, name)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """Each annotation is what the contract says."""
+        kinds = {False: inspect.Parameter.POSITIONAL_OR_KEYWORD, True: inspect.Parameter.KEYWORD_ONLY}
+        parameters = [
+            inspect.Parameter(
+                re.sub(r"\W", "_", python_name(parameter["name"])),
+                kinds[parameter["is_derived"]],
+                default=... if parameter["is_derived"] else inspect.Parameter.empty,
+                annotation=parameter["text"],
+            )
+            for parameter in self._parameters()
+        ]
+        return inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind), return_annotation=None)
+
+    def __repr__(self) -> str:
+        return f"<ferrule.Kernel {self.__name__}{self.__signature__}>"
+
+
+class Module:
+    """Its kernels are its attributes and its items. It comes from `ferrule.link` or `ferrule.load`."""
+
+    # A kernel may have any name, so these have ones that it would not.
+    def __init__(self, contents: bytes, name: str) -> None:
+        self.__contents = contents
+        self.__name = name
+        self.__loaded = _native.LoadedModule(contents, os.fsencode(name))
+        self.__kernels = {name: Kernel(self.__loaded, name) for name in self.__loaded.kernel_names()}
+        for kernel in self.__kernels.values():
+            kernel.__doc__ = kernel._contract()
+        vars(self).update({python_name(name): kernel for name, kernel in self.__kernels.items()} | self.__kernels)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the file that `ferrule.load` and the command read."""
+        replace_file(Path(path), self.__contents)
+
+    def describe(self) -> dict[str, Any]:
+        """The contracts and verdicts, as `ferrule inspect --json` gives them."""
+        return dict(json.loads(os.fsdecode(self.__loaded.to_json())))
+
+    def __getitem__(self, name: str) -> Kernel:
+        return self.__kernels[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.__kernels)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[bytes, str]]:
+        return type(self), (self.__contents, self.__name)
+
+    def __repr__(self) -> str:
+        return f"<ferrule.Module with {', '.join(self) or 'no kernels'}>"
+
+    def __getattr__(self, name: str) -> Kernel:
+        raise AttributeError(
+            f"the module has no kernel {name!r}; it has {', '.join(self) or 'none'}", name=name, obj=self
+        )
+
+
+def load(path: str | os.PathLike[str]) -> Module:
+    """Reads a module's file. Raises LinkError if it is damaged."""
+    return Module(Path(path).read_bytes(), os.fspath(path))
+
+
+def synchronize() -> None:
+    """Waits for every GPU that a kernel was launched on. Raises KernelFault if one has faulted."""
+    _native.synchronize()

@@ -1,0 +1,60 @@
+// A framework's array as an argument, without a copy.
+#pragma once
+
+#include "bindings/python/native/dlpack.hpp"
+#include "bindings/runtime/arguments.hpp"
+
+#include <pybind11/pybind11.h>
+
+namespace ferrule::python {
+
+namespace py = pybind11;
+
+/// What is wrong with an argument, as the words that follow its name.
+class Unusable : public std::invalid_argument {
+public:
+  using std::invalid_argument::invalid_argument;
+};
+
+/// Where an array is, and how its framework orders the work on it.
+struct Home {
+  Place place = on_host;
+  /// Work on it comes after the array's last use.
+  std::optional<StreamHandle> stream;
+  /// Whether the framework's later work on the array, and its freeing, go to that stream too.
+  bool is_current = false;
+};
+
+/// CUDA has two handles for its default stream.
+inline StreamHandle stream_at(std::uintptr_t handle) {
+  return reinterpret_cast<StreamHandle>(handle == 1 ? 0 : handle);
+}
+
+/// An array that ferrule._arrays has described.
+class ForeignArray {
+public:
+  /// From either array interface. `strides` count elements.
+  ForeignArray(std::uint64_t address, Type element, std::vector<std::int64_t> shape, std::vector<std::int64_t> strides,
+               bool is_writable, bool is_on_gpu, std::optional<std::uintptr_t> stream, py::object owner);
+  /// The capsule stays unconsumed, so it frees the tensor when this lets it go.
+  ForeignArray(py::capsule capsule, bool is_writable, std::uintptr_t stream, bool is_current);
+  ForeignArray(const ForeignArray&) = delete;
+  ForeignArray& operator=(const ForeignArray&) = delete;
+
+  Argument argument;
+  Home home;
+
+private:
+  Type element_;
+  std::vector<std::int64_t> shape_;
+  std::vector<std::int64_t> strides_;
+  py::object owner_;
+};
+
+/// Null unless the value's type has a table that can be used.
+const dlpack::Exchange* find_exchange(py::handle value);
+
+/// Makes no Python call. `argument` borrows from the value.
+void borrow(const dlpack::Exchange& exchange, py::handle value, Argument& argument, Home& home);
+
+} // namespace ferrule::python

@@ -1,0 +1,129 @@
+// ferrule._native. _native.pyi lists what it defines.
+#include "abi/fault.hpp"
+#include "abi/module_json.hpp"
+#include "abi/text.hpp"
+#include "bindings/python/native/launcher.hpp"
+#include "bindings/runtime/gpus.hpp"
+
+#include <pybind11/stl.h>
+
+namespace ferrule::python {
+namespace {
+
+using namespace pybind11::literals;
+
+/// `kind` is a class of ferrule._errors, whose name makes an "error: " in front needless.
+void set_error(const char* kind, const Error& error) {
+  std::string_view text = error.what();
+  if (text.starts_with("error: ")) text.remove_prefix(7);
+  const auto message =
+      py::reinterpret_steal<py::object>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+  py::set_error(py::module_::import("ferrule._errors").attr(kind), message);
+}
+
+void translate(std::exception_ptr thrown) {
+  try {
+    std::rethrow_exception(std::move(thrown));
+  } catch (const KernelFault& error) {
+    set_error("KernelFault", error);
+  } catch (const EnvironmentError& error) {
+    set_error("Error", error);
+  } catch (const Error& error) {
+    set_error("ContractError", error);
+  }
+}
+
+/// The type's own slot, which spares a launch pybind11's dispatch.
+PyObject* call_launcher(PyObject* self, PyObject* positional, PyObject* keywords) {
+  try {
+    py::handle(self).cast<const Launcher&>().call(positional, keywords);
+    Py_RETURN_NONE;
+  } catch (const Error&) {
+    translate(std::current_exception());
+  } catch (py::error_already_set& error) {
+    error.restore();
+  } catch (const std::exception& error) {
+    py::set_error(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
+
+std::shared_ptr<LoadedModule> decode(std::string_view bytes, const std::string& name) {
+  try {
+    return std::make_shared<LoadedModule>(decode_module(bytes, name));
+  } catch (const Error& error) {
+    set_error("LinkError", error);
+    throw py::error_already_set();
+  }
+}
+
+std::vector<std::string> kernel_names(const LoadedModule& module) {
+  std::vector<std::string> names;
+  for (const Function& function : module.contents().functions)
+    if (function.is_kernel()) names.push_back(function.name);
+  return names;
+}
+
+py::list list_parameters(const Launcher& launcher) {
+  const Contract& contract = launcher.contract();
+  py::list parameters;
+  for (std::size_t slot = 0; const Parameter& parameter : contract.parameters) {
+    const std::string text = to_string(parameter);
+    parameters.append(py::dict("name"_a = parameter.name, "text"_a = text.substr(parameter.name.size() + 2),
+                               "element"_a = to_string(parameter.type), "is_array"_a = parameter.array.has_value(),
+                               "is_written"_a = parameter.access() != Access::Read,
+                               "is_optional"_a = parameter.array && parameter.array->optional,
+                               "is_derived"_a = contract.is_derived(slot++)));
+  }
+  return parameters;
+}
+
+Type make_struct(std::string name, const std::vector<std::tuple<std::string, Type, std::uint64_t>>& fields,
+                 std::uint64_t size) {
+  Type type{.kind = Type::Kind::Struct, .size = size, .name = std::move(name)};
+  for (const auto& [field, field_type, offset] : fields) type.fields.push_back({field, field_type, offset});
+  std::ranges::sort(type.fields, {}, &Field::offset);
+  return type;
+}
+
+void define_arrays(py::module_& module) {
+  py::class_<Type>(module, "Type")
+      .def_static("scalar", [](std::string_view name) { return Type::of(scalar_named(name).value()); })
+      .def_static("array", &Type::array_of)
+      .def_static("struct", &make_struct);
+  py::class_<ForeignArray>(module, "ForeignArray")
+      .def(py::init<std::uint64_t, Type, std::vector<std::int64_t>, std::vector<std::int64_t>, bool, bool,
+                    std::optional<std::uintptr_t>, py::object>())
+      .def(py::init<py::capsule, bool, std::uintptr_t, bool>());
+}
+
+void define_launches(py::module_& module) {
+  py::class_<LoadedModule, std::shared_ptr<LoadedModule>>(module, "LoadedModule")
+      .def(py::init(&decode))
+      .def("kernel_names", &kernel_names)
+      .def("to_json", [](const LoadedModule& loaded) { return py::bytes(to_json(loaded.contents())); });
+  using Size = std::optional<std::int64_t>;
+  py::class_<Launcher>(module, "Launcher",
+                       py::custom_type_setup([](PyHeapTypeObject* type) { type->ht_type.tp_call = call_launcher; }))
+      .def(py::init([](std::shared_ptr<LoadedModule> loaded, std::string_view name,
+                       const std::optional<std::string>& device, std::optional<std::uintptr_t> stream, Size grid,
+                       Size block, Size shared) {
+        return std::make_unique<Launcher>(std::move(loaded), name, device, stream, LaunchOptions{grid, block, shared});
+      }))
+      .def("_contract", [](const Launcher& launcher) { return to_string(launcher.contract()); })
+      .def("_parameters", &list_parameters);
+  module.def("synchronize", &synchronize);
+  module.def("default_architectures", [] {
+    return join(default_architectures(), ",", [](Architecture architecture) { return to_string(architecture); });
+  });
+}
+
+} // namespace
+} // namespace ferrule::python
+
+PYBIND11_MODULE(_native, module) {
+  pybind11::register_local_exception_translator(ferrule::python::translate);
+  module.attr("version") = FERRULE_VERSION;
+  ferrule::python::define_arrays(module);
+  ferrule::python::define_launches(module);
+}

@@ -1,0 +1,20 @@
+// Any Python value as an argument.
+#pragma once
+
+#include "bindings/python/native/arrays.hpp"
+#include "bindings/runtime/launch_plan.hpp"
+
+namespace ferrule::python {
+
+struct Operand {
+  /// Null where none is given.
+  py::handle value;
+  /// What the argument borrows from, if that is not the value.
+  py::object description;
+  Home home;
+
+  /// Throws Unusable for what no contract could take. Whether this one does is for the launch to check.
+  void read(const LaunchPlan::Slot& slot, Argument& argument);
+};
+
+} // namespace ferrule::python
