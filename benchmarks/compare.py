@@ -30,7 +30,7 @@ def run(command: str) -> str:
 
 
 def substitute(module: str, cubin: str, output: str) -> None:
-    """Puts a peer's machine code in the place of a module's own, which ends the file, so that both are launched alike."""
+    """Puts a peer's machine code in place of a module's own, which ends the file, so that both are launched alike."""
     (image,) = json.loads(run(f"ferrule inspect {module} --json"))["images"]
     old, code = Path(module).read_bytes(), Path(cubin).read_bytes()
     payload = old[24 : -8 - image["cubin_bytes"]] + struct.pack("<Q", len(code)) + code
@@ -139,11 +139,8 @@ def overhead(rounds: int, architecture: str) -> None:
         | {f"C++, {name}": ours[name] for name in ours}
         | from_python["times"]
     )
-    print(
-        f"a million launches grow the process by {measure('overhead_benchmark', 'million/iterations:1', 'growth_KB'):.0f} KB",
-        end="",
-    )
-    print(f" from C++, and by {from_python['growth_KB']} KB from Python\n")
+    growth = measure("overhead_benchmark", "million/iterations:1", "growth_KB")
+    print(f"a million launches add {growth:.0f} KB from C++, and {from_python['growth_KB']} KB from Python\n")
 
 
 def simt_commands(architecture: str) -> dict[str, tuple[str, str]]:

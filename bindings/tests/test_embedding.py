@@ -1,6 +1,5 @@
 """Modules inside host programs: --header, --object and the CMake package, against an installation."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from workbench import DEVICE
 
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/cmake_project"
@@ -211,9 +211,7 @@ def test_a_c_program_launches_through_the_c_api(bench, prefix):
 def build_with_nvcc(bench, arguments):
     # NVIDIA's wheels keep their libraries where their nvcc does not look.
     libraries = Path(shutil.which("nvcc")).parents[1] / "lib"
-    bench.shell(
-        f"nvcc -std=c++20 -arch={os.environ.get('FERRULE_TEST_ARCH', 'sm_80')} -L{libraries} {arguments} -o main"
-    )
+    bench.shell(f"nvcc -std=c++20 -arch=sm_80 -L{libraries} {arguments} -o main")
 
 
 def test_an_nvcc_program_launches_on_its_own_memory_streams_and_graphs(bench, prefix):

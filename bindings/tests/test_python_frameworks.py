@@ -4,10 +4,10 @@ import os
 
 import numpy as np
 import pytest
-from python_kernels import linked
-from workbench import DEVICE
 
 import ferrule
+from python_kernels import linked
+from workbench import DEVICE
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs FERRULE_TEST_DEVICE=cuda")

@@ -14,9 +14,9 @@ import tracemalloc
 import ml_dtypes
 import numpy as np
 import pytest
-from python_kernels import linked
 
 import ferrule
+from python_kernels import linked
 
 BODY = np.dtype([("kind", "i1"), ("place", "f4", 2), ("mass", "f8")], align=True)
 
@@ -69,7 +69,7 @@ def test_kernels_have_signatures_docstrings_and_keywords(app):
     app.shift(floats(2, 4), None, y)
     app.pick(floats(9), y[0], lambda_=8)
     assert y.tolist() == [[8] * 4, [4, 5, 6, 7]]
-    with pytest.raises(AttributeError, match="no kernel 'saxby'; it has .*saxpy"):
+    with pytest.raises(AttributeError, match=r"no kernel 'saxby'; it has .*saxpy"):
         app.saxby  # noqa: B018
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from workbench import NUMBA
 
 import ferrule
+from workbench import NUMBA
 
 FILL = '#include "value.hpp"\nFERRULE_KERNEL() void fill(Disjoint<float> y) { if (auto s = y.mine()) *s = VALUE; }'
 

@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+
 from python_kernels import linked
 
 PRELUDE = """

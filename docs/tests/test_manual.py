@@ -47,3 +47,9 @@ def test_each_link_leads_somewhere(page):
 def test_each_safe_source_in_the_manual_links(bench, text):
     bench.link(bench.write("example.simt.cpp", text), "" if "FERRULE_UNSAFE" in text else "--strict")
     assert re.search(r'^(?:FERRULE_KERNEL\S*|extern "C" FERRULE_DEVICE) \w+ (\w+)', text, re.M)[1] in bench.bodies()
+
+
+@pytest.mark.parametrize("text", blocks(r"(?:c\+\+|cmake)"))
+def test_each_piece_of_a_host_program_in_the_manual_is_from_an_example(text):
+    examples = (path.read_text() for path in DOCS.glob("examples/*/*") if path.is_file())
+    assert any(" ".join(text.split()) in " ".join(example.split()) for example in examples)

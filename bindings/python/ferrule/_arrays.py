@@ -38,8 +38,8 @@ def exchange_table(kind: type) -> object:
 
 @functools.lru_cache(maxsize=256)
 def element_type(dtype: np.dtype[Any]) -> Type:
-    if dtype.names is not None and dtype.itemsize != 0:
-        fields = [(name, element_type(dtype[name]), (dtype.fields or {})[name][1]) for name in dtype.names]
+    if dtype.names and dtype.fields and dtype.itemsize != 0:
+        fields = [(name, element_type(dtype[name]), dtype.fields[name][1]) for name in dtype.names]
         return Type.struct(f"{{{', '.join(dtype.names)}}}", fields, dtype.itemsize)
     if dtype.subdtype is not None:
         return functools.reduce(Type.array, reversed(dtype.shape), element_type(dtype.base))
@@ -58,7 +58,7 @@ def from_interface(owner: object, interface: Mapping[str, Any], is_on_gpu: bool)
         dtype = np.lib.format.descr_to_dtype(interface["descr"] if is_struct else interface["typestr"])
     element = element_type(dtype)
     shape, strides = interface["shape"], interface.get("strides") or ()
-    if interface.get("mask") is not None or comes_from(type(owner), "numpy") and hasattr(owner, "mask"):
+    if interface.get("mask") is not None or isinstance(owner, np.ma.MaskedArray):
         raise ValueError("has a mask, which a kernel would not see")
     if strides and any(stride % dtype.itemsize for extent, stride in zip(shape, strides, strict=True) if extent > 1):
         raise ValueError(f"has strides of {list(strides)} bytes, which are not whole elements of {dtype.itemsize}")
@@ -95,9 +95,9 @@ def find_description(value: Any) -> ForeignArray | int | float | None:
     if isinstance(value, np.ndarray):
         return from_host(value)
     # PyTorch's array interface has no stream, and JAX's waits on the host.
-    if not comes_from(type(value), "torch", "jax", "jaxlib"):
-        if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
-            return from_interface(value, interface, is_on_gpu=True)
+    prefers_dlpack = comes_from(type(value), "torch", "jax", "jaxlib")
+    if not prefers_dlpack and (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
+        return from_interface(value, interface, is_on_gpu=True)
     if hasattr(value, "__dlpack__"):
         return from_dlpack(value)
     if isinstance(value, float):
@@ -112,7 +112,7 @@ def find_description(value: Any) -> ForeignArray | int | float | None:
 
 
 def describe(value: object) -> ForeignArray | int | float | str | None:
-    """A string says why it cannot be used, in the words that follow its name. None is for what is no array or number."""
+    """A string says why it cannot be used, in the words after its name. None is for what is no array or number."""
     try:
         return find_description(value)
     except ValueError as error:
