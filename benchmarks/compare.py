@@ -209,7 +209,7 @@ def main() -> None:
     build = options.build.resolve()
     os.environ["PATH"] = f"{build / 'bin'}{os.pathsep}{os.environ['PATH']}"
     os.environ["FERRULE_PYTHON"] = sys.executable
-    os.environ["PYTHONPATH"] = str(build / "lib/ferrule/python")
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(build / "lib/ferrule/python"), *sys.path[1:]])
     os.chdir(shutil.copytree(Path(__file__).parent / "kernels", build / "benchmark-files", dirs_exist_ok=True))
 
     gpu = re.search(r"^cuda:0 +(.*), sm_(\d+)", run("ferrule doctor"), re.MULTILINE)

@@ -33,9 +33,11 @@ void bare_launch(benchmark::State& state) {
   void* function = nullptr;
   call_driver("cuModuleLoad", &module, "add.cubin");
   call_driver("cuModuleGetFunction", &function, module, "add");
-  std::array arrays = {bench.random(elements).data(), bench.random(elements).data(), bench.random(elements).data()};
+  std::array<void*, 3> arrays = {bench.random(elements).data(), bench.random(elements).data(),
+                                 bench.random(elements).data()};
   int count = elements;
-  std::array<void*, 4> parameters = {arrays.data(), &arrays[1], &arrays[2], &count};
+  std::array<void*, 4> parameters = {nullptr, nullptr, nullptr, &count};
+  for (std::size_t index = 0; index < arrays.size(); ++index) parameters[index] = static_cast<void*>(&arrays[index]);
   const auto launch =
       driver_function<void*, int, int, int, int, int, int, int, void*, void**, void**>("cuLaunchKernel");
   void* stream = bench.stream().handle();

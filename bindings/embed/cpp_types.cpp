@@ -10,8 +10,8 @@ namespace {
 
 struct Spelling {
   std::string_view name;
-  std::string_view cuda_name = {};
-  std::string_view cuda_header = {};
+  std::string_view cuda_name;
+  std::string_view cuda_header;
 };
 
 /// In the order of Scalar.

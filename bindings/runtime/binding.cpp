@@ -48,6 +48,7 @@ bool may_overlap_itself(const std::int64_t* shape, const std::int64_t* strides, 
 
 } // namespace
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): a reference would keep the hot path's numbers in memory
 template <class... Parts> void Binding::refuse(std::size_t slot, Parts... parts) const {
   plan_.refuse(concat(quote(plan_.name_of(slot)), ' ', parts...), slot);
 }

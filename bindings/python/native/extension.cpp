@@ -14,10 +14,9 @@ using namespace pybind11::literals;
 
 /// `kind` is a class of ferrule._errors, whose name makes an "error: " in front needless.
 void set_error(const char* kind, const Error& error) {
-  std::string_view text = error.what();
-  if (text.starts_with("error: ")) text.remove_prefix(7);
-  const auto message =
-      py::reinterpret_steal<py::object>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+  const std::string_view text = error.what();
+  const py::bytes cause(text.substr(text.starts_with("error: ") ? 7 : 0));
+  const py::object message = cause.attr("decode")("utf-8", "backslashreplace");
   py::set_error(py::module_::import("ferrule._errors").attr(kind), message);
 }
 

@@ -50,6 +50,7 @@ std::size_t Launcher::slot_named(std::string_view name) const {
     for (std::size_t slot = 0; slot < plan.slots.size(); ++slot)
       if (plan.name_of(slot) == wanted) return slot;
   std::vector<std::string> names;
+  names.reserve(plan.contract.parameters.size());
   for (const Parameter& parameter : plan.contract.parameters) names.push_back(parameter.name);
   const bool is_option = name == "stream" || name == "device" || name == "grid" || name == "block" || name == "shared";
   plan.refuse(concat("it has no parameter ", quote(name),

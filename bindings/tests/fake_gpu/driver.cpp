@@ -258,7 +258,9 @@ int cuMemFreeHost(void* memory) {
 int cuPointerGetAttributes(unsigned /*count*/, int* /*attributes*/, void** answers, std::uint64_t address) {
   const std::scoped_lock lock(state.mutex);
   auto found = state.allocations.upper_bound(address);
-  if (found == state.allocations.begin() || address - (--found)->first >= found->second.size) return 0;
+  if (found == state.allocations.begin()) return 0;
+  --found;
+  if (address - found->first >= found->second.size) return 0;
   answer(static_cast<unsigned*>(answers[0]), 2);
   answer(static_cast<int*>(answers[1]), found->second.gpu);
   answer(static_cast<std::uint64_t*>(answers[2]), found->first);

@@ -80,6 +80,7 @@ TEST_F(Streams, ConflictsAreOrderedAmongManyStreamsThatComeAndGo) {
   std::mt19937 random(std::random_device{}());
   const View<float> all = memory(2000);
   std::vector<Stream> streams;
+  streams.reserve(100);
   for (int index = 0; index < 100; ++index) streams.push_back(index % 2 == 0 ? Stream() : Stream(foreign_stream()));
   std::vector<std::int64_t> writers(all.size(), -1);
   std::vector<std::vector<std::int64_t>> readers(all.size());

@@ -23,6 +23,7 @@ public:
     requires(Rank == 1)
   Buffer(Stream stream, const Source& source) : Buffer(std::move(stream), source.size(), source) {}
 
+  // NOLINTNEXTLINE(performance-move-constructor-init): the empty one keeps a stream that can be used
   Buffer(Buffer&& other) noexcept : stream_(other.stream_), view_(std::exchange(other.view_, other.nothing())) {}
   Buffer& operator=(Buffer other) noexcept {
     std::swap(stream_, other.stream_);

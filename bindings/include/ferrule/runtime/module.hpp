@@ -9,10 +9,10 @@ namespace ferrule::inline v1 {
 
 /// What the contract has no clause for.
 struct Sizes {
-  std::optional<int64_t> grid{};
-  std::optional<int64_t> block{};
+  std::optional<int64_t> grid = std::nullopt;
+  std::optional<int64_t> block = std::nullopt;
   /// Dynamic shared memory, in bytes.
-  std::optional<int64_t> shared{};
+  std::optional<int64_t> shared = std::nullopt;
 };
 
 /// Where and how a kernel runs: a Stream, a cudaStream_t, or `{stream, {.grid = 4}}`.
