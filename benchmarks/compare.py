@@ -133,12 +133,9 @@ def overhead(rounds: int, architecture: str) -> None:
     flags = f"--benchmark_repetitions={3 * rounds} --benchmark_enable_random_interleaving --benchmark_min_time=0.1"
     samples = repetitions(f"overhead_benchmark {flags} --benchmark_filter=launch")
     from_python = json.loads(run(f"{shlex.quote(sys.executable)} python_launches.py {3 * rounds}"))
-    ours = {name: samples[f"checked_launch/{name}"] for name in ("own_stream", "borrowed_stream", "default_stream")}
-    report(
-        {"cuLaunchKernel": samples["bare_launch"]}
-        | {f"C++, {name}": ours[name] for name in ours}
-        | from_python["times"]
-    )
+    bare = {"cuLaunchKernel": samples.pop("bare_launch")}
+    ours = {f"C++, {name.split('/')[1].replace('_', ' ')}": samples[name] for name in sorted(samples)}
+    report(bare | ours | from_python["times"])
     growth = measure("overhead_benchmark", "million/iterations:1", "growth_KB")
     print(f"a million launches add {growth:.0f} KB from C++, and {from_python['growth_KB']} KB from Python\n")
 

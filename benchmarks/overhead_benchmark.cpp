@@ -75,6 +75,24 @@ BENCHMARK_CAPTURE(checked_launch, own_stream, own)->UseRealTime();
 BENCHMARK_CAPTURE(checked_launch, borrowed_stream, borrowed)->UseRealTime();
 BENCHMARK_CAPTURE(checked_launch, default_stream, by_default)->UseRealTime();
 
+/// The stream's device is looked up at each launch.
+void checked_launch_by_handle(benchmark::State& state) {
+  Bench bench(borrowed(), "add.fer");
+  const std::array arrays = {bench.random(elements), bench.random(elements), bench.random(elements)};
+  const Kernel add = Module::read("add.fer").kernel("add");
+  bench.time(state, [&] { add(bench.stream().handle(), arrays[0], arrays[1], arrays[2]); }, batch);
+}
+BENCHMARK(checked_launch_by_handle)->Name("checked_launch/bare_handle")->UseRealTime();
+
+/// The context is pushed and popped at each launch.
+void checked_launch_without_context(benchmark::State& state) {
+  Bench bench(own(), "add.fer");
+  const Step add = prepare_add(bench);
+  call_driver("cuCtxSetCurrent", static_cast<void*>(nullptr));
+  bench.time(state, add, batch);
+}
+BENCHMARK(checked_launch_without_context)->Name("checked_launch/no_context")->UseRealTime();
+
 double resident_kilobytes() {
   long size = 0;
   long resident = 0;

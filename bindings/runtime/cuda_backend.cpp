@@ -3,8 +3,10 @@
 #include "bindings/runtime/gpus.hpp"
 #include "bindings/runtime/stream_order.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <utility>
 
 namespace ferrule::cuda {
 namespace {
@@ -145,23 +147,38 @@ public:
   }
 
   std::uint64_t allocate(StreamHandle stream, std::uint64_t size) override {
-    const ContextScope scope(context_.handle);
+    const HousekeepingScope scope(context_.handle);
     size = std::max<std::uint64_t>(size, 1);
     Address address = 0;
     check(pool_ != nullptr ? driver().allocate_from_pool(&address, size, pool_, stream)
                            : driver().allocate(&address, size),
           "cannot allocate ", size, " bytes on ", properties_.name);
+    if (capture_of(stream)) {
+      const std::scoped_lock lock(memory_mutex_);
+      graph_allocations_.insert(address);
+    }
     const StreamOrder::Turn turn(context_.order, stream, {{{address, address + size, true}}});
     check(driver().fill(address, 0, size, stream), "cannot clear memory on ", properties_.name);
     return address;
   }
 
   void release(StreamHandle stream, std::uint64_t address, std::uint64_t size) override {
-    const ContextScope scope(context_.handle);
-    const StreamOrder::Turn turn(context_.order, stream,
-                                 {{{address, address + std::max<std::uint64_t>(size, 1), true}}});
-    check(pool_ != nullptr ? driver().release_to_pool(address, stream) : driver().release(address),
-          "cannot free memory on ", properties_.name);
+    const HousekeepingScope scope(context_.handle);
+    std::vector<MemoryUse> ranges = {{address, address + std::max<std::uint64_t>(size, 1), true}};
+    {
+      const bool is_captured = capture_of(stream).has_value();
+      const std::scoped_lock lock(memory_mutex_);
+      // A graph can free only what a graph has allocated, so the rest goes with the next release outside one.
+      if (graph_allocations_.erase(address) == 0 && is_captured) {
+        postponed_releases_.push_back(ranges.front());
+        return;
+      }
+      if (!is_captured) std::ranges::copy(std::exchange(postponed_releases_, {}), std::back_inserter(ranges));
+    }
+    const StreamOrder::Turn turn(context_.order, stream, ranges);
+    for (const MemoryUse& range : ranges)
+      check(pool_ != nullptr ? driver().release_to_pool(range.begin, stream) : driver().release(range.begin),
+            "cannot free memory on ", properties_.name);
   }
 
   void copy(StreamHandle stream, std::uint64_t to, std::uint64_t from, std::uint64_t size) override {
@@ -197,7 +214,7 @@ public:
 
   void synchronize_all() override {
     const HousekeepingScope scope(context_.handle);
-    check_health(driver().synchronize_context());
+    check_health(context_.order.synchronize_all());
   }
 
   StreamHandle create_stream() override {
@@ -240,15 +257,20 @@ private:
 
   /// The driver does not say which kernel it has stopped.
   void check_health(Status status) const {
-    if (status == success) return;
     const std::string* last = context_.last_launched;
-    check<KernelFault>(status, "a kernel faulted",
-                       last != nullptr ? ", and the last one launched is " + quote(*last) : "");
+    if (is_fault(status))
+      throw KernelFault(concat("a kernel faulted",
+                               last != nullptr ? ", and the last one launched is " + quote(*last) : "", ": ",
+                               driver().describe(status)));
+    check(status, "cannot wait for ", properties_.name);
   }
 
   DeviceProperties properties_;
   Context context_;
   StreamHandle own_stream_ = nullptr;
+  std::mutex memory_mutex_;
+  std::set<Address> graph_allocations_;
+  std::vector<MemoryUse> postponed_releases_;
   /// Null on a GPU that has none, where freeing waits for the whole device.
   Handle pool_ = nullptr;
 };

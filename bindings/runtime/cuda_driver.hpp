@@ -2,7 +2,7 @@
 // needs no toolkit and starting needs no driver.
 #pragma once
 
-#include "abi/diagnostic.hpp"
+#include "abi/fault.hpp"
 #include "abi/text.hpp"
 
 #include <array>
@@ -18,6 +18,11 @@ using Address = std::uint64_t;
 
 constexpr Status success = 0;
 constexpr Status not_ready = 600;
+
+/// Whether the GPU has stopped a kernel, after which every call in its context fails in the same way.
+constexpr bool is_fault(Status status) {
+  return status == 700 || status == 702 || status == 710 || (status >= 714 && status <= 719) || status == 721;
+}
 
 namespace attribute {
 // Of a device:
@@ -126,8 +131,11 @@ inline const Driver& driver() {
 }
 
 template <class Failure = EnvironmentError> void check(Status status, const auto&... what) {
-  if (status != success) [[unlikely]]
-    throw Failure(concat(what..., ": ", driver().describe(status)));
+  if (status == success) [[likely]]
+    return;
+  if (is_fault(status))
+    throw KernelFault(concat(what..., ", since an earlier kernel faulted: ", driver().describe(status)));
+  throw Failure(concat(what..., ": ", driver().describe(status)));
 }
 
 /// Makes a context current, and gives the thread its own back.

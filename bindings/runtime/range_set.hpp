@@ -14,6 +14,8 @@ public:
 
   RangeSet() { ranges_.reserve(capacity); }
 
+  bool empty() const { return ranges_.empty(); }
+
   void add(std::uint64_t begin, std::uint64_t end, std::uint64_t time) {
     auto first = first_reaching(begin);
     auto last = first;

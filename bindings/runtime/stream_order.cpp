@@ -13,10 +13,13 @@
 
 #include "bindings/runtime/range_set.hpp"
 
+#include <utility>
+
 namespace ferrule::cuda {
 namespace {
 
 constexpr std::uint64_t turns_until_alone = 256;
+constexpr std::uint64_t turns_between_sweeps = 256;
 constexpr std::size_t max_lanes = 64;
 constexpr std::size_t max_captures = 16;
 
@@ -31,6 +34,9 @@ constexpr const char* failure = "cannot order two streams that use the same memo
 struct StreamOrder::Lane {
   /// Unlike a handle, it is never used for another stream.
   std::uint64_t id = heir_id;
+  /// In its timeline.
+  std::size_t index = 0;
+  bool is_active = false;
   Handle stream = nullptr;
   bool exists = false;
   std::uint64_t last_turn = 0;
@@ -67,6 +73,8 @@ struct StreamOrder::Lane {
 struct StreamOrder::Timeline {
   std::optional<std::uint64_t> capture;
   std::vector<std::unique_ptr<Lane>> lanes;
+  /// Those that hold ranges. A launch looks at no others, so streams that are done cost it nothing.
+  std::vector<Lane*> active;
   Lane* latest = nullptr;
   std::uint64_t alone_from = 0;
 
@@ -79,9 +87,29 @@ struct StreamOrder::Timeline {
   Lane& add() {
     Event event = create_event();
     lanes.push_back(std::make_unique<Lane>());
+    lanes.back()->index = lanes.size() - 1;
     lanes.back()->event = std::move(event);
     for (const auto& lane : lanes) lane->awaited.resize(lanes.size());
     return *lanes.back();
+  }
+
+  void activate(Lane& lane) {
+    if (!std::exchange(lane.is_active, true)) active.push_back(&lane);
+  }
+
+  void drop_empty_lanes() {
+    for (Lane* lane : active) lane->is_active = !lane->reads.empty() || !lane->writes.empty();
+    std::erase_if(active, [](const Lane* lane) { return !lane->is_active; });
+  }
+
+  /// Forgets the work that lies before an event which the GPU has reached.
+  void sweep(Handle context) {
+    const HousekeepingScope scope(context);
+    for (Lane* lane : active)
+      if (const std::unique_lock idle(lane->busy, std::try_to_lock);
+          idle && lane->covered == lane->last_turn && driver().query_event(lane->event.get()) == success)
+        lane->forget_until(lane->covered);
+    drop_empty_lanes();
   }
 
   /// Empties the lane that has been idle longest.
@@ -93,6 +121,7 @@ struct StreamOrder::Timeline {
     const std::scoped_lock idle(oldest.busy);
     heir->reads.add(oldest.reads, oldest.last_turn);
     heir->writes.add(oldest.writes, oldest.last_turn);
+    activate(*heir);
     heir->last_turn = std::max(heir->last_turn, oldest.last_turn);
     oldest.forget_until(oldest.last_turn);
     std::ranges::fill(oldest.awaited, 0);
@@ -136,7 +165,7 @@ StreamOrder::Lane& StreamOrder::lane_of(Timeline& timeline, Handle stream, std::
   return lane;
 }
 
-void StreamOrder::wait(Lane& waiter, std::size_t index, Lane& other) {
+void StreamOrder::wait(Lane& waiter, Lane& other) {
   const std::scoped_lock idle(other.busy);
   if (other.covered < other.last_turn) {
     if (other.exists && capture_of(other.stream))
@@ -150,7 +179,7 @@ void StreamOrder::wait(Lane& waiter, std::size_t index, Lane& other) {
     other.covered = other.last_turn;
   }
   check(driver().wait_for_event(waiter.stream, other.event.get(), 0), failure);
-  waiter.awaited[index] = other.last_turn;
+  waiter.awaited[other.index] = other.last_turn;
 }
 
 StreamOrder::Turn::Turn(StreamOrder& order, Handle stream, std::span<const MemoryUse> uses) {
@@ -159,13 +188,14 @@ StreamOrder::Turn::Turn(StreamOrder& order, Handle stream, std::span<const Memor
   Timeline& timeline = order.timeline_of(capture);
   // Asking a stream for its id would end its capture.
   lane_ = &order.lane_of(timeline, stream, capture ? address_of(stream) : order.id_of(stream), capture.has_value());
-  for (std::size_t index = 0; index < timeline.lanes.size(); ++index)
-    if (Lane& other = *timeline.lanes[index]; &other != lane_ && other.conflicts(uses, lane_->awaited[index]))
-      order.wait(*lane_, index, other);
+  for (Lane* other : timeline.active)
+    if (other != lane_ && other->conflicts(uses, lane_->awaited[other->index])) order.wait(*lane_, *other);
 
   const std::uint64_t now = ++order.time_;
   if (timeline.latest != nullptr && timeline.latest != lane_) timeline.alone_from = now + turns_until_alone;
   timeline.latest = lane_;
+  if (now % turns_between_sweeps == 0 && !capture && timeline.active.size() > 1) timeline.sweep(order.context_);
+  timeline.activate(*lane_);
   for (const MemoryUse& use : uses) (use.is_written ? lane_->writes : lane_->reads).add(use.begin, use.end, now);
   leaves_event_ = capture || (!lane_->exists && now < timeline.alone_from);
   lane_->busy.lock();
@@ -204,6 +234,21 @@ Status StreamOrder::synchronize(Handle stream) {
   const Status status = driver().synchronize_stream(stream);
   lock.lock();
   if (Lane* lane = timelines_.front()->find(id); lane != nullptr && status == success) lane->forget_until(until);
+  timelines_.front()->drop_empty_lanes();
+  return status;
+}
+
+Status StreamOrder::synchronize_all() {
+  std::unique_lock lock(mutex_);
+  const std::uint64_t until = time_;
+  Timeline& timeline = *timelines_.front();
+  for (Lane* lane : timeline.active) const std::scoped_lock idle(lane->busy);
+  lock.unlock();
+  const Status status = driver().synchronize_context();
+  lock.lock();
+  if (status == success)
+    for (Lane* lane : timeline.active) lane->forget_until(until);
+  timeline.drop_empty_lanes();
   return status;
 }
 

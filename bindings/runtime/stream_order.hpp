@@ -38,12 +38,13 @@ public:
 
   /// Waits for the stream, and forgets what it used.
   Status synchronize(Handle stream);
+  Status synchronize_all();
 
 private:
   std::uint64_t id_of(Handle stream) const;
   Timeline& timeline_of(std::optional<std::uint64_t> capture);
   Lane& lane_of(Timeline& timeline, Handle stream, std::uint64_t id, bool is_captured);
-  void wait(Lane& waiter, std::size_t index, Lane& other);
+  void wait(Lane& waiter, Lane& other);
 
   Handle context_;
   std::mutex mutex_;

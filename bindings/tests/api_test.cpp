@@ -95,6 +95,11 @@ TEST(LinkedApi, ThreadsOnTheirOwnStreamsLoseNoUpdateAndNoBuffer) {
   EXPECT_THAT(sums.to_vector(), Each(300));
 }
 
+TEST(LinkedApi, BooleansComeBack) {
+  const Buffer flags(Stream(test_device()), std::array{true, false, true});
+  EXPECT_THAT(flags.to_vector(), ElementsAre(true, false, true));
+}
+
 TEST(Api, BytesThatAreNoModuleAreRefused) {
   EXPECT_THAT(
       [] {

@@ -85,6 +85,24 @@ def test_a_cmake_project_makes_one_executable_and_follows_its_inputs(bench, pref
     check(1.6, 0.25)
 
 
+def test_a_cuda_project_with_conditional_definitions(bench, prefix):
+    bench.write("k.simt.cpp", SCALE)
+    bench.write("main.cu", f'#include "app.hpp"\n#include <cstdio>\nint main() {{{CALL_SCALE}}}')
+    project = """
+        cmake_minimum_required(VERSION 3.21)
+        project(App CUDA)
+        find_package(Ferrule 0.1 REQUIRED)
+        ferrule_add_module(app k.simt.cpp STRICT DEFINITIONS "$<$<CONFIG:Release>:OFFSET=5>" "$<$<CONFIG:Debug>:OFFSET=9>")
+        add_executable(main main.cu)
+        target_link_libraries(main PRIVATE app)
+    """
+    bench.write("CMakeLists.txt", project)
+    options = f"-DCMAKE_BUILD_TYPE=Release -DCMAKE_CUDA_ARCHITECTURES=80 -DCMAKE_CUDA_FLAGS={nvcc_libraries()}"
+    bench.shell(f"cmake -B build -G Ninja -DCMAKE_PREFIX_PATH={prefix} {options}")
+    bench.shell("cmake --build build")
+    assert bench.shell("build/main").stdout == "11\n"
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -208,10 +226,13 @@ def test_a_c_program_launches_through_the_c_api(bench, prefix):
     assert bench.shell("./main").stdout.startswith("10 1 error: cannot launch 'scale': 'y' is not given")
 
 
+def nvcc_libraries():
+    """NVIDIA's wheels keep them where their nvcc does not look."""
+    return f"-L{Path(shutil.which('nvcc')).parents[1]}/lib"
+
+
 def build_with_nvcc(bench, arguments):
-    # NVIDIA's wheels keep their libraries where their nvcc does not look.
-    libraries = Path(shutil.which("nvcc")).parents[1] / "lib"
-    bench.shell(f"nvcc -std=c++20 -arch=sm_80 -L{libraries} {arguments} -o main")
+    bench.shell(f"nvcc -std=c++20 -arch=sm_80 {nvcc_libraries()} {arguments} -o main")
 
 
 def test_an_nvcc_program_launches_on_its_own_memory_streams_and_graphs(bench, prefix):

@@ -30,7 +30,7 @@ def torch():
 
 def test_torch_tensors_are_used_in_place(app, torch):
     x, y = torch.arange(12.0, requires_grad=True), torch.ones(8)
-    app.saxpy(2, x[4:8], y[2:6])
+    app.saxpy(torch.tensor(2, device="cpu"), x[4:8], y[2:6])
     assert y.tolist() == [1, 1, 9, 11, 13, 15, 1, 1]
     app.flatten(torch.nn.Parameter(x.detach().reshape(3, 4)).T, y)
     assert y.tolist() == [0, 4, 8, 1, 5, 9, 2, 6]
@@ -55,6 +55,8 @@ def test_torch_tensors_are_checked(app, torch):
         (torch.ones(1).expand(4), r"must have strides \[1\], but has \[0\]"),
         (torch.ones(4, device="meta"), "cannot be lent by its framework"),
         (torch.ones(4).to_sparse(), "cannot be lent by its framework"),
+        (torch.ones(4, dtype=torch.complex64).conj().imag, "has a change of sign"),
+        (torch.ones(4, dtype=torch.complex64).conj(), "has a change of sign"),
         (y, "and 'y' overlap"),
     ]:
         with pytest.raises(ferrule.ContractError, match=f"'x' {message}"):
@@ -72,6 +74,8 @@ def test_jax_arrays_are_read_and_never_written(app, torch):
     assert y.tolist() == [0, 1, 2]
     with pytest.raises(ferrule.ContractError, match="'y' is written, but the array is read-only"):
         app.saxpy(2, y, x)
+    with pytest.raises(ferrule.ContractError, match="'x' cannot be lent by its framework"):
+        jax.jit(lambda traced: app.saxpy(2, traced, y))(x)
 
 
 def test_a_custom_operator_mutates_what_the_contract_writes(app, torch):

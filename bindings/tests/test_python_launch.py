@@ -73,9 +73,7 @@ def test_kernels_have_signatures_docstrings_and_keywords(app):
         app.saxby  # noqa: B018
 
 
-@pytest.mark.parametrize(
-    "a", [2, 2.0, np.float64(2), np.float16(2), np.int8(2), ml_dtypes.bfloat16(2), np.array(2, "f4")]
-)
+@pytest.mark.parametrize("a", [2, 2.0, np.float64(2), np.float16(2), np.int8(2), ml_dtypes.bfloat16(2), np.array(2.0)])
 def test_numbers_are_converted(app, a):
     y = floats(3)
     app.saxpy(a, floats(3), y)
@@ -163,6 +161,7 @@ REFUSALS = {
     "it requires n <= 32 (n = 33 from 'x')": lambda app, y: app.shift(floats(1, 33), None, floats(1, 33)),
     "'x' must have extent 3 on axis 1 (n = 3)": lambda app, y: app.shift(floats(2, 4), None, y.reshape(2, 4), n=3),
     "can be given only by name": lambda app, y: app.shift(floats(2, 4), None, y.reshape(2, 4), 4),
+    "grid must be one integer, but is (1, 1)": lambda app, y: app.saxpy.on(grid=(1, 1)),
     "'y' is not given": lambda app, y: app.saxpy(1, y),
     "'a' is given twice": lambda app, y: app.saxpy(1, floats(8), y, a=1),
     "no parameter 'stream'; write .on(stream=...)": lambda app, y: app.saxpy(1, floats(8), y, stream=0),

@@ -57,6 +57,7 @@ SCENES = {
     "a captured launch waits for nothing outside": """
         driver.fake_set_capturing(ctypes.c_uint64(third), ctypes.c_uint64(1))
         assert launch(Array(first), Array(first), stream=third)[1] == third
+        assert launch(Array(first), Array(third))[1] == third
     """,
     "the GPU is the arrays'": """
         assert driver.fake_work(launch(Array(1, gpu=1), Array(1, gpu=1))[0])[1] == 1

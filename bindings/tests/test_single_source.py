@@ -117,7 +117,7 @@ def test_host_code_is_ordinary_cpp_beside_other_inputs(bench):
           show(y);
           ferrule::program_module().kernel("fill")(stream, y, from_plain());
           show(y);
-          assert(y.size() == 1);
+          assert(y.size() == 1 && !isnan(1.0) && isfinite(abs(-0.5F)) && abs(-0.5) == 0.5);
           try { table.at("two"); } catch (const std::out_of_range&) { std::cout << "caught"; }
         }
     """

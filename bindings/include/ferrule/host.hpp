@@ -9,10 +9,11 @@
 #include "runtime.hpp"
 
 #include <atomic>
-#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <ferrule/simt.hpp>
+// Unlike <cmath>, it gives the host all of its functions without std::, as the device has them.
+#include <math.h>
 
 /// FERRULE_LAUNCH(kernel)(stream, arguments...) chooses or instantiates a kernel as a call would, and launches it.
 #define FERRULE_LAUNCH(...)                                                                                            \

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule._native import ForeignArray, Type
+from ferrule._native import ForeignArray, Type, refuse_deferred_sign
 
 SCALARS = {
     "bool": "bool",
@@ -73,6 +73,7 @@ def from_dlpack(value: Any) -> ForeignArray:
     is_torch = comes_from(type(value), "torch")
     stream = DEFAULT_STREAM if value.__dlpack_device__()[0] in DLPACK_GPUS else None
     if is_torch:
+        refuse_deferred_sign(value)
         value = value.detach()
         stream = stream and (sys.modules["torch"].cuda.current_stream(value.device).cuda_stream or DEFAULT_STREAM)
     try:
@@ -117,5 +118,5 @@ def describe(value: object) -> ForeignArray | int | float | str | None:
         return find_description(value)
     except ValueError as error:
         return str(error)
-    except (BufferError, RuntimeError) as error:
-        return f"cannot be lent by its framework: {error}"
+    except Exception as error:
+        return f"cannot be lent by its framework: {type(error).__name__}: {error}"

@@ -95,8 +95,9 @@ def link(
 
     if isinstance(defines, Mapping):
         defines = [f"{name}={int(value) if isinstance(value, bool) else value}" for name, value in defines.items()]
+    architectures = ",".join(arch) if isinstance(arch, Iterable) and not isinstance(arch, str) else str(arch)
     arguments = [
-        *("--arch", ",".join(as_list(arch)) or _native.default_architectures()),
+        *("--arch", architectures or _native.default_architectures()),
         *["--strict"] * strict,
         *(word for folder in as_list(include_dirs) for word in ("-I", folder)),
         *(word for definition in as_list(defines) for word in ("-D", definition)),

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ferrule import _native
+from ferrule._errors import ContractError
 from ferrule._files import replace_file
 
 
@@ -49,9 +50,13 @@ class Kernel(_native.Launcher):
         shared: int | None = None,
     ) -> Self:
         """The same kernel on this stream or device ("cpu", "cuda:1"), or with sizes that its contract leaves open."""
-        options = self._options | {
-            name: value for name, value in (("grid", grid), ("block", block), ("shared", shared)) if value is not None
-        }
+        options = dict(self._options)
+        for name, size in (("grid", grid), ("block", block), ("shared", shared)):
+            if size is None:
+                continue
+            if not hasattr(size, "__index__") or abs(size) >> 63:
+                raise ContractError(f"cannot launch {self.__name__!r}: {name} must be one integer, but is {size!r}")
+            options[name] = size
         if stream is not None:
             # The object is kept, since it may own the stream.
             options |= {"stream": stream_handle(stream), "owner": stream}

@@ -76,6 +76,12 @@ const dlpack::Exchange* look_up_exchange(py::handle type) {
 
 } // namespace
 
+void refuse_deferred_sign(py::handle value) {
+  for (const auto& [question, remedy] : {std::pair("is_conj", "resolve_conj"), std::pair("is_neg", "resolve_neg")})
+    if (const py::object ask = py::getattr(value, question, py::none()); !ask.is_none() && ask().cast<bool>())
+      throw Unusable{concat("has a change of sign that is not yet in its memory; pass its ", remedy, "()")};
+}
+
 ForeignArray::ForeignArray(std::uint64_t address, Type element, std::vector<std::int64_t> shape,
                            std::vector<std::int64_t> strides, bool is_writable, bool is_on_gpu,
                            std::optional<std::uintptr_t> stream, py::object owner)
@@ -124,6 +130,11 @@ void borrow(const dlpack::Exchange& exchange, py::handle value, Argument& argume
   dlpack::Tensor tensor;
   if (exchange.borrow(value.ptr(), &tensor) != 0) refuse_for_framework();
   argument = to_argument(tensor);
+  // Asking takes a Python call. PyTorch defers a sign only for complex numbers and their parts, which are never
+  // adjacent.
+  if (tensor.code == Code::Complex || tensor.rank == 0 ||
+      (tensor.strides != nullptr && tensor.strides[tensor.rank - 1] != 1))
+    refuse_deferred_sign(value);
   if (argument.place == on_host) return;
   void* stream = nullptr;
   if (exchange.current_stream(DeviceKind::Cuda, argument.place, &stream) != 0) refuse_for_framework();

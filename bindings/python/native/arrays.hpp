@@ -54,7 +54,10 @@ private:
 /// Null unless the value's type has a table that can be used.
 const dlpack::Exchange* find_exchange(py::handle value);
 
-/// Makes no Python call. `argument` borrows from the value.
+/// PyTorch may only note that a tensor is conjugated or negated.
+void refuse_deferred_sign(py::handle value);
+
+/// Makes no Python call for a dense array. `argument` borrows from the value.
 void borrow(const dlpack::Exchange& exchange, py::handle value, Argument& argument, Home& home);
 
 } // namespace ferrule::python

@@ -86,6 +86,7 @@ Type make_struct(std::string name, const std::vector<std::tuple<std::string, Typ
 }
 
 void define_arrays(py::module_& module) {
+  module.def("refuse_deferred_sign", &refuse_deferred_sign);
   py::class_<Type>(module, "Type")
       .def_static("scalar", [](std::string_view name) { return Type::of(scalar_named(name).value()); })
       .def_static("array", &Type::array_of)

@@ -25,6 +25,18 @@ private:
   PyThreadState* state_ = PyEval_SaveThread();
 };
 
+/// The first array's, unless another's is being captured: then the launch is meant for that graph.
+StreamHandle choose_stream(const Device& device, std::span<const Operand> operands) {
+  std::optional<StreamHandle> first;
+  for (const Operand& operand : operands) {
+    const auto& [place, stream, is_current] = operand.home;
+    if (place != device.properties().place || !is_current || stream == first) continue;
+    if (first && device.backend().is_capturing(*stream)) return *stream;
+    if (!first) first = stream;
+  }
+  return first.value_or(nullptr);
+}
+
 } // namespace
 
 Launcher::Launcher(std::shared_ptr<LoadedModule> module, std::string_view name,
@@ -132,9 +144,7 @@ void Launcher::call(PyObject* positional, PyObject* keywords) const {
   }
   Device& device = Device::at(place);
   used_gpus[place] = true;
-  const Operand* leader = std::ranges::find_if(
-      operands, [&](const Operand& operand) { return operand.home.place == place && operand.home.is_current; });
-  const StreamHandle stream = stream_.value_or(leader != operands.end() ? *leader->home.stream : nullptr);
+  const StreamHandle stream = stream_ ? *stream_ : choose_stream(device, operands);
   const Loan loan(device, stream, operands);
   {
     const WithoutGil unlocked;

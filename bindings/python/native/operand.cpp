@@ -63,6 +63,14 @@ void pack(py::handle value, const Type& type, const std::string& path, char* byt
   }
 }
 
+/// A host array without dimensions is a number, or one of NumPy's and ctypes' structs.
+void take_as_value(py::handle value, const LaunchPlan::Slot& slot, Argument& argument) {
+  if (slot.array != nullptr || !argument.shape.empty() || argument.place != on_host) return;
+  argument.kind = Argument::Kind::Bytes;
+  if (!argument.type->is_aggregate() && py::hasattr(value, "item"))
+    read_number(value.attr("item")(), *slot.type, argument);
+}
+
 } // namespace
 
 void Operand::read(const LaunchPlan::Slot& slot, Argument& argument) {
@@ -73,6 +81,7 @@ void Operand::read(const LaunchPlan::Slot& slot, Argument& argument) {
   }
   if (const dlpack::Exchange* exchange = find_exchange(value)) {
     borrow(*exchange, value, argument, home);
+    take_as_value(value, slot, argument);
     return;
   }
   if (slot.array == nullptr && slot.parameter != nullptr && slot.parameter->type.is_aggregate() &&
@@ -93,9 +102,7 @@ void Operand::read(const LaunchPlan::Slot& slot, Argument& argument) {
   const auto& array = description.cast<const ForeignArray&>();
   argument = array.argument;
   home = array.home;
-  // NumPy's and ctypes' structs come as arrays without dimensions.
-  if (slot.array == nullptr && argument.shape.empty() && argument.place == on_host)
-    argument.kind = Argument::Kind::Bytes;
+  take_as_value(value, slot, argument);
 }
 
 } // namespace ferrule::python

@@ -38,6 +38,7 @@ struct Function {
 struct Allocation {
   int gpu;
   std::size_t size;
+  std::uint64_t capture;
 };
 
 struct Work {
@@ -59,6 +60,7 @@ struct State {
   std::int64_t ordering_calls = 0;
   std::int64_t misuses = 0;
   bool keeps_work = true;
+  int failure = 0;
 };
 State& state = *new State();
 thread_local std::array<Context*, 8> context_stack;
@@ -71,7 +73,7 @@ constexpr int not_ready = 600;
 /// Runs one call under the lock. A call is misused if it returns false.
 int serve(auto call) {
   const std::scoped_lock lock(state.mutex);
-  if (call()) return 0;
+  if (state.failure != 0 || call()) return state.failure;
   ++state.misuses;
   return invalid;
 }
@@ -111,9 +113,9 @@ bool add_work(void* handle, std::uint64_t word, std::uint64_t shared = 0) {
 }
 
 /// Nothing is ever freed, so no address comes twice.
-std::uint64_t allocate(int gpu, std::size_t size) {
+std::uint64_t allocate(int gpu, std::size_t size, std::uint64_t capture = 0) {
   const auto address = reinterpret_cast<std::uintptr_t>(std::aligned_alloc(256, (size + 511) / 256 * 256));
-  state.allocations[address] = {gpu, size};
+  state.allocations[address] = {gpu, size, capture};
   return address;
 }
 
@@ -126,6 +128,7 @@ bool fake_waits_for(std::int64_t later, std::int64_t earlier) {
 }
 std::int64_t fake_ordering_calls() { return state.ordering_calls; }
 std::int64_t fake_misuses() { return state.misuses; }
+void fake_fail(int status) { state.failure = status; }
 void fake_keep_work(bool keeps) { state.keeps_work = keeps; }
 
 void* fake_create_stream(int gpu) {
@@ -135,6 +138,7 @@ void* fake_create_stream(int gpu) {
 void fake_destroy_stream(void* stream) { stream_of(stream).exists = false; }
 void fake_set_capturing(void* stream, std::uint64_t capture) { stream_of(stream).capture = capture; }
 void* fake_allocate(int gpu, std::uint64_t size) { return reinterpret_cast<void*>(allocate(gpu, size)); }
+void fake_finish_all() { join(state.finished, clock_of_gpu(0)); }
 std::int64_t fake_give_work(void* stream) {
   add_work(stream, 0);
   return fake_last_work();
@@ -242,10 +246,13 @@ int cuStreamWaitEvent(void* stream, Event* event, unsigned /*flags*/) {
 int cuMemPoolCreate(Context** pool) { return cuCtxGetCurrent(pool); }
 int cuMemPoolSetAttribute() { return 0; }
 int cuMemAllocFromPoolAsync(std::uint64_t* address, std::size_t size, Context* pool, void* stream) {
-  return serve([&] { return *address = allocate(pool->gpu, size), is_usable(stream); });
+  return serve([&] { return *address = allocate(pool->gpu, size, stream_of(stream).capture), is_usable(stream); });
 }
 int cuMemFreeAsync(std::uint64_t address, void* stream) {
-  return serve([&] { return is_usable(stream) && state.allocations.erase(address) == 1 && add_work(stream, address); });
+  return serve([&] {
+    return is_usable(stream) && state.allocations.at(address).capture == stream_of(stream).capture &&
+           state.allocations.erase(address) == 1 && add_work(stream, address);
+  });
 }
 int cuMemAlloc_v2() { return invalid; }
 int cuMemFree_v2() { return invalid; }

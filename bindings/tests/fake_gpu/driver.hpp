@@ -23,6 +23,8 @@ bool fake_waits_for(std::int64_t later, std::int64_t earlier);
 std::int64_t fake_ordering_calls();
 /// The calls that a real driver would have refused, or crashed on.
 std::int64_t fake_misuses();
+/// The status of most calls from now on.
+void fake_fail(int status);
 /// Without it, launches are only counted, and allocate nothing.
 void fake_keep_work(bool keeps);
 
@@ -30,6 +32,7 @@ void* fake_create_stream(int gpu);
 void fake_destroy_stream(void* stream);
 void fake_set_capturing(void* stream, std::uint64_t capture);
 void* fake_allocate(int gpu, std::uint64_t size);
+void fake_finish_all();
 /// Work of the program's own.
 std::int64_t fake_give_work(void* stream);
 }

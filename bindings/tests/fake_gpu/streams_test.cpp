@@ -146,6 +146,46 @@ TEST_F(Streams, ACaptureIsOrderedWithinItselfOnly) {
   for (const Stream& stream : {first, second}) fake_set_capturing(stream.handle(), 0);
 }
 
+TEST_F(Streams, AnOlderBufferThatGoesDuringACaptureIsFreedAfterIt) {
+  const Stream stream;
+  std::optional<Buffer<float>> older(std::in_place, stream, 64);
+  const auto address = reinterpret_cast<std::uintptr_t>(older->data());
+  fake_set_capturing(stream.handle(), 8);
+  relay(stream, Buffer<float>(stream, 64), memory());
+  older.reset();
+  fake_set_capturing(stream.handle(), 0);
+  relay(stream, Buffer<float>(stream, 64), memory());
+  EXPECT_EQ(fake_work(fake_last_work())->word, address);
+}
+
+TEST_F(Streams, WorkThatIsKnownToBeDoneIsForgotten) {
+  const View<float> shared = memory();
+  const View<float> other = memory();
+  const Stream stream;
+  {
+    const Stream gone;
+    relay(gone, memory(), shared);
+  }
+  // Through the driver alone, as a framework would.
+  fake_finish_all();
+  for (int round = 0; round < 300; ++round) relay(stream, other.subview(0, 1), other.subview(1, 1));
+  const auto before = fake_ordering_calls();
+  relay(stream, shared, other);
+  EXPECT_EQ(fake_ordering_calls(), before);
+}
+
+TEST_F(Streams, OnlyAStoppedKernelIsAFault) {
+  const Stream stream;
+  const View<float> from = memory();
+  const View<float> to = memory();
+  relay(stream, from, to);
+  fake_fail(700);
+  EXPECT_THAT([&] { relay(stream, from, to); }, ThrowsMessage<Fault>(HasSubstr("an earlier kernel faulted")));
+  fake_fail(999);
+  EXPECT_THAT([&] { stream.synchronize(); }, ThrowsMessage<Error>(testing::Not(HasSubstr("faulted"))));
+  fake_fail(0);
+}
+
 TEST_F(Streams, EachGpuLaunchesInItsOwnContext) {
   for (const int gpu : {1, 0})
     for (const Stream& stream : {Stream(Device::cuda(gpu)), Stream(foreign_stream(gpu))})

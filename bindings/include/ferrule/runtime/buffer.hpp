@@ -56,10 +56,17 @@ public:
 
   /// Waits for the elements, and throws a Fault if a kernel has faulted.
   std::vector<T> to_vector() const {
-    std::vector<T> elements(size());
-    ferrule::copy(stream_, elements, view_);
+    // A copy to such memory waits too, but meanwhile keeps other threads from this stream.
     stream_.synchronize();
-    return elements;
+    // A std::vector<bool> holds bits.
+    std::vector<std::conditional_t<std::is_same_v<T, bool>, char, T>> elements(size());
+    internal::check(ferrule_copy(stream_.get(), elements.data(), data(), size() * sizeof(T)));
+    stream_.synchronize();
+    if constexpr (std::is_same_v<T, bool>) {
+      return {elements.begin(), elements.end()};
+    } else {
+      return elements;
+    }
   }
 
 private:
