@@ -299,9 +299,9 @@ void Binding::check_overlap() const {
   }
 }
 
-std::array<std::uint32_t, 3> Binding::launch_sizes(std::string_view clause, std::span<const Expression> sizes,
-                                                   const std::optional<std::int64_t>& given, Integer lowest,
-                                                   const std::array<Integer, 3>& highest) const {
+inline std::array<std::uint32_t, 3> Binding::launch_sizes(std::string_view clause, std::span<const Expression> sizes,
+                                                          const std::optional<std::int64_t>& given, Integer lowest,
+                                                          const std::array<Integer, 3>& highest) const {
   if (sizes.empty() && !given)
     plan_.refuse(concat("its contract has no ", quote(clause), " clause, so the caller must give that size"));
   std::array<std::uint32_t, 3> result = {1, 1, 1};

@@ -71,9 +71,9 @@ private:
   void check_strides(std::size_t slot) const;
   void check_memory(std::size_t slot);
   void check_overlap() const;
-  std::array<std::uint32_t, 3> launch_sizes(std::string_view clause, std::span<const Expression> sizes,
-                                            const std::optional<std::int64_t>& given, Integer lowest,
-                                            const std::array<Integer, 3>& highest) const;
+  [[gnu::always_inline]] std::array<std::uint32_t, 3>
+  launch_sizes(std::string_view clause, std::span<const Expression> sizes, const std::optional<std::int64_t>& given,
+               Integer lowest, const std::array<Integer, 3>& highest) const;
 
   Integer require(const Expression& expression) const {
     if (expression.op == Operator::Name && bound_[expression.slot].is_known) return bound_[expression.slot].value;

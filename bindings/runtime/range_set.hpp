@@ -18,6 +18,11 @@ public:
 
   void add(std::uint64_t begin, std::uint64_t end, std::uint64_t time) {
     auto first = first_reaching(begin);
+    // The same arrays again, as in most launches.
+    if (first != ranges_.end() && first->begin <= begin && end <= first->end) {
+      first->time = std::max(first->time, time);
+      return;
+    }
     auto last = first;
     Range joined{begin, end, time};
     for (; last != ranges_.end() && last->begin < end; ++last)
