@@ -37,8 +37,10 @@ public:
     }
   }
 
-  void add(const RangeSet& other, std::uint64_t time) {
-    for (const Range& range : other.ranges_) add(range.begin, range.end, time);
+  /// What it has used after `since`.
+  void add(const RangeSet& other, std::uint64_t time, std::uint64_t since = 0) {
+    for (const Range& range : other.ranges_)
+      if (range.time > since) add(range.begin, range.end, time);
   }
 
   bool is_used_after(std::uint64_t begin, std::uint64_t end, std::uint64_t time) {

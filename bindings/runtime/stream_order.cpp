@@ -71,12 +71,17 @@ struct StreamOrder::Lane {
 };
 
 struct StreamOrder::Timeline {
+  explicit Timeline(std::optional<std::uint64_t> capture = std::nullopt) : capture(capture) {}
+
   std::optional<std::uint64_t> capture;
   std::vector<std::unique_ptr<Lane>> lanes;
   /// Those that hold ranges. A launch looks at no others, so streams that are done cost it nothing.
   std::vector<Lane*> active;
   Lane* latest = nullptr;
   std::uint64_t alone_from = 0;
+  /// All that the latest lane could have to wait for, so that while it is alone it need not look at each of the others.
+  Lane summary;
+  bool has_summary = false;
 
   Lane* find(std::uint64_t id) const {
     if (latest != nullptr && latest->id == id) return latest;
@@ -110,6 +115,16 @@ struct StreamOrder::Timeline {
           idle && lane->covered == lane->last_turn && driver().query_event(lane->event.get()) == success)
         lane->forget_until(lane->covered);
     drop_empty_lanes();
+  }
+
+  void summarise() {
+    summary.forget_until(summary.last_turn = 1);
+    for (const Lane* lane : active) {
+      if (lane == latest) continue;
+      summary.reads.add(lane->reads, 1, latest->awaited[lane->index]);
+      summary.writes.add(lane->writes, 1, latest->awaited[lane->index]);
+    }
+    has_summary = true;
   }
 
   /// Empties the lane that has been idle longest.
@@ -153,7 +168,7 @@ StreamOrder::Timeline& StreamOrder::timeline_of(std::optional<std::uint64_t> cap
     for (const auto& lane : (*oldest)->lanes) const std::scoped_lock idle(lane->busy);
     timelines_.erase(oldest);
   }
-  return *timelines_.emplace_back(std::make_unique<Timeline>(Timeline{capture}));
+  return *timelines_.emplace_back(std::make_unique<Timeline>(capture));
 }
 
 StreamOrder::Lane& StreamOrder::lane_of(Timeline& timeline, Handle stream, std::uint64_t id, bool is_captured) {
@@ -188,13 +203,22 @@ StreamOrder::Turn::Turn(StreamOrder& order, Handle stream, std::span<const Memor
   Timeline& timeline = order.timeline_of(capture);
   // Asking a stream for its id would end its capture.
   lane_ = &order.lane_of(timeline, stream, capture ? address_of(stream) : order.id_of(stream), capture.has_value());
-  for (Lane* other : timeline.active)
-    if (other != lane_ && other->conflicts(uses, lane_->awaited[other->index])) order.wait(*lane_, *other);
+  if (timeline.latest != lane_) timeline.has_summary = false;
+  if (!timeline.has_summary || timeline.summary.conflicts(uses, 0)) {
+    for (Lane* other : timeline.active) {
+      if (other == lane_ || !other->conflicts(uses, lane_->awaited[other->index])) continue;
+      order.wait(*lane_, *other);
+      timeline.has_summary = false;
+    }
+  }
 
   const std::uint64_t now = ++order.time_;
   if (timeline.latest != nullptr && timeline.latest != lane_) timeline.alone_from = now + turns_until_alone;
   timeline.latest = lane_;
-  if (now % turns_between_sweeps == 0 && !capture && timeline.active.size() > 1) timeline.sweep(order.context_);
+  if (now % turns_between_sweeps == 0 && !capture && timeline.active.size() > 1 && !timeline.has_summary) {
+    timeline.sweep(order.context_);
+    if (now >= timeline.alone_from) timeline.summarise();
+  }
   timeline.activate(*lane_);
   for (const MemoryUse& use : uses) (use.is_written ? lane_->writes : lane_->reads).add(use.begin, use.end, now);
   leaves_event_ = capture || (!lane_->exists && now < timeline.alone_from);

@@ -77,7 +77,9 @@ TEST_F(Streams, OneStreamPaysNothingAndALaunchAllocatesNothing) {
 }
 
 TEST_F(Streams, ConflictsAreOrderedAmongManyStreamsThatComeAndGo) {
-  std::mt19937 random(std::random_device{}());
+  const unsigned seed = std::random_device()();
+  SCOPED_TRACE("seed " + std::to_string(seed));
+  std::mt19937 random(seed);
   const View<float> all = memory(2000);
   std::vector<Stream> streams;
   streams.reserve(100);
@@ -85,9 +87,9 @@ TEST_F(Streams, ConflictsAreOrderedAmongManyStreamsThatComeAndGo) {
   std::vector<std::int64_t> writers(all.size(), -1);
   std::vector<std::vector<std::int64_t>> readers(all.size());
   std::size_t chosen = 0;
-  for (int round = 0; round < 6000; ++round) {
+  for (int round = 0; round < 8000; ++round) {
     // Now and then one stream has a long run to itself.
-    if (round % 1500 < 1100) chosen = random() % streams.size();
+    if (round % 2000 < 1100) chosen = random() % streams.size();
     const std::size_t from = random() % all.size();
     const std::size_t to = (from + 1 + random() % 50) % all.size();
     const auto work = relay(streams[chosen], all.subview(from, 1), all.subview(to, 1));
@@ -95,7 +97,7 @@ TEST_F(Streams, ConflictsAreOrderedAmongManyStreamsThatComeAndGo) {
     for (const auto earlier : std::exchange(readers[to], {})) ASSERT_TRUE(fake_waits_for(work, earlier));
     readers[from].push_back(work);
     writers[to] = work;
-    if (round % 50 != 49 || (round % 1500 >= 1100 && round % 1500 != 1499)) continue;
+    if (round % 50 != 49 || (round % 2000 >= 1100 && round % 2000 != 1999)) continue;
     if (chosen % 2 != 0) fake_destroy_stream(streams[chosen].handle());
     streams[chosen] = chosen % 2 == 0 ? Stream() : Stream(foreign_stream());
   }
@@ -172,6 +174,20 @@ TEST_F(Streams, WorkThatIsKnownToBeDoneIsForgotten) {
   const auto before = fake_ordering_calls();
   relay(stream, shared, other);
   EXPECT_EQ(fake_ordering_calls(), before);
+}
+
+TEST_F(Streams, AStreamThatWasLongAloneStillWaitsForOldWork) {
+  const View<float> other = memory();
+  const Stream stream;
+  const std::array<Stream, 3> earlier = {Stream(), Stream(), Stream()};
+  const std::array shared = {memory(), memory(), memory()};
+  const auto first = fake_last_work() + 1;
+  for (int index = 0; index < 3; ++index) relay(earlier[index], memory(), shared[index]);
+  for (int index = 0; index < 3; ++index) {
+    for (int round = 0; round < 600; ++round) relay(stream, other.subview(0, 1), other.subview(1, 1));
+    EXPECT_FALSE(fake_waits_for(fake_last_work(), first + index));
+    EXPECT_TRUE(fake_waits_for(relay(stream, shared[index], other), first + index));
+  }
 }
 
 TEST_F(Streams, OnlyAStoppedKernelIsAFault) {
