@@ -130,8 +130,8 @@ inline const ferrule::Module& module() { return load(std::string()); }
   }
 
   std::string declare_device_function(const Body& body, const std::string& name) {
-    // C++ has no way to name such a symbol.
-    if (cpp_identifier(body.entry) != body.entry) return "";
+    // C++ has no way to name the first kind of symbol, and the second is libdevice's, which CUDA's headers declare.
+    if (cpp_identifier(body.entry) != body.entry || body.entry.starts_with("__nv_")) return "";
     CppScope locals({body.entry});
     std::vector<std::string> parameters;
     std::vector<std::string> arguments;

@@ -193,6 +193,12 @@ def test_the_header_has_structs_optional_arrays_and_names_that_cpp_forbids(bench
     assert run_main(bench, prefix, body) == "323.5 7023.5"
 
 
+def test_the_header_leaves_libdevice_to_cudas_own(bench):
+    embed(bench, bench.write("k.simt.cpp", SCALE), "-DOFFSET=tanhf(a)")
+    assert "__nv_tanhf" in bench.bodies()
+    assert "__nv_" not in (bench.folder / "app.hpp").read_text()
+
+
 def test_a_c_program_launches_through_the_c_api(bench, prefix):
     embed(bench, bench.write("k.simt.cpp", SCALE), "-DOFFSET=0", flags="--object app.o")
     bench.write(
