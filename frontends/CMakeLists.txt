@@ -27,7 +27,8 @@ target_precompile_headers(ferrule_ptx PRIVATE
 # The files that read Clang's AST, whose headers are worth precompiling too.
 add_library(ferrule_clang OBJECT
   cuda/ast_types.cpp cuda/clang.cpp cuda/frontend.cpp simt/admission.cpp simt/checker.cpp simt/clauses.cpp
-  simt/formats.cpp simt/frontend.cpp simt/host.cpp simt/interface.cpp simt/library.cpp simt/lifetimes.cpp simt/source.cpp)
+  simt/formats.cpp simt/frontend.cpp simt/host.cpp simt/interface.cpp simt/library.cpp simt/lifetimes.cpp
+  simt/source.cpp simt/symbols.cpp)
 target_link_libraries(ferrule_clang PRIVATE ferrule_ptx)
 target_precompile_headers(ferrule_clang PRIVATE
   <filesystem> <map> <sstream> <clang/AST/ASTContext.h> <clang/AST/Attr.h> <clang/AST/ExprCXX.h> <llvm/IR/Module.h>)

@@ -7,6 +7,7 @@
 #include "frontends/simt/interface.hpp"
 #include "frontends/simt/lowering.hpp"
 #include "frontends/simt/source.hpp"
+#include "frontends/simt/symbols.hpp"
 
 #include <clang/AST/GlobalDecl.h>
 #include <llvm/IR/DebugInfo.h>
@@ -29,6 +30,7 @@ private:
     library_ = std::make_unique<Library>(ast, library_files());
     checker_ = std::make_unique<Checker>(*library_);
     refuse_intrusions(*ast.getTranslationUnitDecl());
+    c_definitions_ = check_symbols(*library_);
     llvm::SetVector<const FunctionDecl*> functions;
     for (const Decl* declaration : declarations) find_functions(*declaration, functions);
     std::map<std::string, int> claims;
@@ -123,6 +125,8 @@ private:
     for (const llvm::GlobalValue* value : reachable_from({&entry})) {
       const auto* function = dyn_cast<llvm::Function>(value);
       const FunctionDecl* declaration = function != nullptr ? declaration_of(*function) : nullptr;
+      for (const auto& [name, definition] : llvm::make_range(c_definitions_.equal_range(value->getName())))
+        if (!checker_->has_checked(*definition)) declaration = definition;
       // One of the library's declarations may stand for several that share its symbol.
       if (declaration == nullptr || checker_->has_checked(*declaration) || library_->is(declaration, "subscript") ||
           (function->isDeclaration() && library_->owns(*declaration)))
@@ -134,6 +138,7 @@ private:
 
   std::unique_ptr<Library> library_;
   std::unique_ptr<Checker> checker_;
+  CDefinitions c_definitions_;
 };
 
 } // namespace
