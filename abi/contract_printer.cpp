@@ -24,14 +24,12 @@ public:
 
 private:
   std::string declare(const Type& type) {
-    const Type natural = Type::lay_out("", type.fields);
-    const bool packed = type.align < natural.align ||
-                        !std::ranges::equal(type.fields, natural.fields, {}, &Field::offset, &Field::offset);
+    const auto [is_packed, align] = layout_attributes(type);
     std::string body = concat(
         " { ", join(type.fields, ", ", [&](const Field& field) { return field.name + ": " + spell(field.type); }),
         " }");
-    if (packed) body += " packed";
-    if (type.align > (packed ? 1 : natural.align)) body += concat(" align ", type.align);
+    if (is_packed) body += " packed";
+    if (align != 0) body += concat(" align ", align);
     // Two files may each have their own struct of one name.
     std::string name = type.name;
     while (bodies_.contains(name) && bodies_[name] != body) name += '_';

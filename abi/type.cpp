@@ -115,6 +115,13 @@ Type Type::lay_out(std::string name, std::vector<Field> fields, bool packed, std
   return type;
 }
 
+LayoutAttributes layout_attributes(const Type& type) {
+  const Type natural = Type::lay_out("", type.fields);
+  const bool is_packed = type.align < natural.align ||
+                         !std::ranges::equal(type.fields, natural.fields, {}, &Field::offset, &Field::offset);
+  return {is_packed, type.align > (is_packed ? 1 : natural.align) ? type.align : 0};
+}
+
 std::vector<Field> leaves(const Type& type) {
   std::vector<Field> found;
   collect_leaves(type, "", 0, found);

@@ -87,6 +87,14 @@ constexpr std::uint64_t align_up(std::uint64_t value, std::uint64_t align) {
 /// The scalars, pointers and opaque parts of `type` in address order, each named by its path: "position[2]".
 std::vector<Field> leaves(const Type& type);
 
+/// What a struct's declaration must say, beyond its fields, to get its layout.
+struct LayoutAttributes {
+  bool is_packed = false;
+  /// Zero where it follows from the rest.
+  std::uint64_t align = 0;
+};
+LayoutAttributes layout_attributes(const Type& type);
+
 /// Larger types are refused in contracts, and opaque in source code.
 constexpr std::uint64_t max_type_size = 1 << 20;
 

@@ -93,13 +93,8 @@ public:
   }
 
   void add_to(LinkReport& report) const {
-    const auto add_new = [](auto& list, const auto& items) {
-      for (const auto& item : items)
-        if (!llvm::is_contained(list, item)) list.push_back(item);
-    };
-    add_new(report.warnings, diagnostics_.all());
-    add_new(report.dependencies, job_.options.inputs);
-    add_new(report.dependencies, context_.dependencies);
+    report.add(diagnostics_.all(), job_.options.inputs);
+    report.add({}, context_.dependencies);
     report.timings.resize(timings_.size());
     for (auto&& [total, own] : llvm::zip(report.timings, timings_)) total = {own.first, total.second + own.second};
   }
@@ -149,6 +144,15 @@ void append(Module& whole, Module part) {
 }
 
 } // namespace
+
+void LinkReport::add(const std::vector<Diagnostic>& more_warnings, const std::vector<std::string>& files) {
+  const auto add_new = [](auto& list, const auto& items) {
+    for (const auto& item : items)
+      if (!llvm::is_contained(list, item)) list.push_back(item);
+  };
+  add_new(warnings, more_warnings);
+  add_new(dependencies, files);
+}
 
 Module link(const LinkOptions& options, LinkReport& report) {
   const Job job(options);

@@ -23,6 +23,9 @@ struct LinkReport {
   std::vector<std::string> dependencies;
   /// Each pass in order, summed over the architectures.
   std::vector<std::pair<std::string, std::chrono::duration<double>>> timings;
+
+  /// Those that it does not have yet.
+  void add(const std::vector<Diagnostic>& more_warnings, const std::vector<std::string>& files);
 };
 
 Module link(const LinkOptions& options, LinkReport& report);

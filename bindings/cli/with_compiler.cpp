@@ -22,6 +22,7 @@ constexpr Flag depfile_flag = {"--depfile", "FILE", "write the files that were r
 constexpr Flag architectures_flag = {"--arch", "LIST", "such as sm_80,sm_90a; by default sm_80 and the GPUs present"};
 constexpr Flag strict_flag = {"--strict", "", "make every 'trusted' verdict an error"};
 constexpr Flag name_flag = {"--name", "NAME", "the header's namespace; by default the name of its file"};
+constexpr std::array output_flags = {"-o", "--depfile", "--header", "--object"};
 
 std::vector<Architecture> architectures(const CommandLine& line, bool add_present_gpus) {
   std::set<Architecture> chosen;
@@ -50,7 +51,7 @@ std::string output_path(const CommandLine& line) {
   const auto path = line.one("-o");
   if (!path || path->empty()) line.fail("no output is given: add -o FILE");
   std::set<std::filesystem::path> outputs;
-  for (const char* flag : {"-o", "--depfile", "--header", "--object"}) {
+  for (const char* flag : output_flags) {
     const auto output = line.one(flag);
     if (!output) continue;
     protect_inputs(line, *output, line.operands());
@@ -88,7 +89,7 @@ void print_warnings(const LinkReport& report) {
 void report_on(const CommandLine& line, const std::string& output, const LinkReport& report) {
   print_warnings(report);
   // A header that a source includes is an input too.
-  for (const char* flag : {"-o", "--depfile", "--header", "--object"})
+  for (const char* flag : output_flags)
     if (const auto path = line.one(flag)) protect_inputs(line, *path, report.dependencies);
   if (const auto depfile = line.one("--depfile"))
     write_file(*depfile,

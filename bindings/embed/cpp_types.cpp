@@ -2,7 +2,6 @@
 
 #include "abi/text.hpp"
 
-#include <algorithm>
 #include <array>
 
 namespace ferrule {
@@ -63,11 +62,9 @@ std::string CppTypes::declare(const Type& type, const std::string& name) {
 }
 
 std::string CppTypes::define(const Type& type) {
-  const Type natural = Type::lay_out("", type.fields);
-  const bool is_packed = type.align < natural.align ||
-                         !std::ranges::equal(type.fields, natural.fields, {}, &Field::offset, &Field::offset);
+  const auto [is_packed, align] = layout_attributes(type);
   std::string attributes = is_packed ? "__attribute__((packed)) " : "";
-  if (type.align > (is_packed ? 1 : natural.align)) attributes += concat("__attribute__((aligned(", type.align, "))) ");
+  if (align != 0) attributes += concat("__attribute__((aligned(", align, "))) ");
   CppScope members;
   const std::string body = join(type.fields, "", [&](const Field& field) {
     return concat("  ", declare(field.type, members.claim(field.name)), ";\n");

@@ -2,6 +2,7 @@
 
 #include "abi/text.hpp"
 #include "bindings/embed/cpp_types.hpp"
+#include "frontends/unit.hpp"
 
 #include <algorithm>
 
@@ -130,8 +131,8 @@ inline const ferrule::Module& module() { return load(std::string()); }
   }
 
   std::string declare_device_function(const Body& body, const std::string& name) {
-    // C++ has no way to name the first kind of symbol, and the second is libdevice's, which CUDA's headers declare.
-    if (cpp_identifier(body.entry) != body.entry || body.entry.starts_with("__nv_")) return "";
+    // C++ has no way to name some symbols, and CUDA's own headers declare libdevice's.
+    if (cpp_identifier(body.entry) != body.entry || body.language == language::libdevice) return "";
     CppScope locals({body.entry});
     std::vector<std::string> parameters;
     std::vector<std::string> arguments;

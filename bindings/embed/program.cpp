@@ -47,11 +47,7 @@ std::string compile_host_side(const LinkOptions& options, const Module& module, 
   embed(host, encode_module(module), "ferrule_module_of_program");
   std::string object = compile_for_host(host);
   diagnostics.throw_if_errors();
-
-  for (const Diagnostic& warning : diagnostics.all())
-    if (!llvm::is_contained(report.warnings, warning)) report.warnings.push_back(warning);
-  for (const std::string& file : context.dependencies)
-    if (!llvm::is_contained(report.dependencies, file)) report.dependencies.push_back(file);
+  report.add(diagnostics.all(), context.dependencies);
   return object;
 }
 

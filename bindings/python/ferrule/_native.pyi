@@ -1,8 +1,6 @@
 from collections.abc import Sequence
 from typing import TypedDict, overload
 
-version: str
-
 class Type:
     @staticmethod
     def scalar(name: str, /) -> Type: ...

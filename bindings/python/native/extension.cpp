@@ -123,7 +123,6 @@ void define_launches(py::module_& module) {
 
 PYBIND11_MODULE(_native, module) {
   pybind11::register_local_exception_translator(ferrule::python::translate);
-  module.attr("version") = FERRULE_VERSION;
   ferrule::python::define_arrays(module);
   ferrule::python::define_launches(module);
 }
