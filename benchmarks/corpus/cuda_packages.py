@@ -14,7 +14,7 @@ from pathlib import Path, PurePath
 from . import ARCHITECTURE, ROOT, CorpusError
 from .archives import Archive
 
-# vLLM asks for CUTLASS 4.7.1, from Git. The FlashInfer release that vLLM pins carries 4.5.0, and NVIDIA's own wheel 4.2.
+# vLLM asks for CUTLASS 4.7.1, from Git. The FlashInfer release that it pins carries 4.5.0; NVIDIA's wheel has 4.2.
 CUTLASS = Archive(
     "flashinfer-python",
     "0.7.6.post1",

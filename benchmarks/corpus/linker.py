@@ -1,0 +1,58 @@
+"""Calls the ferrule command. The variable FERRULE names it, if it is not the one on PATH."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from . import ARCHITECTURE, CorpusError
+from .programs import Finished, output_of, run
+from .results import KernelResult, Outcome
+
+# For each process that imports a Triton package.
+PYTHON_ENVIRONMENT = {
+    # Packages choose tile sizes by the GPU that they find. Hiding it gives every machine the same kernels.
+    "CUDA_VISIBLE_DEVICES": "",
+    # Without cached bytecode, importing a package takes longer than linking it.
+    "PYTHONDONTWRITEBYTECODE": "",
+}
+
+
+def program() -> str:
+    name = os.environ.get("FERRULE", "ferrule")
+    if (path := shutil.which(name)) is None:
+        raise CorpusError(f"cannot find the program '{name}'; run ./dev corpus, or set FERRULE")
+    return os.path.abspath(path)
+
+
+def link(module: Path, *arguments: str | Path, cwd: Path | None = None) -> Finished:
+    """The cache lies beside the module, so the first link into a new folder is a cold one."""
+    environment = PYTHON_ENVIRONMENT | {"FERRULE_PYTHON": sys.executable, "FERRULE_CACHE": str(module.parent / "cache")}
+    done = run(program(), "link", *arguments, "--arch", ARCHITECTURE, "-o", module, cwd=cwd, environment=environment)
+    if done.status == 2:
+        raise CorpusError(f"ferrule could not work on {arguments[0]}: {done.first_error()}")
+    return done
+
+
+def kernels_of(module: Path) -> list[KernelResult]:
+    functions = json.loads(output_of(program(), "inspect", module, "--json"))["functions"]
+    return [
+        KernelResult(
+            function["name"],
+            Outcome.LINKED,
+            language=body["language"],
+            symbol=body["entry"],
+            verdicts={name: found["verdict"] for name, found in body["verdicts"].items()},
+            reasons={
+                name: found["reason"] for name, found in body["verdicts"].items() if found["verdict"] == "trusted"
+            },
+        )
+        for function in functions
+        if function["kind"] == "kernel"
+        for body in function["bodies"]
+    ]
+
+
+def ptx_of(module: Path) -> str:
+    return output_of(program(), "inspect", module, "--ptx")
