@@ -27,6 +27,7 @@ def share(part: int, whole: int) -> str:
 
 def general_reason(reason: str) -> str:
     """Takes out the names and numbers that make one cause look like many. An instruction keeps its opcode."""
+    reason = reason.partition("; ")[0]  # a counterexample and advice follow
     reason = re.sub(r"(?<!\w)'(?:([a-z]\w*)\.\w)?[^']*'", lambda quoted: f"'{quoted[1] or '...'}'", reason)
     return re.sub(r"(?<![\w.])-?\d+\b", "N", reason)
 

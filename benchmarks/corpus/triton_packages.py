@@ -99,14 +99,14 @@ TRITON_PACKAGES = [
         Archive("liger-kernel", "0.8.7", "ba7ade2545fd3d0b99a34dfee05f0878653cf49b5c88b62cae3601035245c313"),
         "src",
         workload="liger_workload",
-        sample=12,
+        sample=34,  # all of them
     ),
     TritonPackage(
         "fla-core",
         Archive("fla-core", "0.6.2", "49ee987dc85e08a92b5f483e42989f180b3418f6400bf4f5f5e87718f1bbf89a"),
         ".",
         workload="fla_workload",
-        sample=12,
+        sample=20,
         # fla-core comes without tests. These are the layers that its authors build from it.
         also_imported=(
             Archive(
