@@ -131,14 +131,14 @@ private:
     tokens_.expect("{");
     std::vector<Field> fields;
     std::set<std::string_view> names;
-    do {
+    while (!tokens_.accept("}")) {
       const Token& field = tokens_.expect(Kind::Word, "a field's name");
       if (!names.insert(field.text).second)
         throw Error(field.location, concat(quote(name.text), " has two fields named ", quote(field.text)));
       tokens_.expect(":");
       fields.push_back({field.text, parse_field_type()});
       tokens_.accept(",");
-    } while (!tokens_.accept("}"));
+    }
     parse_attributes();
     Type type = Type::lay_out(name.text, std::move(fields), packed, align);
     const TypeMeasure measured = measure(type);

@@ -28,6 +28,7 @@ private:
     std::string body = concat(
         " { ", join(type.fields, ", ", [&](const Field& field) { return field.name + ": " + spell(field.type); }),
         " }");
+    if (type.fields.empty()) body = " {}";
     if (is_packed) body += " packed";
     if (align != 0) body += concat(" align ", align);
     // Two files may each have their own struct of one name.

@@ -109,7 +109,8 @@ Type Type::lay_out(std::string name, std::vector<Field> fields, bool packed, std
     type.size = field.offset + field.type.size;
     type.align = std::max(type.align, align);
   }
-  type.size = align_up(type.size, type.align);
+  // As in C++, a struct without fields takes a byte.
+  type.size = align_up(std::max<std::uint64_t>(type.size, fields.empty() ? 1 : 0), type.align);
   type.name = std::move(name);
   type.fields = std::move(fields);
   return type;

@@ -12,10 +12,10 @@ endif()
 
 # The PTX parser and lifter, which the CPU device shares.
 ferrule_library(ferrule_ptx
-  llvm/lines.cpp llvm/references.cpp llvm/target.cpp
+  llvm/float_modes.cpp llvm/lines.cpp llvm/references.cpp llvm/target.cpp
   ptx/assembly.cpp ptx/frame.cpp ptx/inline_ptx.cpp ptx/instructions.cpp ptx/lifter.cpp ptx/line_table.cpp
-  ptx/models_arithmetic.cpp ptx/models_bits.cpp ptx/models_control.cpp ptx/models_memory.cpp ptx/models_values.cpp
-  ptx/operand_parser.cpp ptx/parser.cpp ptx/pointer_recovery.cpp ptx/site.cpp ptx/syntax.cpp ptx/tokens.cpp
+  ptx/models_arithmetic.cpp ptx/models_bits.cpp ptx/models_control.cpp ptx/models_memory.cpp ptx/models_simd.cpp
+  ptx/models_values.cpp ptx/operand_parser.cpp ptx/parser.cpp ptx/pointer_recovery.cpp ptx/site.cpp ptx/syntax.cpp ptx/tokens.cpp
   ptx/variables.cpp)
 target_include_directories(ferrule_ptx SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS})
 target_link_libraries(ferrule_ptx PUBLIC ferrule_abi ${llvm_libraries})
@@ -26,7 +26,8 @@ target_precompile_headers(ferrule_ptx PRIVATE
 
 # The files that read Clang's AST, whose headers are worth precompiling too.
 add_library(ferrule_clang OBJECT
-  cuda/ast_types.cpp cuda/clang.cpp cuda/frontend.cpp cuda/instantiation.cpp
+  cuda/action.cpp cuda/ast_types.cpp cuda/clang.cpp cuda/dialect.cpp cuda/instantiation.cpp cuda/shared_objects.cpp
+  cuda/frontend.cpp cuda/nvcc.cpp
   simt/admission.cpp simt/checker.cpp simt/clauses.cpp
   simt/formats.cpp simt/frontend.cpp simt/host.cpp simt/interface.cpp simt/library.cpp simt/lifetimes.cpp
   simt/source.cpp simt/symbols.cpp)
@@ -36,6 +37,7 @@ target_precompile_headers(ferrule_clang PRIVATE
 
 ferrule_library(ferrule_frontends
   binary/cubin.cpp binary/fatbin.cpp binary/frontend.cpp binary/jit_link.cpp binary/stand_ins.cpp
+  cuda/compile_commands.cpp cuda/lowering.cpp cuda/options.cpp
   conversation.cpp draft.cpp frontend.cpp toolkit.cpp unit.cpp unit_notes.cpp llvm/expression_ir.cpp llvm/frontend.cpp llvm/safe_code.cpp
   llvm/bitcode_reader.cpp llvm/parsing.cpp llvm/types.cpp ptx/frontend.cpp rust/frontend.cpp rust/panics.cpp rust/signatures.cpp
   python/description.cpp python/frontend.cpp simt/definedness.cpp simt/entries.cpp
@@ -53,6 +55,7 @@ install(DIRECTORY ${clang_headers}/ DESTINATION lib/ferrule/clang/include
   REGEX "/(arm_|altivec|hexagon|hlsl|hvx|l(a)?sx|opencl|ppc_|riscv|sifive|velintrin|vecintrin|wasm|zos_)[^/]*$" EXCLUDE)
 
 ferrule_data(cuda/include/ferrule include/ferrule)
+ferrule_data(cuda/prelude lib/ferrule/clang/prelude)
 ferrule_data(simt/include lib/ferrule/include)
 ferrule_data(tile/include lib/ferrule/include)
 ferrule_data(python/ferrule_producer lib/ferrule/python/ferrule_producer)

@@ -44,6 +44,10 @@ std::vector<Contract> FrontendContext::parse_embedded(std::string_view text, con
   return parse_contracts(text, origin, structs);
 }
 
+bool is_cuda_file(const std::string& path) {
+  return llvm::StringRef(path).ends_with_insensitive(".cu") || llvm::StringRef(path).ends_with_insensitive(".cuh");
+}
+
 bool is_contract_file(const std::string& path) { return llvm::StringRef(path).ends_with_insensitive(".contract"); }
 
 ContractFiles read_contract_files(const std::vector<std::string>& inputs) {

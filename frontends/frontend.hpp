@@ -10,10 +10,14 @@ struct SourceOptions {
   std::vector<std::string> include_folders;
   /// NAME or NAME=VALUE.
   std::vector<std::string> definitions;
-  /// Of CUDA C++.
-  std::string standard = "c++20";
   /// Empty if nothing is to be cached.
   std::filesystem::path cache;
+  /// Of CUDA C++.
+  std::vector<std::string> nvcc_flags;
+  /// A compilation database or its folder, or "none". If empty, one is looked for above each CUDA C++ input.
+  std::string compile_commands;
+  /// Sends all CUDA C++ through nvcc.
+  bool prefers_nvcc = false;
 };
 
 /// What the `.contract` files say.
@@ -43,8 +47,11 @@ struct FrontendContext {
 
   /// Those that the input being read has declared so far.
   StructTable structs;
+  /// How inputs were compiled, for `inspect`.
+  std::vector<std::string> remarks;
 };
 
+bool is_cuda_file(const std::string& path);
 bool is_contract_file(const std::string& path);
 ContractFiles read_contract_files(const std::vector<std::string>& inputs);
 

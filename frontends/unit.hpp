@@ -95,6 +95,7 @@ bool has_safe_code(const Unit& unit);
 
 namespace language {
 constexpr const char* cuda = "CUDA C++";
+constexpr const char* cuda_via_nvcc = "CUDA C++ via nvcc";
 constexpr const char* simt = "safe SIMT";
 constexpr const char* tile = "safe tile";
 constexpr const char* rust = "Rust";

@@ -1,5 +1,6 @@
 // The linker as a list of passes. Each architecture is a link of its own, since sources may differ by it.
 #include "abi/text.hpp"
+#include "frontends/cuda/nvcc.hpp"
 #include "frontends/llvm/target.hpp"
 #include "frontends/python/frontend.hpp"
 #include "linker/cache.hpp"
@@ -16,8 +17,9 @@ namespace {
 /// What all architectures share.
 struct Job {
   explicit Job(const LinkOptions& options)
-      : options(options), sources{options.include_folders, options.definitions, options.standard,
-                                  options.uses_cache ? cache_folder() : ""},
+      : options(options),
+        sources{options.include_folders, options.definitions, options.uses_cache ? cache_folder() : "",
+                options.nvcc_flags, options.compile_commands},
         contracts(read_contract_files(options.inputs)), toolkit(Toolkit::find()) {
     for (const Architecture architecture : options.architectures)
       if (architecture.number < 70 || !is_known_architecture(architecture))
@@ -33,9 +35,11 @@ struct Job {
 
 class Link {
 public:
-  Link(const Job& job, Architecture architecture, LinkMode mode)
-      : job_(job), context_{*llvm_, architecture, job.toolkit, job.sources, job.contracts, diagnostics_},
+  Link(const Job& job, Architecture architecture, LinkMode mode, bool prefers_nvcc = false)
+      : job_(job), sources_(job.sources),
+        context_{*llvm_, architecture, job.toolkit, sources_, job.contracts, diagnostics_},
         program_(new Program(job.options, context_, mode)) {
+    sources_.prefers_nvcc = prefers_nvcc;
     forward_diagnostics(*llvm_, diagnostics_);
   }
 
@@ -73,7 +77,25 @@ public:
     diagnostics_.throw_if_errors();
   }
 
+  /// Clang may take a file of which LLVM or ptxas can then make nothing, such as one with assembly that only nvcc
+  /// understands. Then the link is made again, through nvcc. If that fails too, the first errors stand.
   Module link() {
+    try {
+      return make_module();
+    } catch (const Error&) {
+      if (!blames_compiler_ || !has_nvcc(job_.toolkit) || llvm::none_of(job_.options.inputs, is_cuda_file)) throw;
+      Link second(job_, context_.architecture, LinkMode::Module, true);
+      std::optional<Module> module;
+      Diagnostics().attempt([&] { module = second.make_module(); });
+      if (!module) throw;
+      diagnostics_ = second.diagnostics_;
+      llvm::append_range(context_.dependencies, second.context_.dependencies);
+      timings_ = second.timings_;
+      return std::move(*module);
+    }
+  }
+
+  Module make_module() {
     check();
     Module module = describe_functions(*program_);
     run("promise launch shapes", promise_launch_shapes);
@@ -84,8 +106,10 @@ public:
     run("check shared memory", [&](Program& program) { check_shared_memory(program, module); });
     run("narrow indices", narrow_indices);
     run("expand fault reports", expand_fault_reports);
+    blames_compiler_ = true;
     run("emit PTX", [&](Program& program) { emit_images(program, module); });
     run("assemble", [&](Program& program) { assemble_images(program, module); });
+    blames_compiler_ = false;
     run("link binaries", [&](Program& program) { link_binaries(program, module); });
     return module;
   }
@@ -106,6 +130,7 @@ public:
     check();
     Inspection inspection{describe_functions(*program_)};
     llvm::append_range(inspection.drafts, llvm::make_second_range(context_.drafts));
+    inspection.remarks = context_.remarks;
     return inspection;
   }
 
@@ -123,6 +148,7 @@ private:
     const auto start = std::chrono::steady_clock::now();
     if (job_.options.progress) job_.options.progress(concat(to_string(context_.architecture), ": ", quote(name)));
     if (const auto failure = run_guarded([&] { pass(*program_); })) {
+      blames_compiler_ = true;
       const std::vector<Note> notes = note_newer_inputs(*program_);
       // Their state is unknown, and destroying them could crash again.
       std::ignore = program_.release();
@@ -143,6 +169,9 @@ private:
   }
 
   const Job& job_;
+  SourceOptions sources_;
+  /// Whether a failure now would be that of LLVM or ptxas, and not of a check.
+  bool blames_compiler_ = false;
   Diagnostics diagnostics_;
   std::unique_ptr<llvm::LLVMContext> llvm_ = std::make_unique<llvm::LLVMContext>();
   FrontendContext context_;

@@ -9,6 +9,7 @@
 #include "frontends/unit_notes.hpp"
 #include "linker/cache.hpp"
 #include "linker/codegen.hpp"
+#include "linker/occupancy.hpp"
 #include "linker/passes.hpp"
 
 #include <llvm/Support/Threading.h>
@@ -40,7 +41,9 @@ std::vector<Diagnostic> parse_complaints(llvm::StringRef output, const Image& im
   std::vector<Diagnostic> complaints;
   for (const llvm::StringRef line : llvm::split(output.trim(), '\n')) {
     const auto [head, message] = line.split(" : ");
-    if (head.contains("warning") || head.contains("info") || message.contains("aborted due to errors")) continue;
+    if (head.contains("bytes stack frame") || head.contains("warning") || head.contains("info") ||
+        message.contains("aborted due to errors"))
+      continue;
     Location location{unit != nullptr ? unit->path : ""};
     if (std::uint32_t number = 0; !head.split(", line ").second.split(';').first.getAsInteger(10, number)) {
       const bool is_the_input = unit != nullptr && llvm::StringRef(unit->path).ends_with_insensitive(".ptx");
@@ -90,9 +93,27 @@ std::string with_fixed_times(llvm::StringRef ptx) {
   return text;
 }
 
+/// The kernels of an image whose registers Ferrule may budget: those that it has compiled from foreign code, and whose
+/// authors have set no limit.
+std::map<std::string, BlockNeeds> find_budgetable(const Program& program, const Module& module, std::size_t image) {
+  std::map<std::string, BlockNeeds> kernels;
+  for (const Function& function : module.functions) {
+    const Body& body = function.bodies.front();
+    if (!function.is_kernel() || body.image != image || untouched_unit(program, body) != nullptr) continue;
+    const llvm::Function* kernel = program.ir->getFunction(body.entry);
+    const auto block = constant_shape(body.contract.block);
+    const auto shared = body.contract.shared ? evaluate(*body.contract.shared) : 0;
+    if (kernel != nullptr && block && !kernel->hasFnAttribute("nvvm.maxnreg") &&
+        body.contract.find_option("min_blocks") == nullptr && !linked(program, body).definition().symbol->safety)
+      kernels[body.entry] = {static_cast<std::uint32_t>(thread_count(*block)),
+                             static_cast<std::uint64_t>(shared.value_or(0))};
+  }
+  return kernels;
+}
+
 /// Returns what ptxas said, if it failed.
-std::optional<ProgramResult> assemble(Image& image, const FrontendContext& context, bool is_cached,
-                                      bool is_relocatable) {
+std::optional<ProgramResult> assemble(Image& image, const FrontendContext& context, bool is_cached, bool is_relocatable,
+                                      const std::map<std::string, BlockNeeds>& budgetable) {
   if (image.ptx.empty()) return std::nullopt;
   const std::filesystem::path ptxas = context.toolkit.ptxas();
   std::error_code ignored;
@@ -113,10 +134,18 @@ std::optional<ProgramResult> assemble(Image& image, const FrontendContext& conte
                                       "-o",
                                       folder.path() / "image.cubin"};
   if (is_relocatable) command.emplace_back("--compile-only");
+  if (!budgetable.empty()) command.emplace_back("--verbose");
   ProgramResult result = run_program(command);
   if (result.status != 0 && result.output.find("Internal error: writing file") == std::string::npos) return result;
   // On a full disk it may also write the start of a cubin, and report success.
   if (result.status == 0) image.cubin = read_file(folder.path() / "image.cubin");
+  const auto assemble_again = [&](const std::string& ptx) {
+    write_file(folder.path() / "image.ptx", with_fixed_times(ptx));
+    const ProgramResult again = run_program(command);
+    return again.status == 0 ? std::optional(again.output) : std::nullopt;
+  };
+  if (!is_relocatable && raise_occupancy(image.ptx, result.output, budgetable, image.architecture, assemble_again))
+    image.cubin = read_file(folder.path() / "image.cubin");
   if (binary::missing_bytes(image.cubin) != 0)
     throw EnvironmentError("ptxas wrote only a part of its output; is the disk of the temporary folder full?");
   entry.write(image.cubin);
@@ -166,7 +195,7 @@ void assemble_images(Program& program, Module& module) {
   const auto work = [&] {
     for (std::size_t number = 0; (number = next++) < users.size();)
       failures[number] = assemble(module.images[number], program.context, is_variant(module, *users[number]),
-                                  number == program.binaries.image);
+                                  number == program.binaries.image, find_budgetable(program, module, number));
   };
   std::vector<std::future<void>> helpers;
   while (helpers.size() + 1 < std::min<std::size_t>(users.size(), llvm::hardware_concurrency().compute_thread_count()))

@@ -1,6 +1,7 @@
 // A kernel's launch against the limits that its code was compiled under.
 #include "abi/text.hpp"
 #include "frontends/ptx/syntax.hpp"
+#include "linker/optimiser/launch_facts.hpp"
 #include "linker/passes.hpp"
 
 #include <llvm/ADT/StringExtras.h>
@@ -69,8 +70,11 @@ void check_shared_memory(Program& program, const Module& module) {
 // The launcher enforces the block's shape, so ptxas may budget registers for it.
 void promise_launch_shapes(Program& program) {
   for (const auto& [symbol, function] : program.functions) {
+    if (function.ir == nullptr || !function.is_kernel || !function.is_defined) continue;
+    // A safe frontend has seen to this already.
+    if (!function.definition().symbol->safety) optimiser::promise_ranges(*function.ir, function.completed);
     const auto block = constant_shape(function.contract.block);
-    if (function.ir == nullptr || !block) continue;
+    if (!block) continue;
     function.ir->removeFnAttr("nvvm.maxntid");
     function.ir->addFnAttr("nvvm.reqntid", spell_shape(*block, ","));
   }

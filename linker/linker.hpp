@@ -16,8 +16,9 @@ struct LinkOptions {
   std::vector<std::string> definitions;
   /// Makes every `trusted` verdict an error.
   bool strict = false;
-  /// Of CUDA C++.
-  std::string standard = "c++20";
+  /// These two are of CUDA C++, as in SourceOptions.
+  std::vector<std::string> nvcc_flags;
+  std::string compile_commands;
   /// For the compiled variants of kernels.
   bool uses_cache = true;
   /// Puts a check on each access that is not proved.
@@ -55,6 +56,8 @@ struct Inspection {
   Module module;
   /// For the Python functions that no contract names.
   std::vector<std::string> drafts;
+  /// How the inputs were compiled.
+  std::vector<std::string> remarks;
 };
 Inspection inspect(const LinkOptions& options, LinkReport& report);
 

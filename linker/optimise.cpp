@@ -4,13 +4,23 @@
 #include "frontends/llvm/target.hpp"
 #include "frontends/ptx/assembly.hpp"
 #include "frontends/ptx/pointer_recovery.hpp"
+#include "frontends/ptx/syntax.hpp"
+#include "linker/optimiser/launch_facts.hpp"
+#include "linker/optimiser/passes.hpp"
 #include "linker/passes.hpp"
 
 #include <llvm/IR/InstIterator.h>
 #include <llvm/Passes/PassBuilder.h>
+#include <llvm/Support/CommandLine.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/IPO/GlobalDCE.h>
+#include <llvm/Transforms/Scalar/InferAddressSpaces.h>
 #include <llvm/Transforms/Scalar/Sink.h>
+#include <llvm/Transforms/Utils/LCSSA.h>
+#include <llvm/Transforms/Utils/LoopSimplify.h>
+#include <llvm/Transforms/Utils/Mem2Reg.h>
+
+#include <mutex>
 
 namespace ferrule {
 namespace {
@@ -37,10 +47,74 @@ void internalize(Program& program) {
     if (may_hide(variable) && !live.contains(&variable)) variable.setLinkage(llvm::GlobalValue::InternalLinkage);
 }
 
+/// The layout of shared memory is the linker's to choose, and neighbouring elements can then move as one vector.
+void align_shared_arrays(llvm::Module& module) {
+  const llvm::Align vector(16);
+  for (llvm::GlobalVariable& array : module.globals())
+    if (array.getAddressSpace() == static_cast<unsigned>(ptx::Space::Shared) && !array.isDeclaration() &&
+        llvm::isAligned(vector, module.getDataLayout().getTypeAllocSize(array.getValueType())))
+      array.setAlignment(std::max(vector, array.getAlign().valueOrOne()));
+}
+
+/// Partial redundancy elimination saves an instruction by keeping its result, often across a whole loop. On a GPU the
+/// register is worth more. The pipeline's builder has no setting for it, so it is switched off for the process.
+void disable_scalar_pre() {
+  static std::once_flag once;
+  std::call_once(once, [] { llvm::cl::getRegisteredOptions()["enable-pre"]->addOccurrence(0, "enable-pre", "false"); });
+}
+
+/// A pass for foreign code, made of a function that returns whether it changed anything.
+template <bool (*Run)(llvm::Function&, llvm::FunctionAnalysisManager&)>
+struct ForeignPass : llvm::PassInfoMixin<ForeignPass<Run>> {
+  static llvm::PreservedAnalyses run(llvm::Function& function, llvm::FunctionAnalysisManager& analyses) {
+    return llvm::none_of(llvm::instructions(function), is_safe) && Run(function, analyses)
+               ? llvm::PreservedAnalyses::none()
+               : llvm::PreservedAnalyses::all();
+  }
+};
+
+/// The back end does this too, but by then nothing works out the alignment that a shared array gives its accesses.
+bool infer_address_spaces(llvm::Function& function, llvm::FunctionAnalysisManager& analyses) {
+  return !llvm::InferAddressSpacesPass().run(function, analyses).areAllPreserved();
+}
+
+void extend_pipeline(llvm::PassBuilder& builder) {
+  using namespace optimiser;
+  using llvm::OptimizationLevel;
+  builder.registerPipelineStartEPCallback([](llvm::ModulePassManager& passes, OptimizationLevel) {
+    llvm::FunctionPassManager early;
+    // This shows which addresses are those of variables, and splits none of them.
+    early.addPass(llvm::PromotePass());
+    early.addPass(ForeignPass<widen_copies>());
+    early.addPass(ForeignPass<fold_launch_shape>());
+    passes.addPass(llvm::createModuleToFunctionPassAdaptor(std::move(early)));
+  });
+  builder.registerPeepholeEPCallback([](llvm::FunctionPassManager& passes, OptimizationLevel) {
+    // Inlining shows a callee's integer addresses the pointers that they came from.
+    passes.addPass(ptx::RecoverPointersPass());
+    passes.addPass(ForeignPass<fold_launch_shape>());
+  });
+  builder.registerLateLoopOptimizationsEPCallback(
+      [](llvm::LoopPassManager& passes, OptimizationLevel) { passes.addPass(PlanFullUnrollingPass()); });
+  builder.registerVectorizerStartEPCallback([](llvm::FunctionPassManager& passes, OptimizationLevel) {
+    passes.addPass(ForeignPass<restore_noalias>());
+    passes.addPass(ForeignPass<widen_copies>());
+    passes.addPass(ForeignPass<infer_address_spaces>());
+    passes.addPass(llvm::LoopSimplifyPass());
+    passes.addPass(llvm::LCSSAPass());
+    passes.addPass(ForeignPass<unroll_partially>());
+  });
+  builder.registerOptimizerLastEPCallback(
+      [](llvm::ModulePassManager& passes, OptimizationLevel, llvm::ThinOrFullLTOPhase) {
+        passes.addPass(llvm::createModuleToFunctionPassAdaptor(ForeignPass<simplify_packing>()));
+      });
+}
+
 } // namespace
 
 void optimise(Program& program) {
   internalize(program);
+  align_shared_arrays(*program.ir);
   // No diagnostic needs them from here on.
   program.context.llvm.setDiscardValueNames(true);
   for (auto& [symbol, function] : program.functions) function.ir = nullptr;
@@ -51,9 +125,8 @@ void optimise(Program& program) {
   tuning.LoopVectorization = false;
   tuning.LoopInterleaving = false;
   llvm::PassBuilder builder(machine.get(), tuning);
-  // Inlining shows a callee's integer addresses the pointers that they came from.
-  builder.registerPeepholeEPCallback(
-      [](llvm::FunctionPassManager& passes, llvm::OptimizationLevel) { passes.addPass(ptx::RecoverPointersPass()); });
+  extend_pipeline(builder);
+  disable_scalar_pre();
   Analyses analyses(builder);
   llvm::ModulePassManager passes;
   passes.addPass(llvm::GlobalDCEPass());

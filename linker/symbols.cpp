@@ -89,12 +89,15 @@ bool is_system_call(llvm::StringRef symbol) {
 }
 
 void add_libdevice(Program& program) {
-  std::set<std::string> wanted;
+  std::map<FloatModes, std::set<std::string>> wanted;
   for (const Unit& unit : program.units)
     for (const llvm::Function& function : *unit.ir)
-      if (function.getName().starts_with("__nv_") && !function.hasLocalLinkage() && !function.use_empty())
-        wanted.insert(function.getName().str());
-  if (!wanted.empty()) program.units.push_back(read_libdevice({wanted.begin(), wanted.end()}, program.context));
+      if (function.getName().starts_with("__nv_") && !function.hasLocalLinkage() && !function.use_empty()) {
+        const LibdeviceSymbol symbol = LibdeviceSymbol::parse(function.getName());
+        wanted[symbol.modes].insert(symbol.name);
+      }
+  for (const auto& [modes, names] : wanted)
+    program.units.push_back(read_libdevice({names.begin(), names.end()}, modes, program.context));
 }
 
 void resolve_symbols(Program& program) {

@@ -100,7 +100,7 @@ VLLM_FILE_FLAGS = {
     "beam/*": ["--fmad=false"],
     "inkling2/*": ["--fmad=false"],
     "gdn/*": ["--use_fast_math"],
-    "kimi_k3/attn_res_kernel.cu": ["--expt-extended-lambda", "--use_fast_math"],
+    "kimi_k3/attn_res_kernel.cu": ["--use_fast_math"],
     "kimi_k3/fused_kda_decode_kernel.cu": ["--use_fast_math"],
     "marlin/*": ["-static-global-template-stub=false"],
     "marlin_moe_wna16/*": ["-static-global-template-stub=false"],
@@ -118,6 +118,7 @@ def vllm_flags(root: Path, file: PurePath) -> list[str]:
         *(f"-I{folder}" for folder in (root, cutlass / "include", cutlass / "tools/util/include")),
         *pytorch_headers(),
         *["-O3", "-std=c++20", "--expt-relaxed-constexpr", "--compress-mode=size", "-Xcompiler=-fPIC"],
+        "--expt-extended-lambda",  # from PyTorch's CMake package
         *(flag for pattern, flags in VLLM_FILE_FLAGS.items() if file.match(pattern) for flag in flags),
     ]
 

@@ -100,6 +100,8 @@ def source_names(symbols: Iterable[str]) -> dict[str, str]:
     plain = [re.sub(r"__(intern|static|anon)__[0-9a-f]+$", "", symbol) for symbol in symbols]
     names: list[str] = []
     for start in range(0, len(symbols), 100):  # to keep the command line short
-        names += output_of("c++filt", "--no-recurse-limit", *plain[start : start + 100]).splitlines()
-    # nvcc puts what is private to a file into a namespace of its own.
-    return {symbol: re.sub(r"_INTERNAL_\w+::", "", name) for symbol, name in zip(symbols, names, strict=True)}
+        names += output_of("llvm-cxxfilt-22", *plain[start : start + 100]).splitlines()
+    # What the two spell differently: nvcc's namespace for what is private to a file, the condition of a return type,
+    # and the parameters of a function that is a template's argument.
+    differences = re.compile(r"_INTERNAL_\w+::|^std::enable_if<.*>::type |(?<=\w)\([^()]*\)(?=[,>])")
+    return {symbol: differences.sub("", name) for symbol, name in zip(symbols, names, strict=True)}

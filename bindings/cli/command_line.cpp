@@ -30,6 +30,15 @@ CommandLine::CommandLine(const Command& command, std::span<const std::string> wo
     const bool is_long = word.starts_with("--");
     const std::string name = word.substr(0, is_long ? word.find('=') : 2);
     const auto flag = std::ranges::find(command.flags, name, &Flag::name);
+    // nvcc's -lineinfo is not our -l.
+    const bool is_own = flag != command.flags.end() && (is_long || name == "-I" || name == "-D");
+    if (const std::size_t count = is_own || command.measure_foreign_flag == nullptr
+                                      ? 0
+                                      : command.measure_foreign_flag(words.subspan(index))) {
+      std::ranges::copy(words.subspan(index, count), std::back_inserter(foreign_flags_));
+      index += count - 1;
+      continue;
+    }
     if (flag == command.flags.end()) {
       std::vector<std::string> known;
       known.reserve(command.flags.size());

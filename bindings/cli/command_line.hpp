@@ -26,6 +26,8 @@ struct Command {
   std::string_view description;
   std::vector<Flag> flags;
   void (*run)(const CommandLine&);
+  /// For the flags of another program: how many of these words make up the one at their front, or zero.
+  std::size_t (*measure_foreign_flag)(std::span<const std::string> words) = nullptr;
 };
 
 std::string help(const Command& command);
@@ -36,6 +38,7 @@ public:
   CommandLine(const Command& command, std::span<const std::string> words);
 
   const std::vector<std::string>& operands() const { return operands_; }
+  const std::vector<std::string>& foreign_flags() const { return foreign_flags_; }
   bool has(std::string_view flag) const { return values_.contains(flag); }
   std::vector<std::string> all(std::string_view flag) const;
   /// Refuses a flag that is given twice.
@@ -46,6 +49,7 @@ public:
 private:
   const Command& command_;
   std::vector<std::string> operands_;
+  std::vector<std::string> foreign_flags_;
   std::map<std::string_view, std::vector<std::string>> values_;
 };
 

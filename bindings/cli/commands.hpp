@@ -13,12 +13,15 @@ Command doctor_command();
 // These need the compiler. In a build of the runtime alone, without_compiler.cpp stands in for with_compiler.cpp.
 std::vector<Command> compiler_commands();
 std::vector<Flag> source_flags();
+/// Those of nvcc's flags that a command takes beside the source flags.
+std::size_t measure_source_flag(std::span<const std::string> words);
 Command conform_command();
 
 struct Inspected {
   Module module;
   /// Contracts for the Python functions that have none.
   std::vector<std::string> drafts;
+  std::vector<std::string> remarks;
 };
 Inspected inspect_sources(const CommandLine& line, bool with_code);
 

@@ -71,6 +71,7 @@ std::string describe_sources(const Inspected& inspected) {
   if (std::ranges::any_of(inspected.module.functions, is_machine_code))
     text += "\n# A cubin states only sizes: a drafted i64 may be an array or an f64, and an i32 an f32.\n";
   const std::string verdicts = describe_verdicts(inspected.module);
+  for (const std::string& remark : inspected.remarks) text += concat("\n# ", join(split(remark, '\n'), " "), '\n');
   text += '\n';
   for (const std::string_view line : split(std::string_view(verdicts).substr(0, verdicts.size() - 1), '\n'))
     text += concat(line.empty() ? "#" : "# ", line, '\n');
@@ -131,7 +132,8 @@ Command inspect_command() {
           "For a module, prints its contracts and a table of verdicts, with the reason for each 'trusted'. For any\n"
           "other input, prints a contract to start from, which parses as it is.",
           flags,
-          run_inspect};
+          run_inspect,
+          measure_source_flag};
 }
 
 } // namespace ferrule::cli

@@ -41,7 +41,7 @@ Argument parse_number(std::string_view text) {
 HostArray parse_struct(std::string_view text, const Parameter& parameter) {
   if (text.starts_with('{') && text.ends_with('}')) text = text.substr(1, text.size() - 2);
   const std::vector<Field> fields = leaves(parameter.type);
-  const std::vector<std::string_view> parts = split(text, ',');
+  const std::vector<std::string_view> parts = text.empty() ? std::vector<std::string_view>() : split(text, ',');
   if (parts.size() != fields.size())
     throw Error(concat(quote(parameter.name), " takes ", plural(fields.size(), "value"), " (",
                        join(fields, ",", [](const Field& field) { return field.name; }), "), but is given ",

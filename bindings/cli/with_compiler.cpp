@@ -9,6 +9,7 @@
 #include "bindings/embed/object.hpp"
 #include "bindings/embed/program.hpp"
 #include "bindings/runtime/gpus.hpp"
+#include "frontends/cuda/options.hpp"
 #include "frontends/toolkit.hpp"
 #include "linker/linker.hpp"
 
@@ -30,7 +31,16 @@ constexpr std::array output_flags = {"--depfile", "--header", "--object", "-o"};
 
 std::vector<Architecture> architectures(const CommandLine& line, bool add_present_gpus) {
   std::set<Architecture> chosen;
-  for (const std::string& list : line.all("--arch")) {
+  CudaOptions nvcc;
+  nvcc.read(line.foreign_flags());
+  std::vector<std::string> lists = line.all("--arch");
+  for (const std::string& name : nvcc.architectures) {
+    if (name != "native")
+      lists.push_back(name);
+    else if (add_present_gpus)
+      std::ranges::copy(default_architectures(), std::inserter(chosen, chosen.end()));
+  }
+  for (const std::string& list : lists) {
     for (const std::string_view name : split(list, ',')) {
       const auto architecture = Architecture::parse(name);
       if (!architecture) line.fail(quote(name) + " is not an architecture such as sm_80 or sm_90a");
@@ -43,11 +53,14 @@ std::vector<Architecture> architectures(const CommandLine& line, bool add_presen
 
 LinkOptions options_from(const CommandLine& line, bool for_several) {
   LinkOptions options{{}, architectures(line, for_several), line.all("-I"), line.all("-D"), line.has("--strict")};
-  options.standard = line.one("--std").value_or(options.standard);
+  options.nvcc_flags = line.foreign_flags();
+  if (line.has("--use_fast_math")) options.nvcc_flags.insert(options.nvcc_flags.begin(), "--use_fast_math");
+  options.compile_commands = line.one("--compile-commands").value_or("");
+  if (const auto standard = line.one("--std")) options.nvcc_flags.push_back("--std=" + *standard);
+  // Once here, so that a wrong value is refused even if no input is CUDA C++.
+  CudaOptions().read(options.nvcc_flags);
   options.uses_cache = !line.has("--no-cache");
   options.guards = line.has("--guard");
-  const auto standards = {"c++11", "c++14", "c++17", "c++20", "c++23"};
-  if (std::ranges::count(standards, options.standard) == 0) line.fail("--std takes one of " + join(standards, ", "));
   if (line.operands().empty()) line.fail("no input is given");
   if (!for_several && options.architectures.size() != 1) line.fail("this command takes one architecture");
   // Overlapping patterns in a shell name a file twice.
@@ -223,8 +236,12 @@ std::vector<Flag> source_flags() {
   return {{"-I", "DIR", "search DIR for C++ headers"},
           {"-D", "NAME[=VALUE]", "define a C++ macro"},
           {"--std", "c++NN", "the standard of CUDA C++ inputs; by default c++20"},
+          {"--compile-commands", "PATH", "take a .cu file's flags from here, not from the nearest one; or 'none'"},
+          {"--use_fast_math", "", "as in nvcc. So are -U, -include, -isystem, -ftz, -maxrregcount and its other flags"},
           {"--no-cache", "", "compile each variant of a kernel afresh"}};
 }
+
+std::size_t measure_source_flag(std::span<const std::string> words) { return measure_nvcc_flag(words); }
 
 std::vector<Command> compiler_commands() {
   return {
@@ -241,7 +258,7 @@ std::vector<Command> compiler_commands() {
                           name_flag,
                           depfile_flag,
                           {"--timings", "", "print the time that each pass took"}}),
-       run_link},
+       run_link, measure_source_flag},
       {"compile", "compile one input to PTX or bitcode that carries its contracts",
        "INPUT [CONTRACT...] -o unit.bc|unit.ptx",
        "Compiles one input to a unit that links as its source does, with the same verdicts. What it imports stays\n"
@@ -251,7 +268,7 @@ std::vector<Command> compiler_commands() {
                           {"--header", "FILE", "write a CUDA C++ header that declares its device functions"},
                           name_flag,
                           depfile_flag}),
-       run_compile},
+       run_compile, measure_source_flag},
       {"build", "make an executable of host code and safe kernels in one source", "app.simt.cpp [INPUT...] -o app",
        "Links the inputs as 'link' does, and embeds the module in a program made of the host code in the .simt.cpp\n"
        "files. The host's compiler ($CXX, or c++) links it, and is given the .cpp, .o, .a and .so inputs.",
@@ -262,7 +279,7 @@ std::vector<Command> compiler_commands() {
                           {"-l", "NAME", "link a library of the host's"},
                           {"-L", "DIR", "search DIR for libraries"},
                           depfile_flag}),
-       run_build},
+       run_build, measure_source_flag},
       conform_command(),
   };
 }
@@ -275,7 +292,7 @@ Inspected inspect_sources(const CommandLine& line, bool with_code) {
     inspection.module.images.push_back(
         {options.architectures.front(), compile(options, UnitFormat::Ptx, report).bytes});
   print_warnings(report);
-  return {std::move(inspection.module), std::move(inspection.drafts)};
+  return {std::move(inspection.module), std::move(inspection.drafts), std::move(inspection.remarks)};
 }
 
 std::vector<Finding> examine_compiler() {

@@ -7,6 +7,8 @@ std::vector<Command> compiler_commands() { return {}; }
 
 std::vector<Flag> source_flags() { return {}; }
 
+std::size_t measure_source_flag(std::span<const std::string> /*words*/) { return 0; }
+
 Inspected inspect_sources(const CommandLine& line, bool /*with_code*/) {
   line.fail("this build has no compiler, and inspects only modules");
 }

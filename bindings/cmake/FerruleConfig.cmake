@@ -30,12 +30,12 @@ if(NOT TARGET Ferrule::runtime)
 endif()
 
 # ferrule_add_module(NAME INPUT... [STRICT] [GUARD] [SHARED_RUNTIME] [ARCHITECTURES sm_80...] [INCLUDE_DIRECTORIES DIR...]
-#                    [DEFINITIONS NAME=VALUE...])
+#                    [DEFINITIONS NAME=VALUE...] [NVCC_FLAGS FLAG...])
 #
 # Makes NAME a static library that holds the module, and whose users can include NAME.hpp.
 function(ferrule_add_module name)
   cmake_parse_arguments(PARSE_ARGV 1 given "STRICT;GUARD;SHARED_RUNTIME" ""
-    "SOURCES;ARCHITECTURES;INCLUDE_DIRECTORIES;DEFINITIONS")
+    "SOURCES;ARCHITECTURES;INCLUDE_DIRECTORIES;DEFINITIONS;NVCC_FLAGS")
   set(inputs "")
   foreach(input IN LISTS given_UNPARSED_ARGUMENTS given_SOURCES)
     cmake_path(ABSOLUTE_PATH input NORMALIZE)
@@ -60,6 +60,7 @@ function(ferrule_add_module name)
       list(APPEND flags "-D${definition}")
     endif()
   endforeach()
+  list(APPEND flags ${given_NVCC_FLAGS})
   if(given_GUARD)
     list(APPEND flags --guard)
   endif()

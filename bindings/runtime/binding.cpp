@@ -395,10 +395,16 @@ void Binding::check_cluster(const LaunchShape& shape) const {
 LaunchShape Binding::check(const LaunchOptions& options) {
   const Contract& contract = plan_->contract;
   for (std::size_t slot = 0; slot < contract.parameters.size(); ++slot) {
-    if (bound_[slot].source != no_source)
+    if (bound_[slot].source != no_source) {
       accept_value(slot, Argument::of(bound_[slot].value));
-    else if (slot >= arguments_.size() || arguments_[slot].kind == Kind::NotGiven)
-      refuse(slot, "is not given");
+    } else if (slot >= arguments_.size() || arguments_[slot].kind == Kind::NotGiven) {
+      // A struct without fields, such as a functor, has nothing to give.
+      const Parameter& parameter = contract.parameters[slot];
+      if (parameter.array || !parameter.type.is(Type::Kind::Struct) || !parameter.type.fields.empty() ||
+          parameter.type.size != 1)
+        refuse(slot, "is not given");
+      accept_value(slot, Argument::bytes(parameter.type, ""));
+    }
   }
   for (const Expression& condition : contract.conditions)
     if (require(condition) == 0) plan_->refuse(concat("it is for when ", to_string(condition), explain(condition)));

@@ -76,6 +76,7 @@ std::unique_ptr<llvm::Module> ClangAction::compile(const std::string& path, cons
     invocation->getDiagnosticOpts().ShowCarets = false;
     invocation->getPreprocessorOpts().addRemappedFile(path,
                                                       llvm::MemoryBuffer::getMemBufferCopy(source, path).release());
+    configure(*invocation);
     clang::CompilerInstance compiler(std::move(invocation));
     compiler.createVirtualFileSystem(llvm::vfs::getRealFileSystem(), &collector);
     compiler.createDiagnostics(&collector, false);

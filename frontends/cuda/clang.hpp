@@ -24,6 +24,8 @@ protected:
   /// Called once the IR is complete, while the AST is still there.
   virtual void describe(llvm::Module& module) = 0;
 
+  /// Called before anything is read, to set what no flag can.
+  virtual void configure(clang::CompilerInvocation& /*invocation*/) {}
   /// Text that is compiled after the file's own.
   virtual std::string epilogue() const { return ""; }
 

@@ -1,119 +1,38 @@
+// CUDA C++ is whatever nvcc compiles. Clang takes nearly all of it, and leaves IR that still has the source's types, so
+// it goes first. If it fails, these are tried in turn:
+//
+//   1. Clang, with nvcc's atomics or with __shared__ objects in disguise, if those were among the errors.
+//   2. Clang, without the bodies of host functions, since those are not ours to judge. That will not do if a launch
+//      in one of them instantiates a kernel that the module should have.
+//   3. nvcc, whose PTX is lifted like any other.
 #include "frontends/cuda/frontend.hpp"
 
+#include "abi/files.hpp"
 #include "abi/text.hpp"
-#include "frontends/cuda/ast_types.hpp"
-#include "frontends/cuda/clang.hpp"
+#include "frontends/cuda/action.hpp"
+#include "frontends/cuda/compile_commands.hpp"
 #include "frontends/cuda/instantiation.hpp"
+#include "frontends/cuda/lowering.hpp"
+#include "frontends/cuda/nvcc.hpp"
+#include "frontends/cuda/shared_objects.hpp"
 #include "frontends/llvm/frontend.hpp"
 #include "frontends/llvm/target.hpp"
 #include "frontends/llvm/types.hpp"
+#include "frontends/ptx/frontend.hpp"
 
-#include <clang/AST/DeclCXX.h>
-#include <clang/AST/Expr.h>
-#include <clang/Frontend/CompilerInstance.h>
-#include <clang/Lex/Preprocessor.h>
-#include <llvm/IR/Constants.h>
 #include <llvm/Transforms/Utils/Cloning.h>
 
 namespace ferrule {
 namespace {
 
-class CudaAction : public ClangAction {
-public:
-  using ClangAction::ClangAction;
-
-  std::map<std::string, std::pair<Location, std::optional<Signature>>> declarations;
-  /// Those of FERRULE_CONTRACT.
-  std::vector<Contract> contracts;
-  /// Those, and the ones of the contract files, that have a `from`.
-  std::vector<const Contract*> requests;
-  Diagnostics errors;
-
-private:
-  /// At the end of the file, where all of it is known and more can still be parsed.
-  class EndOfFile : public clang::PragmaHandler {
-  public:
-    explicit EndOfFile(CudaAction& action) : PragmaHandler("ferrule_end_of_file"), action_(action) {}
-
-    void HandlePragma(clang::Preprocessor& preprocessor, clang::PragmaIntroducer /*introducer*/,
-                      clang::Token& name) override {
-      preprocessor.DiscardUntilEndOfDirective();
-      std::string text;
-      action_.errors.attempt([&] { text = action_.answer_contracts(); });
-      const clang::FileID file =
-          preprocessor.getSourceManager().createFileID(llvm::MemoryBuffer::getMemBufferCopy(text, "<from>"));
-      preprocessor.EnterSourceFile(file, nullptr, name.getLocation());
-    }
-
-  private:
-    CudaAction& action_;
-  };
-
-  // The parser looks a token ahead, so an empty declaration stands before it.
-  std::string epilogue() const override { return "\n\n;\n#pragma ferrule_end_of_file\n"; }
-
-  bool BeginSourceFileAction(clang::CompilerInstance& compiler) override {
-    compiler.getPreprocessor().AddPragmaHandler(new EndOfFile(*this));
-    return ClangAction::BeginSourceFileAction(compiler);
-  }
-
-  std::string answer_contracts() {
-    const clang::TranslationUnitDecl& file = *getCompilerInstance().getASTContext().getTranslationUnitDecl();
-    contracts.clear();
-    requests.clear();
-    find_contracts(file);
-    for (const std::vector<Contract>* list : {&std::as_const(contracts), &context().contract_files.contracts})
-      for (const Contract& contract : *list)
-        if (!contract.source.empty()) requests.push_back(&contract);
-    return write_instantiations(file, requests);
-  }
-
-  void describe(llvm::Module& module) override {
-    const clang::CompilerInstance& compiler = getCompilerInstance();
-    for (const llvm::Function& function : module) {
-      const clang::FunctionDecl* declaration = declaration_of(function);
-      if (declaration != nullptr && (!function.hasLocalLinkage() || is_kernel(function) || function.hasAddressTaken()))
-        declarations[function.getName().str()] = {location_of(declaration->getLocation(), compiler.getSourceManager()),
-                                                  signature_of(*declaration, function)};
-    }
-    // Clang declares these for their methods to be called on, and leaves them to be optimised away.
-    for (const char* name : {"threadIdx", "blockIdx", "blockDim", "gridDim"}) {
-      llvm::GlobalVariable* variable = module.getNamedGlobal(name);
-      if (variable == nullptr || !variable->isDeclaration()) continue;
-      variable->setInitializer(llvm::Constant::getNullValue(variable->getValueType()));
-      variable->setLinkage(llvm::GlobalValue::PrivateLinkage);
-    }
-  }
-
-  void find_contracts(const clang::DeclContext& scope) {
-    for (const clang::Decl* declaration : scope.decls()) {
-      if (llvm::isa<clang::NamespaceDecl, clang::LinkageSpecDecl>(declaration))
-        find_contracts(*llvm::cast<clang::DeclContext>(declaration));
-      const auto* assertion = llvm::dyn_cast<clang::StaticAssertDecl>(declaration);
-      const auto* tag =
-          assertion == nullptr ? nullptr : llvm::dyn_cast_or_null<clang::StringLiteral>(assertion->getMessage());
-      if (tag == nullptr || tag->getBytes() != "ferrule.contract") continue;
-      const clang::Stmt* inner = assertion->getAssertExpr();
-      while (!llvm::isa<clang::StringLiteral>(inner) && !inner->children().empty()) inner = *inner->child_begin();
-      const auto* text = llvm::dyn_cast<clang::StringLiteral>(inner);
-      if (text == nullptr || !text->isOrdinary()) continue;
-      const clang::CompilerInstance& compiler = getCompilerInstance();
-      const clang::SourceLocation start =
-          text->getLocationOfByte(0, compiler.getSourceManager(), compiler.getLangOpts(), compiler.getTarget());
-      llvm::append_range(contracts,
-                         context().parse_embedded(text->getString(), location_of(start, compiler.getSourceManager())));
-    }
-  }
-};
-
-/// Takes the variable away. Null unless the file defines the function.
-llvm::Function* take_address(llvm::Module& module, std::size_t number) {
-  llvm::GlobalVariable* variable = module.getNamedGlobal(address_variable(number));
-  if (variable == nullptr) return nullptr;
-  auto* function = llvm::dyn_cast<llvm::Function>(variable->getInitializer()->stripPointerCasts());
+/// Takes the variable away, and returns the symbol of the function whose address it held.
+std::string take_address(llvm::Module& module, const std::string& name) {
+  llvm::GlobalVariable* variable = module.getNamedGlobal(name);
+  if (variable == nullptr) return "";
+  std::string symbol = variable->getInitializer()->stripPointerCasts()->getName().str();
   variable->removeDeadConstantUsers();
   variable->eraseFromParent();
-  return function != nullptr && !function->isDeclaration() ? function : nullptr;
+  return symbol;
 }
 
 /// Other inputs call a device function by its contract's name.
@@ -134,43 +53,116 @@ std::string export_as(const std::string& name, llvm::Function& function, const C
   return name;
 }
 
+/// Gives the unit the file's contracts, and those of the contract files whose `from` names a function of it.
+void serve_contracts(Unit& unit, const ClangOutput& parsed, FrontendContext& context,
+                     llvm::function_ref<std::string(const std::string& variable)> find_symbol) {
+  unit.selects_kernels = true;
+  unit.contracts = parsed.contracts;
+  for (const auto& [number, request] : llvm::enumerate(parsed.requests)) {
+    const std::string symbol = find_symbol(address_variable(number));
+    llvm::Function* function = unit.ir->getFunction(symbol);
+    if (function == nullptr || function->isDeclaration()) continue;
+    const auto own = llvm::find_if(parsed.contracts, [&](const Contract& contract) { return &contract == request; });
+    if (own == parsed.contracts.end()) context.served.insert(request);
+    Contract& contract = own != parsed.contracts.end() ? unit.contracts[own - parsed.contracts.begin()]
+                                                       : unit.contracts.emplace_back(*request);
+    contract.symbol =
+        contract.is_kernel() || is_kernel(*function) ? symbol : export_as(contract.name, *function, contract);
+    const auto described = unit.symbols.find(symbol);
+    unit.symbols[contract.symbol] =
+        described != unit.symbols.end() ? described->second : Symbol{"", {unit.path}, signature_of(*function)};
+  }
+}
+
+Unit unit_from_clang(ClangOutput parsed, const std::string& path, const CudaOptions& options,
+                     FrontendContext& context) {
+  lower_as_nvcc(*parsed.module, options);
+  Unit unit = unit_from_ir(std::move(parsed.module), path, language::cuda);
+  for (const auto& [name, declaration] : parsed.declarations)
+    if (const llvm::Function* function = unit.ir->getFunction(name))
+      unit.symbols[name] = {language::cuda, declaration.first, declaration.second.value_or(signature_of(*function))};
+  serve_contracts(unit, parsed, context, [&](const std::string& name) { return take_address(*unit.ir, name); });
+  // Private functions were described only in case a `from` exports one.
+  std::erase_if(unit.symbols, [&](const auto& entry) {
+    const llvm::Function* function = unit.ir->getFunction(entry.first);
+    return function == nullptr || function->hasLocalLinkage();
+  });
+  return unit;
+}
+
+Unit unit_from_nvcc(const ClangOutput& parsed, const std::string& path, const CudaOptions& options,
+                    FrontendContext& context) {
+  NvccOutput output = run_nvcc(path, parsed.instantiations, options, context);
+  Unit unit = unit_from_ptx(std::move(output.ptx), path, context);
+  serve_contracts(unit, parsed, context, [&](const std::string& name) { return output.addresses[name]; });
+  for (auto& [name, symbol] : unit.symbols) symbol.language = language::cuda_via_nvcc;
+  if (limit_registers(*unit.ir, options)) unit.ptx.reset();
+  return unit;
+}
+
+/// Whether the errors call for a leniency that has not been tried.
+bool learn_from(const std::vector<Diagnostic>& errors, Leniency& leniency) {
+  const auto is_about_atomic = [](const Diagnostic& error) {
+    return llvm::StringRef(error.headline).contains("'__nv_atomic_");
+  };
+  const Leniency before = leniency;
+  leniency.disguises_shared_objects |= llvm::any_of(errors, is_about_shared_object);
+  leniency.declares_atomics |= llvm::any_of(errors, is_about_atomic);
+  return leniency != before;
+}
+
+const Diagnostic& first_error(const std::vector<Diagnostic>& diagnostics) {
+  return *std::ranges::max_element(diagnostics, {}, &Diagnostic::severity);
+}
+
 } // namespace
 
 Unit read_cuda(const std::string& path, FrontendContext& context) {
-  std::vector<std::string> flags = {"-isystem", context.toolkit.root / "include/cccl",
-                                    "-std=" + context.options.standard, "-Wno-pragma-once-outside-header"};
-  for (const std::string& definition : context.options.definitions) flags.push_back("-D" + definition);
-  CudaAction action(context);
-  std::unique_ptr<llvm::Module> module;
-  action.errors.attempt([&] { module = action.compile(path, flags); });
-  action.errors.throw_if_errors();
-  Unit unit = unit_from_ir(std::move(module), path, language::cuda);
-  unit.selects_kernels = true;
-  // It lists the kernels that the host launches.
-  if (llvm::GlobalVariable* launched = unit.ir->getNamedGlobal("__clang_gpu_used_external"))
-    launched->eraseFromParent();
+  // What cannot be read is not for nvcc to try again.
+  read_text_file(path);
+  const CudaOptions options = options_for(path, context);
+  Leniency leniency{.skips_host_bodies = context.options.prefers_nvcc};
+  const auto parse = [&] {
+    ClangOutput parsed = run_clang(path, options, leniency, context);
+    while (learn_from(parsed.errors, leniency)) parsed = run_clang(path, options, leniency, context);
+    return parsed;
+  };
+  ClangOutput parsed = parse();
+  if (context.options.prefers_nvcc) {
+    context.remarks.push_back(quote(path) + " goes through nvcc, since LLVM could not finish the link");
+    return unit_from_nvcc(parsed, path, options, context);
+  }
+  if (parsed.module != nullptr) return unit_from_clang(std::move(parsed), path, options, context);
 
-  unit.contracts = action.contracts;
-  for (const auto& [number, request] : llvm::enumerate(action.requests)) {
-    llvm::Function* function = take_address(*unit.ir, number);
-    if (function == nullptr) continue;
-    const auto own = llvm::find_if(action.contracts, [&](const Contract& contract) { return &contract == request; });
-    if (own == action.contracts.end()) context.served.insert(request);
-    Contract& contract = own != action.contracts.end() ? unit.contracts[own - action.contracts.begin()]
-                                                       : unit.contracts.emplace_back(*request);
-    const std::string symbol = function->getName().str();
-    contract.symbol =
-        contract.is_kernel() || is_kernel(*function) ? symbol : export_as(contract.name, *function, contract);
-    action.declarations[contract.symbol] = action.declarations[symbol];
-    unit.symbols.try_emplace(contract.symbol, Symbol{language::cuda, {}, signature_of(*function)});
+  const Diagnostic in_whole_file = first_error(parsed.errors);
+  leniency.skips_host_bodies = true;
+  parsed = parse();
+  if (parsed.module != nullptr && !parsed.needs_host_bodies)
+    return unit_from_clang(std::move(parsed), path, options, context);
+
+  const Diagnostic obstacle = parsed.module != nullptr ? in_whole_file : first_error(parsed.errors);
+  Note about_nvcc{{}, "nvcc might take this file, but the toolkit in " + context.toolkit.root.string() + " has none"};
+  if (has_nvcc(context.toolkit)) {
+    Diagnostics refusal;
+    std::optional<Unit> unit;
+    refusal.attempt([&] { unit = unit_from_nvcc(parsed, path, options, context); });
+    if (unit) {
+      context.remarks.push_back(concat(quote(path), " goes through nvcc, since Clang says: ",
+                                       to_string(obstacle.location), ": ", obstacle.headline));
+      return std::move(*unit);
+    }
+    about_nvcc = {refusal.all().front().location, "through nvcc: " + refusal.all().front().headline};
   }
-  for (auto& [name, declaration] : action.declarations) {
-    const auto symbol = unit.symbols.find(name);
-    if (symbol == unit.symbols.end()) continue;
-    symbol->second.location = declaration.first;
-    symbol->second.signature = declaration.second.value_or(symbol->second.signature);
+  if (parsed.module == nullptr) {
+    parsed.errors.back().notes.push_back(about_nvcc);
+    throw Error(std::move(parsed.errors));
   }
-  return unit;
+  context.diagnostics.add(
+      {Severity::Warning,
+       {path},
+       "its host code does not compile, so of its kernel templates the module has only what 'from' instantiates",
+       {{obstacle.location, obstacle.headline}, about_nvcc}});
+  return unit_from_clang(std::move(parsed), path, options, context);
 }
 
 } // namespace ferrule

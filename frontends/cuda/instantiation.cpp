@@ -1,8 +1,10 @@
 #include "frontends/cuda/instantiation.hpp"
 
 #include "abi/text.hpp"
+#include "frontends/unit.hpp"
 
 #include <clang/AST/DeclCXX.h>
+#include <clang/Basic/SourceManager.h>
 #include <llvm/ADT/StringExtras.h>
 
 namespace ferrule {
@@ -54,6 +56,23 @@ void find_homes(const clang::DeclContext& scope, const std::string& path, Homes&
   }
 }
 
+/// The names of the user's kernels, each with whether a template has it.
+void find_kernels(const clang::DeclContext& scope, std::map<llvm::StringRef, bool>& kernels) {
+  const clang::SourceManager& sources = scope.getParentASTContext().getSourceManager();
+  for (const clang::Decl* declaration : scope.decls()) {
+    if (llvm::isa<clang::NamespaceDecl, clang::LinkageSpecDecl>(declaration))
+      find_kernels(*llvm::cast<clang::DeclContext>(declaration), kernels);
+    const clang::FunctionDecl* function = declaration->getAsFunction();
+    if (function != nullptr && function->getIdentifier() != nullptr && function->hasAttr<clang::CUDAGlobalAttr>() &&
+        !sources.isInSystemHeader(function->getLocation()))
+      kernels[function->getName()] |= function->isTemplated();
+  }
+}
+
+} // namespace
+
+std::string address_variable(std::size_t number) { return concat(address_prefix, number); }
+
 std::string spell_line(const Location& location) {
   std::string file;
   for (const unsigned char letter : location.file)
@@ -63,9 +82,20 @@ std::string spell_line(const Location& location) {
   return concat("#line ", std::max(location.line, 1U), " \"", file, "\"\n");
 }
 
-} // namespace
-
-std::string address_variable(std::size_t number) { return concat("ferrule_from_", number); }
+bool needs_implicit_instantiations(const clang::TranslationUnitDecl& file, std::span<const Contract* const> contracts) {
+  std::map<llvm::StringRef, bool> kernels;
+  find_kernels(file, kernels);
+  bool selects = false;
+  for (const Contract* contract : contracts) {
+    const std::string name = contract->function_name();
+    const Spelling spelling(name);
+    const auto kernel = kernels.find(plain_name(spelling.name));
+    if (!contract->is_kernel() || kernel == kernels.end()) continue;
+    if (kernel->second && spelling.arguments.empty() && !spelling.parameters) return true;
+    selects = true;
+  }
+  return !selects && llvm::is_contained(llvm::make_second_range(kernels), true);
+}
 
 std::string write_instantiations(const clang::TranslationUnitDecl& file, std::span<const Contract* const> contracts) {
   Homes homes;

@@ -69,8 +69,13 @@ void drop_unproved_flags(llvm::Module& module) {
   }
 }
 
-/// libdevice asks how it should behave. The answers are nvcc's defaults: IEEE division, square roots and subnormals.
-void answer_reflection(llvm::Module& module, Architecture architecture) {
+/// libdevice asks how it should behave.
+void answer_reflection(llvm::Module& module, Architecture architecture, FloatModes modes = {}) {
+  const llvm::StringMap<int> answers = {
+      {"__CUDA_ARCH", architecture.number * 10},
+      {"__CUDA_FTZ", static_cast<int>(modes.flushes)},
+      {"__CUDA_PREC_DIV", static_cast<int>(modes.division == FloatModes::Division::Ieee)},
+      {"__CUDA_PREC_SQRT", static_cast<int>(!modes.approximates_roots)}};
   llvm::Function* reflect = module.getFunction("__nvvm_reflect");
   if (reflect == nullptr) return;
   llvm::SetVector<llvm::Function*> asking;
@@ -79,9 +84,7 @@ void answer_reflection(llvm::Module& module, Architecture architecture) {
     llvm::StringRef question;
     if (call == nullptr || call->arg_size() != 1 || !llvm::getConstantStringInfo(call->getArgOperand(0), question))
       continue;
-    const int precise = question.starts_with("__CUDA_PREC_") ? 1 : 0;
-    call->replaceAllUsesWith(
-        llvm::ConstantInt::get(call->getType(), question == "__CUDA_ARCH" ? architecture.number * 10 : precise));
+    call->replaceAllUsesWith(llvm::ConstantInt::get(call->getType(), answers.lookup(question)));
     asking.insert(call->getFunction());
     call->eraseFromParent();
   }
@@ -134,7 +137,7 @@ Unit read_bitcode(const std::string& path, FrontendContext& context) {
   return unit;
 }
 
-Unit read_libdevice(const std::vector<std::string>& names, FrontendContext& context) {
+Unit read_libdevice(const std::vector<std::string>& names, FloatModes modes, FrontendContext& context) {
   const std::string path = context.toolkit.libdevice();
   const std::string bytes = read_file(path);
   auto library = llvm::getLazyBitcodeModule({bytes, path}, context.llvm);
@@ -147,11 +150,14 @@ Unit read_libdevice(const std::vector<std::string>& names, FrontendContext& cont
       module->getOrInsertFunction(name, function->getFunctionType());
   if (llvm::Linker::linkModules(*module, std::move(*library), llvm::Linker::LinkOnlyNeeded))
     throw EnvironmentError(Location{path}, "cannot link libdevice");
-  answer_reflection(*module, context.architecture);
-  for (llvm::GlobalValue& value : module->global_values())
-    if (!value.isDeclaration())
-      value.setLinkage(llvm::is_contained(names, value.getName()) ? llvm::GlobalValue::WeakAnyLinkage
-                                                                  : llvm::GlobalValue::InternalLinkage);
+  answer_reflection(*module, context.architecture, modes);
+  for (llvm::GlobalValue& value : module->global_values()) {
+    if (value.isDeclaration()) continue;
+    const bool is_wanted = llvm::is_contained(names, value.getName());
+    value.setLinkage(is_wanted ? llvm::GlobalValue::WeakAnyLinkage : llvm::GlobalValue::InternalLinkage);
+    if (is_wanted) value.setName(LibdeviceSymbol{value.getName().str(), modes}.spell());
+  }
+  apply_float_modes(*module, modes);
   return unit_from_ir(std::move(module), language::libdevice, language::libdevice);
 }
 

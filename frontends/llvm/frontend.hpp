@@ -2,6 +2,7 @@
 #pragma once
 
 #include "frontends/frontend.hpp"
+#include "frontends/llvm/float_modes.hpp"
 
 namespace ferrule {
 
@@ -13,6 +14,6 @@ void refuse_what_cannot_run(const llvm::Module& module, const std::string& path)
 Unit unit_from_ir(std::unique_ptr<llvm::Module> module, const std::string& path, const std::string& language);
 
 /// The functions of NVIDIA's maths library with these names, and what they call.
-Unit read_libdevice(const std::vector<std::string>& names, FrontendContext& context);
+Unit read_libdevice(const std::vector<std::string>& names, FloatModes modes, FrontendContext& context);
 
 } // namespace ferrule

@@ -40,7 +40,9 @@ void describe(llvm::CallInst& call, llvm::StringRef opcode, Effect effect) {
     call.addFnAttr(llvm::Attribute::WillReturn);
     return;
   }
-  call.setConvergent();
+  // A thread's own access does not depend on which others make it, so a loop with one can be unrolled.
+  if (effect != Effect::Ordered || !llvm::is_contained({"ld", "st", "atom", "red"}, opcode.split('.').first))
+    call.setConvergent();
   if (effect == Effect::MaskedWarp || effect == Effect::Warp)
     call.setMemoryEffects(llvm::MemoryEffects::inaccessibleOrArgMemOnly());
 }
@@ -120,6 +122,9 @@ private:
     const std::string sign = operand.negated ? "!" : "";
     if (const auto output = llvm::find(outputs_, binding); role == 'd' && output != outputs_.end())
       return concat(sign, '$', output - outputs_.begin(), selector.empty() ? "" : ".", selector.str());
+    if (binding != nullptr && !selector.empty() && site_.name().starts_with('v') &&
+        binding->register_type()->isIntegerTy(32))
+      return concat(add_input(read_register(*binding)), '.', selector.str());
     llvm::Value* value = site_.read_name(operand);
     if (value == nullptr) site_.fail(quote(operand.name) + " is not a declared register or variable");
     return add_input(value->getType()->isIntegerTy(8) ? site_.ir().CreateZExt(value, site_.ir().getInt16Ty()) : value);

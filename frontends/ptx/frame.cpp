@@ -1,6 +1,7 @@
 #include "frontends/ptx/frame.hpp"
 
 #include "abi/text.hpp"
+#include "frontends/llvm/float_modes.hpp"
 #include "frontends/ptx/assembly.hpp"
 #include "frontends/ptx/line_table.hpp"
 #include "frontends/ptx/site.hpp"
@@ -223,8 +224,11 @@ void Frame::lift(const Instruction& instruction) {
     ir_.SetInsertPoint(guarded);
   }
   const InstructionInfo& info = site.info();
+  // LLVM's operations would take on the function's flushing, which this instruction does not ask for.
+  const bool would_flush = info.effect == Effect::Pure && flushes_subnormals(function_) && info.name != "mov" &&
+                           llvm::StringRef(instruction.opcode).contains(".f32");
   const bool modelled = (machine_ != nullptr && machine_->lift(site)) ||
-                        (info.model != nullptr && site.has_only(info.modifiers) && info.model(site));
+                        (info.model != nullptr && !would_flush && site.has_only(info.modifiers) && info.model(site));
   if (!modelled) emit_assembly(site);
   if (after != nullptr) {
     ir_.CreateBr(after);

@@ -1,6 +1,7 @@
 #include "frontends/ptx/inline_ptx.hpp"
 
 #include "abi/text.hpp"
+#include "frontends/llvm/float_modes.hpp"
 #include "frontends/ptx/assembly.hpp"
 #include "frontends/ptx/site.hpp"
 
@@ -136,6 +137,7 @@ void lift(llvm::CallInst& call) {
   if (!placeholders || !text) return;
   llvm::Function* function =
       llvm::Function::Create(call.getFunctionType(), llvm::GlobalValue::InternalLinkage, "", call.getModule());
+  if (flushes_subnormals(*call.getFunction())) flush_subnormals(*function);
   const llvm::scope_exit discard([&] { function->eraseFromParent(); });
   try {
     const std::vector<Statement> body = parse_statements(*text, "");

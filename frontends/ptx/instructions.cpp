@@ -69,6 +69,22 @@ constexpr auto table = std::to_array<InstructionInfo>({
     {"lop3", "d"},
     {"prmt", "d"},
 
+    // Two or four lanes in a word
+    {"vadd2", "d", Pure, simd, "sat"},
+    {"vadd4", "d", Pure, simd, "sat"},
+    {"vsub2", "d", Pure, simd, "sat"},
+    {"vsub4", "d", Pure, simd, "sat"},
+    {"vabsdiff2", "d", Pure, simd, "sat add"},
+    {"vabsdiff4", "d", Pure, simd, "sat add"},
+    {"vavrg2", "d", Pure, simd},
+    {"vavrg4", "d", Pure, simd},
+    {"vmin2", "d", Pure, simd},
+    {"vmin4", "d", Pure, simd},
+    {"vmax2", "d", Pure, simd},
+    {"vmax4", "d", Pure, simd},
+    {"vset2", "d", Pure, simd, "eq ne lt le gt ge"},
+    {"vset4", "d", Pure, simd, "eq ne lt le gt ge"},
+
     // Comparison, selection, conversion
     {"setp", "d", Pure, compare, FERRULE_COMPARISONS},
     {"set", "d", Pure, compare, FERRULE_COMPARISONS},
@@ -135,6 +151,8 @@ constexpr auto table = std::to_array<InstructionInfo>({
     {"brkpt", "", Ordered},
     {"pmevent", "", Ordered},
     {"nanosleep", "", Ordered},
+    // No launch of Ferrule's overlaps the one before it, so there is nothing to wait for.
+    {"griddepcontrol", "", Ordered},
 });
 
 } // namespace

@@ -29,6 +29,9 @@ bool reverse_bits(Site& site);
 bool extract_field(Site& site);
 bool insert_field(Site& site);
 
+// models_simd.cpp
+bool simd(Site& site);
+
 // models_values.cpp
 bool compare(Site& site);
 bool select(Site& site);

@@ -3,6 +3,7 @@
 // LLVM's `noalias` means that nothing else touches the memory while the function runs, other threads included. With it,
 // a thread's own store is forwarded across a barrier, and stores that only other threads read are deleted. So an array
 // that is written has it only in code through which threads cannot communicate.
+#include "linker/optimiser/passes.hpp"
 #include "linker/ownership/effects.hpp"
 #include "linker/passes.hpp"
 
@@ -10,6 +11,8 @@
 
 namespace ferrule {
 namespace {
+
+constexpr llvm::StringLiteral withdrawn_attribute = "ferrule.withdrawn_noalias";
 
 /// The functions in which a thread may communicate with others, directly or in a callee.
 llvm::SetVector<llvm::Function*> find_communicating(llvm::Module& module) {
@@ -26,7 +29,10 @@ llvm::SetVector<llvm::Function*> find_communicating(llvm::Module& module) {
 
 void withdraw_noalias(llvm::Function& function) {
   for (llvm::Argument& argument : function.args())
-    if (!argument.hasAttribute(llvm::Attribute::ReadOnly)) argument.removeAttr(llvm::Attribute::NoAlias);
+    if (argument.hasNoAliasAttr() && !argument.hasAttribute(llvm::Attribute::ReadOnly)) {
+      argument.removeAttr(llvm::Attribute::NoAlias);
+      argument.addAttr(llvm::Attribute::get(argument.getContext(), withdrawn_attribute));
+    }
   // What is left of `noalias` where the producer has already inlined.
   for (llvm::Instruction& instruction : llvm::instructions(function))
     instruction.setMetadata(llvm::LLVMContext::MD_noalias, nullptr);
@@ -62,6 +68,17 @@ void annotate_kernel(const LinkedFunction& kernel, bool communicates) {
 }
 
 } // namespace
+
+bool optimiser::restore_noalias(llvm::Function& function, llvm::FunctionAnalysisManager& /*analyses*/) {
+  bool changed = false;
+  for (llvm::Argument& argument : function.args()) {
+    if (!argument.hasAttribute(withdrawn_attribute) || argument.hasNoAliasAttr() || !argument.onlyReadsMemory())
+      continue;
+    argument.addAttr(llvm::Attribute::NoAlias);
+    changed = true;
+  }
+  return changed;
+}
 
 void promise_ownership(Program& program) {
   const llvm::SetVector<llvm::Function*> communicating = find_communicating(*program.ir);

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -97,6 +98,8 @@ def link(
     include_dirs: PathLike | Iterable[PathLike] = (),
     defines: Mapping[str, object] | Iterable[str] = (),
     std: str | None = None,
+    nvcc_flags: str | Iterable[str] = (),
+    compile_commands: PathLike | None = None,
     cache: bool = True,
 ) -> "Module":
     """Links as `ferrule link` does, or finds the same link in the cache. Raises LinkError.
@@ -120,6 +123,8 @@ def link(
         *(word for folder in as_list(include_dirs) for word in ("-I", folder)),
         *(word for definition in as_list(defines) for word in ("-D", definition)),
         *(["--std", std] if std else []),
+        *(shlex.split(nvcc_flags) if isinstance(nvcc_flags, str) else nvcc_flags),
+        *(["--compile-commands", os.fspath(compile_commands)] if compile_commands else []),
         *["--no-cache"] * (not cache),
         *("--", *paths, *[_live.INPUT] * bool(kernels)),
     ]
@@ -130,8 +135,12 @@ def link(
 
 
 def identify_input(path: str) -> object:
-    """Which file a module's name means depends on where Python looks."""
-    return [os.getcwd(), search_path()] if path.startswith("py:") else hash_file(path)
+    """Which file a module's name means depends on where Python looks, and a source's flags on the databases above it."""
+    if path.startswith("py:"):
+        return [os.getcwd(), search_path()]
+    folders = Path(os.path.abspath(path)).parents
+    databases = [folder / inner / "compile_commands.json" for folder in folders for inner in ("", "build")]
+    return [hash_file(path), [str(database) for database in databases if os.path.isfile(database)]]
 
 
 def link_once(arguments: list[str], paths: list[str]) -> Entry:

@@ -1,0 +1,12 @@
+// A file's flags, from the compilation database of the project that it belongs to.
+#pragma once
+
+#include "frontends/cuda/options.hpp"
+#include "frontends/frontend.hpp"
+
+namespace ferrule {
+
+/// Those of the file's entry in compile_commands.json, if it has one, and then those of the command line.
+CudaOptions options_for(const std::string& path, FrontendContext& context);
+
+} // namespace ferrule

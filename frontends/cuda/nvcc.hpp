@@ -1,0 +1,21 @@
+// The way round for CUDA C++ that Clang cannot take: nvcc compiles it to PTX, which is then lifted.
+#pragma once
+
+#include "frontends/cuda/options.hpp"
+#include "frontends/frontend.hpp"
+
+namespace ferrule {
+
+bool has_nvcc(const Toolkit& toolkit);
+
+struct NvccOutput {
+  std::string ptx;
+  /// For each variable of `write_instantiations`, the function whose address it held. The variables are gone.
+  std::map<std::string, std::string> addresses;
+};
+
+/// Compiles the file, with `epilogue` after its own text. Throws nvcc's errors.
+NvccOutput run_nvcc(const std::string& path, const std::string& epilogue, const CudaOptions& options,
+                    FrontendContext& context);
+
+} // namespace ferrule
