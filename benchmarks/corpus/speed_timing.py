@@ -1,4 +1,4 @@
-"""Times each kernel against nvcc's on a GPU, and compares their results. It needs only PyTorch and Ferrule's runtime."""
+"""Times each kernel against nvcc's on a GPU, and compares their results. It needs no compiler."""
 
 import re
 import statistics
@@ -121,8 +121,6 @@ def time_all(folder: Path, names: list[str]) -> None:
         if not names or case.name in names:
             timing = time_case(case, folder)
             ratios.append(timing.ratio)
-            print(
-                f"| {case.name} | {case.file} | {timing.nvcc:.1f} | {timing.ferrule:.1f} | {timing.ratio:.3f} | {timing.difference:.0e} |",
-                flush=True,
-            )
+            figures = f"{timing.nvcc:.1f} | {timing.ferrule:.1f} | {timing.ratio:.3f} | {timing.difference:.0e}"
+            print(f"| {case.name} | {case.file} | {figures} |", flush=True)
     print(f"\n{len(ratios)} kernels: geometric mean {statistics.geometric_mean(ratios):.3f}, worst {max(ratios):.3f}")

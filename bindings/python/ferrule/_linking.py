@@ -135,7 +135,7 @@ def link(
 
 
 def identify_input(path: str) -> object:
-    """Which file a module's name means depends on where Python looks, and a source's flags on the databases above it."""
+    """A module's file depends on where Python looks, and a source's flags on the databases above it."""
     if path.startswith("py:"):
         return [os.getcwd(), search_path()]
     folders = Path(os.path.abspath(path)).parents
