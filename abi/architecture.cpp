@@ -1,5 +1,6 @@
 #include "abi/architecture.hpp"
 
+#include <algorithm>
 #include <charconv>
 
 namespace ferrule {
@@ -19,13 +20,22 @@ std::optional<Architecture> Architecture::parse(std::string_view name) {
 
 bool Architecture::ptx_runs_on(Architecture device) const {
   if (suffix == 'a') return device.number == number;
-  return device.number >= number && (suffix == 0 || device.number / 10 == number / 10);
+  return device.number >= number && (suffix == 0 || device.family() == family());
 }
 
 unsigned Architecture::max_shared() const {
+  if (number < 70) return 48 << 10;
   if (number < 80) return (number == 75 ? 64 : 96) << 10;
   if (number == 80 || number == 87) return 163 << 10;
   return (number >= 90 && number < 120 ? 227 : 99) << 10;
+}
+
+unsigned Architecture::portable_shared() const {
+  unsigned least = max_shared();
+  // The GPUs that have less than an older one.
+  for (const Architecture device : {Architecture{75}, Architecture{86}, Architecture{120}})
+    if (ptx_runs_on(device)) least = std::min(least, device.max_shared());
+  return least;
 }
 
 std::string to_string(Architecture architecture) {

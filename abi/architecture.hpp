@@ -19,10 +19,14 @@ struct Architecture {
   /// Whether PTX for this architecture can be compiled for `device`.
   bool ptx_runs_on(Architecture device) const;
   /// Whether machine code for this architecture runs on `device` as it is.
-  bool cubin_runs_on(Architecture device) const { return ptx_runs_on(device) && number / 10 == device.number / 10; }
+  bool cubin_runs_on(Architecture device) const { return ptx_runs_on(device) && family() == device.family(); }
+  /// The major version, which the chips that can share machine code have in common. CUDA 12 calls sm_110 sm_101.
+  int family() const { return number == 101 ? 11 : number / 10; }
 
   /// The shared memory that one block can have, in bytes.
   unsigned max_shared() const;
+  /// What it can have on every GPU that runs this architecture's code: 99 KB for sm_80, because of sm_86.
+  unsigned portable_shared() const;
 
   auto operator<=>(const Architecture&) const = default;
 };

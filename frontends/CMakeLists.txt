@@ -40,7 +40,7 @@ ferrule_library(ferrule_frontends
   cuda/compile_commands.cpp cuda/lowering.cpp cuda/options.cpp
   conversation.cpp draft.cpp frontend.cpp toolkit.cpp unit.cpp unit_notes.cpp llvm/expression_ir.cpp llvm/frontend.cpp llvm/safe_code.cpp
   llvm/bitcode_reader.cpp llvm/parsing.cpp llvm/types.cpp ptx/frontend.cpp rust/frontend.cpp rust/panics.cpp rust/signatures.cpp
-  python/description.cpp python/frontend.cpp simt/definedness.cpp simt/entries.cpp
+  python/description.cpp python/frontend.cpp python/tuning.cpp simt/definedness.cpp simt/entries.cpp
   simt/guards.cpp simt/launch_facts.cpp simt/loops.cpp simt/lowering.cpp simt/shared_memory.cpp tile/frontend.cpp
   tile/markers.cpp tile/producer.cpp tile/programs.cpp tile/shared_memory.cpp tile/uniformity.cpp tile/variation.cpp
   tile/wgmma.cpp $<TARGET_OBJECTS:ferrule_clang>)

@@ -42,7 +42,7 @@ fs::path find_root() {
   throw EnvironmentError("cannot find NVIDIA's assembler, ptxas",
                          {{{},
                            "set CUDA_HOME to a CUDA toolkit, or run: pip install "
-                           "'cuda-toolkit[nvcc,nvvm,crt,cccl,cudart,curand]==13.0.*'"}});
+                           "'cuda-toolkit[nvcc,nvvm,crt,cccl,cudart,curand]==13.*'"}});
 }
 
 } // namespace
@@ -61,6 +61,18 @@ Toolkit Toolkit::find() {
   const bool lags = major == 12 && minor >= 6;
   toolkit.ptx_version = (major - 4) * 10 + minor - (lags ? 1 : 0);
   return toolkit;
+}
+
+std::set<Architecture> Toolkit::architectures() const {
+  // Only its help lists them, each in quotes.
+  const std::string help = run_program({ptxas(), "--help"}).output;
+  std::set<Architecture> found;
+  for (const std::string_view word : split(help, '\''))
+    if (const auto architecture = Architecture::parse(word)) found.insert(*architecture);
+  if (found.empty())
+    throw EnvironmentError(
+        concat(quote(ptxas().string()), " listed no architecture; is the disk of the temporary folder full?"));
+  return found;
 }
 
 fs::path find_python() {

@@ -1,7 +1,10 @@
 // The programs and files of others that a link needs.
 #pragma once
 
+#include "abi/architecture.hpp"
+
 #include <filesystem>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,6 +20,8 @@ struct Toolkit {
 
   std::filesystem::path ptxas() const { return root / "bin/ptxas"; }
   std::filesystem::path libdevice() const { return root / "nvvm/libdevice/libdevice.10.bc"; }
+  /// Those that its assembler makes code for. This runs the assembler.
+  std::set<Architecture> architectures() const;
 
   /// Takes $CUDA_HOME or $CUDA_PATH if set. Otherwise tries ptxas on $PATH, /usr/local/cuda, and Python's packages.
   static Toolkit find();

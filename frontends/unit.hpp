@@ -88,6 +88,8 @@ struct Unit {
   /// If contracts name any of its kernels, the others are only there for its own host code.
   bool selects_kernels = false;
   std::optional<MachineCode> machine_code;
+  /// Its kernel needs the `a` form of the link's architecture. Another unit has a body for the other GPUs.
+  bool is_for_one_chip = false;
 };
 
 /// Such a unit is finished only by a link, so its PTX is never taken as it came.

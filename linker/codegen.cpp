@@ -13,9 +13,9 @@
 
 namespace ferrule {
 
-std::string generate_ptx(Program& program, llvm::Module& module) {
+std::string generate_ptx(Program& program, llvm::Module& module, Architecture architecture) {
   const FrontendContext& context = program.context;
-  const auto machine = create_target_machine(context.architecture, context.toolkit.ptx_version);
+  const auto machine = create_target_machine(architecture, context.toolkit.ptx_version);
   hide_library_lines(module);
   copy_lasting_wgmma_operands(module);
   llvm::SmallString<0> text;
@@ -28,7 +28,7 @@ std::string generate_ptx(Program& program, llvm::Module& module) {
   passes.run(module);
   program.diagnostics.throw_if_errors();
   // Inline assembly may be newer than any PTX that LLVM knows.
-  return retarget_ptx(ptx::with_quotes_in_octal(std::string(text)), context.toolkit.ptx_version, context.architecture);
+  return retarget_ptx(ptx::with_quotes_in_octal(std::string(text)), context.toolkit.ptx_version, architecture);
 }
 
 std::vector<Note> note_newer_inputs(const Program& program) {
@@ -41,7 +41,7 @@ std::vector<Note> note_newer_inputs(const Program& program) {
     const bool runs =
         !unit.architecture || (unit.architecture->suffix == 0 ? unit.architecture->ptx_runs_on(context.architecture)
                                                               : unit.architecture == context.architecture);
-    if (!runs)
+    if (!runs && !unit.is_for_one_chip)
       add({{unit.path},
            concat("this input was made for ", to_string(*unit.architecture), ", and the target is ",
                   to_string(context.architecture))});

@@ -3,6 +3,7 @@
 // other. Each variant of a kernel gets a function of its own, which is a copy where several describe the same code.
 #include "abi/text.hpp"
 #include "abi/type_match.hpp"
+#include "frontends/python/tuning.hpp"
 #include "linker/passes.hpp"
 
 #include <llvm/Demangle/Demangle.h>
@@ -19,6 +20,9 @@ bool completes(const Contract& complete, Contract plain) {
   for (auto&& [ours, theirs] : llvm::zip(plain.parameters, complete.parameters))
     if (ours.array && !ours.array->access && theirs.array) ours.array->access = theirs.array->access;
   plain.source = complete.source;
+  for (const std::string_view option : tuning_options)
+    if (const Constant* used = complete.find_option(option))
+      record_tuning(plain, option, evaluate(used->value).value_or(1));
   if (plain.cluster.empty()) plain.cluster = complete.cluster;
   if (!plain.shared) plain.shared = complete.shared;
   if (!plain.recipe) plain.recipe = complete.recipe;

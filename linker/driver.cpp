@@ -1,7 +1,6 @@
 // The linker as a list of passes. Each architecture is a link of its own, since sources may differ by it.
 #include "abi/text.hpp"
 #include "frontends/cuda/nvcc.hpp"
-#include "frontends/llvm/target.hpp"
 #include "frontends/python/frontend.hpp"
 #include "linker/cache.hpp"
 #include "linker/codegen.hpp"
@@ -21,10 +20,15 @@ struct Job {
         sources{options.include_folders, options.definitions, options.uses_cache ? cache_folder() : "",
                 options.nvcc_flags, options.compile_commands},
         contracts(read_contract_files(options.inputs)), toolkit(Toolkit::find()) {
+    // Every toolkit has this one, so the usual link need not ask.
+    if (options.architectures == std::vector{baseline_architecture}) return;
+    const std::set<Architecture> known = toolkit.architectures();
     for (const Architecture architecture : options.architectures)
-      if (architecture.number < 70 || !is_known_architecture(architecture))
+      if (!known.contains(architecture))
         throw EnvironmentError(
-            concat(quote(to_string(architecture)), " is not an architecture that Ferrule can link for"));
+            concat(quote(to_string(architecture)), " is not an architecture that the ptxas of CUDA ", toolkit.release,
+                   " can assemble"),
+            {{{}, "it has " + join(known, ", ", [](Architecture each) { return to_string(each); })}});
   }
 
   const LinkOptions& options;
@@ -97,6 +101,7 @@ public:
 
   Module make_module() {
     check();
+    run("drop inseparable bodies", drop_inseparable_bodies);
     Module module = describe_functions(*program_);
     run("promise launch shapes", promise_launch_shapes);
     run("promise ownership", promise_ownership);
@@ -119,6 +124,7 @@ public:
     for (const Unit& unit : program_->units)
       if (unit.machine_code)
         throw Error(Location{unit.path}, "this is machine code, which has no PTX or bitcode; link it as it is");
+    run("drop inseparable bodies", drop_inseparable_bodies);
     CompiledUnit unit{.contents = describe_functions(*program_)};
     run("write unit", [&](Program& program) {
       unit.bytes = format == UnitFormat::Ptx ? write_ptx_unit(program) : write_bitcode_unit(program);

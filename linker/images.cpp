@@ -11,6 +11,7 @@
 #include "linker/codegen.hpp"
 #include "linker/occupancy.hpp"
 #include "linker/passes.hpp"
+#include "linker/ptx_version.hpp"
 
 #include <llvm/Support/Threading.h>
 #include <llvm/Transforms/Utils/Cloning.h>
@@ -73,14 +74,14 @@ bool is_variant(const Module& module, const Function& function) {
 /// Whether it uses no variable that it could share with another kernel.
 bool can_stand_alone(llvm::Function& kernel) { return llvm::none_of(reachable_from({&kernel}), is_shared_state); }
 
-std::string generate_part(Program& program, const std::vector<llvm::GlobalValue*>& kernels) {
+std::string generate_part(Program& program, const std::vector<llvm::GlobalValue*>& kernels, Architecture architecture) {
   const GlobalSet live = reachable_from(kernels);
   llvm::ValueToValueMapTy copies;
   const auto part =
       llvm::CloneModule(*program.ir, copies, [&](const llvm::GlobalValue* value) { return live.contains(value); });
   for (llvm::GlobalValue& value : llvm::make_early_inc_range(part->global_values()))
     if (value.isDeclaration() && value.use_empty()) value.eraseFromParent();
-  return generate_ptx(program, *part);
+  return generate_ptx(program, *part, architecture);
 }
 
 /// ptxas puts each source file's time of change into the cubin, unless it is told one.
@@ -111,7 +112,7 @@ std::map<std::string, BlockNeeds> find_budgetable(const Program& program, const 
   return kernels;
 }
 
-/// Returns what ptxas said, if it failed.
+/// Gives the image its cubin, and its PTX the lowest version. Returns what ptxas said, if it failed.
 std::optional<ProgramResult> assemble(Image& image, const FrontendContext& context, bool is_cached, bool is_relocatable,
                                       const std::map<std::string, BlockNeeds>& budgetable) {
   if (image.ptx.empty()) return std::nullopt;
@@ -119,13 +120,14 @@ std::optional<ProgramResult> assemble(Image& image, const FrontendContext& conte
   std::error_code ignored;
   const CacheEntry entry(is_cached && !is_relocatable ? context.options.cache : "",
                          concat(ptxas, std::filesystem::last_write_time(ptxas, ignored).time_since_epoch().count(),
-                                context.toolkit.release, to_string(image.architecture), '\n', image.ptx));
-  if (auto known = entry.read()) {
-    image.cubin = std::move(*known);
+                                context.toolkit.release, to_string(image.architecture), " with version\n", image.ptx));
+  // An entry is the version in one byte, and then the cubin.
+  if (const auto known = entry.read(); known && !known->empty()) {
+    image.ptx = retarget_ptx(image.ptx, static_cast<unsigned char>(known->front()), image.architecture);
+    image.cubin = known->substr(1);
     return std::nullopt;
   }
   const TemporaryFolder folder;
-  write_file(folder.path() / "image.ptx", with_fixed_times(image.ptx));
   std::vector<std::string> command = {ptxas,
                                       "-arch",
                                       to_string(image.architecture),
@@ -135,7 +137,16 @@ std::optional<ProgramResult> assemble(Image& image, const FrontendContext& conte
                                       folder.path() / "image.cubin"};
   if (is_relocatable) command.emplace_back("--compile-only");
   if (!budgetable.empty()) command.emplace_back("--verbose");
-  ProgramResult result = run_program(command);
+  const int newest = context.toolkit.ptx_version;
+  int version = std::min(first_ptx_version(image.architecture), newest);
+  ProgramResult result;
+  while (true) {
+    image.ptx = retarget_ptx(image.ptx, version, image.architecture);
+    write_file(folder.path() / "image.ptx", with_fixed_times(image.ptx));
+    result = run_program(command);
+    if (result.status == 0 || version == newest) break;
+    version = std::min(next_ptx_version(result.output, version).value_or(newest), newest);
+  }
   if (result.status != 0 && result.output.find("Internal error: writing file") == std::string::npos) return result;
   // On a full disk it may also write the start of a cubin, and report success.
   if (result.status == 0) image.cubin = read_file(folder.path() / "image.cubin");
@@ -148,7 +159,7 @@ std::optional<ProgramResult> assemble(Image& image, const FrontendContext& conte
     image.cubin = read_file(folder.path() / "image.cubin");
   if (binary::missing_bytes(image.cubin) != 0)
     throw EnvironmentError("ptxas wrote only a part of its output; is the disk of the temporary folder full?");
-  entry.write(image.cubin);
+  entry.write(static_cast<char>(version) + image.cubin);
   return std::nullopt;
 }
 
@@ -175,15 +186,18 @@ void emit_images(Program& program, Module& module) {
     if (owner == &binaries) binaries.image = body.image;
     if (kernel != nullptr) kernels[body.image].push_back(kernel);
     if (!is_new) continue;
-    module.images.push_back({context.architecture});
+    Image& image = module.images.emplace_back(context.architecture);
+    if (linked(program, body).definition().unit->is_for_one_chip) image.architecture.suffix = 'a';
     if (unit != nullptr && unit->ptx)
-      module.images.back().ptx =
-          retarget_ptx(without_notes(unit->ptx->text), context.toolkit.ptx_version, context.architecture);
+      image.ptx = retarget_ptx(without_notes(unit->ptx->text), context.toolkit.ptx_version, image.architecture);
   }
   if (binaries.image && !joined.empty()) kernels[*binaries.image].assign(joined.begin(), joined.end());
   const bool is_whole = kernels.size() == 1 && binaries.owners.empty();
-  for (const auto& [number, own] : kernels)
-    module.images[number].ptx = is_whole ? generate_ptx(program, *program.ir) : generate_part(program, own);
+  for (const auto& [number, own] : kernels) {
+    Image& image = module.images[number];
+    image.ptx = is_whole ? generate_ptx(program, *program.ir, image.architecture)
+                         : generate_part(program, own, image.architecture);
+  }
 }
 
 void assemble_images(Program& program, Module& module) {

@@ -48,10 +48,10 @@ void check_launch_shapes(Program& program) {
   }
 }
 
-void check_shared_memory(Program& program, const Module& module) {
+void check_shared_memory(Program& program, Module& module) {
   const Architecture architecture = program.context.architecture;
-  for (const Function& function : module.functions) {
-    for (const Body& body : function.bodies) {
+  for (Function& function : module.functions) {
+    for (Body& body : function.bodies) {
       // What other producers ask for may be meant for the newer GPUs that also run this code.
       llvm::Function* kernel = body.language == language::tile ? program.ir->getFunction(body.entry) : nullptr;
       if (kernel == nullptr || !body.contract.shared) continue;
@@ -59,10 +59,15 @@ void check_shared_memory(Program& program, const Module& module) {
       for (const llvm::GlobalValue* value : reachable_from({kernel}))
         if (value->getAddressSpace() == static_cast<unsigned>(ptx::Space::Shared))
           others += program.ir->getDataLayout().getTypeAllocSize(value->getValueType());
-      if (const Integer own = evaluate(*body.contract.shared).value_or(0); own + others > architecture.max_shared())
+      const Integer own = evaluate(*body.contract.shared).value_or(0);
+      if (own + others > architecture.max_shared())
         throw Error(body.location, concat(quote(function.name), " has ", to_string(own),
                                           " bytes of shared memory and its callees ", others, ", but a block on ",
                                           to_string(architecture), " can have ", architecture.max_shared()));
+      // A launch chooses by the dynamic part alone. Asking for more makes the smaller GPUs go on to the fallback.
+      if (const Integer portable = architecture.portable_shared(); own <= portable && own + others > portable)
+        body.contract.shared =
+            Expression::constant(std::min<Integer>(portable + 16, architecture.max_shared() - others));
     }
   }
 }

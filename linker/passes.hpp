@@ -23,6 +23,8 @@ void attach_contracts(Program& program);
 void drop_unnamed_kernels(Program& program);
 void apply_options(Program& program);
 void check_variants(Program& program);
+/// A body for one chip needs an image of its own. Where it can have none, its fallback serves that chip too.
+void drop_inseparable_bodies(Program& program);
 
 // binaries.cpp
 /// Notes which symbols machine code defines, and refuses a cubin that is for none of the architectures.
@@ -59,7 +61,7 @@ void match_signatures(Program& program);
 void check_launch_shapes(Program& program);
 void promise_launch_shapes(Program& program);
 /// Once only the variables are left that the kernels really use.
-void check_shared_memory(Program& program, const Module& module);
+void check_shared_memory(Program& program, Module& module);
 
 // adapters.cpp
 /// Gives each function one IR signature in all units.

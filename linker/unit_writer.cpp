@@ -53,7 +53,7 @@ std::string write_ptx_unit(Program& program) {
   const Unit* lone = lone_ptx_unit(program);
   expand_fault_reports(program);
   const std::string code = lone == nullptr || !lone->ptx
-                               ? generate_ptx(program, *program.ir)
+                               ? generate_ptx(program, *program.ir, program.context.architecture)
                                : retarget_ptx(without_notes(lone->ptx->text), lone->ptx->version,
                                               lone->architecture.value_or(baseline_architecture));
   return code + "\n" + notes_as_comments(notes, code);

@@ -76,4 +76,20 @@ void check_variants(Program& program) {
   }
 }
 
+void drop_inseparable_bodies(Program& program) {
+  const auto ties = [&](const llvm::GlobalValue* value) {
+    return is_shared_state(value) || program.binaries.owners.contains(value->getName());
+  };
+  std::erase_if(program.functions, [&](const auto& entry) {
+    const LinkedFunction& function = entry.second;
+    const Unit* unit = function.definition().unit;
+    if (!function.is_kernel || function.ir == nullptr || !unit->is_for_one_chip) return false;
+    // A compiled unit has one target.
+    const bool is_separable = program.mode == LinkMode::Module && (llvm::is_contained(program.untouched, unit) ||
+                                                                   llvm::none_of(reachable_from({function.ir}), ties));
+    if (!is_separable) function.ir->eraseFromParent();
+    return !is_separable;
+  });
+}
+
 } // namespace ferrule

@@ -40,12 +40,20 @@ TEST(ModuleFile, NamesBothVersions) {
               testing::ThrowsMessage<Error>(testing::HasSubstr("format version 9, and this Ferrule reads version 1")));
 }
 
+TEST(Architecture, PortableSharedMemoryIsThatOfTheSmallestGpuThatRunsItsCode) {
+  EXPECT_EQ(Architecture{75}.portable_shared(), 64U << 10);
+  EXPECT_EQ(Architecture{80}.portable_shared(), 99U << 10);
+  EXPECT_EQ(Architecture{100}.portable_shared(), 99U << 10);
+  EXPECT_EQ((Architecture{100, 'f'}.portable_shared()), 227U << 10);
+}
+
 TEST(Architecture, RunsWhereNvidiaSaysItDoes) {
   EXPECT_TRUE(Architecture{80}.cubin_runs_on({86}));
   EXPECT_FALSE(Architecture{80}.cubin_runs_on({90}));
   EXPECT_TRUE(Architecture{80}.ptx_runs_on({90}));
   EXPECT_FALSE((Architecture{90, 'a'}.ptx_runs_on({100})));
   EXPECT_TRUE((Architecture{100, 'f'}.ptx_runs_on({103})));
+  EXPECT_FALSE((Architecture{100, 'f'}.ptx_runs_on({101})));
 }
 
 } // namespace

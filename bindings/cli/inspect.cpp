@@ -26,6 +26,14 @@ std::string tabulate(const std::vector<Row>& rows) {
   return text;
 }
 
+/// What tells a body from the others for its architecture. A fallback has the constants of the body before it.
+std::string describe_body(const Function& function, const Body& body) {
+  if (std::ranges::count(function.bodies, body.architecture, &Body::architecture) == 1) return "";
+  std::string variant = describe_variant(body.contract);
+  if (!body.entry.ends_with("__fallback")) return variant;
+  return variant.empty() ? "fallback" : variant + ", fallback";
+}
+
 /// The table of verdicts, then where and why each one that is not proved falls short.
 std::string describe_verdicts(const Module& module) {
   std::vector<Row> rows = {{"function", "kind", "language", "arch"}};
@@ -33,11 +41,12 @@ std::string describe_verdicts(const Module& module) {
   std::vector<std::string> reasons;
   for (const Function& function : module.functions) {
     for (const Body& body : function.bodies) {
-      const bool has_variants = std::ranges::count(function.bodies, body.architecture, &Body::architecture) > 1;
-      const std::string variant = has_variants ? describe_variant(body.contract) : "";
-      Row& row = rows.emplace_back(Row{variant.empty() ? function.name : concat(function.name, " (", variant, ')'),
-                                       function.is_kernel() ? "kernel" : "device", body.language,
-                                       to_string(body.architecture)});
+      const std::string variant = describe_body(function, body);
+      const bool has_image = function.is_kernel() && !module.images.empty();
+      Row& row =
+          rows.emplace_back(Row{variant.empty() ? function.name : concat(function.name, " (", variant, ')'),
+                                function.is_kernel() ? "kernel" : "device", body.language,
+                                to_string(has_image ? module.images[body.image].architecture : body.architecture)});
       for (std::size_t property = 0; property < property_names.size(); ++property) {
         const Verdict& verdict = body.verdicts.all[property];
         row.emplace_back(to_string(verdict.status));

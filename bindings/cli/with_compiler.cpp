@@ -29,6 +29,15 @@ constexpr Flag name_flag = {"--name", "NAME", "the header's namespace; by defaul
 /// The main output is replaced last, so that a build tool which sees it new finds the others new too.
 constexpr std::array output_flags = {"--depfile", "--header", "--object", "-o"};
 
+/// A GPU that is newer than the toolkit has no code of its own: its driver compiles the baseline's PTX.
+std::vector<Architecture> architectures_of_this_machine() {
+  std::vector<Architecture> chosen = default_architectures();
+  if (chosen.back() == baseline_architecture) return chosen;
+  const std::set<Architecture> known = Toolkit::find().architectures();
+  std::erase_if(chosen, [&](Architecture gpu) { return gpu > baseline_architecture && !known.contains(gpu); });
+  return chosen;
+}
+
 std::vector<Architecture> architectures(const CommandLine& line, bool add_present_gpus) {
   std::set<Architecture> chosen;
   CudaOptions nvcc;
@@ -48,7 +57,7 @@ std::vector<Architecture> architectures(const CommandLine& line, bool add_presen
     }
   }
   if (!chosen.empty()) return {chosen.begin(), chosen.end()};
-  return add_present_gpus ? default_architectures() : std::vector{baseline_architecture};
+  return add_present_gpus ? architectures_of_this_machine() : std::vector{baseline_architecture};
 }
 
 LinkOptions options_from(const CommandLine& line, bool for_several) {

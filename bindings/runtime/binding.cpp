@@ -364,6 +364,9 @@ inline bool Binding::is_false(const Expression& condition) const {
 }
 
 bool Binding::may_suit(const LaunchPlan& sibling) const {
+  if (const auto& shared = sibling.contract.shared;
+      shared && shared->op == Operator::Constant && shared->value > device_.max_shared)
+    return false;
   for (const auto* clauses : {&sibling.contract.conditions, &sibling.contract.requirements})
     for (const Expression& condition : *clauses)
       if (is_false(condition)) return false;
@@ -414,7 +417,9 @@ LaunchShape Binding::check(const LaunchOptions& options) {
   for (const Expression& requirement : contract.requirements)
     if (require(requirement) == 0) plan_->refuse(concat("it requires ", to_string(requirement), explain(requirement)));
 
-  LaunchShape shape{launch_sizes("grid", contract.grid, options.grid, 0, max_grid_shape),
+  std::optional<std::int64_t> grid = options.grid;
+  if (grid && *grid > 0 && *grid <= max_grid_shape[0]) *grid *= plan_->blocks_per_program;
+  LaunchShape shape{launch_sizes("grid", contract.grid, grid, 0, max_grid_shape),
                     launch_sizes("block", contract.block, options.block, 1, max_block_shape)};
   if (shape.threads_per_block() > max_block_threads)
     plan_->refuse(concat("a block has at most ", max_block_threads, " threads, but this one would have ",

@@ -34,6 +34,9 @@ LaunchPlan::LaunchPlan(const Body& body) : body(body), contract(body.contract), 
   tensor_map_count = std::ranges::count_if(recipe, &RecipeStep::is_map);
   if (const auto sizes = constant_shape(contract.cluster))
     std::ranges::transform(*sizes, cluster.begin(), [](Integer size) { return static_cast<std::uint32_t>(size); });
+  if (const Constant* blocks = contract.find_option("num_ctas");
+      blocks != nullptr && evaluate(blocks->value) == cluster[0])
+    blocks_per_program = std::max(cluster[0], 1U);
 
   for (const std::uint32_t slot : arrays)
     for (const auto* sizes : {&slots[slot].array->extents, &slots[slot].array->strides})

@@ -53,6 +53,8 @@ struct LaunchPlan {
   std::size_t flat_words = 0;
   /// Zeros without the clause.
   std::array<std::uint32_t, 3> cluster = {};
+  /// Triton's `num_ctas`. The contract's grid counts blocks, but a caller's counts programs.
+  std::uint32_t blocks_per_program = 1;
   /// Bodies of one family make the same of any arguments, and differ only in what they then check and compute.
   std::size_t family = 0;
 

@@ -6,6 +6,14 @@
 #include <algorithm>
 
 namespace ferrule {
+namespace {
+
+/// The newest first. Then code for the chip, which may use all that code for its family does, and then that.
+std::tuple<int, bool, bool> preference(Architecture architecture) {
+  return {architecture.number, architecture.suffix == 'a', architecture.suffix == 'f'};
+}
+
+} // namespace
 
 struct LoadedKernel::OnDevice {
   explicit OnDevice(std::vector<const LaunchPlan*> plans) : bodies(std::move(plans)), code(bodies.size()) {}
@@ -43,12 +51,15 @@ std::vector<const LaunchPlan*> LoadedKernel::bodies_for(const Device& device) co
   for (const LaunchPlan& candidate : plans_) {
     const Architecture architecture = candidate.body.architecture;
     if (std::ranges::count(linked, to_string(architecture)) == 0) linked.push_back(to_string(architecture));
-    if (const Image& image = module_.contents().images[candidate.body.image]; image.ptx.empty()) {
+    const Image& image = module_.contents().images[candidate.body.image];
+    if (image.ptx.empty()) {
       needs_machine_code = true;
       if (properties.place == on_host || !image.architecture.cubin_runs_on(properties.architecture)) continue;
     }
-    if (!architecture.ptx_runs_on(properties.architecture)) continue;
-    if (!best.empty() && architecture > best.front()->body.architecture) best.clear();
+    // An image may be for one chip of those that its body's architecture admits.
+    if (!architecture.ptx_runs_on(properties.architecture) || !image.architecture.ptx_runs_on(properties.architecture))
+      continue;
+    if (!best.empty() && preference(architecture) > preference(best.front()->body.architecture)) best.clear();
     if (best.empty() || architecture == best.front()->body.architecture) best.push_back(&candidate);
   }
   if (!best.empty()) return best;

@@ -38,7 +38,7 @@ def test_each_command_has_help(bench, command):
         ("link saxpy.cu", 2, "no output is given"),
         ("link saxpy.cu -o a.fer --stirct", 2, "unknown flag '--stirct'; did you mean '--strict'?"),
         ("link saxpy.cu -o a.fer --arch hopper", 2, "'hopper' is not an architecture"),
-        ("link saxpy.cu -o a.fer --arch sm_81", 2, "'sm_81' is not an architecture that Ferrule can link for"),
+        ("link saxpy.cu -o a.fer --arch sm_81", 2, "'sm_81' is not an architecture that the ptxas of CUDA"),
         ("link saxpy.cu -o ./saxpy.cu", 2, "is an input, and cannot be an output too"),
         ("link saxpy.cu -o missing/a.fer", 2, "cannot write 'missing/a.fer': No such file or directory"),
         ("link absent.cu -o a.fer", 1, "cannot read 'absent.cu': No such file or directory"),

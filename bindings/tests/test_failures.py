@@ -79,7 +79,8 @@ class Scene(Workbench):
         (self.folder / "toolkit").mkdir()
         (self.folder / "toolkit/nvvm/libdevice").mkdir(parents=True)
         shutil.copy(root / "nvvm/libdevice/libdevice.10.bc", self.folder / "toolkit/nvvm/libdevice")
-        self.write("toolkit/bin/ptxas", f'#!/bin/sh\n[ "$1" = --version ] && exec "{root}/bin/ptxas" "$1"\n{script}')
+        questions = f'case "$1" in --version | --help) exec "{root}/bin/ptxas" "$1" ;; esac'
+        self.write("toolkit/bin/ptxas", f"#!/bin/sh\n{questions}\n{script}")
         (self.folder / "toolkit/bin/ptxas").chmod(0o755)
         self.environment["CUDA_HOME"] = str(self.folder / "toolkit")
 
@@ -117,7 +118,7 @@ def test_a_disk_that_fills_up_is_an_environment_error(scene, command, room, mess
 def test_a_cubin_that_a_full_disk_cuts_short_reaches_neither_the_module_nor_the_cache(scene):
     """With the signal ignored, ptxas's write fails as on a full disk, and ptxas may report success."""
     scene.contract(CONTRACT + "  for N in 1, 2\n")
-    errors = scene.start(LINK, 1000, ignored=[signal.SIGXFSZ]).ends_cleanly(2)
+    errors = scene.start(f"{LINK} --arch sm_80", 1000, ignored=[signal.SIGXFSZ]).ends_cleanly(2)
     assert "ptxas wrote only a part of its output; is the disk of the temporary folder full?" in errors
 
 

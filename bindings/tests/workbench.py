@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
@@ -15,6 +16,7 @@ DEVICE = os.environ.get("FERRULE_TEST_DEVICE", "cpu")
 ARCH = "sm_80" if DEVICE == "cpu" else "sm_90"
 """What the tests compile binaries for."""
 needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs FERRULE_TEST_DEVICE=cuda")
+on_each_triton = pytest.mark.usefixtures("triton_release")
 
 PTX_HEADER = ".version 8.0\n.target sm_80\n.address_size 64\n"
 TRITON = "import triton\nimport triton.language as tl\nimport ferrule\n"
@@ -88,6 +90,10 @@ class Workbench:
         functions = json.loads(self.ferrule(f"inspect {file} --json").stdout)["functions"]
         return {function["name"]: function["bodies"][0] for function in functions}
 
+    def all_bodies(self, name):
+        functions = json.loads(self.ferrule("inspect app.fer --json").stdout)["functions"]
+        return next(function["bodies"] for function in functions if function["name"] == name)
+
     def verdicts(self):
         return {
             name: {subject: entry["verdict"] for subject, entry in body["verdicts"].items()}
@@ -114,6 +120,17 @@ def prefix(tmp_path_factory):
 @pytest.fixture
 def bench(tmp_path):
     return Workbench(tmp_path)
+
+
+@pytest.fixture(params=["oldest", "newest"])
+def triton_release(request, monkeypatch):
+    """`./dev test` installs the oldest beside the tests, and the newest in an environment of its own."""
+    if request.param == "oldest":
+        return
+    python = Path(sys.prefix, "triton/bin/python")
+    if not python.exists():
+        pytest.skip("the newest Triton is not installed")
+    monkeypatch.setenv("FERRULE_PYTHON", str(python))
 
 
 def random(*shape, dtype=np.float32):

@@ -1,6 +1,7 @@
 #include "frontends/llvm/target.hpp"
 
 #include "abi/diagnostic.hpp"
+#include "abi/text.hpp"
 
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
@@ -30,6 +31,19 @@ std::unique_ptr<llvm::MCSubtargetInfo> subtarget() {
   return std::unique_ptr<llvm::MCSubtargetInfo>(target().createMCSubtargetInfo(triple(), "", ""));
 }
 
+/// The newest architecture that LLVM knows and whose PTX is valid for `wanted`: sm_103f for sm_107a, if it lacks that.
+/// The PTX gets its real `.target` afterwards.
+Architecture nearest_known(Architecture wanted) {
+  const auto info = subtarget();
+  if (info->isCPUStringValid(to_string(wanted))) return wanted;
+  Architecture nearest{0};
+  for (const llvm::SubtargetSubTypeKV& processor : info->getAllProcessorDescriptions())
+    if (const auto known = Architecture::parse(processor.Key);
+        known && known->ptx_runs_on(wanted) && (known->suffix == 0 || wanted.suffix != 0))
+      nearest = std::max(nearest, *known);
+  return nearest;
+}
+
 } // namespace
 
 std::unique_ptr<llvm::Module> create_module(llvm::StringRef name, llvm::LLVMContext& context) {
@@ -39,7 +53,26 @@ std::unique_ptr<llvm::Module> create_module(llvm::StringRef name, llvm::LLVMCont
   return module;
 }
 
-bool is_known_architecture(Architecture architecture) { return subtarget()->isCPUStringValid(to_string(architecture)); }
+std::vector<std::string> clang_architecture_flags(Architecture architecture, bool is_device_side) {
+  Architecture told = nearest_known(architecture);
+  if (told.suffix == 'f') told.suffix = 0;
+  std::vector<std::string> flags = {"--cuda-gpu-arch=" + to_string(told)};
+  const auto define = [&](const std::string& macro, int value) {
+    flags.insert(flags.end(), {"-U" + macro, concat("-D", macro, '=', value)});
+  };
+  if (!is_device_side) return flags;
+  const int number = architecture.number;
+  if (told.number != number) {
+    define("__CUDA_ARCH__", number * 10);
+    define("__CUDA_ARCH_LIST__", number * 10);
+  }
+  if (architecture.suffix != 0) define("__CUDA_ARCH_FAMILY_SPECIFIC__", number * 10);
+  if (architecture.suffix == 'a') {
+    define("__CUDA_ARCH_SPECIFIC__", number * 10);
+    define(concat("__CUDA_ARCH_FEAT_SM", number, "_ALL"), 1);
+  }
+  return flags;
+}
 
 std::string ptx_feature(int assembler_version) {
   int newest = 0;
@@ -53,9 +86,9 @@ std::string ptx_feature(int assembler_version) {
 }
 
 std::unique_ptr<llvm::TargetMachine> create_target_machine(Architecture architecture, int assembler_version) {
-  return std::unique_ptr<llvm::TargetMachine>(target().createTargetMachine(triple(), to_string(architecture),
-                                                                           ptx_feature(assembler_version), {}, {}, {},
-                                                                           llvm::CodeGenOptLevel::Aggressive));
+  return std::unique_ptr<llvm::TargetMachine>(
+      target().createTargetMachine(triple(), to_string(nearest_known(architecture)), ptx_feature(assembler_version), {},
+                                   {}, {}, llvm::CodeGenOptLevel::Aggressive));
 }
 
 } // namespace ferrule

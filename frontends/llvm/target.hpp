@@ -14,8 +14,9 @@ namespace ferrule {
 /// An empty module with the target's triple and data layout.
 std::unique_ptr<llvm::Module> create_module(llvm::StringRef name, llvm::LLVMContext& context);
 
-/// Whether LLVM can generate code for it.
-bool is_known_architecture(Architecture architecture);
+/// What makes Clang compile device code for it, with the macros that nvcc defines. Clang has no family targets, and
+/// ptxas may know newer GPUs than Clang does, so Clang may be told of an older architecture whose code runs there.
+std::vector<std::string> clang_architecture_flags(Architecture architecture, bool is_device_side);
 
 /// LLVM's name for the newest PTX that both it and the assembler know: "+ptx90".
 std::string ptx_feature(int assembler_version);

@@ -89,7 +89,9 @@ json::Value describe_for_python(const Contract& contract) {
                          {"parameters", std::move(parameters)},
                          {"result", to_json(contract.result)},
                          {"constants", describe(contract.constants)},
-                         {"options", describe(contract.options)}};
+                         {"options", describe(contract.options)},
+                         {"states_cluster", !contract.cluster.empty()},
+                         {"states_shared", contract.shared.has_value()}};
   if (const auto block = constant_shape(contract.block))
     described["block"] =
         json::Array(llvm::map_range(*block, [](Integer size) { return static_cast<std::int64_t>(size); }));

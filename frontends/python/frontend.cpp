@@ -3,7 +3,7 @@
 //
 //   contract    the text of a decorator or a declaration; answered with what it declares
 //   functions   the file's Triton and Numba functions; answered with each variant that is to be compiled
-//   unit        the PTX of one variant, with its recipe and launch shape
+//   unit        the PTX of one body, with its recipe and launch shape. A variant may have a second body, its fallback
 //   error       a refusal
 //   done        the last message
 #include "frontends/python/frontend.hpp"
@@ -16,6 +16,7 @@
 #include "frontends/llvm/target.hpp"
 #include "frontends/ptx/frontend.hpp"
 #include "frontends/python/description.hpp"
+#include "frontends/python/tuning.hpp"
 
 namespace ferrule {
 namespace {
@@ -59,7 +60,8 @@ public:
         producer_({find_python(), "-B", installation_prefix() / "lib/ferrule/python/ferrule_producer", path,
                    std::to_string(context.architecture.number),
                    std::string(context.architecture.suffix == 0 ? 0 : 1, context.architecture.suffix),
-                   std::to_string(context.toolkit.ptx_version), context.toolkit.root, context.options.cache}) {}
+                   std::to_string(context.architecture.portable_shared()), std::to_string(context.toolkit.ptx_version),
+                   context.toolkit.root, context.options.cache}) {}
 
   std::vector<Unit> run() {
     while (const auto message = producer_.receive()) {
@@ -130,6 +132,9 @@ private:
     Unit unit = unit_from_ptx(text_of(message, "ptx"),
                               concat(path_, "(PTX of ", name.empty() ? "support code" : name, ')'), context_);
     unit.path = path_;
+    unit.is_for_one_chip = message.getBoolean("is_for_one_chip").value_or(false);
+    if (const Contract* preferred = find(compiled_, text_of(message, "fallback_of"), &Contract::symbol))
+      compiled_.emplace_back(Contract(*preferred)).symbol = name;
     // Producers leave their helpers visible, under names that are unique only in one process.
     for (llvm::GlobalValue& value : unit.ir->global_values()) {
       if (value.isDeclaration() || value.hasLocalLinkage() || value.getName() == name) continue;
@@ -151,6 +156,9 @@ private:
       if (const auto threads = message.getInteger("threads"); threads && contract.block.empty())
         contract.block = {Expression::constant(*threads)};
       if (const auto bytes = message.getInteger("shared")) set_shared(contract, *bytes);
+      if (const json::Object* tuning = message.getObject("tuning"))
+        for (const std::string_view option : tuning_options)
+          if (const auto value = tuning->getInteger(option)) record_tuning(contract, option, *value);
     }
     units_.push_back(std::move(unit));
   }

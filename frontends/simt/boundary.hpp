@@ -35,6 +35,10 @@ struct Boundary {
   /// Its recipe has a step for each physical parameter.
   Contract contract;
   Symbol symbol;
+  /// Of a tile kernel: it has taken more shared memory than some GPUs have, and could do with less.
+  bool needs_fallback = false;
+  /// It is the second body of such a kernel, for those GPUs.
+  bool is_fallback = false;
 
   /// The one that a physical parameter belongs to.
   const Passing& passing_of(unsigned physical) const {

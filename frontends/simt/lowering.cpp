@@ -93,7 +93,7 @@ public:
 
     Unit unit = unit_from_ir(std::move(module), path, dialect_.language);
     for (llvm::Function* function : llvm::to_vector(llvm::make_pointer_range(*unit.ir)))
-      if (!function->isDeclaration()) finish(*function);
+      if (!function->isDeclaration()) finish_with_fallback(*function);
     remove_unreachable(*unit.ir);
     describe_symbols(unit);
     return unit;
@@ -191,6 +191,22 @@ private:
       if (!function.hasLocalLinkage()) flatten_one(function);
     do remove_unreachable(module);
     while (llvm::any_of(module, flatten_one));
+  }
+
+  /// Whether a tile kernel needs a second body shows only as it is finished, so a copy is put aside first.
+  void finish_with_fallback(llvm::Function& function) {
+    const Boundary* boundary = boundary_of(function);
+    if (!dialect_.is_tile || boundary == nullptr || !is_kernel(function)) return finish(function);
+    Boundary fallback = *boundary;
+    llvm::ValueToValueMapTy values;
+    llvm::Function* copy = llvm::CloneFunction(&function, values);
+    copy->setName(function.getName() + "__fallback");
+    finish(function);
+    if (!boundary->needs_fallback) return copy->eraseFromParent();
+    fallback.is_fallback = true;
+    fallback.contract.symbol = copy->getName();
+    boundaries_[copy->getName().str()] = std::move(fallback);
+    finish(*copy);
   }
 
   void finish(llvm::Function& inlined) {

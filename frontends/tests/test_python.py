@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from workbench import NUMBA, TRITON, apply_kernel, elementwise, random
+from workbench import NUMBA, TRITON, apply_kernel, elementwise, on_each_triton, random
 
 SCALE = """
 @triton.jit
@@ -12,6 +12,7 @@ def apply(x, y, n, BLOCK: tl.constexpr):
 SCALE_CONTRACT = elementwise() + "  const BLOCK = 128\n"
 
 
+@on_each_triton
 def test_triton_reductions_halves_and_atomics_run(bench):
     kernels = """
         @triton.jit

@@ -8,7 +8,7 @@ import numpy as np
 
 import ferrule
 from launches import assert_near, fenced, launch, load, on_each_architecture, output
-from workbench import NUMBA, TRITON, elementwise, random
+from workbench import NUMBA, TRITON, elementwise, on_each_triton, random
 
 TUNED = """
 @triton.jit
@@ -40,6 +40,7 @@ kernel apply(x: read f32[n], bias: read f32[n] optional, y: write f32[n], n: i32
 """
 
 
+@on_each_triton
 def test_an_autotuned_kernel_takes_every_kind_of_constant(bench):
     app = load(bench, "sm_80", bench.write("k.py", TUNED, TRITON), bench.contract(TUNED_CONTRACT), strict=False)
     (function,) = app.describe()["functions"]
@@ -81,6 +82,7 @@ def test_a_heuristic_that_reads_a_size_asks_for_a_constant(bench):
         assert (y == expected).all()
 
 
+@on_each_triton
 def test_alignment_divisibility_and_unit_strides_reach_the_specialiser(bench):
     source = bench.write(
         "k.py",
@@ -112,6 +114,7 @@ def on_the_device(x, y, rows, columns, TILE: tl.constexpr):
 """
 
 
+@on_each_triton
 @on_each_architecture
 def test_tensor_descriptors(bench, architecture):
     arrays = "x: read f32[rows, columns] align 16, y: write f32[rows, columns] align 16"

@@ -60,7 +60,7 @@ public:
     // A barrier in an unsafe block would wait for the producer too.
     const bool has_producer = architecture_ == hopper && contract.is_kernel() && memory.has_rings() &&
                               !safety.unsafe_block && can_have_producer(inlined, *boundary);
-    memory.plan(inlined, architecture_, has_producer);
+    memory.plan(inlined, *boundary, architecture_, has_producer);
     llvm::Function& function = has_producer ? add_tensor_maps(inlined, *boundary, memory.has_outbox()) : inlined;
     llvm::IRBuilder<> ir(function.getContext());
     replace_calls(function, marker::tensor_map, llvm::Constant::getNullValue(ir.getPtrTy()));

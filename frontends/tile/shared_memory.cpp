@@ -61,14 +61,17 @@ std::uint64_t SharedMemory::lay_out() {
   return end;
 }
 
-void SharedMemory::plan(llvm::Function& function, Architecture architecture, bool has_producer) {
-  const std::uint64_t limit = is_kernel(function) ? architecture.max_shared() : max_function_bytes;
+void SharedMemory::plan(llvm::Function& function, Boundary& boundary, Architecture architecture, bool has_producer) {
+  const std::uint64_t portable = architecture.portable_shared();
+  const std::uint64_t of_kernel = boundary.is_fallback ? portable : architecture.max_shared();
+  const std::uint64_t limit = is_kernel(function) ? of_kernel : max_function_bytes;
   const std::uint64_t reserve = llvm::any_of(llvm::instructions(function), lends_arrays) ? max_function_bytes : 0;
   has_barriers_ = has_producer;
   scratch_bytes_ = llvm::alignTo(std::max(largest_request(function, marker::scratch),
                                           is_kernel(function) ? 0 : bytes_to_guard_arguments(function)),
                                  16);
-  if (const std::uint64_t least = lay_out(); least > limit)
+  const std::uint64_t least = lay_out();
+  if (least > limit)
     throw Error(location_of(function),
                 concat("this needs ", llvm::divideCeil(least, 1024), " KB of shared memory (", outbox_offset_ / 1024,
                        " KB for one stage of each pipeline, and ", llvm::divideCeil(scratch_bytes_, 1024),
@@ -91,6 +94,7 @@ void SharedMemory::plan(llvm::Function& function, Architecture architecture, boo
   deepen(true, 2);
   for (std::uint64_t stages = 3; stages <= (has_producer ? max_producer_stages : max_own_stages); ++stages)
     deepen(false, stages);
+  boundary.needs_fallback = least <= portable && lay_out() > least && lay_out() + reserve > portable;
 }
 
 Value* SharedMemory::at(std::uint64_t offset) const {

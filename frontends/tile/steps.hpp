@@ -25,8 +25,8 @@ public:
   explicit SharedMemory(llvm::Function& function);
 
   bool has_rings() const { return !rings_.empty(); }
-  /// Chooses the number of stages, or throws if the function needs too much.
-  void plan(llvm::Function& function, Architecture architecture, bool has_producer);
+  /// Chooses the number of stages, and says in `boundary` if some GPUs need fewer. Throws if one stage is too much.
+  void plan(llvm::Function& function, Boundary& boundary, Architecture architecture, bool has_producer);
   bool has_outbox() const { return outbox_bytes_ != 0; }
 
   /// Gives the markers their memory. Returns the scratch area.

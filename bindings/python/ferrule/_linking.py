@@ -117,7 +117,7 @@ def link(
         defines = [f"{name}={int(value) if isinstance(value, bool) else value}" for name, value in defines.items()]
     architectures = ",".join(arch) if isinstance(arch, Iterable) and not isinstance(arch, str) else str(arch)
     arguments = [
-        *("--arch", architectures or _native.default_architectures()),
+        *(["--arch", architectures] if architectures else []),
         *["--strict"] * strict,
         *["--guard"] * guard,
         *(word for folder in as_list(include_dirs) for word in ("-I", folder)),
@@ -128,7 +128,9 @@ def link(
         *["--no-cache"] * (not cache),
         *("--", *paths, *[_live.INPUT] * bool(kernels)),
     ]
-    entry = link_once(arguments, paths) if cache and not kernels else run_linker(arguments, kernels)[0]
+    # The command picks the default, since it knows which of this machine's GPUs the toolkit can assemble for.
+    gpus = "" if architectures else _native.default_architectures()
+    entry = link_once(arguments, paths, gpus) if cache and not kernels else run_linker(arguments, kernels)[0]
     if entry.warnings:
         warnings.warn(entry.warnings, stacklevel=2)
     return _module.Module(entry.module, "the linked module")
@@ -143,8 +145,8 @@ def identify_input(path: str) -> object:
     return [hash_file(path), [str(database) for database in databases if os.path.isfile(database)]]
 
 
-def link_once(arguments: list[str], paths: list[str]) -> Entry:
-    slot = Slot([arguments, [identify_input(path) for path in paths], identify_tools()])
+def link_once(arguments: list[str], paths: list[str], gpus: str) -> Entry:
+    slot = Slot([arguments, gpus, [identify_input(path) for path in paths], identify_tools()])
     if entry := slot.read():
         return entry
     with slot.locked():

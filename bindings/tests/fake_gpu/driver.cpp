@@ -1,12 +1,17 @@
 // Each stream has a vector clock: for every stream, the last piece of its work that this one has waited for.
 #include "bindings/tests/fake_gpu/driver.hpp"
 
+#include "bindings/runtime/cuda_driver.hpp"
+
 #include <array>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <map>
 #include <mutex>
+#include <span>
+#include <sstream>
+#include <string>
 #include <vector>
 
 namespace {
@@ -61,6 +66,12 @@ struct State {
   std::int64_t misuses = 0;
   bool keeps_work = true;
   int failure = 0;
+  int capability = 80;
+  int max_shared = 163 << 10;
+  std::string last_image;
+  std::string last_entry;
+  unsigned last_grid = 0;
+  unsigned last_cluster = 0;
 };
 State& state = *new State();
 thread_local std::array<Context*, 8> context_stack;
@@ -131,6 +142,11 @@ std::int64_t fake_misuses() { return state.misuses; }
 void fake_fail(int status) { state.failure = status; }
 void fake_keep_work(bool keeps) { state.keeps_work = keeps; }
 
+const char* fake_last_image() { return state.last_image.c_str(); }
+const char* fake_last_entry() { return state.last_entry.c_str(); }
+unsigned fake_last_grid() { return state.last_grid; }
+unsigned fake_last_cluster() { return state.last_cluster; }
+
 void* fake_create_stream(int gpu) {
   const std::scoped_lock lock(state.mutex);
   return &state.streams.emplace_back(Stream{gpu});
@@ -147,7 +163,10 @@ std::int64_t fake_give_work(void* stream) {
 // NOLINTBEGIN(readability-identifier-naming): the driver's names
 extern "C" {
 
-int cuInit(unsigned /*flags*/) { return 0; }
+int cuInit(unsigned /*flags*/) {
+  if (const char* card = std::getenv("FAKE_GPU")) std::istringstream(card) >> state.capability >> state.max_shared;
+  return 0;
+}
 int cuDriverGetVersion(int* version) { return answer(version, 13000); }
 int cuGetErrorName(int /*status*/, const char** name) { return answer(name, "CUDA_ERROR_INVALID_VALUE"); }
 int cuGetErrorString(int /*status*/, const char** text) { return answer(text, "invalid argument"); }
@@ -158,7 +177,11 @@ int cuDeviceGetName(char* name, int size, int /*device*/) {
   return 0;
 }
 int cuDeviceGetAttribute(int* value, int attribute, int /*device*/) {
-  return answer(value, std::map<int, int>{{16, 108}, {75, 8}, {76, 0}, {97, 163 << 10}, {115, 1}}.at(attribute));
+  return answer(
+      value,
+      std::map<int, int>{
+          {16, 108}, {75, state.capability / 10}, {76, state.capability % 10}, {97, state.max_shared}, {115, 1}}
+          .at(attribute));
 }
 
 int cuDevicePrimaryCtxRetain(Context** context, int gpu) { return answer(context, &state.contexts.at(gpu)); }
@@ -175,26 +198,38 @@ int cuCtxRecordEvent(Context* context, Event* event) {
   return serve([&] { return ++state.ordering_calls, *event = {clock_of_gpu(context->gpu)}, true; });
 }
 
-int cuModuleLoadData(Context** module, const void* /*image*/) { return cuCtxGetCurrent(module); }
+int cuModuleLoadData(Context** module, const char* image) {
+  const std::scoped_lock lock(state.mutex);
+  state.last_image = image;
+  return cuCtxGetCurrent(module);
+}
 int cuModuleUnload(Context* /*module*/) { return 0; }
-int cuModuleGetFunction(Function** function, Context* module, const char* /*name*/) {
-  return serve([&] { return *function = &state.functions.emplace_back(Function{module->gpu}), true; });
+int cuModuleGetFunction(Function** function, Context* module, const char* name) {
+  return serve(
+      [&] { return state.last_entry = name, *function = &state.functions.emplace_back(Function{module->gpu}), true; });
 }
 int cuModuleGetGlobal_v2() { return not_found; }
 int cuFuncGetAttribute(int* value, int /*attribute*/, Function* /*function*/) { return answer(value, 0); }
 int cuFuncSetAttribute(Function* function, int /*attribute*/, int value) {
-  return answer(&function->max_shared, value);
+  return value > state.max_shared ? invalid : answer(&function->max_shared, value);
 }
-int cuLaunchKernel(Function* function, unsigned /*x*/, unsigned /*y*/, unsigned /*z*/, unsigned /*x*/, unsigned /*y*/,
+int cuLaunchKernel(Function* function, unsigned grid, unsigned /*y*/, unsigned /*z*/, unsigned /*x*/, unsigned /*y*/,
                    unsigned /*z*/, unsigned shared, void* stream, std::uint64_t** parameters, void** /*extra*/) {
   return serve([&] {
+    state.last_grid = grid;
+    state.last_cluster = 0;
     return is_usable(stream) && function->gpu == current_gpu() && shared <= function->max_shared &&
            add_work(stream, *parameters[0], shared);
   });
 }
-int cuLaunchKernelEx(const unsigned* launch, Function* function, std::uint64_t** parameters, void** extra) {
-  return cuLaunchKernel(function, 0, 0, 0, 0, 0, 0, launch[6], reinterpret_cast<void* const*>(launch)[4], parameters,
-                        extra);
+int cuLaunchKernelEx(const ferrule::cuda::LaunchConfiguration* launch, Function* function, std::uint64_t** parameters,
+                     void** extra) {
+  const int status =
+      cuLaunchKernel(function, launch->grid[0], 0, 0, 0, 0, 0, launch->shared, launch->stream, parameters, extra);
+  const std::scoped_lock lock(state.mutex);
+  for (const auto& attribute : std::span(launch->attributes, launch->count))
+    if (attribute.id == ferrule::cuda::attribute::cluster_shape) state.last_cluster = attribute.value[0];
+  return status;
 }
 
 int cuStreamCreate(void** stream, unsigned /*flags*/) { return answer(stream, fake_create_stream(current_gpu())); }

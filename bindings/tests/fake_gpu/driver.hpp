@@ -1,4 +1,5 @@
 // A stand-in for NVIDIA's driver, with two GPUs. It runs no kernel, but knows which work waits for which.
+// They are A100s, unless $FAKE_GPU gives another compute capability and a block's shared memory: "86 101376".
 #pragma once
 
 #include <cstdint>
@@ -27,6 +28,13 @@ std::int64_t fake_misuses();
 void fake_fail(int status);
 /// Without it, launches are only counted, and allocate nothing.
 void fake_keep_work(bool keeps);
+
+/// What was loaded last, which is a cubin or the text of PTX, and the kernel that was asked for last.
+const char* fake_last_image();
+const char* fake_last_entry();
+/// Of the last launch: its blocks along x, and those of a cluster or else zero.
+unsigned fake_last_grid();
+unsigned fake_last_cluster();
 
 void* fake_create_stream(int gpu);
 void fake_destroy_stream(void* stream);

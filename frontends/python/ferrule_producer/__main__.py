@@ -1,4 +1,4 @@
-"""Started by the linker as: python ferrule_producer INPUT ARCHITECTURE SUFFIX PTX_VERSION TOOLKIT CACHE"""
+"""Started by the linker as: python ferrule_producer INPUT ARCHITECTURE SUFFIX SHARED PTX_VERSION TOOLKIT CACHE"""
 
 import importlib.util
 import os

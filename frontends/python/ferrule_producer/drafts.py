@@ -36,8 +36,10 @@ def spell(value: object) -> str:
 
 def tuning_clauses(configs: list[dict[str, object]]) -> list[str]:
     """A row for each of `@autotune`'s configs. The first that fits is launched, so the rows want a `when`."""
-    names = [name for name in configs[0] if name != "num_ctas" and all(name in row for row in configs)]
-    options = [name for name in names if name in ("num_warps", "num_stages", "maxnreg")]
+    names = [name for name in configs[0] if all(name in row for row in configs)]
+    if all(row.get("num_ctas") == 1 for row in configs):
+        names.remove("num_ctas")
+    options = [name for name in names if name in ("num_warps", "num_ctas", "num_stages", "maxnreg")]
     heading = ", ".join(name.upper() if name in options else name for name in names)
     rows = ",\n    ".join(f"({', '.join(spell(row[name]) for name in names)})" for row in configs)
     return [f"for ({heading}) in {rows}", *(f"option {name} = {name.upper()}" for name in options)]

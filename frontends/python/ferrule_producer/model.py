@@ -12,6 +12,8 @@ Json = dict[str, Any]
 class Target:
     architecture: int
     suffix: str
+    portable_shared: int
+    """The shared memory of a block, in bytes, on the GPU with the least of all that the architecture admits."""
     ptx_version: int
     toolkit: str
     cache: str
@@ -19,8 +21,8 @@ class Target:
 
     @staticmethod
     def parse(words: list[str]) -> "Target":
-        architecture, suffix, ptx_version, toolkit, cache = words
-        return Target(int(architecture), suffix, int(ptx_version), toolkit, cache)
+        architecture, suffix, portable_shared, ptx_version, toolkit, cache = words
+        return Target(int(architecture), suffix, int(portable_shared), int(ptx_version), toolkit, cache)
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,8 @@ class Contract:
     options: dict[str, object]
     block: list[int] | None
     """Empty if it is known only at launch."""
+    states_cluster: bool
+    states_shared: bool
 
     @staticmethod
     def parse(note: Json) -> "Contract":
@@ -134,6 +138,8 @@ class Contract:
             parse_constants(note["constants"]),
             parse_constants(note["options"]),
             note.get("block"),
+            note["states_cluster"],
+            note["states_shared"],
         )
 
     def check_options(self, language: str, known: list[str]) -> None:
@@ -171,3 +177,8 @@ class Unit:
     recipes: dict[str, str] = field(default_factory=dict)
     threads: int | None = None
     shared: int | None = None
+    tuning: dict[str, int] = field(default_factory=dict)
+    """The options that it was compiled with, where the contract may say otherwise."""
+    is_for_one_chip: bool = False
+    fallback_of: str = ""
+    """The symbol of the body that it stands in for, on the GPUs that cannot run that."""

@@ -4,11 +4,11 @@ from typing import Any
 
 import triton.language as tl
 
-from ferrule_producer import wrappers
+from ferrule_producer import triton_release, wrappers
 from ferrule_producer.model import Contract, ContractError, Json, Parameter, Type, TypeName
 
 FLOATS = {"f8e4m3": "fp8e4nv", "f8e5m2": "fp8e5", "f16": "fp16", "f32": "fp32", "f64": "fp64", "bool": "u1"}
-OPTIONS = ["num_warps", "num_stages", "maxnreg", "enable_fp_fusion"]
+OPTIONS = ["num_warps", "num_ctas", "num_stages", "maxnreg", "enable_fp_fusion"]
 
 
 def type_name(contract: Contract, declared: Type, is_array: bool = False) -> str:
@@ -21,9 +21,10 @@ def as_triton(value: object) -> object:
     return tl.str_to_ty(FLOATS.get(value, value), None) if isinstance(value, TypeName) else value
 
 
-def stated_options(contract: Contract) -> dict[str, object]:
-    descriptors = [f"{parameter.name}_descriptor" for parameter in contract.parameters if parameter.array]
-    contract.check_options("Triton", OPTIONS + descriptors)
+def stated_options(contract: Contract, is_gluon: bool) -> dict[str, object]:
+    kinds = ["descriptor", "layout"] if is_gluon else ["descriptor"]
+    of_arrays = [f"{parameter.name}_{kind}" for parameter in contract.parameters if parameter.array for kind in kinds]
+    contract.check_options("Triton", OPTIONS + of_arrays)
     options = {name: value for name, value in contract.options.items() if name in OPTIONS}
     if contract.block is None:
         return options
@@ -38,12 +39,12 @@ class Specialisation:
     def __init__(self, function: Any, contract: Contract) -> None:
         self.contract = contract
         self.kernel = wrappers.jit_function(function)
-        stated = {name: as_triton(value) for name, value in contract.constants.items()} | stated_options(contract)
+        self.is_gluon = wrappers.is_gluon(function)
+        stated = {name: self.constant(value) for name, value in contract.constants.items()}
+        stated |= stated_options(contract, self.is_gluon)
         ours = {parameter.name for parameter in contract.parameters}
         tuned = wrappers.first_config(function, stated)
         values = {name: value for name, value in tuned.items() if name not in ours} | stated
-        if values.get("num_ctas", 1) != 1:
-            raise ContractError(contract, f"'{contract.name}' is tuned with num_ctas, which Ferrule cannot launch")
         self.options = {name: values[name] for name in OPTIONS if name in values}
 
         heuristics = {name: rule for name, rule in wrappers.heuristics(function).items() if name not in values}
@@ -65,6 +66,16 @@ class Specialisation:
                 self.fix_if_known(parameter, ours_now)
         for name, rule in heuristics.items():
             (self.options if name in OPTIONS else self.constants)[name] = self.apply_heuristic(name, rule)
+        if self.options.get("num_ctas", 1) not in (1, 2, 4, 8, 16):
+            raise ContractError(contract, "'num_ctas' is 1, 2, 4, 8 or 16")
+
+    def constant(self, value: object) -> object:
+        if self.is_gluon:
+            from ferrule_producer import gluon_layouts
+
+            if gluon_layouts.is_layout(value):
+                return gluon_layouts.parse(str(value), self.contract.constants, self.contract)
+        return as_triton(value)
 
     def fix_if_known(self, theirs: Any, ours: Parameter) -> None:
         is_absent = ours.array is not None and ours.array.absent
@@ -99,12 +110,24 @@ class Specialisation:
             )
         return extents
 
+    def shared_layout(self, parameter: Parameter, box: list[int]) -> str:
+        """The end of a descriptor's type. Gluon has the layout of its block there, where Triton picks that itself."""
+        if not self.is_gluon:
+            return ""
+        from ferrule_producer import gluon_layouts
+
+        text = self.contract.options.get(f"{parameter.name}_layout")
+        if text is None:
+            element = tl.str_to_ty(type_name(self.contract, parameter.type), None)
+            return f",{gluon_layouts.default_for_descriptor(box, element)!r}"
+        return f",{gluon_layouts.parse(str(text), self.constants | self.contract.constants, self.contract)!r}"
+
     def signature(self) -> dict[str, str]:
         signature = dict.fromkeys(self.kernel.arg_names, "constexpr")
         for name, parameter in self.passed.items():
             box = self.box(parameter)
             spelled = type_name(self.contract, parameter.type, parameter.array is not None and not box)
-            signature[name] = f"tensordesc<{spelled}{box}>" if box else spelled
+            signature[name] = f"tensordesc<{spelled}{box}{self.shared_layout(parameter, box)}>" if box else spelled
         return signature
 
     def attributes(self) -> dict[tuple[int], list[list[object]]]:
@@ -122,9 +145,14 @@ class Specialisation:
                 continue
             strides = [f"i64(stride({name}, {axis}))" for axis in axes]
             if layout := next(layouts, None):
+                if layout["fp4_padded"]:
+                    raise ContractError(
+                        self.contract, f"Ferrule cannot make '{name}' a descriptor that pads 4-bit floats"
+                    )
                 swizzle = (0, 32, 64, 128)[layout["swizzle"]]
                 steps.append(f"descriptor({name}, {swizzle}, {', '.join(map(str, layout['block_size']))})")
             else:
-                steps += [name, *(f"i64(extent({name}, {axis}))" for axis in axes), *strides, "u8(0)"]
+                steps += [name, *(f"i64(extent({name}, {axis}))" for axis in axes), *strides]
+                steps += ["u8(0)"] * triton_release.DESCRIPTOR_FLAGS
             steps += [*(f"i32(extent({name}, {axis}))" for axis in axes), *strides]
         return steps

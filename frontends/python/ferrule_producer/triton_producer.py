@@ -1,67 +1,69 @@
-"""Compiles a Triton kernel as far as PTX, without a GPU."""
+"""Makes units of a Triton or Gluon kernel."""
 
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import triton
 import triton.language as tl
-from triton._C.libtriton import ir
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource, CompilationError, make_backend
+from triton.compiler import CompilationError
 
-from ferrule_producer import wrappers
-from ferrule_producer.cache import remember
-from ferrule_producer.model import Contract, ContractError, Json, Target, Unit
+from ferrule_producer import triton_release, wrappers
+from ferrule_producer.model import Contract, ContractError, Target, Unit
 from ferrule_producer.triton_arguments import Specialisation, type_name
+
+if TYPE_CHECKING:
+    from ferrule_producer.triton_stages import Compiled
 
 LANGUAGE = "Triton"
 
 
-def run_stages(source: Any, chosen: dict[str, object], target: Target) -> Json:
-    """The PTX, and what a launch needs to know. `triton.compile` would go on to ptxas, which refuses foreign calls."""
-    gpu = GPUTarget("cuda", target.architecture, 32)
-    backend = make_backend(gpu)
-    options = backend.parse_options(chosen)
-    context = ir.context()
-    ir.load_dialects(context)
-    backend.load_dialects(context)
-    start = source.make_ir(gpu, options, backend.get_codegen_implementation(options), backend.get_module_map(), context)
-
-    def lower() -> Json:
-        code, metadata = start, {"target": gpu, **vars(options)}
-        stages: dict[str, Any] = {}
-        backend.add_stages(stages, options, source.language)
-        for name, stage in stages.items():
-            if name != "cubin":
-                code = stage(code, metadata)
-        wanted = ("name", "num_warps", "shared", "tensordesc_meta", "global_scratch_size", "profile_scratch_size")
-        return {"ptx": code} | {name: metadata[name] for name in wanted if name in metadata}
-
-    # Triton's first IR holds the helpers, the globals and the specialisation.
-    return remember(target, [str(start), repr(options), triton.__version__, triton.__file__], lower)
-
-
-def compile_function(function: Any, contract: Contract, target: Target) -> list[Unit]:
-    if not contract.is_kernel:
-        raise ContractError(contract, f"'{contract.name}' is a Triton kernel, so its contract starts with 'kernel'")
-    call = Specialisation(function, contract)
-    result = run_stages(
-        ASTSource(call.kernel, call.signature(), call.constants, call.attributes()), call.options, target
-    )
-    threads = result["num_warps"] * 32
+def make_unit(call: Specialisation, code: "Compiled", symbol: str) -> Unit:
+    contract, threads = call.contract, code.num_warps * 32
     if contract.block and contract.block[0] != threads:
         raise ContractError(contract, f"Triton runs '{contract.name}' with {threads} threads; leave 'block' out")
 
-    # Should a release add another hidden parameter, the linker finds that this recipe is too short for the PTX.
-    scratch = [result[size] for size in ("global_scratch_size", "profile_scratch_size") if size in result]
-    steps = call.steps(result.get("tensordesc_meta") or [])
-    steps += [f"scratch({size})" if size else "ptr(0)" for size in scratch]
-    ptx = result["ptx"].replace(f".entry {result['name']}(", f".entry {contract.symbol}(")
-    return [Unit(LANGUAGE, contract.symbol, ptx, {contract.symbol: ", ".join(steps)}, threads, result["shared"])]
+    steps = call.steps(code.descriptors) + [f"scratch({size})" if size else "ptr(0)" for size in code.scratch_sizes]
+    # The linker goes on to compare the size of each parameter with its step.
+    taken = re.split(r"\.entry [^(]*\(", code.ptx, maxsplit=1)[1].partition(")")[0].count(".param ")
+    if taken != len(steps):
+        raise TypeError(
+            f"Triton {triton.__version__} gives this kernel {taken} parameters, "
+            f"but Ferrule knows what to pass for {len(steps)}: {', '.join(steps)}"
+        )
+
+    ptx = code.ptx.replace(f".entry {code.name}(", f".entry {symbol}(")
+    unit = Unit(LANGUAGE, symbol, ptx, {symbol: ", ".join(steps)}, threads, code.shared)
+    if code.num_ctas != 1 or "num_ctas" in contract.options:
+        unit.tuning["num_ctas"] = code.num_ctas
+    if code.has_fewer_stages:
+        unit.tuning["num_stages"] = code.num_stages
+    return unit
+
+
+def compile_function(function: Any, contract: Contract, target: Target) -> list[Unit]:
+    # It reaches into Triton's private modules. If a release has moved them, that is this kernel's error.
+    from ferrule_producer.triton_bodies import compile_bodies
+
+    if not contract.is_kernel:
+        raise ContractError(contract, f"'{contract.name}' is a Triton kernel, so its contract starts with 'kernel'")
+    call = Specialisation(function, contract)
+    bodies = compile_bodies(call, target)
+    units = [make_unit(call, bodies.preferred, contract.symbol)]
+    units[0].is_for_one_chip = bodies.preferred_is_for_one_chip
+    if bodies.fallback:
+        units.append(make_unit(call, bodies.fallback, f"{contract.symbol}__fallback"))
+        units[1].fallback_of = contract.symbol
+    return units
 
 
 def explain(error: Exception, function: Any) -> tuple[int | None, str]:
     """The line of the kernel's file that is at fault, and why."""
+    line, reason = locate(error, function)
+    return line, "\n".join([reason, *triton_release.notes()])
+
+
+def locate(error: Exception, function: Any) -> tuple[int | None, str]:
     if not isinstance(error, CompilationError) or not hasattr(error.node, "lineno"):
         return None, f"{type(error).__name__}: {error}"
     kernel = wrappers.jit_function(function)

@@ -26,6 +26,11 @@ def jit_function(value: Any) -> Any:
     return list(layers(value))[-1]
 
 
+def is_gluon(value: Any) -> bool:
+    kernel = jit_function(value)
+    return hasattr(kernel, "is_gluon") and bool(kernel.is_gluon())
+
+
 def python_function(value: Any) -> Any:
     if inspect.isfunction(value):
         return value
