@@ -118,9 +118,13 @@ std::optional<ProgramResult> assemble(Image& image, const FrontendContext& conte
   if (image.ptx.empty()) return std::nullopt;
   const std::filesystem::path ptxas = context.toolkit.ptxas();
   std::error_code ignored;
+  const auto spell_needs = [](const auto& kernel) {
+    return concat(kernel.first, ' ', kernel.second.threads, ' ', kernel.second.dynamic_shared);
+  };
   const CacheEntry entry(is_cached && !is_relocatable ? context.options.cache : "",
                          concat(ptxas, std::filesystem::last_write_time(ptxas, ignored).time_since_epoch().count(),
-                                context.toolkit.release, to_string(image.architecture), " with version\n", image.ptx));
+                                context.toolkit.release, to_string(image.architecture), " with version\n",
+                                join(budgetable, " ", spell_needs), image.ptx));
   // An entry is the version in one byte, and then the cubin.
   if (const auto known = entry.read(); known && !known->empty()) {
     image.ptx = retarget_ptx(image.ptx, static_cast<unsigned char>(known->front()), image.architecture);

@@ -15,6 +15,7 @@
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/IPO/GlobalDCE.h>
 #include <llvm/Transforms/Scalar/InferAddressSpaces.h>
+#include <llvm/Transforms/Scalar/InferAlignment.h>
 #include <llvm/Transforms/Scalar/Sink.h>
 #include <llvm/Transforms/Utils/LCSSA.h>
 #include <llvm/Transforms/Utils/LoopSimplify.h>
@@ -73,9 +74,13 @@ struct ForeignPass : llvm::PassInfoMixin<ForeignPass<Run>> {
   }
 };
 
-/// The back end does this too, but by then nothing works out the alignment that a shared array gives its accesses.
-bool infer_address_spaces(llvm::Function& function, llvm::FunctionAnalysisManager& analyses) {
-  return !llvm::InferAddressSpacesPass().run(function, analyses).areAllPreserved();
+/// Alignment is not followed through a cast between address spaces. So an access to a shared array gets the array's
+/// only once the cast is gone, which the back end would see to too late.
+bool align_shared_accesses(llvm::Function& function, llvm::FunctionAnalysisManager& analyses) {
+  llvm::FunctionPassManager passes;
+  passes.addPass(llvm::InferAddressSpacesPass());
+  passes.addPass(llvm::InferAlignmentPass());
+  return !passes.run(function, analyses).areAllPreserved();
 }
 
 void extend_pipeline(llvm::PassBuilder& builder) {
@@ -99,13 +104,13 @@ void extend_pipeline(llvm::PassBuilder& builder) {
   builder.registerVectorizerStartEPCallback([](llvm::FunctionPassManager& passes, OptimizationLevel) {
     passes.addPass(ForeignPass<restore_noalias>());
     passes.addPass(ForeignPass<widen_copies>());
-    passes.addPass(ForeignPass<infer_address_spaces>());
     passes.addPass(llvm::LoopSimplifyPass());
     passes.addPass(llvm::LCSSAPass());
     passes.addPass(ForeignPass<unroll_partially>());
   });
   builder.registerOptimizerLastEPCallback(
       [](llvm::ModulePassManager& passes, OptimizationLevel, llvm::ThinOrFullLTOPhase) {
+        passes.addPass(llvm::createModuleToFunctionPassAdaptor(ForeignPass<align_shared_accesses>()));
         passes.addPass(llvm::createModuleToFunctionPassAdaptor(ForeignPass<simplify_packing>()));
       });
 }

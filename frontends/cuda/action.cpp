@@ -38,13 +38,16 @@ void apply_qualifiers(const clang::FunctionDecl& declaration, llvm::Function& ke
   }
 }
 
-/// The toolkit's or Clang's headers declare such a function, and neither libdevice nor the driver defines it.
+/// Whether nothing will define the function, though it is called: it is none of the user's imports, and neither
+/// libdevice nor the driver has it. It is then one that nvcc has built in, or that Clang expects of a C library.
 bool is_nvcc_builtin(const llvm::Function& function, llvm::StringRef header, const Toolkit& toolkit) {
   const bool is_provided =
-      header.ends_with("/__clang_cuda_libdevice_declares.h") ||
+      function.isIntrinsic() || header.ends_with("/__clang_cuda_libdevice_declares.h") ||
       llvm::is_contained({"vprintf", "printf", "malloc", "free", "__assertfail"}, function.getName());
-  return function.isDeclaration() && !function.use_empty() && !is_provided &&
-         (header.contains("/__clang_cuda_") || header.starts_with((toolkit.root / "include/").string()));
+  const bool is_import = !header.empty() && !header.contains("/__clang_cuda_") &&
+                         !header.starts_with("/usr/include/") &&
+                         !header.starts_with((toolkit.root / "include/").string());
+  return function.isDeclaration() && !function.use_empty() && !is_provided && !is_import;
 }
 
 /// Clang puts a const table in constant memory, where a warp's lookups take turns unless they are the same, and of
@@ -133,13 +136,15 @@ private:
     const clang::CompilerInstance& compiler = getCompilerInstance();
     for (llvm::Function& function : module) {
       const clang::FunctionDecl* declaration = declaration_of(function);
-      if (declaration == nullptr) continue;
-      if (is_kernel(function)) apply_qualifiers(*declaration, function);
-      const Location location = location_of(declaration->getLocation(), compiler.getSourceManager());
+      const Location location = declaration != nullptr && !declaration->isImplicit()
+                                    ? location_of(declaration->getLocation(), compiler.getSourceManager())
+                                    : Location();
       if (is_nvcc_builtin(function, location.file, context().toolkit))
         output.errors.push_back({Severity::Error, location,
                                  concat("Clang does not have ", quote(readable_name(function.getName().str())),
                                         ", which nvcc has built in")});
+      if (declaration == nullptr) continue;
+      if (is_kernel(function)) apply_qualifiers(*declaration, function);
       if (!function.hasLocalLinkage() || is_kernel(function) || function.hasAddressTaken())
         output.declarations[function.getName().str()] = {location, signature_of(*declaration, function)};
     }

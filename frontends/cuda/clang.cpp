@@ -39,9 +39,9 @@ std::vector<std::string> command_line(const std::string& path, const std::vector
       // The driver tells its mode from this name. No such program is run.
       installation_prefix() / "bin/clang++", "--no-default-config", "-resource-dir",
       installation_prefix() / "lib/ferrule/clang", "-x", "cuda", "-std=c++20", "-c", "-emit-llvm", "-nocudalib",
-      "--cuda-path=" + context.toolkit.root.string(), "--cuda-gpu-arch=" + to_string(context.architecture),
-      "--cuda-feature=" + ptx_feature(context.toolkit.ptx_version), "-Xclang",
-      "-target-sdk-version=" + context.toolkit.release, "-Wno-unknown-cuda-version", "-Wno-return-type-c-linkage",
+      "--cuda-path=" + context.toolkit.root.string(), "--cuda-feature=" + ptx_feature(context.toolkit.ptx_version),
+      "-Xclang", "-target-sdk-version=" + context.toolkit.release, "-Wno-unknown-cuda-version",
+      "-Wno-return-type-c-linkage",
       // No pass runs, but at -O0 Clang would mark everything as not to be inlined.
       "-O2", "-fdebug-compilation-dir=.", "-cuid=" + path, "-fno-discard-value-names",
       // The code that is checked must be the code that runs, so the optimiser gets no licence from undefined behaviour.
@@ -51,6 +51,7 @@ std::vector<std::string> command_line(const std::string& path, const std::vector
     command.insert(command.end(), {"--cuda-device-only", "-fgpu-rdc", "-gline-directives-only"});
   else
     command.insert(command.end(), {"--cuda-host-only", "-fPIC"});
+  llvm::append_range(command, clang_architecture_flags(context.architecture, side == Side::Device));
   llvm::append_range(command, flags);
   for (const std::string& folder : context.options.include_folders) command.push_back("-I" + folder);
   command.insert(command.end(), {"--", path});

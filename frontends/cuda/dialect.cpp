@@ -88,8 +88,6 @@ std::vector<std::string> dialect_flags(const CudaOptions& options, const Fronten
       "-D__CUDACC_VER_BUILD__=0", "-D__CUDA_API_VER_MAJOR__=" + major.str(), "-D__CUDA_API_VER_MINOR__=" + minor.str(),
       concat("-D__CUDA_ARCH_LIST__=", architecture), "-D__CUDACC_EXTENDED_LAMBDA__", "-D__CUDACC_RELAXED_CONSTEXPR__",
       "-D__CUDACC_DEVICE_ATOMIC_BUILTINS__"};
-  if (context.architecture.suffix != 0) flags.push_back(concat("-D__CUDA_ARCH_FAMILY_SPECIFIC__=", architecture));
-  if (context.architecture.suffix == 'a') flags.push_back(concat("-D__CUDA_ARCH_SPECIFIC__=", architecture));
   if (!options.contracts) flags.emplace_back("-ffp-contract=off");
   llvm::append_range(flags, options.preprocessor);
   // Clang would prefer another toolkit's headers in /usr/local/include.

@@ -95,3 +95,6 @@ inline __device__ unsigned short __nv_bswap16_impl(unsigned short __x) { return 
 inline __device__ unsigned __nv_bswap32_impl(unsigned __x) { return __builtin_bswap32(__x); }
 inline __device__ unsigned long long __nv_bswap64_impl(unsigned long long __x) { return __builtin_bswap64(__x); }
 }
+
+// The table of an abstract class refers to it.
+extern "C" inline __device__ __attribute__((used)) void __cxa_pure_virtual() { __builtin_trap(); }
