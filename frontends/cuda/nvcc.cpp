@@ -59,7 +59,7 @@ std::vector<Diagnostic> parse_errors(llvm::StringRef output, const std::string& 
   }
   if (!errors.empty()) return errors;
   // Those of ptxas, which nvcc runs to check its output, name a temporary file.
-  const llvm::StringRef reason = output.contains("; error") ? output.split("; error").second.ltrim(" :")
+  const llvm::StringRef reason = output.contains(", line ") ? output.split(", line ").second.split(" : ").second
                                                             : output.rtrim().substr(output.rtrim().rfind('\n') + 1);
   return {{Severity::Error, {path}, reason.split('\n').first.str()}};
 }
@@ -90,6 +90,15 @@ std::string with_stable_names(llvm::StringRef ptx, const std::string& path) {
     }
   }
   return text;
+}
+
+/// nvcc makes each path absolute, and a module should not depend on where it was linked.
+std::string with_relative_paths(llvm::StringRef ptx) {
+  const std::string folder = concat('"', fs::current_path().string(), '/');
+  return join(llvm::split(ptx, '\n'), "\n", [&](llvm::StringRef line) {
+    const auto [head, rest] = line.split(folder);
+    return line.ltrim().starts_with(".file") && !rest.empty() ? concat(head.str(), '"', rest.str()) : line.str();
+  });
 }
 
 NvccOutput take_addresses(llvm::StringRef ptx) {
@@ -136,7 +145,7 @@ NvccOutput run_nvcc(const std::string& path, const std::string& epilogue, const 
     for (const llvm::StringRef line : llvm::split(done.output, '\n'))
       if (llvm::StringRef header = line.ltrim('.'); line.starts_with(".") && header.consume_front(" "))
         context.dependencies.push_back(header.str());
-    return take_addresses(with_stable_names(read_file(result), path));
+    return take_addresses(with_stable_names(with_relative_paths(read_file(result)), path));
   }
   throw Error(std::move(errors));
 }

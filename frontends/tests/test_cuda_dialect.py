@@ -60,9 +60,11 @@ def without_nvcc(bench):
             '__device__ int f() { int lane; asm("mov.u32 %0, %laneid;" : "=r"(lane)); return lane + 2 - threadIdx.x % 32; }',
             "f() * x[i]",
         ),
+        ("struct B { __device__ virtual float f(float) = 0; };\nstruct D : B { __device__ float f(float x) override { return 2 * x; } };\n"
+         "__device__ float g(float x) { D* d = new D; x = static_cast<B*>(d)->f(x); delete d; return x; }", "g(x[i])"),
         ("__managed__ float factor = 2;", "factor * x[i]"),
         (
-            "__device__ float f(const float* x, float* y) { __stcs(y, __ldlu(x)); __stwb(y, __ldca(x)); return __ldcv(y); }",
+            "__device__ float f(const float* x, float* y) { __stcs(y, __ldlu(x)); __stwb(y, __ldca(x)); return __ldcv(x); }",
             "2 * f(x + i, y + i)",
         ),
         ("", "__builtin_exp2f(1 + 0 * (n & 1)) * x[i]"),
@@ -219,7 +221,8 @@ def test_a_file_through_nvcc_exports_functions_and_keeps_its_static_kernels_apar
 
 
 def test_what_llvm_cannot_emit_sends_the_link_through_nvcc(bench):
-    declarations = "__device__ float twice(float x) { return x * (float)__builtin_powi(2.0f, (int)blockDim.y); }"
+    # LLVM wants a library for this conversion.
+    declarations = "__device__ float twice(float x) { return x * (float)((__int128)blockDim.y << 64 >> (gridDim.x + 62)); }"
     bench.link(bench.write("a.cu", apply_kernel(declarations, "twice(x[i])")), bench.contract(elementwise()))
     assert language(bench) == "CUDA C++ via nvcc"
     assert (bench.run("apply", x=(x := random(70))) == 2 * x).all()

@@ -2,6 +2,13 @@
 // It must stay C++11, and every name that it makes up is a reserved one.
 #pragma once
 
+// Clang's operator new calls these, and the C++ library includes it before Clang has declared them.
+extern "C" __attribute__((device, nothrow, malloc)) void* malloc(__SIZE_TYPE__);
+extern "C" __attribute__((device, nothrow)) void free(void*);
+
+// Cooperative groups offer clusters to a compiler other than nvcc only if it says so.
+#define _CG_CLUSTER_INTRINSICS_AVAILABLE
+
 // Clang has some overloads of these and lacks others. They step aside for the toolkit's own.
 #define __ldcg __clang_ldcg
 #define __ldcs __clang_ldcs
