@@ -2,7 +2,14 @@
 // It must stay C++11, and every name that it makes up is a reserved one.
 #pragma once
 
-// Clang's operator new calls these, and the C++ library includes it before Clang has declared them.
+// Clang's operator new calls these, and the C++ library includes it before Clang has declared them. They must
+// come after <cstdlib>, which is therefore included as Clang's wrapper would include it.
+// clang-format off
+#include <__clang_cuda_math_forward_declares.h>
+#define __CUDACC__
+#include <cstdlib>
+#undef __CUDACC__
+// clang-format on
 extern "C" __attribute__((device, nothrow, malloc)) void* malloc(__SIZE_TYPE__);
 extern "C" __attribute__((device, nothrow)) void free(void*);
 
