@@ -98,6 +98,8 @@ std::string with_fixed_times(llvm::StringRef ptx) {
 /// authors have set no limit.
 std::map<std::string, BlockNeeds> find_budgetable(const Program& program, const Module& module, std::size_t image) {
   std::map<std::string, BlockNeeds> kernels;
+  // Warps that hand registers to each other count on the number that the block starts with.
+  if (llvm::StringRef(module.images[image].ptx).contains("setmaxnreg")) return kernels;
   for (const Function& function : module.functions) {
     const Body& body = function.bodies.front();
     if (!function.is_kernel() || body.image != image || untouched_unit(program, body) != nullptr) continue;

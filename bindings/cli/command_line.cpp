@@ -51,6 +51,9 @@ CommandLine::CommandLine(const Command& command, std::span<const std::string> wo
       fail(concat(name, " needs a value: ", name, ' ', flag->value));
     std::string& value = values_[flag->name].emplace_back();
     if (!flag->value.empty()) value = is_joined ? word.substr(name.size() + (is_long ? 1 : 0)) : words[++index];
+    // It must keep its place after an -U. To nvcc a plain comma would start another macro.
+    if (name == "-D" && !foreign_flags_.empty())
+      foreign_flags_.insert(foreign_flags_.end(), {name, join(split(value, ','), "\\,")});
   }
 }
 

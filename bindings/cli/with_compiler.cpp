@@ -63,7 +63,7 @@ std::vector<Architecture> architectures(const CommandLine& line, bool add_presen
 LinkOptions options_from(const CommandLine& line, bool for_several) {
   LinkOptions options{{}, architectures(line, for_several), line.all("-I"), line.all("-D"), line.has("--strict")};
   options.nvcc_flags = line.foreign_flags();
-  if (line.has("--use_fast_math")) options.nvcc_flags.insert(options.nvcc_flags.begin(), "--use_fast_math");
+  if (line.has("--use_fast_math")) options.nvcc_flags.emplace_back("--use_fast_math");
   options.compile_commands = line.one("--compile-commands").value_or("");
   if (const auto standard = line.one("--std")) options.nvcc_flags.push_back("--std=" + *standard);
   // Once here, so that a wrong value is refused even if no input is CUDA C++.

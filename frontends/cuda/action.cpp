@@ -4,8 +4,10 @@
 #include "frontends/cuda/ast_types.hpp"
 #include "frontends/cuda/dialect.hpp"
 #include "frontends/cuda/instantiation.hpp"
+#include "frontends/cuda/lowering.hpp"
 #include "frontends/cuda/shared_objects.hpp"
 #include "frontends/llvm/target.hpp"
+#include "frontends/ptx/syntax.hpp"
 
 #include <clang/AST/DeclCXX.h>
 #include <clang/AST/Expr.h>
@@ -40,31 +42,14 @@ void apply_qualifiers(const clang::FunctionDecl& declaration, llvm::Function& ke
 
 /// Whether nothing will define the function, though it is called: it is none of the user's imports, and neither
 /// libdevice nor the driver has it. It is then one that nvcc has built in, or that Clang expects of a C library.
-bool is_nvcc_builtin(const llvm::Function& function, llvm::StringRef header, const Toolkit& toolkit) {
-  const bool is_provided =
-      function.isIntrinsic() || header.ends_with("/__clang_cuda_libdevice_declares.h") ||
-      llvm::is_contained({"vprintf", "printf", "malloc", "free", "__assertfail"}, function.getName());
-  const bool is_import = !header.empty() && !header.contains("/__clang_cuda_") &&
-                         !header.starts_with("/usr/include/") &&
-                         !header.starts_with((toolkit.root / "include/").string());
-  return function.isDeclaration() && !function.use_empty() && !is_provided && !is_import;
-}
-
-/// Clang puts a const table in constant memory, where a warp's lookups take turns unless they are the same, and of
-/// which there are 64 KB. nvcc does that only for __constant__. One that other files may name must stay where they
-/// expect it.
-void move_to_global_memory(llvm::GlobalVariable& table) {
-  auto* moved =
-      new llvm::GlobalVariable(*table.getParent(), table.getValueType(), true, llvm::GlobalValue::InternalLinkage,
-                               table.getInitializer(), "", &table, llvm::GlobalValue::NotThreadLocal, 1);
-  moved->setAlignment(table.getAlign());
-  moved->takeName(&table);
-  llvm::Constant* generic = llvm::ConstantExpr::getAddrSpaceCast(moved, llvm::PointerType::get(table.getContext(), 0));
-  llvm::ConstantExpr::getAddrSpaceCast(&table, generic->getType())->replaceAllUsesWith(generic);
-  table.removeDeadConstantUsers();
-  // What copies from it by its own address, such as the initialisation of a local array, keeps the old one.
-  table.setLinkage(llvm::GlobalValue::PrivateLinkage);
-  if (table.use_empty()) table.eraseFromParent();
+bool is_nvcc_builtin(const llvm::Function& function, const clang::FunctionDecl* declaration, const Toolkit& toolkit) {
+  if (!function.isDeclaration() || function.use_empty() || function.isIntrinsic() ||
+      llvm::is_contained({"vprintf", "printf", "malloc", "free", "__assertfail"}, function.getName()))
+    return false;
+  if (declaration == nullptr || declaration->isImplicit()) return true;
+  const clang::SourceManager& sources = declaration->getASTContext().getSourceManager();
+  return is_in_compilers_header(declaration->getLocation(), sources, toolkit) &&
+         !location_of(declaration->getLocation(), sources).file.ends_with("/__clang_cuda_libdevice_declares.h");
 }
 
 class CudaAction : public ClangAction {
@@ -99,7 +84,7 @@ private:
 
   bool BeginSourceFileAction(clang::CompilerInstance& compiler) override {
     compiler.getPreprocessor().AddPragmaHandler(new EndOfFile(*this));
-    adopt_dialect(compiler.getPreprocessor());
+    adopt_dialect(compiler.getPreprocessor(), context().toolkit);
     return ClangAction::BeginSourceFileAction(compiler);
   }
 
@@ -129,17 +114,18 @@ private:
     output.requests = all;
     std::erase_if(output.requests, [](const Contract* contract) { return contract->source.empty(); });
     output.instantiations = write_instantiations(file, output.requests);
-    output.needs_host_bodies = leniency_.skips_host_bodies && needs_implicit_instantiations(file, all);
+    output.needs_host_bodies =
+        leniency_.skips_host_bodies && needs_implicit_instantiations(file, all, context().toolkit);
   }
 
   void describe(llvm::Module& module) override {
     const clang::CompilerInstance& compiler = getCompilerInstance();
     for (llvm::Function& function : module) {
       const clang::FunctionDecl* declaration = declaration_of(function);
-      const Location location = declaration != nullptr && !declaration->isImplicit()
+      const Location location = declaration != nullptr
                                     ? location_of(declaration->getLocation(), compiler.getSourceManager())
-                                    : Location();
-      if (is_nvcc_builtin(function, location.file, context().toolkit))
+                                    : Location{getCurrentFile().str()};
+      if (is_nvcc_builtin(function, declaration, context().toolkit))
         output.errors.push_back({Severity::Error, location,
                                  concat("Clang does not have ", quote(readable_name(function.getName().str())),
                                         ", which nvcc has built in")});
@@ -151,8 +137,10 @@ private:
     for (llvm::GlobalVariable& variable : llvm::make_early_inc_range(module.globals())) {
       const clang::Decl* declaration = generator().GetDeclForMangledName(variable.getName());
       const auto* qualifier = declaration != nullptr ? declaration->getAttr<clang::CUDAConstantAttr>() : nullptr;
-      if (variable.getAddressSpace() == 4 && variable.isConstant() && variable.hasInitializer() &&
-          variable.isDiscardableIfUnused() && (qualifier == nullptr || qualifier->isImplicit()))
+      // One that other files may name must stay where they expect it.
+      if (variable.getAddressSpace() == static_cast<unsigned>(ptx::Space::Const) && variable.isConstant() &&
+          variable.hasInitializer() && variable.isDiscardableIfUnused() &&
+          (qualifier == nullptr || qualifier->isImplicit()))
         move_to_global_memory(variable);
     }
     // The one lists the kernels that the host launches, and the other repeats the qualifiers.
@@ -195,12 +183,12 @@ private:
 
 } // namespace
 
-ClangOutput run_clang(const std::string& path, const CudaOptions& options, Leniency leniency,
-                      FrontendContext& context) {
+ClangOutput run_clang(const CudaSource& source, Leniency leniency, FrontendContext& context) {
   context.structs = context.contract_files.structs;
   CudaAction action(context, leniency);
   Diagnostics errors;
-  errors.attempt([&] { action.output.module = action.compile(path, dialect_flags(options, context)); });
+  errors.attempt(
+      [&] { action.output.module = action.compile(source.path, source.text, dialect_flags(source.options, context)); });
   action.contract_errors.throw_if_errors();
   llvm::append_range(action.output.errors, errors.all());
   if (!action.output.errors.empty()) action.output.module.reset();

@@ -37,6 +37,6 @@ struct ClangOutput {
 };
 
 /// Throws only what is wrong with the contracts.
-ClangOutput run_clang(const std::string& path, const CudaOptions& options, Leniency leniency, FrontendContext& context);
+ClangOutput run_clang(const CudaSource& source, Leniency leniency, FrontendContext& context);
 
 } // namespace ferrule

@@ -1,6 +1,5 @@
 #include "frontends/cuda/clang.hpp"
 
-#include "abi/files.hpp"
 #include "abi/installation.hpp"
 #include "frontends/cuda/ast_types.hpp"
 #include "frontends/llvm/target.hpp"
@@ -60,8 +59,9 @@ std::vector<std::string> command_line(const std::string& path, const std::vector
 
 } // namespace
 
-std::unique_ptr<llvm::Module> ClangAction::compile(const std::string& path, const std::vector<std::string>& flags) {
-  const std::string source = read_text_file(path) + epilogue();
+std::unique_ptr<llvm::Module> ClangAction::compile(const std::string& path, const std::string& text,
+                                                   const std::vector<std::string>& flags) {
+  const std::string source = text + epilogue();
   const std::vector<std::string> command = command_line(path, flags, context_, side_);
   const auto arguments =
       llvm::to_vector(llvm::map_range(command, [](const std::string& word) { return word.c_str(); }));

@@ -16,7 +16,8 @@ public:
   explicit ClangAction(FrontendContext& context, Side side = Side::Device) : context_(context), side_(side) {}
 
   /// Compiles one side of a file, with `flags` beside those that all inputs get. Throws Clang's errors.
-  std::unique_ptr<llvm::Module> compile(const std::string& path, const std::vector<std::string>& flags);
+  std::unique_ptr<llvm::Module> compile(const std::string& path, const std::string& text,
+                                        const std::vector<std::string>& flags);
 
 protected:
   std::unique_ptr<clang::ASTConsumer> CreateASTConsumer(clang::CompilerInstance& compiler,

@@ -17,14 +17,15 @@ using namespace clang;
 /// headers ask in order to choose built-in functions, and have a branch for Clang. So only the former see it defined.
 class NvccMacro : public PPCallbacks {
 public:
-  explicit NvccMacro(Preprocessor& preprocessor) : preprocessor_(preprocessor) {}
+  NvccMacro(Preprocessor& preprocessor, const Toolkit& toolkit) : preprocessor_(preprocessor), toolkit_(toolkit) {}
 
-  void FileChanged(SourceLocation place, FileChangeReason /*reason*/, SrcMgr::CharacteristicKind kind,
+  void FileChanged(SourceLocation place, FileChangeReason /*reason*/, SrcMgr::CharacteristicKind /*kind*/,
                    FileID /*previous*/) override {
     IdentifierInfo* name = preprocessor_.getIdentifierInfo("__NVCC__");
     if (macro_ == nullptr) macro_ = preprocessor_.getMacroInfo(name);
-    if (macro_ == nullptr || SrcMgr::isSystem(kind) != name->hasMacroDefinition()) return;
-    if (SrcMgr::isSystem(kind))
+    const bool hides = is_in_compilers_header(place, preprocessor_.getSourceManager(), toolkit_);
+    if (macro_ == nullptr || hides != name->hasMacroDefinition()) return;
+    if (hides)
       preprocessor_.appendMacroDirective(name,
                                          new (preprocessor_.getPreprocessorAllocator()) UndefMacroDirective(place));
     else
@@ -33,6 +34,7 @@ public:
 
 private:
   Preprocessor& preprocessor_;
+  const Toolkit& toolkit_;
   MacroInfo* macro_ = nullptr;
 };
 
@@ -104,8 +106,20 @@ void adopt_dialect(CompilerInvocation& invocation) {
   add_gcc_headers(invocation.getHeaderSearchOpts());
 }
 
-void adopt_dialect(Preprocessor& preprocessor) {
-  preprocessor.addPPCallbacks(std::make_unique<NvccMacro>(preprocessor));
+bool is_in_compilers_header(SourceLocation place, const SourceManager& sources, const Toolkit& toolkit) {
+  if (!sources.isInSystemHeader(place)) return false;
+  const llvm::StringRef file = sources.getFilename(sources.getFileLoc(place));
+  if (file.empty() || file.starts_with("/usr/include/") || file.contains("/lib/gcc/") ||
+      file.contains("/lib/ferrule/clang/"))
+    return true;
+  // A build may reach the toolkit through another link.
+  std::error_code ignored;
+  const std::string headers = std::filesystem::canonical(toolkit.root / "include", ignored) / "";
+  return std::filesystem::canonical(file.str(), ignored).string().starts_with(headers);
+}
+
+void adopt_dialect(Preprocessor& preprocessor, const Toolkit& toolkit) {
+  preprocessor.addPPCallbacks(std::make_unique<NvccMacro>(preprocessor, toolkit));
   preprocessor.setTokenWatcher(AssemblyEscaper(preprocessor));
 }
 

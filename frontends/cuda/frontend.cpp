@@ -74,10 +74,9 @@ void serve_contracts(Unit& unit, const ClangOutput& parsed, FrontendContext& con
   }
 }
 
-Unit unit_from_clang(ClangOutput parsed, const std::string& path, const CudaOptions& options,
-                     FrontendContext& context) {
-  lower_as_nvcc(*parsed.module, options);
-  Unit unit = unit_from_ir(std::move(parsed.module), path, language::cuda);
+Unit unit_from_clang(ClangOutput parsed, const CudaSource& source, FrontendContext& context) {
+  lower_as_nvcc(*parsed.module, source.options);
+  Unit unit = unit_from_ir(std::move(parsed.module), source.path, language::cuda);
   for (const auto& [name, declaration] : parsed.declarations)
     if (const llvm::Function* function = unit.ir->getFunction(name))
       unit.symbols[name] = {language::cuda, declaration.first, declaration.second.value_or(signature_of(*function))};
@@ -90,13 +89,12 @@ Unit unit_from_clang(ClangOutput parsed, const std::string& path, const CudaOpti
   return unit;
 }
 
-Unit unit_from_nvcc(const ClangOutput& parsed, const std::string& path, const CudaOptions& options,
-                    FrontendContext& context) {
-  NvccOutput output = run_nvcc(path, parsed.instantiations, options, context);
-  Unit unit = unit_from_ptx(std::move(output.ptx), path, context);
+Unit unit_from_nvcc(const ClangOutput& parsed, const CudaSource& source, FrontendContext& context) {
+  NvccOutput output = run_nvcc(source, parsed.instantiations, context);
+  Unit unit = unit_from_ptx(std::move(output.ptx), source.path, context);
   serve_contracts(unit, parsed, context, [&](const std::string& name) { return output.addresses[name]; });
   for (auto& [name, symbol] : unit.symbols) symbol.language = language::cuda_via_nvcc;
-  if (limit_registers(*unit.ir, options)) unit.ptx.reset();
+  if (limit_registers(*unit.ir, source.options)) unit.ptx.reset();
   return unit;
 }
 
@@ -118,34 +116,31 @@ const Diagnostic& first_error(const std::vector<Diagnostic>& diagnostics) {
 } // namespace
 
 Unit read_cuda(const std::string& path, FrontendContext& context) {
-  // What cannot be read is not for nvcc to try again.
-  read_text_file(path);
-  const CudaOptions options = options_for(path, context);
+  const CudaSource source{path, read_text_file(path), options_for(path, context)};
   Leniency leniency{.skips_host_bodies = context.options.prefers_nvcc};
   const auto parse = [&] {
-    ClangOutput parsed = run_clang(path, options, leniency, context);
-    while (learn_from(parsed.errors, leniency)) parsed = run_clang(path, options, leniency, context);
+    ClangOutput parsed = run_clang(source, leniency, context);
+    while (learn_from(parsed.errors, leniency)) parsed = run_clang(source, leniency, context);
     return parsed;
   };
   ClangOutput parsed = parse();
   if (context.options.prefers_nvcc) {
     context.remarks.push_back(quote(path) + " goes through nvcc, since LLVM could not finish the link");
-    return unit_from_nvcc(parsed, path, options, context);
+    return unit_from_nvcc(parsed, source, context);
   }
-  if (parsed.module != nullptr) return unit_from_clang(std::move(parsed), path, options, context);
+  if (parsed.module != nullptr) return unit_from_clang(std::move(parsed), source, context);
 
   const Diagnostic in_whole_file = first_error(parsed.errors);
   leniency.skips_host_bodies = true;
   parsed = parse();
-  if (parsed.module != nullptr && !parsed.needs_host_bodies)
-    return unit_from_clang(std::move(parsed), path, options, context);
+  if (parsed.module != nullptr && !parsed.needs_host_bodies) return unit_from_clang(std::move(parsed), source, context);
 
   const Diagnostic obstacle = parsed.module != nullptr ? in_whole_file : first_error(parsed.errors);
   Note about_nvcc{{}, "nvcc might take this file, but the toolkit in " + context.toolkit.root.string() + " has none"};
   if (has_nvcc(context.toolkit)) {
     Diagnostics refusal;
     std::optional<Unit> unit;
-    refusal.attempt([&] { unit = unit_from_nvcc(parsed, path, options, context); });
+    refusal.attempt([&] { unit = unit_from_nvcc(parsed, source, context); });
     if (unit) {
       context.remarks.push_back(concat(quote(path), " goes through nvcc, since Clang says: ",
                                        to_string(obstacle.location), ": ", obstacle.headline));
@@ -162,7 +157,7 @@ Unit read_cuda(const std::string& path, FrontendContext& context) {
        {path},
        "its host code does not compile, so of its kernel templates the module has only what 'from' instantiates",
        {{obstacle.location, obstacle.headline}, about_nvcc}});
-  return unit_from_clang(std::move(parsed), path, options, context);
+  return unit_from_clang(std::move(parsed), source, context);
 }
 
 } // namespace ferrule

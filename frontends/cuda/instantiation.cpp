@@ -1,7 +1,7 @@
 #include "frontends/cuda/instantiation.hpp"
 
 #include "abi/text.hpp"
-#include "frontends/unit.hpp"
+#include "frontends/cuda/dialect.hpp"
 
 #include <clang/AST/DeclCXX.h>
 #include <clang/Basic/SourceManager.h>
@@ -57,14 +57,14 @@ void find_homes(const clang::DeclContext& scope, const std::string& path, Homes&
 }
 
 /// The names of the user's kernels, each with whether a template has it.
-void find_kernels(const clang::DeclContext& scope, std::map<llvm::StringRef, bool>& kernels) {
+void find_kernels(const clang::DeclContext& scope, const Toolkit& toolkit, std::map<llvm::StringRef, bool>& kernels) {
   const clang::SourceManager& sources = scope.getParentASTContext().getSourceManager();
   for (const clang::Decl* declaration : scope.decls()) {
     if (llvm::isa<clang::NamespaceDecl, clang::LinkageSpecDecl>(declaration))
-      find_kernels(*llvm::cast<clang::DeclContext>(declaration), kernels);
+      find_kernels(*llvm::cast<clang::DeclContext>(declaration), toolkit, kernels);
     const clang::FunctionDecl* function = declaration->getAsFunction();
     if (function != nullptr && function->getIdentifier() != nullptr && function->hasAttr<clang::CUDAGlobalAttr>() &&
-        !sources.isInSystemHeader(function->getLocation()))
+        !is_in_compilers_header(function->getLocation(), sources, toolkit))
       kernels[function->getName()] |= function->isTemplated();
   }
 }
@@ -82,9 +82,10 @@ std::string spell_line(const Location& location) {
   return concat("#line ", std::max(location.line, 1U), " \"", file, "\"\n");
 }
 
-bool needs_implicit_instantiations(const clang::TranslationUnitDecl& file, std::span<const Contract* const> contracts) {
+bool needs_implicit_instantiations(const clang::TranslationUnitDecl& file, std::span<const Contract* const> contracts,
+                                   const Toolkit& toolkit) {
   std::map<llvm::StringRef, bool> kernels;
-  find_kernels(file, kernels);
+  find_kernels(file, toolkit, kernels);
   bool selects = false;
   for (const Contract* contract : contracts) {
     const std::string name = contract->function_name();

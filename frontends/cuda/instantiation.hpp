@@ -2,6 +2,7 @@
 #pragma once
 
 #include "abi/contract.hpp"
+#include "frontends/toolkit.hpp"
 
 #include <clang/AST/Decl.h>
 
@@ -18,7 +19,8 @@ std::string spell_line(const Location& location);
 
 /// Whether the file has a kernel template that these contracts leave to its launches to instantiate: they name it
 /// without arguments, or they name no kernel of the file, which then exports them all.
-bool needs_implicit_instantiations(const clang::TranslationUnitDecl& file, std::span<const Contract* const> contracts);
+bool needs_implicit_instantiations(const clang::TranslationUnitDecl& file, std::span<const Contract* const> contracts,
+                                   const Toolkit& toolkit);
 
 /// Source text that defines those variables, for the contracts whose function the file declares.
 std::string write_instantiations(const clang::TranslationUnitDecl& file, std::span<const Contract* const> contracts);

@@ -2,6 +2,7 @@
 
 #include "abi/text.hpp"
 #include "frontends/llvm/target.hpp"
+#include "frontends/ptx/syntax.hpp"
 
 #include <llvm/IR/DebugInfoMetadata.h>
 #include <llvm/IR/IRBuilder.h>
@@ -127,9 +128,28 @@ void lower_as_nvcc(llvm::Module& module, const CudaOptions& options) {
         relax(instruction);
     }
   }
-  if (options.uses_fast_functions) use_fast_functions(module);
-  apply_float_modes(module, options.floats);
+  if (options.uses_fast_math) use_fast_functions(module);
+  apply_float_modes(module, options.floats());
+  // Another file's copy of an inline function would compute otherwise, so neither may stand for the other.
+  if (options.uses_fast_math || options.floats() != FloatModes() || !options.contracts)
+    for (llvm::Function& function : module)
+      if (function.hasLinkOnceLinkage() && !is_kernel(function))
+        function.setLinkage(llvm::GlobalValue::InternalLinkage);
   limit_registers(module, options);
+}
+
+void move_to_global_memory(llvm::GlobalVariable& table) {
+  auto* moved = new llvm::GlobalVariable(*table.getParent(), table.getValueType(), true,
+                                         llvm::GlobalValue::InternalLinkage, table.getInitializer(), "", &table,
+                                         llvm::GlobalValue::NotThreadLocal, static_cast<unsigned>(ptx::Space::Global));
+  moved->setAlignment(table.getAlign());
+  moved->takeName(&table);
+  llvm::Constant* generic = llvm::ConstantExpr::getAddrSpaceCast(moved, llvm::PointerType::get(table.getContext(), 0));
+  llvm::ConstantExpr::getAddrSpaceCast(&table, generic->getType())->replaceAllUsesWith(generic);
+  table.removeDeadConstantUsers();
+  // What copies from it by its own address, such as the initialisation of a local array, keeps the old one.
+  table.setLinkage(llvm::GlobalValue::PrivateLinkage);
+  if (table.use_empty()) table.eraseFromParent();
 }
 
 bool limit_registers(llvm::Module& module, const CudaOptions& options) {

@@ -37,12 +37,12 @@ std::vector<std::string> flags_for(const CudaOptions& options, Architecture arch
   std::vector<std::string> flags = {"-ptx", "-arch=compute_" + to_string(architecture).substr(3), "-rdc=true",
                                     "-lineinfo", "-w", "--extended-lambda", "--expt-relaxed-constexpr",
                                     "-allow-unsupported-compiler", "-D__FERRULE__",
-                                    // No kernel can launch another, and libraries should not expect that.
-                                    "-DCUB_DISABLE_CDP"};
-  if (options.uses_fast_functions) flags.emplace_back("--use_fast_math");
-  llvm::append_values(flags, flag("-ftz", options.floats.flushes), flag("-fmad", options.contracts),
-                      flag("-prec-div", options.floats.division == FloatModes::Division::Ieee),
-                      flag("-prec-sqrt", !options.floats.approximates_roots));
+                                    // As under Clang. Libraries would take it to mean that a kernel can launch another.
+                                    "-U__CUDACC_RDC__"};
+  if (options.uses_fast_math) flags.emplace_back("--use_fast_math");
+  llvm::append_values(flags, flag("-ftz", options.floats().flushes), flag("-fmad", options.contracts),
+                      flag("-prec-div", options.floats().division == FloatModes::Division::Ieee),
+                      flag("-prec-sqrt", !options.floats().approximates_roots));
   return flags;
 }
 
@@ -120,12 +120,12 @@ bool has_nvcc(const Toolkit& toolkit) {
   return fs::exists(nvcc_of(toolkit), ignored);
 }
 
-NvccOutput run_nvcc(const std::string& path, const std::string& epilogue, const CudaOptions& options,
-                    FrontendContext& context) {
+NvccOutput run_nvcc(const CudaSource& file, const std::string& epilogue, FrontendContext& context) {
+  const auto& [path, text, options] = file;
   const TemporaryFolder folder;
   const fs::path source = folder.path() / "source.cu";
   const fs::path result = folder.path() / "source.ptx";
-  write_file(source, concat(spell_line({path}), read_text_file(path), "\n\n", epilogue));
+  write_file(source, concat(spell_line({path}), text, "\n\n", epilogue));
   write_file(folder.path() / "flags", write_response_file(path, options));
 
   std::vector<Diagnostic> errors;

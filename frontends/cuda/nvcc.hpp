@@ -15,7 +15,6 @@ struct NvccOutput {
 };
 
 /// Compiles the file, with `epilogue` after its own text. Throws nvcc's errors.
-NvccOutput run_nvcc(const std::string& path, const std::string& epilogue, const CudaOptions& options,
-                    FrontendContext& context);
+NvccOutput run_nvcc(const CudaSource& file, const std::string& epilogue, FrontendContext& context);
 
 } // namespace ferrule

@@ -99,18 +99,6 @@ void set_max_registers(const Given& flag) {
   flag.options.max_registers = count == 0 ? std::nullopt : std::optional(count);
 }
 
-void use_fast_math(const Given& flag) {
-  flag.options.floats = {.flushes = true, .division = FloatModes::Division::Approximate, .approximates_roots = true};
-  flag.options.contracts = true;
-  flag.options.uses_fast_functions = true;
-}
-
-void set_division(const Given& flag) {
-  using enum FloatModes::Division;
-  FloatModes::Division& division = flag.options.floats.division;
-  division = flag.truth() ? Ieee : std::max(division, FullRange);
-}
-
 /// "-arch=compute_90", or "-gencode=arch=compute_90,code=sm_90".
 void add_architecture(const Given& flag) {
   llvm::StringRef name = flag.value.contains("code=sm_") ? flag.value.split("code=").second : flag.value;
@@ -145,11 +133,11 @@ constexpr auto nvcc_flags = std::to_array<NvccFlag>({
     {"-Xcompiler --compiler-options -Xptxas --ptxas-options", Value::Separate, read_forwarded},
     {"-arch --gpu-architecture -gencode --generate-code", Value::Separate, add_architecture},
     {"-maxrregcount --maxrregcount", Value::Separate, set_max_registers},
-    {"-use_fast_math --use_fast_math", Value::None, use_fast_math},
-    {"-ftz --ftz", Value::Separate, [](const Given& flag) { flag.options.floats.flushes = flag.truth(); }},
-    {"-prec-div --prec-div", Value::Separate, set_division},
+    {"-use_fast_math --use_fast_math", Value::None, [](const Given& flag) { flag.options.uses_fast_math = true; }},
+    {"-ftz --ftz", Value::Separate, [](const Given& flag) { flag.options.flushes = flag.truth(); }},
+    {"-prec-div --prec-div", Value::Separate, [](const Given& flag) { flag.options.divides_precisely = flag.truth(); }},
     {"-prec-sqrt --prec-sqrt", Value::Separate,
-     [](const Given& flag) { flag.options.floats.approximates_roots = !flag.truth(); }},
+     [](const Given& flag) { flag.options.has_precise_roots = flag.truth(); }},
     {"-fmad --fmad", Value::Separate, [](const Given& flag) { flag.options.contracts = flag.truth(); }},
 
     // What Ferrule always does.
@@ -221,6 +209,14 @@ void read_words(CudaOptions& options, std::span<const std::string> words, const 
 }
 
 } // namespace
+
+FloatModes CudaOptions::floats() const {
+  using enum FloatModes::Division;
+  const FloatModes::Division imprecise = uses_fast_math ? Approximate : FullRange;
+  return {.flushes = flushes.value_or(uses_fast_math),
+          .division = divides_precisely.value_or(!uses_fast_math) ? Ieee : imprecise,
+          .approximates_roots = !has_precise_roots.value_or(!uses_fast_math)};
+}
 
 void CudaOptions::read(std::span<const std::string> words, const std::string& folder) {
   read_words(*this, words, folder, 0);

@@ -15,19 +15,30 @@ struct CudaOptions {
   std::vector<std::string> preprocessor;
   /// "c++17". Empty if no flag says.
   std::string standard;
-  FloatModes floats;
+  /// Then expf and its like mean __expf and its like, and the next three have the other default.
+  bool uses_fast_math = false;
+  std::optional<bool> flushes;
+  std::optional<bool> divides_precisely;
+  std::optional<bool> has_precise_roots;
   /// Whether a product and a sum may be fused.
   bool contracts = true;
-  /// Whether expf and its like mean __expf and its like.
-  bool uses_fast_functions = false;
   /// Of kernels that state no limit of their own.
   std::optional<unsigned> max_registers;
   /// "sm_90a" or "native". They count only on Ferrule's own command line.
   std::vector<std::string> architectures;
 
+  FloatModes floats() const;
+
   /// Applies flags, of which later ones win. Skips what says nothing about device code, such as file names and the
   /// host compiler's flags. Paths are relative to `folder`.
   void read(std::span<const std::string> words, const std::string& folder = "");
+};
+
+/// A file is read once, since it may be a pipe, and may then be compiled several times.
+struct CudaSource {
+  std::string path;
+  std::string text;
+  CudaOptions options;
 };
 
 /// How many of `words` make up the flag of nvcc's at their front. Zero if it is none.

@@ -40,9 +40,7 @@ void describe(llvm::CallInst& call, llvm::StringRef opcode, Effect effect) {
     call.addFnAttr(llvm::Attribute::WillReturn);
     return;
   }
-  // A thread's own access does not depend on which others make it, so a loop with one can be unrolled.
-  if (effect != Effect::Ordered || !llvm::is_contained({"ld", "st", "atom", "red"}, opcode.split('.').first))
-    call.setConvergent();
+  call.setConvergent();
   if (effect == Effect::MaskedWarp || effect == Effect::Warp)
     call.setMemoryEffects(llvm::MemoryEffects::inaccessibleOrArgMemOnly());
 }

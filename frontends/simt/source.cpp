@@ -2,6 +2,7 @@
 // Clang does just that for inline functions: it reports what is wrong for a side only once that side calls them.
 #include "frontends/simt/source.hpp"
 
+#include "abi/files.hpp"
 #include "abi/installation.hpp"
 #include "abi/text.hpp"
 #include "frontends/simt/library.hpp"
@@ -190,7 +191,7 @@ std::unique_ptr<llvm::Module> SourceAction::compile_source(const std::string& pa
       "-Wno-return-type-c-linkage", "-Wno-return-stack-address", "-Wno-dangling", "-Wno-format"};
   const llvm::scope_exit keep_names([&] { context().llvm.setDiscardValueNames(false); });
   try {
-    return compile(path, flags);
+    return compile(path, read_text_file(path), flags);
   } catch (const Error& error) {
     if (!dialect.is_tile) throw;
     throw Error(blame_user(error.diagnostics()));

@@ -60,8 +60,11 @@ def without_nvcc(bench):
             '__device__ int f() { int lane; asm("mov.u32 %0, %laneid;" : "=r"(lane)); return lane + 2 - threadIdx.x % 32; }',
             "f() * x[i]",
         ),
-        ("struct B { __device__ virtual float f(float) = 0; };\nstruct D : B { __device__ float f(float x) override { return 2 * x; } };\n"
-         "__device__ float g(float x) { D* d = new D; x = static_cast<B*>(d)->f(x); delete d; return x; }", "g(x[i])"),
+        (
+            "struct B { __device__ virtual float f(float) = 0; };\nstruct D : B { __device__ float f(float x) override { return 2 * x; } };\n"
+            "__device__ float g(float x) { D* d = new D; x = static_cast<B*>(d)->f(x); delete d; return x; }",
+            "g(x[i])",
+        ),
         ("__managed__ float factor = 2;", "factor * x[i]"),
         (
             "__device__ float f(const float* x, float* y) { __stcs(y, __ldlu(x)); __stwb(y, __ldca(x)); return __ldcv(x); }",
@@ -222,7 +225,9 @@ def test_a_file_through_nvcc_exports_functions_and_keeps_its_static_kernels_apar
 
 def test_what_llvm_cannot_emit_sends_the_link_through_nvcc(bench):
     # LLVM wants a library for this conversion.
-    declarations = "__device__ float twice(float x) { return x * (float)((__int128)blockDim.y << 64 >> (gridDim.x + 62)); }"
+    declarations = (
+        "__device__ float twice(float x) { return x * (float)((__int128)blockDim.y << 64 >> (gridDim.x + 62)); }"
+    )
     bench.link(bench.write("a.cu", apply_kernel(declarations, "twice(x[i])")), bench.contract(elementwise()))
     assert language(bench) == "CUDA C++ via nvcc"
     assert (bench.run("apply", x=(x := random(70))) == 2 * x).all()
@@ -236,6 +241,13 @@ def test_a_kernel_that_only_host_code_instantiates_is_not_lost(bench, without_nv
     assert "only what 'from' instantiates" in bench.ferrule("link a.cu -o app.fer", env=without_nvcc).stderr
     bench.link(source, bench.contract(elementwise() + '  from "times<float, 3>"\n'))
     assert language(bench) == "CUDA C++"
+
+
+def test_nor_is_one_from_a_library_of_the_users(bench):
+    bench.write("library/times.cuh", "__device__ float twice(float x) { return 2 * x; }" + TEMPLATE)
+    source = "#include <times.cuh>\nvoid go() { times<float, 3><<<umin(1, 2), 1>>>(0, 0, 0); }"
+    bench.link(bench.write("a.cu", source), "-isystem library")
+    assert list(bench.bodies()) == ["times"]
 
 
 def test_what_neither_compiler_takes_is_refused_with_both_reasons(bench, without_nvcc):

@@ -22,7 +22,7 @@ def opcodes(bench):
     [
         ("", {"div.rn.f32", "sqrt.rn.f32", "fma.rn.f32"}, {"div.approx.ftz.f32"}),
         ("--use_fast_math", {"div.approx.ftz.f32", "sqrt.approx.ftz.f32", "ex2.approx.ftz.f32"}, {"fma.rm.ftz.f32"}),
-        ("-use_fast_math -prec-sqrt=true", {"div.approx.ftz.f32", "sqrt.rn.ftz.f32"}, set()),
+        ("-prec-sqrt=true -use_fast_math", {"div.approx.ftz.f32", "sqrt.rn.ftz.f32"}, set()),
         ("--ftz true", {"div.rn.ftz.f32", "sqrt.rn.ftz.f32"}, {"div.rn.f32"}),
         ("--prec-div=false", {"div.full.f32", "sqrt.rn.f32"}, {"div.rn.f32"}),
         ("-fmad=false", {"mul.rn.f32", "add.rn.f32"}, set()),
@@ -126,3 +126,24 @@ def test_python_passes_flags_on_and_notices_a_new_database(bench):
     )
     assert offset() == 2
     assert offset(compile_commands="none") == 0
+
+
+@pytest.mark.parametrize("order", ["fast.cu exact.cu", "exact.cu fast.cu"])
+def test_an_inline_function_computes_as_each_file_says(bench, order):
+    for name in ("fast", "exact"):
+        source = apply_kernel("inline __device__ float twice(float x) { return x + x; }", "twice(x[i])")
+        bench.write(f"{name}.cu", source.replace("apply", name))
+    entry = {"directory": str(bench.folder), "file": "fast.cu", "command": "nvcc --use_fast_math -c fast.cu"}
+    bench.write("compile_commands.json", json.dumps([entry]))
+    bench.link(order, bench.contract(elementwise("fast") + elementwise("exact")))
+    tiny = np.full(1, 1e-40, np.float32)
+    assert (bench.run("fast", x=tiny), bench.run("exact", x=tiny)) == (0, 2 * tiny)
+
+
+def test_macros_are_as_under_nvcc(bench):
+    bench.write("library/factor.h", "#if defined(__NVCC__) && !defined(__USE_FAST_MATH__)\n#define FACTOR 3\n#endif")
+    bench.link(
+        bench.write("a.cu", SCALED), bench.contract(elementwise()), "-isystem library -UOFFSET -DOFFSET=max(1,0)"
+    )
+    assert bench.bodies()["apply"]["language"] == "CUDA C++"
+    assert (bench.run("apply", x=np.ones(2, np.float32)) == 4).all()

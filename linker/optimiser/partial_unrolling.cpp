@@ -214,9 +214,12 @@ bool is_worth_unrolling(const llvm::Loop& loop, const llvm::TargetTransformInfo&
   for (const BasicBlock* block : loop.blocks()) {
     for (const llvm::Instruction& instruction : *block) {
       const auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction);
-      // Threads in the unrolled loop could not meet those in its rest.
-      if (!size || (call != nullptr && call->isConvergent())) return false;
-      if (llvm::isa<llvm::LoadInst>(instruction) || (call != nullptr && ptx::assembly_opcode(*call).starts_with("ld.")))
+      const llvm::StringRef opcode = call != nullptr ? ptx::assembly_opcode(*call).split('.').first : "";
+      // Threads in the unrolled loop could not meet those in its rest. An access in assembly is marked as if it had to.
+      if (!size ||
+          (call != nullptr && call->isConvergent() && !llvm::is_contained({"ld", "st", "atom", "red"}, opcode)))
+        return false;
+      if (llvm::isa<llvm::LoadInst>(instruction) || (opcode == "ld" && !call->getType()->isVoidTy()))
         loaded += instruction.getDataLayout().getTypeStoreSize(instruction.getType());
       if (instruction.isIntDivRem() && !llvm::isa<llvm::Constant>(instruction.getOperand(1))) *size += division_size;
     }

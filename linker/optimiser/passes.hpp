@@ -25,7 +25,7 @@ std::optional<std::uint64_t> measure_loop(const llvm::Loop& loop, const llvm::Ta
 bool unroll_partially(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
 
 // ../ownership/promises.cpp
-/// Gives `__restrict__` back to a parameter that LLVM has since found to be only read.
+/// Gives `__restrict__` back to a kernel's `read` array, once LLVM has found that it is only read.
 bool restore_noalias(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
 
 // packing.cpp

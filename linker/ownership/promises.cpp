@@ -12,7 +12,8 @@
 namespace ferrule {
 namespace {
 
-constexpr llvm::StringLiteral withdrawn_attribute = "ferrule.withdrawn_noalias";
+/// Of a kernel's `__restrict__` array that its contract says is only read. No launch lets it overlap a written one.
+constexpr llvm::StringLiteral restricted_attribute = "ferrule.restricted";
 
 /// The functions in which a thread may communicate with others, directly or in a callee.
 llvm::SetVector<llvm::Function*> find_communicating(llvm::Module& module) {
@@ -29,10 +30,7 @@ llvm::SetVector<llvm::Function*> find_communicating(llvm::Module& module) {
 
 void withdraw_noalias(llvm::Function& function) {
   for (llvm::Argument& argument : function.args())
-    if (argument.hasNoAliasAttr() && !argument.hasAttribute(llvm::Attribute::ReadOnly)) {
-      argument.removeAttr(llvm::Attribute::NoAlias);
-      argument.addAttr(llvm::Attribute::get(argument.getContext(), withdrawn_attribute));
-    }
+    if (!argument.onlyReadsMemory()) argument.removeAttr(llvm::Attribute::NoAlias);
   // What is left of `noalias` where the producer has already inlined.
   for (llvm::Instruction& instruction : llvm::instructions(function))
     instruction.setMetadata(llvm::LLVMContext::MD_noalias, nullptr);
@@ -57,6 +55,10 @@ void annotate_kernel(const LinkedFunction& kernel, bool communicates) {
                          return other.kind == RecipeStep::Kind::Argument && other.value.slot == slot;
                        }) == 1 &&
         llvm::none_of(contract.inplace, [&](const auto& pair) { return pair[0].slot == slot || pair[1].slot == slot; });
+    // The launch may pass one array twice, whatever the source promises.
+    if (!is_alone) argument.removeAttr(llvm::Attribute::NoAlias);
+    if (argument.hasNoAliasAttr() && parameter.access() == Access::Read)
+      argument.addAttr(llvm::Attribute::get(argument.getContext(), restricted_attribute));
     if (!is_proved || !is_alone || parameter.access() == Access::Atomic ||
         (parameter.access() != Access::Read && communicates))
       continue;
@@ -72,7 +74,7 @@ void annotate_kernel(const LinkedFunction& kernel, bool communicates) {
 bool optimiser::restore_noalias(llvm::Function& function, llvm::FunctionAnalysisManager& /*analyses*/) {
   bool changed = false;
   for (llvm::Argument& argument : function.args()) {
-    if (!argument.hasAttribute(withdrawn_attribute) || argument.hasNoAliasAttr() || !argument.onlyReadsMemory())
+    if (!argument.hasAttribute(restricted_attribute) || argument.hasNoAliasAttr() || !argument.onlyReadsMemory())
       continue;
     argument.addAttr(llvm::Attribute::NoAlias);
     changed = true;
@@ -82,10 +84,10 @@ bool optimiser::restore_noalias(llvm::Function& function, llvm::FunctionAnalysis
 
 void promise_ownership(Program& program) {
   const llvm::SetVector<llvm::Function*> communicating = find_communicating(*program.ir);
-  for (llvm::Function* function : communicating) withdraw_noalias(*function);
   for (const auto& [symbol, function] : program.functions)
     if (function.is_kernel && function.is_defined && function.ir != nullptr)
       annotate_kernel(function, communicating.contains(function.ir));
+  for (llvm::Function* function : communicating) withdraw_noalias(*function);
 }
 
 } // namespace ferrule

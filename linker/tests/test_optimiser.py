@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+import ferrule
 from workbench import random
 
 ONE_BLOCK = "\n  block 32\n  grid 1\n"
@@ -147,3 +148,31 @@ def test_an_unrolled_loop_takes_the_same_steps_even_where_its_counter_wraps(benc
     }
     assert len(cases) > 500
     assert bench.run("k", cases=np.array(list(cases), np.int64), x=x).tolist() == list(cases.values())
+
+
+def test_restrict_on_a_callees_parameter_does_not_lift_a_load_over_a_barrier(bench):
+    source = """
+    __noinline__ __device__ int wait_for(const int& __restrict__ other, int n) {
+      int sum = 0;
+      for (int k = 0; k < n; ++k) { __syncthreads(); sum += other; }
+      return sum;
+    }
+    extern "C" __global__ void k(int* y, int n) {
+      __shared__ int line[32];
+      line[threadIdx.x] = threadIdx.x + 100;
+      y[threadIdx.x] = wait_for(line[31 - threadIdx.x], n);
+    }
+    """
+    bench.link(bench.write("a.cu", source), bench.contract("kernel k(y: write i32[32], n: i32)" + ONE_BLOCK))
+    assert bench.run("k", n=1).tolist() == list(range(131, 99, -1))
+
+
+@pytest.mark.parametrize("between", ["", "__syncthreads();"])
+def test_inplace_overrides_restrict(bench, between):
+    source = f'extern "C" __global__ void k(const int* __restrict__ a, int* b, int* y) {{ int t = threadIdx.x; b[t] = a[t] + 1; {between} y[t] = a[t]; }}'
+    contract = "kernel k(a: read i32[32], b: mut i32[32], y: write i32[32])\n  inplace a, b" + ONE_BLOCK
+    bench.link(bench.write("a.cu", source), bench.contract(contract))
+    both, y = np.zeros(32, np.int32), np.zeros(32, np.int32)
+    assert (count(bench, r"ld\.global\.nc"), count(bench, r"ld\.global")) == (0, 2)
+    ferrule.load(bench.folder / "app.fer").k(both, both, y)
+    assert (y == 1).all()

@@ -26,6 +26,8 @@ extern "C" __attribute__((device, nothrow)) void free(void*);
 #undef __ldcs
 #undef __ldcv
 #undef __stwt
+// The wrapper leaves this defined, and nvcc does not have it.
+#undef __USE_FAST_MATH__
 
 // Of these, Clang's are the better ones, since the optimiser understands them.
 #define __ldg __toolkit_ldg
