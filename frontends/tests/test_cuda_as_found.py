@@ -67,9 +67,10 @@ def test_the_standard_and_the_preprocessor_can_be_set(bench):
     inputs = [source, bench.folder / bench.contract(elementwise())]
     options = {"include_dirs": [bench.folder / "include"], "defines": {"FACTOR": 3}}
     with pytest.raises(ferrule.LinkError, match=r"factor\.h:1"):
-        ferrule.link(inputs, **options)
+        ferrule.link(inputs, std="c++20", **options)
     ferrule.link(inputs, std="c++17", **options).apply(x := random(4), y := np.zeros(4, np.float32))
     assert (y == 3 * x).all()
+    assert ferrule.link(inputs, **options).describe()["functions"][0]["bodies"][0]["language"] == "CUDA C++ via nvcc"
     assert "c++17" in bench.link("old.cu --std c++42", status=2)
 
 

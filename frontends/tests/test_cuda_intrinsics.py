@@ -82,7 +82,9 @@ def differences(bench, functions):
             bench.ferrule(f"{command.replace('app.fer', module)} --save y=result.npy")
             results.append(np.load(bench.folder / "result.npy"))
         for function, theirs, ours in zip(functions[first : first + PER_KERNEL], *results, strict=False):
-            if len(wrong := np.flatnonzero(theirs != ours)):
+            # libdevice leaves it to the compiler which of their products are fused.
+            last_bits = 4 if function.name in ("y0", "y1") else 0
+            if len(wrong := np.flatnonzero(np.maximum(theirs, ours) - np.minimum(theirs, ours) > last_bits)):
                 found[f"{function.name}{function.parameters}"] = (
                     len(wrong),
                     int(wrong[0]),

@@ -13,6 +13,10 @@
 extern "C" __attribute__((device, nothrow, malloc)) void* malloc(__SIZE_TYPE__);
 extern "C" __attribute__((device, nothrow)) void free(void*);
 
+// Before sm_90, __vimax3_u32 and its like call these. Clang's wrapper declares them too late, and they compare as int.
+static inline __attribute__((device)) unsigned min(unsigned, unsigned);
+static inline __attribute__((device)) unsigned max(unsigned, unsigned);
+
 // Cooperative groups offer clusters to a compiler other than nvcc only if it says so.
 #define _CG_CLUSTER_INTRINSICS_AVAILABLE
 
