@@ -5,7 +5,7 @@ ferrule_library(ferrule_linker
   signatures.cpp
   symbols.cpp unit_writer.cpp variants.cpp verdicts.cpp wgmma_operands.cpp
   optimiser/copies.cpp optimiser/full_unrolling.cpp optimiser/launch_facts.cpp
-  optimiser/packing.cpp optimiser/partial_unrolling.cpp
+  optimiser/packing.cpp optimiser/partial_unrolling.cpp optimiser/rematerialisation.cpp
   ownership/accesses.cpp ownership/check.cpp ownership/collectives.cpp ownership/divergence.cpp ownership/effects.cpp
   ownership/folding.cpp
   ownership/lending.cpp ownership/normalise.cpp ownership/phases.cpp ownership/places.cpp ownership/promises.cpp ownership/provenance.cpp

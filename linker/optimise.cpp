@@ -11,7 +11,6 @@
 
 #include <llvm/IR/InstIterator.h>
 #include <llvm/Passes/PassBuilder.h>
-#include <llvm/Support/CommandLine.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/IPO/GlobalDCE.h>
 #include <llvm/Transforms/Scalar/InferAddressSpaces.h>
@@ -20,8 +19,6 @@
 #include <llvm/Transforms/Utils/LCSSA.h>
 #include <llvm/Transforms/Utils/LoopSimplify.h>
 #include <llvm/Transforms/Utils/Mem2Reg.h>
-
-#include <mutex>
 
 namespace ferrule {
 namespace {
@@ -55,13 +52,6 @@ void align_shared_arrays(llvm::Module& module) {
     if (array.getAddressSpace() == static_cast<unsigned>(ptx::Space::Shared) && !array.isDeclaration() &&
         llvm::isAligned(vector, module.getDataLayout().getTypeAllocSize(array.getValueType())))
       array.setAlignment(std::max(vector, array.getAlign().valueOrOne()));
-}
-
-/// Partial redundancy elimination saves an instruction by keeping its result, often across a whole loop. On a GPU the
-/// register is worth more. The pipeline's builder has no setting for it, so it is switched off for the process.
-void disable_scalar_pre() {
-  static std::once_flag once;
-  std::call_once(once, [] { llvm::cl::getRegisteredOptions()["enable-pre"]->addOccurrence(0, "enable-pre", "false"); });
 }
 
 /// A pass for foreign code, made of a function that returns whether it changed anything.
@@ -110,8 +100,11 @@ void extend_pipeline(llvm::PassBuilder& builder) {
   });
   builder.registerOptimizerLastEPCallback(
       [](llvm::ModulePassManager& passes, OptimizationLevel, llvm::ThinOrFullLTOPhase) {
-        passes.addPass(llvm::createModuleToFunctionPassAdaptor(ForeignPass<align_shared_accesses>()));
-        passes.addPass(llvm::createModuleToFunctionPassAdaptor(ForeignPass<simplify_packing>()));
+        llvm::FunctionPassManager last;
+        last.addPass(ForeignPass<rematerialise>());
+        last.addPass(ForeignPass<align_shared_accesses>());
+        last.addPass(ForeignPass<simplify_packing>());
+        passes.addPass(llvm::createModuleToFunctionPassAdaptor(std::move(last)));
       });
 }
 
@@ -131,7 +124,6 @@ void optimise(Program& program) {
   tuning.LoopInterleaving = false;
   llvm::PassBuilder builder(machine.get(), tuning);
   extend_pipeline(builder);
-  disable_scalar_pre();
   Analyses analyses(builder);
   llvm::ModulePassManager passes;
   passes.addPass(llvm::GlobalDCEPass());

@@ -28,6 +28,10 @@ bool unroll_partially(llvm::Function& function, llvm::FunctionAnalysisManager& a
 /// Gives `__restrict__` back to a kernel's `read` array, once LLVM has found that it is only read.
 bool restore_noalias(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
 
+// rematerialisation.cpp
+/// Computes a cheap value again where LLVM would carry it there in a register.
+bool rematerialise(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
+
 // packing.cpp
 /// Spells the packing of halves into words so that ptxas sees it. It comes last, since LLVM's canonical form is
 /// another.
