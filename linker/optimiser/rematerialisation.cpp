@@ -5,8 +5,12 @@
 //
 // On a GPU the register is worth more. Seven such indices of an epilogue can push a matrix product over a step of
 // occupancy. So a phi of one cheap expression is replaced by that expression, computed again.
+//
+// Likewise an index that was widened before a loop takes two registers throughout it. Widened where it is used, it
+// takes one, and the widening is part of the multiply-add that makes the address.
 #include "linker/optimiser/passes.hpp"
 
+#include <llvm/IR/InstIterator.h>
 #include <llvm/IR/Instructions.h>
 #include <llvm/Transforms/Utils/Local.h>
 
@@ -46,6 +50,19 @@ llvm::Value* compute_again(const Values& values, llvm::BasicBlock::iterator plac
   return copy;
 }
 
+void widen_indices_in_place(llvm::GetElementPtrInst& address, llvm::SmallVectorImpl<llvm::WeakTrackingVH>& replaced) {
+  for (llvm::Use& index : address.indices()) {
+    auto* widening = llvm::dyn_cast<llvm::CastInst>(index.get());
+    if (widening == nullptr || !llvm::isa<llvm::SExtInst, llvm::ZExtInst>(widening) ||
+        !widening->getSrcTy()->isIntegerTy(32) || widening->getParent() == address.getParent())
+      continue;
+    llvm::Instruction* copy = widening->clone();
+    copy->insertBefore(address.getIterator());
+    index.set(copy);
+    replaced.emplace_back(widening);
+  }
+}
+
 } // namespace
 
 bool rematerialise(llvm::Function& function, llvm::FunctionAnalysisManager& /*analyses*/) {
@@ -58,7 +75,12 @@ bool rematerialise(llvm::Function& function, llvm::FunctionAnalysisManager& /*an
       replaced.emplace_back(&phi);
     }
   }
-  return llvm::RecursivelyDeleteTriviallyDeadInstructionsPermissive(replaced);
+  for (llvm::Instruction& instruction : llvm::instructions(function))
+    if (auto* address = llvm::dyn_cast<llvm::GetElementPtrInst>(&instruction))
+      widen_indices_in_place(*address, replaced);
+  const bool changed = !replaced.empty();
+  llvm::RecursivelyDeleteTriviallyDeadInstructionsPermissive(replaced);
+  return changed;
 }
 
 } // namespace ferrule::optimiser
