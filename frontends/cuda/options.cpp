@@ -37,7 +37,7 @@ struct Given {
     int brackets = 0;
     for (llvm::StringRef rest = value; !rest.empty(); rest = rest.drop_front()) {
       const bool is_escaped = rest.starts_with("\\,") && rest.consume_front("\\");
-      is_quoted ^= rest.front() == '"';
+      if (rest.front() == '"') is_quoted = !is_quoted;
       if (!is_quoted) brackets += static_cast<int>(rest.front() == '(') - static_cast<int>(rest.front() == ')');
       if (rest.front() == ',' && !is_escaped && !is_quoted && brackets == 0)
         items.emplace_back();

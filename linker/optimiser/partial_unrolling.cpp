@@ -255,7 +255,7 @@ bool unroll_partially(llvm::Function& function, llvm::FunctionAnalysisManager& a
     const auto* step = shape ? llvm::dyn_cast<llvm::ConstantInt>(shape->step) : nullptr;
     if (step != nullptr && step->getValue().ugt(max_useful_step)) continue;
     const bool has_count = !llvm::isa<llvm::SCEVCouldNotCompute>(evolution.getBackedgeTakenCount(loop));
-    if (shape && !(has_count && step != nullptr))
+    if (shape && (!has_count || step == nullptr))
       strided.push_back(loop);
     else if (has_count)
       counted.push_back(loop);
