@@ -149,7 +149,9 @@ Unit read_cuda(const std::string& path, FrontendContext& context) {
     about_nvcc = {refusal.all().front().location, "through nvcc: " + refusal.all().front().headline};
   }
   if (parsed.module == nullptr) {
-    parsed.errors.back().notes.push_back(about_nvcc);
+    // An error that nvcc finds on the same line says nothing new.
+    if (about_nvcc.location.line != obstacle.location.line || about_nvcc.location.file != obstacle.location.file)
+      parsed.errors.back().notes.push_back(about_nvcc);
     throw Error(std::move(parsed.errors));
   }
   context.diagnostics.add(

@@ -28,6 +28,17 @@ def integers():
     yield from forms("<dp4a|dp2a.lo|dp2a.hi>.<u32|s32>.<u32|s32>", "b32 <- b32 b32 b32")
 
 
+def lanes():
+    """The SIMD video instructions, on whole words."""
+    words = "b32 <- b32 b32 b32"
+    for kind in ("s32", "u32"):
+        types = f"<2|4>.{kind}.{kind}"
+        yield from forms(f"<vadd|vsub>{types}.{kind}<|.sat>", words)
+        yield from forms(f"vabsdiff{types}.{kind}<|.sat|.add>", words)
+        yield from forms(f"<vavrg|vmin|vmax>{types}.{kind}", words)
+        yield from forms(f"vset{types}.<eq|ne|lt|le|gt|ge>", words)
+
+
 def carry_chains():
     """Each way of setting the flag, then of passing it on, then of reading it."""
     for kind in INTEGERS[2:]:
@@ -143,4 +154,4 @@ def constants():
         yield from forms(f"add.rn.{kind} $0, $1, <0.1|-1e-40|1e39|0f3dcccccd|0d3fb999999999999a>;", f"{kind} <- {kind}")
 
 
-FAMILIES = (integers, carry_chains, bits, floats, comparisons, conversions, moves, constants)
+FAMILIES = (integers, lanes, carry_chains, bits, floats, comparisons, conversions, moves, constants)

@@ -78,6 +78,7 @@ def qualified_accesses():
     )
     between = "membar.cta|membar.gl|membar.sys|nanosleep.u32 1|pmevent 1|prefetch.global.L1 [%global]"
     between += "|prefetch.L2 [%generic_global]|prefetch.local.L1 [%local]|prefetchu.L1 [%generic_global]"
+    between += "|griddepcontrol.wait|griddepcontrol.launch_dependents"
     for middle in (f"<{between}>", f"fence<|.sc|.acq_rel>{SCOPE}"):
         yield from forms(f"st.global.b32 [%global], $1; {middle}; ld.global.b32 $0, [%global];", "b32 <- b32")
 
