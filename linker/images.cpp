@@ -143,13 +143,16 @@ std::optional<ProgramResult> assemble(Image& image, const FrontendContext& conte
                                       folder.path() / "image.cubin"};
   if (is_relocatable) command.emplace_back("--compile-only");
   if (!budgetable.empty()) command.emplace_back("--verbose");
+  const auto run_ptxas = [&](const std::string& ptx) {
+    write_file(folder.path() / "image.ptx", with_fixed_times(ptx));
+    return run_program(command);
+  };
   const int newest = context.toolkit.ptx_version;
   int version = std::min(first_ptx_version(image.architecture), newest);
   ProgramResult result;
   while (true) {
     image.ptx = retarget_ptx(image.ptx, version, image.architecture);
-    write_file(folder.path() / "image.ptx", with_fixed_times(image.ptx));
-    result = run_program(command);
+    result = run_ptxas(image.ptx);
     if (result.status == 0 || version == newest) break;
     version = std::min(next_ptx_version(result.output, version).value_or(newest), newest);
   }
@@ -157,8 +160,7 @@ std::optional<ProgramResult> assemble(Image& image, const FrontendContext& conte
   // On a full disk it may also write the start of a cubin, and report success.
   if (result.status == 0) image.cubin = read_file(folder.path() / "image.cubin");
   const auto assemble_again = [&](const std::string& ptx) {
-    write_file(folder.path() / "image.ptx", with_fixed_times(ptx));
-    const ProgramResult again = run_program(command);
+    const ProgramResult again = run_ptxas(ptx);
     return again.status == 0 ? std::optional(again.output) : std::nullopt;
   };
   if (!is_relocatable && raise_occupancy(image.ptx, result.output, budgetable, image.architecture, assemble_again))

@@ -4,20 +4,9 @@
 #include "linker/optimiser/launch_facts.hpp"
 #include "linker/passes.hpp"
 
-#include <llvm/ADT/StringExtras.h>
-
 namespace ferrule {
-namespace {
 
-std::vector<Expression> sizes_in(const llvm::Function& kernel, llvm::StringRef attribute) {
-  std::vector<Expression> sizes;
-  for (const llvm::StringRef text : llvm::split(kernel.getFnAttribute(attribute).getValueAsString(), ','))
-    if (std::uint32_t size = 0; !text.getAsInteger(10, size) && sizes.size() < 3)
-      sizes.push_back(Expression::constant(size));
-  return sizes;
-}
-
-} // namespace
+using optimiser::sizes_in;
 
 void check_launch_shapes(Program& program) {
   for (auto& [symbol, function] : program.functions) {

@@ -10,8 +10,6 @@
 // those LLVM works out for itself that `blockIdx.x * cols + i` cannot overflow, and knows more than nvcc can.
 #include "linker/optimiser/launch_facts.hpp"
 
-#include "abi/text.hpp"
-
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
@@ -129,15 +127,15 @@ void promise_range(llvm::Argument& argument, const Range& range) {
     ir.CreateAssumption(ir.CreateIsNull(ir.CreateAnd(&argument, ir.getInt(number(range.multiple - 1)))));
 }
 
-/// Zero if the function does not have the attribute.
-std::uint32_t size_in(const llvm::Function& function, llvm::StringRef attribute, std::size_t axis) {
-  if (!function.hasFnAttribute(attribute)) return 0;
-  const auto sizes = llvm::to_vector(llvm::split(function.getFnAttribute(attribute).getValueAsString(), ','));
-  std::uint32_t size = 1;
-  return axis < sizes.size() && sizes[axis].getAsInteger(10, size) ? 0 : size;
-}
-
 } // namespace
+
+std::vector<Expression> sizes_in(const llvm::Function& kernel, llvm::StringRef attribute) {
+  std::vector<Expression> sizes;
+  for (const llvm::StringRef text : llvm::split(kernel.getFnAttribute(attribute).getValueAsString(), ','))
+    if (std::uint32_t size = 0; !text.getAsInteger(10, size) && sizes.size() < 3)
+      sizes.push_back(Expression::constant(size));
+  return sizes;
+}
 
 void promise_ranges(llvm::Function& kernel, const Contract& contract) {
   const Ranges ranges(contract);
@@ -152,11 +150,13 @@ void promise_ranges(llvm::Function& kernel, const Contract& contract) {
   Shape grid = {max_grid_shape[0], 1, 1};
   for (auto&& [most, size, limit] : llvm::zip(grid, contract.grid, max_grid_shape))
     most = std::clamp<Integer>(ranges.of(size).high, 1, limit);
-  kernel.addFnAttr(grid_attribute, join(grid, ",", [](Integer size) { return to_string(size); }));
+  kernel.addFnAttr(grid_attribute, spell_shape(grid, ","));
 }
 
 bool fold_launch_shape(llvm::Function& function, llvm::FunctionAnalysisManager& /*analyses*/) {
-  if (!function.hasFnAttribute(grid_attribute)) return false;
+  const std::optional<Shape> grid = constant_shape(sizes_in(function, grid_attribute));
+  if (!grid) return false;
+  const std::optional<Shape> block = constant_shape(sizes_in(function, "nvvm.reqntid"));
   bool changed = false;
   for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
     auto* read = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
@@ -167,7 +167,8 @@ bool fold_launch_shape(llvm::Function& function, llvm::FunctionAnalysisManager& 
     const bool of_block = kind == "tid" || kind == "ntid";
     const std::size_t axis = llvm::StringRef("xyz").find(letter);
     if (axis > 2 || !(is_count || of_block || kind == "ctaid")) continue;
-    const std::uint32_t size = size_in(function, of_block ? "nvvm.reqntid" : grid_attribute, axis);
+    const std::optional<Shape>& shape = of_block ? block : grid;
+    const std::uint32_t size = shape ? static_cast<std::uint32_t>((*shape)[axis]) : 0;
     if (size == 0) continue;
     // The block's size is exact, and the grid's a bound.
     const std::uint32_t lowest = !is_count ? 0 : of_block ? size : 1;
