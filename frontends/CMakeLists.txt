@@ -39,6 +39,7 @@ ferrule_library(ferrule_frontends
   binary/cubin.cpp binary/fatbin.cpp binary/frontend.cpp binary/jit_link.cpp binary/stand_ins.cpp
   cuda/compile_commands.cpp cuda/lowering.cpp cuda/options.cpp
   conversation.cpp draft.cpp frontend.cpp toolkit.cpp unit.cpp unit_notes.cpp llvm/expression_ir.cpp llvm/frontend.cpp llvm/safe_code.cpp
+  llvm/definedness.cpp llvm/fields.cpp llvm/promises.cpp
   llvm/bitcode_reader.cpp llvm/parsing.cpp llvm/types.cpp ptx/frontend.cpp rust/frontend.cpp rust/panics.cpp rust/signatures.cpp
   python/description.cpp python/frontend.cpp python/tuning.cpp simt/definedness.cpp simt/entries.cpp
   simt/guards.cpp simt/launch_facts.cpp simt/loops.cpp simt/lowering.cpp simt/shared_memory.cpp tile/frontend.cpp

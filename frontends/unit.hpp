@@ -57,6 +57,10 @@ struct Symbol {
 struct OriginalPtx {
   std::string text;
   int version = 0;
+  /// It tells ptxas something that the lifter skips, such as that a branch is uniform.
+  bool has_unchecked_promises = false;
+  /// By kernel, what `.ptr.align` says of each parameter.
+  std::map<std::string, std::vector<std::uint64_t>> pointee_alignments;
 };
 
 /// A cubin. The unit's IR only stands in for it.

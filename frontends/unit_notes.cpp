@@ -225,11 +225,13 @@ std::string notes_as_comments(const Unit& unit, std::string_view code) {
   return text;
 }
 
-std::string without_notes(std::string_view text) {
-  return ptx::with_quotes_in_octal(join(split(text, '\n'), "\n", [](llvm::StringRef line) {
+std::string without_note_lines(std::string_view text) {
+  return join(split(text, '\n'), "\n", [](llvm::StringRef line) {
     return line.ltrim().starts_with(contract_comment) || line.ltrim().starts_with(symbol_comment) ? "" : line.str();
-  }));
+  });
 }
+
+std::string without_notes(std::string_view text) { return ptx::with_quotes_in_octal(without_note_lines(text)); }
 
 void read_notes_from_comments(std::string_view text, Unit& unit, FrontendContext& context) {
   // Each contract line keeps its line and column, so that errors point into the PTX file.

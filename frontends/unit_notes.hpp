@@ -10,7 +10,9 @@ namespace ferrule {
 
 /// Comment lines to put after the end of the unit's PTX, which is `code`.
 std::string notes_as_comments(const Unit& unit, std::string_view code);
-/// `text` with such comment lines taken out.
+/// `text` with such comment lines left empty.
+std::string without_note_lines(std::string_view text);
+/// The same, and with its strings spelled for ptxas.
 std::string without_notes(std::string_view text);
 void read_notes_from_comments(std::string_view text, Unit& unit, FrontendContext& context);
 

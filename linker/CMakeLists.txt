@@ -1,13 +1,13 @@
 ferrule_library(ferrule_linker
-  adapters.cpp binaries.cpp binary_images.cpp cache.cpp codegen.cpp contracts.cpp conversion.cpp driver.cpp
-  fault_reports.cpp images.cpp ptx_version.cpp
+  adapters.cpp assumptions.cpp binaries.cpp binary_images.cpp cache.cpp codegen.cpp contracts.cpp conversion.cpp driver.cpp
+  fault_reports.cpp idle_loops.cpp images.cpp local_atomics.cpp ptx_version.cpp
   launch_shapes.cpp liveness.cpp llvm_guard.cpp merge.cpp narrowing.cpp occupancy.cpp optimise.cpp pointer_parameters.cpp ptx_usage.cpp safe_calls.cpp
   signatures.cpp
   symbols.cpp unit_writer.cpp variants.cpp verdicts.cpp wgmma_operands.cpp
   optimiser/copies.cpp optimiser/full_unrolling.cpp optimiser/launch_facts.cpp
   optimiser/packing.cpp optimiser/partial_unrolling.cpp optimiser/rematerialisation.cpp
   ownership/accesses.cpp ownership/check.cpp ownership/collectives.cpp ownership/divergence.cpp ownership/effects.cpp
-  ownership/folding.cpp
+  ownership/dangling.cpp ownership/folding.cpp ownership/noncoherent.cpp ownership/original_ptx.cpp
   ownership/lending.cpp ownership/normalise.cpp ownership/phases.cpp ownership/places.cpp ownership/promises.cpp ownership/provenance.cpp
   ownership/subject.cpp
   proof/aliasing.cpp proof/arithmetic.cpp proof/barriers.cpp proof/bounds.cpp proof/demands.cpp proof/evaluator.cpp

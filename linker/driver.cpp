@@ -103,6 +103,8 @@ public:
     check();
     run("drop inseparable bodies", drop_inseparable_bodies);
     Module module = describe_functions(*program_);
+    // From here on the optimiser is told what the checks have established, and nothing else.
+    run("settle assumptions", settle_assumptions);
     run("promise launch shapes", promise_launch_shapes);
     run("promise ownership", promise_ownership);
     run("detach binaries", detach_binaries);
@@ -110,6 +112,8 @@ public:
     credit_removed_checks(*program_, module);
     run("check shared memory", [&](Program& program) { check_shared_memory(program, module); });
     run("narrow indices", narrow_indices);
+    run("steer local atomics", steer_local_atomics);
+    run("keep idle loops", keep_idle_loops);
     run("expand fault reports", expand_fault_reports);
     blames_compiler_ = true;
     run("emit PTX", [&](Program& program) { emit_images(program, module); });

@@ -74,6 +74,10 @@ void merge_units(Program& program);
 /// Gives each listed function its verdicts, and completes its contract.
 void check_ownership(Program& program);
 
+// assumptions.cpp
+/// Withdraws the assumptions that were not proved, and gives unwritten variables the values that the proofs took.
+void settle_assumptions(Program& program);
+
 // ownership/promises.cpp
 void promise_ownership(Program& program);
 
@@ -87,6 +91,12 @@ void credit_removed_checks(const Program& program, Module& module);
 // optimise.cpp
 /// Removes what the kernels do not reach, and inlines and optimises the rest.
 void optimise(Program& program);
+
+// local_atomics.cpp
+void steer_local_atomics(Program& program);
+
+// idle_loops.cpp
+void keep_idle_loops(Program& program);
 
 // narrowing.cpp
 void narrow_indices(Program& program);

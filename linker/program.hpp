@@ -46,7 +46,11 @@ struct LinkedFunction {
   Contract completed;
   /// In the merged module. Null if nothing there uses it.
   llvm::Function* ir = nullptr;
+  /// The prover has followed all of its paths, and so has shown that its assumptions hold.
+  bool was_executed = false;
 
+  /// Whether a verdict may rest on the values that it computes.
+  bool has_proofs() const { return was_executed || verdicts[Property::Bounds].status != Status::Trusted; }
   const View& definition() const { return views.front(); }
   /// Whether it stands at a boundary. An inline function that several inputs have a copy of does not.
   bool is_reported() const {

@@ -16,6 +16,7 @@
 #include "frontends/cuda/nvcc.hpp"
 #include "frontends/cuda/shared_objects.hpp"
 #include "frontends/llvm/frontend.hpp"
+#include "frontends/llvm/promises.hpp"
 #include "frontends/llvm/target.hpp"
 #include "frontends/llvm/types.hpp"
 #include "frontends/ptx/frontend.hpp"
@@ -75,6 +76,7 @@ void serve_contracts(Unit& unit, const ClangOutput& parsed, FrontendContext& con
 }
 
 Unit unit_from_clang(ClangOutput parsed, const CudaSource& source, FrontendContext& context) {
+  drop_private_marks(*parsed.module, source.path);
   lower_as_nvcc(*parsed.module, source.options);
   Unit unit = unit_from_ir(std::move(parsed.module), source.path, language::cuda);
   for (const auto& [name, declaration] : parsed.declarations)
@@ -86,6 +88,7 @@ Unit unit_from_clang(ClangOutput parsed, const CudaSource& source, FrontendConte
     const llvm::Function* function = unit.ir->getFunction(entry.first);
     return function == nullptr || function->hasLocalLinkage();
   });
+  distrust(unit);
   return unit;
 }
 

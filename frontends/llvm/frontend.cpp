@@ -2,8 +2,11 @@
 
 #include "abi/files.hpp"
 #include "abi/text.hpp"
+#include "frontends/llvm/definedness.hpp"
+#include "frontends/llvm/fields.hpp"
 #include "frontends/llvm/lines.hpp"
 #include "frontends/llvm/parsing.hpp"
+#include "frontends/llvm/promises.hpp"
 #include "frontends/llvm/safe_code.hpp"
 #include "frontends/llvm/target.hpp"
 #include "frontends/llvm/types.hpp"
@@ -56,7 +59,7 @@ void drop_producer_settings(llvm::Module& module) {
   }
 }
 
-/// The producer's claims that nothing overflows. The optimiser would delete the very checks that guard against it.
+/// Integers wrap, and types do not tell what overlaps, even in safe code and in libdevice.
 void drop_unproved_flags(llvm::Module& module) {
   for (llvm::Function& function : module) {
     for (llvm::Instruction& instruction : llvm::instructions(function)) {
@@ -126,14 +129,30 @@ Unit unit_from_ir(std::unique_ptr<llvm::Module> module, const std::string& path,
   return unit;
 }
 
+void distrust(Unit& unit) {
+  for (llvm::GlobalVariable& variable : unit.ir->globals()) {
+    variable.clearMetadata();
+    define_contents(variable);
+  }
+  for (llvm::Function& function : *unit.ir) {
+    const auto symbol = unit.symbols.find(function.getName().str());
+    if (symbol != unit.symbols.end() && symbol->second.safety) continue;
+    define_operations(function);
+    drop_promises(function);
+    keep_array_fields(function);
+  }
+}
+
 Unit read_bitcode(const std::string& path, FrontendContext& context) {
   auto module = parse_ir_file(path, context.llvm);
+  drop_private_marks(*module, path);
   Unit unit = rust::is_from_rustc(*module) ? rust::unit_from_rustc(std::move(module), path, context)
                                            : unit_from_ir(std::move(module), path, language::bitcode);
   rust::report_panics(unit);
   answer_reflection(*unit.ir, context.architecture);
   unmark_safe(*unit.ir);
   read_notes_from_metadata(unit, context);
+  distrust(unit);
   return unit;
 }
 

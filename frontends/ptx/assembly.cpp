@@ -219,6 +219,22 @@ llvm::StringRef assembly_opcode(const llvm::CallBase& call) {
   return call.getAttributes().getFnAttr(opcode_attribute).getValueAsString();
 }
 
+bool has_modifier(const llvm::CallBase& call, llvm::StringRef modifier) {
+  return llvm::is_contained(llvm::split(assembly_opcode(call), '.'), modifier);
+}
+
+void drop_modifier(llvm::CallInst& call, llvm::StringRef modifier) {
+  const llvm::StringRef opcode = assembly_opcode(call);
+  llvm::SmallVector<llvm::StringRef> parts(llvm::split(opcode, '.'));
+  llvm::erase(parts, modifier);
+  const std::string shorter = llvm::join(parts, ".");
+  const auto& old = llvm::cast<llvm::InlineAsm>(*call.getCalledOperand());
+  call.setCalledOperand(llvm::InlineAsm::get(old.getFunctionType(),
+                                             shorter + old.getAsmString().drop_front(opcode.size()).str(),
+                                             old.getConstraintString(), old.hasSideEffects()));
+  call.addFnAttr(llvm::Attribute::get(call.getContext(), opcode_attribute, shorter));
+}
+
 Effect assembly_effect(const llvm::CallBase& call) {
   const llvm::StringRef opcode = assembly_opcode(call);
   if (opcode.starts_with("%")) return Effect::Ordered;

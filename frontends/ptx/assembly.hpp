@@ -15,6 +15,10 @@ llvm::Value* emit_register_read(llvm::IRBuilder<>& ir, const std::string& name, 
 /// The opcode of a call that one of the above emitted. Empty for any other call.
 llvm::StringRef assembly_opcode(const llvm::CallBase& call);
 
+/// Whether that opcode has this modifier, which is given without its dot.
+bool has_modifier(const llvm::CallBase& call, llvm::StringRef modifier);
+void drop_modifier(llvm::CallInst& call, llvm::StringRef modifier);
+
 /// Its effect. That of any other inline assembly is Unknown.
 Effect assembly_effect(const llvm::CallBase& call);
 

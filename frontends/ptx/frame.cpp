@@ -1,6 +1,7 @@
 #include "frontends/ptx/frame.hpp"
 
 #include "abi/text.hpp"
+#include "frontends/llvm/arbitrary.hpp"
 #include "frontends/llvm/float_modes.hpp"
 #include "frontends/ptx/assembly.hpp"
 #include "frontends/ptx/line_table.hpp"
@@ -29,6 +30,17 @@ void drop_unread_start(llvm::AllocaInst& storage, const llvm::DominatorTree& dom
     return llvm::isa<llvm::StoreInst>(user) || dominators.dominates(stores[1], llvm::cast<llvm::Instruction>(user));
   };
   if (llvm::all_of(storage.users(), comes_later)) stores[0]->eraseFromParent();
+}
+
+/// The ISA does not say which value `mov.b64 {a, a}, b` leaves in `a`.
+void refuse_repeated_result(Site& site) {
+  if (site.frame().machine() != nullptr) return;
+  std::set<std::pair<const Binding*, llvm::StringRef>> seen;
+  for (const Operand& part : site.operand(0).parts) {
+    const auto [stem, lane] = llvm::StringRef(part.name).split('.');
+    if (part.kind == Operand::Kind::Name && !seen.emplace(site.frame().find(stem.str()), lane).second)
+      site.fail(concat(quote(site.instruction().opcode), " writes two results to ", quote(part.name)));
+  }
 }
 
 } // namespace
@@ -82,10 +94,12 @@ void Frame::fail(Position position, const std::string& message) const {
   throw Error(Location{path_, position.line, position.column}, message);
 }
 
-// PTX has no poison: a register that was never written still holds some value.
+// A register that was never written still holds some value. On the CPU device that is zero.
 llvm::AllocaInst* Frame::create_register(unsigned bits) {
   llvm::AllocaInst* storage = prologue_.CreateAlloca(prologue_.getIntNTy(bits));
-  prologue_.CreateStore(prologue_.getIntN(bits, 0), storage);
+  prologue_.CreateStore(machine_ != nullptr ? prologue_.getIntN(bits, 0)
+                                            : create_arbitrary(prologue_, storage->getAllocatedType()),
+                        storage);
   return registers_.emplace_back(storage);
 }
 
@@ -149,8 +163,12 @@ const Binding* Frame::find_in_family(Scope& scope, const std::string& name) {
   for (std::size_t cut = text.size(); cut > 1 && llvm::isDigit(text[cut - 1]); --cut) {
     const Variable* family = scope.families.lookup(text.take_front(cut - 1));
     std::uint64_t number = 0;
-    if (family != nullptr && !text.drop_front(cut - 1).getAsInteger(10, number) && number < family->range.value_or(0))
-      return &(scope.names[name] = {Kind::Register, create_register(family->type.bits * family->vector), family});
+    if (family == nullptr || text.drop_front(cut - 1).getAsInteger(10, number) || number >= family->range.value_or(0))
+      continue;
+    // %r01 is %r1.
+    const auto [member, is_new] = scope.names.try_emplace(concat(family->name, number));
+    if (is_new) member->second = {Kind::Register, create_register(family->type.bits * family->vector), family};
+    return &member->second;
   }
   return nullptr;
 }
@@ -230,6 +248,10 @@ void Frame::lift(const Instruction& instruction) {
   const bool modelled = (machine_ != nullptr && machine_->lift(site)) ||
                         (info.model != nullptr && !would_flush && site.has_only(info.modifiers) && info.model(site));
   if (!modelled) emit_assembly(site);
+  if (modelled && info.role(0) == 'd') refuse_repeated_result(site);
+  // The carry flag does not last across a call.
+  if (info.name == "call" && carry_ != nullptr && machine_ == nullptr)
+    ir_.CreateStore(create_arbitrary(ir_, ir_.getInt1Ty()), carry_);
   if (after != nullptr) {
     ir_.CreateBr(after);
     ir_.SetInsertPoint(after);
@@ -274,6 +296,8 @@ void Frame::finish() {
   llvm::DominatorTree dominators(function_);
   for (llvm::AllocaInst* storage : registers_) drop_unread_start(*storage, dominators);
   llvm::PromoteMemToReg(registers_, dominators);
+  for (llvm::Instruction& instruction : llvm::make_early_inc_range(function_.getEntryBlock()))
+    if (is_arbitrary(&instruction) && instruction.use_empty()) instruction.eraseFromParent();
 }
 
 } // namespace ferrule::ptx

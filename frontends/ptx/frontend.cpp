@@ -52,10 +52,42 @@ Signature signature_of(const ptx::Function& function) {
   return signature;
 }
 
+/// Whether ptxas may read more into the instruction than the lifter does.
+bool is_unchecked_promise(const ptx::Instruction& instruction) {
+  const llvm::StringRef opcode = instruction.opcode;
+  // All active threads take a branch that has no condition.
+  if (opcode.contains(".uni")) return instruction.guard || opcode.starts_with("brx");
+  // ptxas 13.0 cuts a constant distance to 16 bits, which the ISA does not.
+  const bool is_short_shift = (opcode.starts_with("shl.") || opcode.starts_with("shr.")) && opcode.ends_with("16");
+  return opcode.starts_with("ldu.") || (is_short_shift && !instruction.operands.empty() &&
+                                        (instruction.operands.back().kind != ptx::Operand::Kind::Integer ||
+                                         instruction.operands.back().value > 0xffff));
+}
+
+OriginalPtx describe_original(std::string text, const ptx::Module& source) {
+  constexpr std::array harmless_pragmas = {"nounroll", "frequency", "enable_smem_spilling"};
+  OriginalPtx original{std::move(text), source.version};
+  bool& promises = original.has_unchecked_promises;
+  for (const std::string& pragma : source.pragmas) promises |= !llvm::is_contained(harmless_pragmas, pragma);
+  for (const ptx::Function& function : source.functions) {
+    promises |= function.directives.contains("noreturn") && function.linkage != ptx::Linkage::Extern;
+    if (!function.body) continue;
+    for (const ptx::Variable& parameter : function.prototype.parameters) {
+      promises |= parameter.pointee_space != ptx::Space::Generic && parameter.pointee_space != ptx::Space::Global;
+      if (function.is_kernel) original.pointee_alignments[function.prototype.name].push_back(parameter.pointee_align);
+    }
+    for (const ptx::Statement& statement : *function.body)
+      if (const auto* instruction = std::get_if<ptx::Instruction>(&statement))
+        promises |= is_unchecked_promise(*instruction);
+  }
+  return original;
+}
+
 } // namespace
 
 Unit unit_from_ptx(std::string text, const std::string& name, FrontendContext& context) {
-  const ptx::Module source = ptx::parse_module(text, name);
+  // ptxas gets the text without its notes, and a line that looks like one could close a comment.
+  const ptx::Module source = ptx::parse_module(without_note_lines(text), name);
   Unit unit{.path = name, .ir = ptx::lift_module(source, context.llvm), .architecture = source.target};
   std::string problems;
   if (llvm::raw_string_ostream stream(problems); llvm::verifyModule(*unit.ir, &stream))
@@ -70,7 +102,7 @@ Unit unit_from_ptx(std::string text, const std::string& name, FrontendContext& c
     unit.symbols[function.prototype.name] = {language::ptx, location, signature_of(function)};
   }
   read_notes_from_comments(text, unit, context);
-  unit.ptx = {std::move(text), source.version};
+  unit.ptx = describe_original(std::move(text), source);
   return unit;
 }
 

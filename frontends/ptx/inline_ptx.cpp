@@ -130,6 +130,27 @@ void define(llvm::Function& function, const std::vector<Statement>& body, const 
   frame.finish();
 }
 
+/// To nvcc the immediate `true` is 1. LLVM would extend its sign.
+llvm::CallInst& widen_booleans(llvm::CallInst& call) {
+  const auto& old = llvm::cast<llvm::InlineAsm>(*call.getCalledOperand());
+  llvm::IRBuilder<> ir(&call);
+  auto arguments = llvm::to_vector_of<llvm::Value*>(call.args());
+  auto* argument = arguments.begin();
+  for (const llvm::InlineAsm::ConstraintInfo& constraint : old.ParseConstraints()) {
+    if (!constraint.hasArg()) continue;
+    if (llvm::is_contained({"n", "i"}, constraint.Codes.front()) && (*argument)->getType()->isIntegerTy(1))
+      *argument = ir.CreateZExt(*argument, ir.getInt32Ty());
+    ++argument;
+  }
+  if (llvm::equal(arguments, call.args())) return call;
+  const auto types = llvm::to_vector(llvm::map_range(arguments, std::mem_fn(&llvm::Value::getType)));
+  auto* type = llvm::FunctionType::get(call.getType(), types, false);
+  call.setCalledFunction(
+      type, llvm::InlineAsm::get(type, old.getAsmString(), old.getConstraintString(), old.hasSideEffects()));
+  for (const auto& [operand, value] : llvm::zip(call.args(), arguments)) operand.set(value);
+  return call;
+}
+
 void lift(llvm::CallInst& call) {
   const auto& assembly = llvm::cast<llvm::InlineAsm>(*call.getCalledOperand());
   const auto placeholders = find_placeholders(call, assembly);
@@ -147,6 +168,13 @@ void lift(llvm::CallInst& call) {
   } catch (const Error&) {
     return; // It may use names from its surroundings. If it is wrong, ptxas will say so.
   }
+  // In a compiled unit of safe code, this tells the phase of shared memory.
+  llvm::SmallVector<std::pair<unsigned, llvm::MDNode*>> marks;
+  call.getAllMetadataOtherThanDebugLoc(marks);
+  for (llvm::Instruction& instruction : llvm::instructions(function))
+    for (const auto& [kind, mark] : marks)
+      if (llvm::isa<llvm::CallInst>(instruction) && llvm::cast<llvm::CallInst>(instruction).isInlineAsm())
+        instruction.setMetadata(kind, mark);
   llvm::IRBuilder<> ir(&call);
   llvm::CallInst* replacement = ir.CreateCall(function, llvm::to_vector_of<llvm::Value*>(call.args()));
   call.replaceAllUsesWith(replacement);
@@ -165,7 +193,7 @@ void lift_inline_ptx(llvm::Module& module) {
           call != nullptr && call->isInlineAsm() && assembly_opcode(*call).empty())
         calls.push_back(call);
   // Inlining moves the rest of the block, which is short when the calls are taken from the end.
-  for (llvm::CallInst* call : llvm::reverse(calls)) lift(*call);
+  for (llvm::CallInst* call : llvm::reverse(calls)) lift(widen_booleans(*call));
 }
 
 } // namespace ferrule::ptx

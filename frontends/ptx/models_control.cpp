@@ -103,10 +103,14 @@ bool branch_indexed(Site& site) {
   site.expect_operands(2);
   const auto* targets = find_declaration<BranchTargets>(site, site.operand(1).name);
   if (targets == nullptr) site.fail(quote(site.operand(1).name) + " is not a list of branch targets");
-  llvm::SwitchInst* choice =
-      site.ir().CreateSwitch(site.read(0, DataType::untyped(32)), find_label(site, targets->labels.back()));
-  for (std::size_t index = 0; index + 1 < targets->labels.size(); ++index)
-    choice->addCase(site.ir().getInt32(index), find_label(site, targets->labels[index]));
+  llvm::SwitchInst* choice = site.ir().CreateSwitch(site.read(0, DataType::untyped(32)), nullptr);
+  for (const auto& [index, label] : llvm::enumerate(targets->labels))
+    choice->addCase(site.ir().getInt32(index), find_label(site, label));
+  // An index past the table jumps anywhere.
+  site.frame().start_block();
+  choice->setDefaultDest(site.ir().GetInsertBlock());
+  if (site.frame().machine() != nullptr) return trap(site);
+  site.ir().CreateUnreachable();
   site.frame().start_block();
   return true;
 }

@@ -12,32 +12,45 @@ namespace {
 using Kind = Operand::Kind;
 __extension__ using Wide = __int128;
 
+/// Whether an operator works on signed or unsigned numbers, and which it gives.
+enum class Typing : std::uint8_t {
+  /// Unsigned if either operand is.
+  Common,
+  /// It works on those, and gives a signed 0 or 1.
+  Truth,
+  /// As its left operand.
+  Left,
+  Unsigned,
+};
+
 struct Infix {
   std::string_view spelling;
   int precedence;
+  Typing typing;
   Wide (*apply)(Wide, Wide);
 };
 
 // Operands are widened first, so one function serves both the signed and the unsigned case.
 constexpr auto infixes = std::to_array<Infix>({
-    {"||", 1, [](Wide a, Wide b) { return Wide{a != 0 || b != 0}; }},
-    {"&&", 2, [](Wide a, Wide b) { return Wide{a != 0 && b != 0}; }},
-    {"|", 3, [](Wide a, Wide b) { return a | b; }},
-    {"^", 4, [](Wide a, Wide b) { return a ^ b; }},
-    {"&", 5, [](Wide a, Wide b) { return a & b; }},
-    {"==", 6, [](Wide a, Wide b) { return Wide{a == b}; }},
-    {"!=", 6, [](Wide a, Wide b) { return Wide{a != b}; }},
-    {"<", 7, [](Wide a, Wide b) { return Wide{a < b}; }},
-    {">", 7, [](Wide a, Wide b) { return Wide{a > b}; }},
-    {"<=", 7, [](Wide a, Wide b) { return Wide{a <= b}; }},
-    {">=", 7, [](Wide a, Wide b) { return Wide{a >= b}; }},
-    {"<<", 8, [](Wide a, Wide b) { return a << (b & 63); }},
-    {">>", 8, [](Wide a, Wide b) { return a >> (b & 63); }},
-    {"+", 9, [](Wide a, Wide b) { return a + b; }},
-    {"-", 9, [](Wide a, Wide b) { return a - b; }},
-    {"*", 10, [](Wide a, Wide b) { return Wide{static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b)}; }},
-    {"/", 10, [](Wide a, Wide b) { return a / b; }},
-    {"%", 10, [](Wide a, Wide b) { return a % b; }},
+    {"||", 1, Typing::Truth, [](Wide a, Wide b) { return Wide{a != 0 || b != 0}; }},
+    {"&&", 2, Typing::Truth, [](Wide a, Wide b) { return Wide{a != 0 && b != 0}; }},
+    {"|", 3, Typing::Common, [](Wide a, Wide b) { return a | b; }},
+    {"^", 4, Typing::Common, [](Wide a, Wide b) { return a ^ b; }},
+    {"&", 5, Typing::Common, [](Wide a, Wide b) { return a & b; }},
+    {"==", 6, Typing::Truth, [](Wide a, Wide b) { return Wide{a == b}; }},
+    {"!=", 6, Typing::Truth, [](Wide a, Wide b) { return Wide{a != b}; }},
+    {"<", 7, Typing::Truth, [](Wide a, Wide b) { return Wide{a < b}; }},
+    {">", 7, Typing::Truth, [](Wide a, Wide b) { return Wide{a > b}; }},
+    {"<=", 7, Typing::Truth, [](Wide a, Wide b) { return Wide{a <= b}; }},
+    {">=", 7, Typing::Truth, [](Wide a, Wide b) { return Wide{a >= b}; }},
+    {"<<", 8, Typing::Left, [](Wide a, Wide b) { return a << (b & 63); }},
+    {">>", 8, Typing::Left, [](Wide a, Wide b) { return a >> (b & 63); }},
+    {"+", 9, Typing::Common, [](Wide a, Wide b) { return a + b; }},
+    {"-", 9, Typing::Common, [](Wide a, Wide b) { return a - b; }},
+    {"*", 10, Typing::Common,
+     [](Wide a, Wide b) { return Wide{static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b)}; }},
+    {"/", 10, Typing::Common, [](Wide a, Wide b) { return a / b; }},
+    {"%", 10, Typing::Unsigned, [](Wide a, Wide b) { return a % b; }},
 });
 
 Operand float64(double value) { return {.kind = Kind::Float64, .value = std::bit_cast<std::uint64_t>(value)}; }
@@ -95,7 +108,7 @@ OperandParser::Value OperandParser::parse_expression(int depth) {
   const Value chosen = parse_expression(depth + 1);
   tokens_.expect(":");
   const Value other = parse_expression(depth + 1);
-  return condition.operand.value != 0 ? chosen : other;
+  return {(condition.operand.value != 0 ? chosen : other).operand, chosen.is_unsigned || other.is_unsigned};
 }
 
 OperandParser::Value OperandParser::parse_infix(int weakest, int depth) {
@@ -124,12 +137,13 @@ OperandParser::Value OperandParser::combine(const Token& op, Value left, const V
   if (second.kind != Kind::Integer || (first.kind != Kind::Integer && !offsets_name))
     tokens_.fail(op.position, concat(quote(op.text), " works on constants, or adds one to a name"));
   if (second.value == 0 && (op.text == "/" || op.text == "%")) tokens_.fail(op.position, "division by zero");
-  left.is_unsigned |= right.is_unsigned || op.text == "%";
+  const Infix& infix = *std::ranges::find(infixes, op.text, &Infix::spelling);
+  left.is_unsigned |= infix.typing == Typing::Unsigned || (right.is_unsigned && infix.typing != Typing::Left);
   const auto widen = [&](std::uint64_t bits) {
     return left.is_unsigned ? Wide{bits} : Wide{static_cast<std::int64_t>(bits)};
   };
-  const Infix& infix = *std::ranges::find(infixes, op.text, &Infix::spelling);
   first.value = static_cast<std::uint64_t>(infix.apply(widen(first.value), widen(second.value)));
+  left.is_unsigned &= infix.typing != Typing::Truth;
   return left;
 }
 
@@ -160,6 +174,7 @@ OperandParser::Value OperandParser::parse_prefix(int depth) {
   Value result = parse_prefix(depth + 1);
   Operand& operand = result.operand;
   if (sign == '+') return result;
+  if (sign != '-') result.is_unsigned = sign == '~';
   if (operand.kind == Kind::Integer && sign == '!')
     operand.value = operand.value == 0 ? 1 : 0;
   else if (operand.kind == Kind::Integer)

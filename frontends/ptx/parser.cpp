@@ -59,7 +59,11 @@ public:
   }
 
 private:
-  std::string parse_name(std::string_view what) { return std::string(tokens_.expect(Kind::Word, what).text); }
+  /// With a dot in it, a function's name could be taken for one of LLVM's or of the linker's.
+  std::string parse_name(std::string_view what) {
+    if (tokens_.peek().text.find('.') != std::string_view::npos) tokens_.fail_expecting(what);
+    return std::string(tokens_.expect(Kind::Word, what).text);
+  }
 
   template <class Parse> auto parse_list(Parse parse) {
     std::vector<decltype(parse())> items;
@@ -140,6 +144,7 @@ private:
   bool parse_pragma() {
     const auto words = parse_list([&] { return unescape(tokens_.expect(Kind::String, "a string").text); });
     tokens_.expect(";");
+    for (const std::string& word : words) module_.pragmas.insert(word.substr(0, word.find(' ')));
     return std::ranges::find(words, "nounroll") != words.end();
   }
 
@@ -160,14 +165,16 @@ private:
         const std::uint64_t align = operands_.parse_integer();
         if (!std::has_single_bit(align) || align > (1U << 30))
           tokens_.fail(token.position, "an alignment is a power of two");
-        if (!variable.is_pointer) variable.declared_align = align;
+        (variable.is_pointer ? variable.pointee_align : variable.declared_align) = align;
       } else if (word == "v2" || word == "v4" || word == "v8") {
         variable.vector = static_cast<unsigned>(word[1] - '0');
       } else if (word == "ptr") {
         variable.is_pointer = true;
       } else if (word == "attribute") {
         skip_group("(", ")");
-      } else if (!variable.is_pointer || !space_named(word)) {
+      } else if (const auto space = space_named(word); space && variable.is_pointer) {
+        variable.pointee_space = *space;
+      } else {
         tokens_.fail(token.position, concat(quote(token.text), " is not a type that a variable can have here"));
       }
     }
@@ -261,6 +268,8 @@ private:
     while (true) {
       if (tokens_.accept(".pragma")) parse_pragma();
       if (std::ranges::find(function_directives, tokens_.peek().text) == function_directives.end()) return directives;
+      if (tokens_.at(".blocksareclusters"))
+        tokens_.fail(tokens_.peek().position, "'.blocksareclusters' cannot be linked: a contract's grid counts blocks");
       auto& values = directives[std::string(tokens_.take().text.substr(1))];
       if (tokens_.at(Kind::Number)) values = parse_list([&] { return operands_.parse_integer(); });
     }
@@ -342,7 +351,7 @@ private:
       const bool negated = tokens_.accept("!");
       instruction.guard = {.kind = Operand::Kind::Name, .name = parse_name("a predicate"), .negated = negated};
     }
-    instruction.opcode = parse_name("an instruction");
+    instruction.opcode = tokens_.expect(Kind::Word, "an instruction").text;
     while (tokens_.at(Kind::Directive)) instruction.opcode += tokens_.take().text;
     const bool is_call = instruction.opcode == "call" || instruction.opcode.starts_with("call.");
     if (!tokens_.at(";")) instruction.operands = parse_list([&] { return operands_.parse_operand(is_call); });

@@ -9,6 +9,7 @@
 // the one that is accessed. The difference is Mixed, so the sum is, and the inttoptr stays.
 #include "frontends/ptx/pointer_recovery.hpp"
 
+#include "frontends/llvm/arbitrary.hpp"
 #include "frontends/ptx/syntax.hpp"
 
 #include <llvm/ADT/PostOrderIterator.h>
@@ -90,12 +91,12 @@ private:
   };
 
   Fact fact(const Value* value) const {
+    if (is_arbitrary(value)) return {Fact::Zero};
     if (llvm::isa<Instruction>(value)) return facts_.lookup(value);
     if (llvm::isa<llvm::ConstantExpr>(value) && value->getType()->isIntegerTy())
       return derive(llvm::cast<llvm::Operator>(*value));
     const auto* constant = llvm::dyn_cast<llvm::Constant>(value);
-    return {constant != nullptr && (constant->isNullValue() || llvm::isa<llvm::UndefValue>(constant)) ? Fact::Zero
-                                                                                                      : Fact::Offset};
+    return {constant != nullptr && constant->isNullValue() ? Fact::Zero : Fact::Offset};
   }
 
   bool adds(const llvm::Operator& op) const {

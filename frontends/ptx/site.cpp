@@ -205,7 +205,7 @@ llvm::Value* Site::read(const Operand& operand, DataType type) {
   case Kind::Integer:
   case Kind::Float32:
   case Kind::Float64: value = ir().getInt(literal_bits(operand, type)); break;
-  case Kind::Sink: break;
+  case Kind::Sink: fail(concat(quote(instruction_.opcode), " cannot take its value from the sink '_'"));
   case Kind::Name: {
     value = read_name(operand);
     if (value == nullptr) fail(quote(operand.name) + " is not a declared register or variable");

@@ -7,6 +7,7 @@
 #include <array>
 #include <map>
 #include <optional>
+#include <set>
 #include <string_view>
 #include <variant>
 
@@ -97,6 +98,9 @@ struct Variable {
   std::optional<std::uint64_t> range;
   /// A parameter marked `.ptr`.
   bool is_pointer = false;
+  /// What that says of the memory that it points to.
+  Space pointee_space = Space::Generic;
+  std::uint64_t pointee_align = 1;
   /// By index of scalar element. Those left out are zero.
   std::map<std::uint64_t, Operand> initializer;
   Position position;
@@ -162,6 +166,8 @@ struct Module {
   /// alias -> aliasee
   std::map<std::string, std::string> aliases;
   std::map<std::uint32_t, std::string> files;
+  /// The first word of each `.pragma`, wherever it stands.
+  std::set<std::string> pragmas;
 
   Location locate(Position position) const { return {path, position.line, position.column}; }
 };

@@ -1,5 +1,6 @@
 // A function's own loads, stores and atomics against its contract, and the escape of its borrows.
 #include "abi/text.hpp"
+#include "frontends/llvm/fields.hpp"
 #include "frontends/llvm/lines.hpp"
 #include "frontends/llvm/safe_code.hpp"
 #include "frontends/llvm/types.hpp"
@@ -21,6 +22,11 @@ bool is_constant_memory(const Value* object) {
   const auto* global = llvm::dyn_cast<llvm::GlobalVariable>(object);
   return global != nullptr &&
          (global->isConstant() || global->getAddressSpace() == static_cast<unsigned>(ptx::Space::Const));
+}
+
+bool is_grid_constant(const Value* object) {
+  const auto* parameter = llvm::dyn_cast<llvm::Argument>(object);
+  return parameter != nullptr && parameter->hasAttribute("nvvm.grid_constant");
 }
 
 bool is_swap(const Instruction& instruction) {
@@ -69,6 +75,8 @@ public:
       // Whom it leaves waiting is seen in its caller.
       if (const auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction))
         summary_.needs_context |= call->getIntrinsicID() == llvm::Intrinsic::nvvm_exit;
+      if (is_assumption(instruction))
+        subject_.doubt(Property::Bounds, "it tells the optimiser something that is not shown", instruction);
       if (!effects.unknown.empty() && !is_tile_code(instruction)) give_up(instruction, effects.unknown);
       for (const MemoryAccess& access : effects.accesses) check_access(instruction, access);
       check_escape(instruction, effects);
@@ -124,6 +132,9 @@ private:
       lose({.traces = pointees.traces});
     }
     for (const Origin& origin : pointees.origins) {
+      check_scope(instruction, access, origin.object);
+      if (writes(access.use) && is_grid_constant(origin.object))
+        subject_.doubt(Property::Access, "it may write a parameter that is a grid constant", instruction);
       // Libraries build their atomics as a plain load, and then a loop of compare-and-swap.
       const bool may_seed_swap = access.use == Use::Load && swapped_.contains(origin.object);
       const Parameter* forbidden =
@@ -141,6 +152,23 @@ private:
       }
     }
     if (pointees.is_traceable()) check_bounds(instruction, access, pointees);
+  }
+
+  /// Callers take an `atomic` array to be one that all threads may update at once.
+  void check_scope(const Instruction& instruction, const MemoryAccess& access, const Value* object) {
+    if (!is_atomic(access.use) || access.scope == AtomicScope::Device || is_private(object) || is_safe(instruction))
+      return;
+    const std::string reason = concat("the scope of an atomic on ", subject_.describe(object), " may be too narrow");
+    subject_.doubt(Property::Races, reason, instruction);
+    summary_.races_elsewhere.weaken(Verdict::trusted(reason, location_of(instruction)));
+  }
+
+  /// Whether an access in this state space reaches the object. A device function's array may be in any.
+  bool is_in_space(const Value* object, unsigned space) const {
+    if (space == 0 || space == object->getType()->getPointerAddressSpace()) return true;
+    if (is_private(object)) return space == static_cast<unsigned>(ptx::Space::Local);
+    return space == static_cast<unsigned>(ptx::Space::Global) && subject_.function.is_kernel &&
+           llvm::isa<llvm::Argument>(object);
   }
 
   void check_bounds(const Instruction& instruction, const MemoryAccess& access, const Pointees& pointees) {
@@ -173,6 +201,13 @@ private:
       if (!subject_.is_certain(instruction))
         return subject_.doubt(Property::Bounds, fault + ", if it gets there", instruction);
       return subject_.violate(Property::Bounds, fault, {subject_.note(instruction, noun(access.use))});
+    }
+    if (!stays_in_array_fields(access.address, access.bytes, subject_.ir.getDataLayout()))
+      subject_.doubt(Property::Bounds, concat("an access may leave an array field of ", what), instruction);
+    if (!is_in_space(object, access.address->getType()->getPointerAddressSpace())) {
+      subject_.doubt(Property::Bounds, concat("it takes ", what, " to be in a state space that it may not be in"),
+                     instruction);
+      summary_.needs_context |= !subject_.function.is_kernel;
     }
     // A device function without a contract gets the extent and the alignment that it needs, and its callers are
     // checked.

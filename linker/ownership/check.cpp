@@ -4,8 +4,14 @@
 // checked against the callee's contract, completed by what its body showed. A callee that cannot be understood alone is
 // inlined as well. What is then still trusted goes to the prover.
 #include "frontends/llvm/analyses.hpp"
+#include "frontends/llvm/lines.hpp"
+#include "frontends/llvm/promises.hpp"
 #include "frontends/llvm/safe_code.hpp"
+#include "frontends/llvm/target.hpp"
+#include "linker/ownership/dangling.hpp"
+#include "linker/ownership/noncoherent.hpp"
 #include "linker/ownership/normalise.hpp"
+#include "linker/ownership/original_ptx.hpp"
 #include "linker/ownership/subject.hpp"
 #include "linker/ownership/wording.hpp"
 #include "linker/passes.hpp"
@@ -121,7 +127,7 @@ Contract complete_contract(const LinkedFunction& function, const Summary& summar
 class OwnershipChecker {
 public:
   explicit OwnershipChecker(Program& program)
-      : program_(program), analyses_(builder_), prover_(program, analyses_.functions) {
+      : program_(program), analyses_(builder_), prover_(program, analyses_.functions), noncoherent_loads_(*program.ir) {
     std::vector<llvm::GlobalValue*> roots;
     for (const auto& [symbol, function] : program.functions)
       if (program.is_listed(function) && function.ir != nullptr) roots.push_back(function.ir);
@@ -129,6 +135,7 @@ public:
     llvm::ValueToValueMapTy copies;
     copy_ =
         llvm::CloneModule(*program.ir, copies, [&](const llvm::GlobalValue* value) { return live.contains(value); });
+    for (llvm::Function& function : *copy_) drop_claims(function);
   }
 
   ~OwnershipChecker() { analyses_.functions.clear(); }
@@ -151,7 +158,12 @@ public:
       normalise(*function, analyses_.functions);
       const LinkedFunction* linked = program_.find(*function);
       const bool is_listed = linked != nullptr && program_.is_listed(*linked);
-      if (is_listed && !linked->is_kernel && !linked->is_libdevice() && !linked->is_safe())
+      if (const llvm::Instruction* escape = is_kernel(*function) ? nullptr : find_dangling_address(*function);
+          escape != nullptr && !is_safe(*escape))
+        dangling_.try_emplace(function, location_of(*escape));
+      // An assumption could make a loop look shorter than it is.
+      if (is_listed && !linked->is_kernel && !linked->is_libdevice() && !linked->is_safe() &&
+          llvm::none_of(llvm::instructions(*function), is_assumption))
         unroll_short_loops(*function, analyses_.functions);
       sizes_[function] = function->getInstructionCount();
       if (is_listed) check(program_.functions.at(linked->symbol), *function);
@@ -184,6 +196,7 @@ private:
         // Shared memory that is lent is in use to the callee's end, past any barrier in it.
         if (!shared_accesses(call).empty()) marker->clone()->insertAfter(call.getIterator());
       }
+      if (dangling_.contains(callee)) dangling_.try_emplace(&caller, Location(dangling_[callee]));
       llvm::InlineFunctionInfo info;
       llvm::InlineFunction(call, info, false, nullptr, false);
       size += sizes_.lookup(callee);
@@ -198,6 +211,11 @@ private:
     check_promises(subject);
     check_elements(subject);
     Summary& summary = subject.summary;
+    if (dangling_.contains(&ir))
+      for (const Property property : {Property::Access, Property::Bounds})
+        summary.verdicts[property].weaken(
+            Verdict::trusted("the address of a local variable outlives its function", dangling_[&ir]));
+    const bool had_false_loads = noncoherent_loads_.withdraw_false(subject);
     // What PTX takes as 64 bits may be an address that it only passes on.
     summary.needs_context |= llvm::any_of(function.logical.parameters, [](const Signature::Entry& entry) {
       return entry.type.is(Type::Kind::Slot) && entry.type.size == 8 && !entry.used_as_float;
@@ -223,8 +241,11 @@ private:
     for (const Property property : {Property::Races, Property::Access})
       if (function.contract.find_trust(property) != nullptr) summary.races_elsewhere.weaken(summary.verdicts[property]);
     function.completed = complete_contract(function, summary);
-    prover_.prove(function, summary.verdicts);
+    if (!dangling_.contains(&ir)) prover_.prove(function, summary.verdicts);
     function.verdicts = summary.verdicts;
+    const Unit* unit = function.definition().unit;
+    if (llvm::is_contained(program_.untouched, unit) && (had_false_loads || may_differ_as_it_came(subject)))
+      std::erase(program_.untouched, unit);
     summaries_[&ir] = std::move(summary);
   }
 
@@ -232,7 +253,10 @@ private:
   llvm::PassBuilder builder_;
   Analyses analyses_;
   proof::Prover prover_;
+  NoncoherentLoads noncoherent_loads_;
   std::unique_ptr<llvm::Module> copy_;
+  /// The functions in which the address of a local variable escapes, or in whose inlined callees it does.
+  llvm::DenseMap<const llvm::Function*, Location> dangling_;
   Summaries summaries_;
   llvm::DenseSet<const llvm::Function*> recursive_;
   llvm::DenseMap<const llvm::Function*, std::size_t> sizes_;

@@ -9,6 +9,7 @@
 // block, which every launch has. Evaluating also clears branches such as `threadIdx.x < 256` in a block of 256.
 #include "linker/ownership/divergence.hpp"
 
+#include "frontends/llvm/arbitrary.hpp"
 #include "frontends/llvm/safe_code.hpp"
 #include "frontends/ptx/syntax.hpp"
 #include "frontends/rust/frontend.hpp"
@@ -215,7 +216,7 @@ bool Divergence::is_source(Instruction& instruction) {
   const llvm::Function* callee = direct_callee(instruction);
   const LinkedFunction* linked = callee != nullptr ? subject_.linked(*callee) : nullptr;
   if (linked != nullptr && linked->is_defined && linked->is_libdevice()) return false;
-  return llvm::isa<llvm::AllocaInst>(instruction) || instruction.mayReadOrWriteMemory() ||
+  return llvm::isa<llvm::AllocaInst>(instruction) || is_arbitrary(&instruction) || instruction.mayReadOrWriteMemory() ||
          direct_callee(instruction) != nullptr || effects_of(instruction).meeting != Meeting::None ||
          !effects_of(instruction).unknown.empty();
 }

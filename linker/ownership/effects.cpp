@@ -1,6 +1,7 @@
 #include "linker/ownership/effects.hpp"
 
 #include "abi/text.hpp"
+#include "frontends/llvm/safe_code.hpp"
 #include "frontends/ptx/assembly.hpp"
 
 #include <llvm/IR/InlineAsm.h>
@@ -34,6 +35,20 @@ Meeting assembly_meeting(const llvm::CallBase& call, ptx::Effect effect) {
   return mask == "-1" || mask == "4294967295" ? Meeting::Warp : Meeting::Some;
 }
 
+/// PTX and NVVM's intrinsics name the narrow scopes in one way, among the other parts of a name.
+AtomicScope scope_in_name(llvm::StringRef name) {
+  if (llvm::is_contained(llvm::split(name, '.'), "cta")) return AtomicScope::Block;
+  return llvm::is_contained(llvm::split(name, '.'), "cluster") ? AtomicScope::Cluster : AtomicScope::Device;
+}
+
+AtomicScope scope_of(const llvm::Instruction& instruction) {
+  const auto id = llvm::getAtomicSyncScopeID(&instruction);
+  const llvm::StringRef name = id ? instruction.getContext().getSyncScopeName(*id).value_or("?") : "";
+  if (name.empty() || name == "device") return AtomicScope::Device;
+  if (name == "cluster") return AtomicScope::Cluster;
+  return name == "block" ? AtomicScope::Block : AtomicScope::Thread;
+}
+
 Effects assembly_effects(const llvm::CallBase& call) {
   const ptx::Effect effect = ptx::assembly_effect(call);
   const llvm::StringRef opcode = ptx::assembly_opcode(call);
@@ -53,8 +68,8 @@ Effects assembly_effects(const llvm::CallBase& call) {
     Use use = is_ordered ? Use::AtomicStore : Use::Store;
     if (address.role == 'r') use = is_ordered ? Use::AtomicLoad : Use::Load;
     if (address.role == 'a') use = Use::Update;
-    effects.accesses.push_back(
-        {call.getArgOperand(index), use, address.bytes, std::max<std::uint64_t>(address.bytes, 1)});
+    effects.accesses.push_back({call.getArgOperand(index), use, address.bytes,
+                                std::max<std::uint64_t>(address.bytes, 1), scope_in_name(opcode)});
   }
   effects.communicates = effect != ptx::Effect::Pure && !opcode.starts_with("%");
   return effects;
@@ -74,9 +89,9 @@ Effects nvvm_effects(llvm::CallBase& call, llvm::StringRef name) {
     return {.meeting = masked_meeting(call.getArgOperand(starts({"redux"}) ? 1 : 0)), .communicates = true};
   const std::uint64_t bytes =
       call.getType()->isSized() ? call.getDataLayout().getTypeStoreSize(call.getType()).getFixedValue() : 0;
-  if (starts({"ldu."})) return {{{call.getArgOperand(0), Use::Load, bytes, bytes}}};
   if (starts({"atomic."}))
-    return {.accesses = {{call.getArgOperand(0), Use::Update, bytes, bytes}}, .communicates = true};
+    return {.accesses = {{call.getArgOperand(0), Use::Update, bytes, bytes, scope_in_name(name)}},
+            .communicates = true};
   if (call.doesNotAccessMemory() && starts({"mma.", "wmma."})) return {.meeting = Meeting::Warp};
   if (call.doesNotAccessMemory() && !call.getCalledFunction()->isConvergent()) return {};
   return {.communicates = true, .unknown = quote(call.getCalledFunction()->getName()) + " has no model"};
@@ -108,7 +123,8 @@ Effects call_effects(llvm::CallBase& call) {
 
 Effects effects_of(llvm::Instruction& instruction) {
   const auto access = [&](llvm::Value* address, Use use, llvm::Type* type, llvm::Align align) -> Effects {
-    return {.accesses = {{address, use, instruction.getDataLayout().getTypeStoreSize(type), align.value()}},
+    return {.accesses = {{address, use, instruction.getDataLayout().getTypeStoreSize(type), align.value(),
+                          scope_of(instruction)}},
             .communicates = instruction.isAtomic() || instruction.isVolatile()};
   };
   if (auto* load = llvm::dyn_cast<llvm::LoadInst>(&instruction))
@@ -131,6 +147,18 @@ llvm::Function* direct_callee(const llvm::Instruction& instruction) {
   const auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction);
   llvm::Function* callee = call == nullptr ? nullptr : call->getCalledFunction();
   return callee == nullptr || callee->isIntrinsic() ? nullptr : callee;
+}
+
+bool ends_thread(const llvm::Instruction& instruction) {
+  const auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction);
+  const llvm::Function* callee = call == nullptr ? nullptr : call->getCalledFunction();
+  return callee != nullptr && callee->isDeclaration() &&
+         llvm::is_contained({"llvm.trap", "llvm.nvvm.exit", "__assertfail"}, callee->getName());
+}
+
+bool is_assumption(const llvm::Instruction& instruction) {
+  if (!llvm::isa<llvm::AssumeInst, llvm::UnreachableInst>(instruction) || is_safe(instruction)) return false;
+  return !instruction.isTerminator() || llvm::none_of(*instruction.getParent(), ends_thread);
 }
 
 } // namespace ferrule::ownership

@@ -1,5 +1,6 @@
 // At a call: whether the caller has what it lends. Constant sizes and offsets are decided, and the rest is trusted.
 #include "abi/text.hpp"
+#include "frontends/llvm/fields.hpp"
 #include "frontends/llvm/safe_code.hpp"
 #include "linker/ownership/folding.hpp"
 #include "linker/ownership/subject.hpp"
@@ -241,6 +242,10 @@ private:
     if (is_constant && loan.span && runs_into_neighbour(*object, start, *loan.span))
       subject_.doubt(Property::Bounds, concat(callee_name_, " may run past ", parameter, " into another local array"),
                      call_);
+    if (!stays_in_array_fields(call_.getArgOperand(loan.parameter - contract_.parameters.data()),
+                               static_cast<std::uint64_t>(loan.span.value_or(-1)), call_.getDataLayout()))
+      subject_.doubt(Property::Bounds,
+                     concat(callee_name_, " may run past the array field that it gets as ", parameter), call_);
     const ArraySpec ours = slot ? subject_.contract.parameters[*slot].array.value_or(ArraySpec()) : ArraySpec();
     const bool is_enough =
         is_constant && size && loan.span && *loan.span <= available && !ours.optional && ours.strides.empty();

@@ -1,8 +1,12 @@
 // LLVM's SROA deletes an access that lies outside its variable, which is just what the checks must see. So a variable
 // is pinned in memory, by a call that SROA cannot see through, until all of its accesses are known to lie inside it.
-// Promoting one variable can reveal the accesses to another, hence the rounds.
+// Promoting one variable can reveal the accesses to another, hence the rounds. SROA would also take a variable that is
+// not always written to hold what it is sometimes given, so each is filled with an arbitrary value first.
 #include "linker/ownership/normalise.hpp"
 
+#include "frontends/llvm/arbitrary.hpp"
+#include "frontends/llvm/fields.hpp"
+#include "frontends/llvm/safe_code.hpp"
 #include "frontends/ptx/pointer_recovery.hpp"
 #include "linker/ownership/effects.hpp"
 
@@ -36,23 +40,43 @@ bool stays_inside(llvm::Value& pointer, std::int64_t offset, std::uint64_t size)
                             (llvm::isa<llvm::StoreInst>(user) && use.getOperandNo() == 1);
     if (!is_address || user.isVolatile()) return false;
     const std::uint64_t bytes = effects_of(user).accesses.front().bytes;
+    if (!stays_in_array_fields(&pointer, bytes, user.getDataLayout())) return false;
     return offset >= 0 && bytes != 0 && bytes <= size && static_cast<std::uint64_t>(offset) <= size - bytes;
   });
 }
 
+/// At the function's entry, and wherever the variable's life begins.
+void fill_where_unwritten(llvm::AllocaInst& variable) {
+  llvm::SmallVector<llvm::Instruction*, 2> starts = {&variable};
+  llvm::SmallVector<llvm::Instruction*, 8> users;
+  for (llvm::User* user : variable.users()) {
+    const auto* marker = llvm::dyn_cast<llvm::LifetimeIntrinsic>(user);
+    if (marker == nullptr) users.push_back(llvm::cast<llvm::Instruction>(user));
+    if (marker != nullptr && marker->getIntrinsicID() == llvm::Intrinsic::lifetime_start)
+      starts.push_back(llvm::cast<llvm::Instruction>(user));
+  }
+  // Safe code's variables start as zeros.
+  if (!users.empty() && llvm::all_of(users, [](const llvm::Instruction* user) { return is_safe(*user); })) return;
+  for (llvm::Instruction* start : starts) {
+    llvm::IRBuilder<> ir(start->getNextNode());
+    fill_variable(ir, variable);
+  }
+}
+
 bool promote_variables(llvm::Function& function, llvm::FunctionAnalysisManager& analyses) {
   std::vector<llvm::AllocaInst*> pinned;
-  bool any_free = false;
+  std::vector<llvm::AllocaInst*> free;
   for (llvm::Instruction& instruction : function.getEntryBlock()) {
     auto* variable = llvm::dyn_cast<llvm::AllocaInst>(&instruction);
     if (variable == nullptr) continue;
     const auto size = variable->getAllocationSize(function.getDataLayout());
     if (size && stays_inside(*variable, 0, *size))
-      any_free = true;
+      free.push_back(variable);
     else
       pinned.push_back(variable);
   }
-  if (!any_free) return false;
+  if (free.empty()) return false;
+  for (llvm::AllocaInst* variable : free) fill_where_unwritten(*variable);
   std::vector<llvm::Instruction*> pins;
   for (llvm::AllocaInst* variable : pinned) {
     llvm::IRBuilder<> ir(variable->getNextNode());
@@ -77,7 +101,8 @@ void fold_constants(llvm::Function& function) {
         const bool compares_addresses = llvm::isa<llvm::ICmpInst>(instruction) &&
                                         instruction.getOperand(0)->getType()->isPointerTy() &&
                                         !llvm::all_of(instruction.operands(), llvm::IsaPred<llvm::Constant>);
-        const bool is_foldable = !instruction.mayReadOrWriteMemory() && !instruction.use_empty() && !compares_addresses;
+        const bool is_foldable = !instruction.mayReadOrWriteMemory() && !instruction.use_empty() &&
+                                 !compares_addresses && !selects_array_field(instruction);
         llvm::Value* simpler = is_foldable ? llvm::simplifyInstruction(&instruction, query) : nullptr;
         if (simpler != nullptr && !llvm::isa<llvm::UndefValue>(simpler)) instruction.replaceAllUsesWith(simpler);
         if (instruction.use_empty() && !instruction.getType()->isVoidTy()) unused.emplace_back(&instruction);

@@ -1,8 +1,9 @@
-// Tells the optimiser what was proved, and takes back what a producer promised and a GPU does not keep.
+// Takes the inputs' claims off all parameters, and tells the optimiser what the launch and the checks establish.
 //
 // LLVM's `noalias` means that nothing else touches the memory while the function runs, other threads included. With it,
 // a thread's own store is forwarded across a barrier, and stores that only other threads read are deleted. So an array
 // that is written has it only in code through which threads cannot communicate.
+#include "frontends/llvm/promises.hpp"
 #include "linker/optimiser/passes.hpp"
 #include "linker/ownership/effects.hpp"
 #include "linker/passes.hpp"
@@ -28,19 +29,15 @@ llvm::SetVector<llvm::Function*> find_communicating(llvm::Module& module) {
   return found;
 }
 
-void withdraw_noalias(llvm::Function& function) {
-  for (llvm::Argument& argument : function.args())
-    if (!argument.onlyReadsMemory()) argument.removeAttr(llvm::Attribute::NoAlias);
-  // What is left of `noalias` where the producer has already inlined.
-  for (llvm::Instruction& instruction : llvm::instructions(function))
-    instruction.setMetadata(llvm::LLVMContext::MD_noalias, nullptr);
-}
-
 void annotate_kernel(const LinkedFunction& kernel, bool communicates) {
   const Contract& contract = kernel.completed;
   const bool is_proved = kernel.verdicts[Property::Access].status == Status::Proved;
   const Recipe recipe = contract.effective_recipe();
+  const llvm::AttributeList claimed = kernel.ir->getAttributes();
+  drop_claims(*kernel.ir);
   for (const auto& [argument, step] : llvm::zip(kernel.ir->args(), recipe)) {
+    // The launch gives each parameter a value.
+    argument.addAttr(llvm::Attribute::NoUndef);
     if (step.kind != RecipeStep::Kind::Argument || !argument.getType()->isPointerTy() || argument.hasByValAttr())
       continue;
     const std::size_t slot = step.value.slot;
@@ -55,17 +52,16 @@ void annotate_kernel(const LinkedFunction& kernel, bool communicates) {
                          return other.kind == RecipeStep::Kind::Argument && other.value.slot == slot;
                        }) == 1 &&
         llvm::none_of(contract.inplace, [&](const auto& pair) { return pair[0].slot == slot || pair[1].slot == slot; });
-    // The launch may pass one array twice, whatever the source promises.
-    if (!is_alone) argument.removeAttr(llvm::Attribute::NoAlias);
-    if (argument.hasNoAliasAttr() && parameter.access() == Access::Read)
+    // The launch checks that a written array overlaps no other. So `__restrict__` adds only that the code keeps to its
+    // arrays, which is what a trusted verdict on access says too.
+    const bool is_restricted = claimed.hasParamAttr(argument.getArgNo(), llvm::Attribute::NoAlias);
+    const bool is_read = parameter.access() == Access::Read;
+    if (!is_alone || !(is_proved || is_restricted) || parameter.access() == Access::Atomic) continue;
+    if (is_read && is_proved) argument.addAttr(llvm::Attribute::ReadOnly);
+    if ((is_read && is_proved) || !communicates)
+      argument.addAttr(llvm::Attribute::NoAlias);
+    else if (is_read)
       argument.addAttr(llvm::Attribute::get(argument.getContext(), restricted_attribute));
-    if (!is_proved || !is_alone || parameter.access() == Access::Atomic ||
-        (parameter.access() != Access::Read && communicates))
-      continue;
-    argument.addAttr(llvm::Attribute::NoAlias);
-    if (parameter.access() == Access::Read && !argument.hasAttribute(llvm::Attribute::ReadNone) &&
-        !argument.hasAttribute(llvm::Attribute::WriteOnly))
-      argument.addAttr(llvm::Attribute::ReadOnly);
   }
 }
 
@@ -84,10 +80,13 @@ bool optimiser::restore_noalias(llvm::Function& function, llvm::FunctionAnalysis
 
 void promise_ownership(Program& program) {
   const llvm::SetVector<llvm::Function*> communicating = find_communicating(*program.ir);
-  for (const auto& [symbol, function] : program.functions)
-    if (function.is_kernel && function.is_defined && function.ir != nullptr)
-      annotate_kernel(function, communicating.contains(function.ir));
-  for (llvm::Function* function : communicating) withdraw_noalias(*function);
+  for (llvm::Function& function : *program.ir) {
+    const LinkedFunction* linked = program.find(function);
+    if (linked != nullptr && linked->is_kernel && linked->is_defined)
+      annotate_kernel(*linked, communicating.contains(&function));
+    else if (linked == nullptr || !linked->is_defined || !linked->is_libdevice())
+      drop_claims(function);
+  }
 }
 
 } // namespace ferrule

@@ -37,9 +37,11 @@ Subject::Subject(const Program& program, const LinkedFunction& function, llvm::F
     if (!contract.parameters[slot].array || !argument.getType()->isPointerTy() || argument.hasByValAttr()) continue;
     slots_[&argument] = slot;
     ArraySummary& array = summary.arrays[slot];
-    array.is_exclusive = argument.hasNoAliasAttr();
-    array.is_read_only = argument.hasAttribute(llvm::Attribute::ReadOnly);
-    array.dereferenceable = argument.getDereferenceableBytes();
+    // The checked copy has no claims, so that nothing in it is folded by them.
+    const llvm::Argument& original = *function.ir->getArg(argument.getArgNo());
+    array.is_exclusive = original.hasNoAliasAttr();
+    array.is_read_only = original.hasAttribute(llvm::Attribute::ReadOnly);
+    array.dereferenceable = original.getDereferenceableBytes();
   }
 }
 

@@ -22,7 +22,7 @@ public:
         if (!establish(demand)) gaps_.calls.insert(call.marker);
     }
     for (Touch& touch : trace_.touches)
-      if (!check(touch)) gaps_.accesses.emplace(touch.instruction, touch.part);
+      if (!check(touch) || !check_fields(touch)) gaps_.accesses.emplace(touch.instruction, touch.part);
     return std::move(findings_);
   }
 
@@ -68,6 +68,12 @@ private:
     if (is_dense) touch.guard &= touch.region->layout->contains(offset, touch.bytes);
     touch.tells_element = is_dense || !is_covered;
     return is_inside && is_aligned;
+  }
+
+  bool check_fields(const Touch& touch) {
+    return touch.region == nullptr || llvm::all_of(touch.fields, [&](const auto& choices) {
+             return establish(demands_.inside_field(touch, choices));
+           });
   }
 
   /// The size of its array is not stated, and the code does not know it either.

@@ -84,6 +84,30 @@ Demand Demands::aligned(const Touch& touch) {
   return demand;
 }
 
+Demand Demands::inside_field(const Touch& touch, llvm::ArrayRef<FieldOffset> choices) {
+  Term holds = problem_.terms.truth(false);
+  for (const FieldOffset& field : choices)
+    holds |= Layout::of_bytes(problem_.terms.constant(field.size)).contains(field.offset, touch.bytes);
+  const FieldOffset field = choices.front();
+  const std::string name = concat("an array field of ", subject_.describe(touch.region->object));
+  const auto describe = [=, &touch] {
+    const Integer start = field.offset.constant().value_or(0);
+    return concat(writes(touch.use) ? "writes" : "reads", " byte ",
+                  to_string(start < 0 ? start : std::max<Integer>(start, field.size)), " of ", name, ", which has ",
+                  plural(field.size, "byte"));
+  };
+  // Libraries take an array of such structs for one long array.
+  const bool is_harmful = field.has_neighbours && choices.size() == 1;
+  return {touch.instruction,
+          touch.guard,
+          holds,
+          field.offset,
+          concat("whether ", ownership::noun(touch.use), " stays inside ", name),
+          describe,
+          declaration(*touch.region),
+          is_exact(touch) && is_harmful};
+}
+
 std::optional<Demand> Demands::inside_loan(const Touch& touch, const Call& call) {
   Scope scope(call.callee->contract, call.arguments, problem_.terms);
   Term holds = problem_.terms.truth(false);
@@ -154,6 +178,7 @@ std::vector<Demand> Demands::at(const llvm::Instruction& instruction) {
     if (touch.region == nullptr) continue;
     if (touch.region->layout) demands.push_back(inside(touch, as_signed(touch.offset, 64)));
     demands.push_back(aligned(touch));
+    for (const auto& choices : touch.fields) demands.push_back(inside_field(touch, choices));
     for (const std::size_t call : touch.calls)
       if (auto demand =
               trace_.calls[call].callee->has_stated_contract ? inside_loan(touch, trace_.calls[call]) : std::nullopt)

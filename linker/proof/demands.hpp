@@ -28,6 +28,7 @@ public:
 
   Demand inside(const Touch& touch, Term offset);
   Demand aligned(const Touch& touch);
+  Demand inside_field(const Touch& touch, llvm::ArrayRef<FieldOffset> choices);
   /// Nothing if the callee has no loan in that region, or does not say how large one is.
   std::optional<Demand> inside_loan(const Touch& touch, const Call& call);
   std::vector<Demand> of(const Call& call);

@@ -1,6 +1,7 @@
 // Runs a function on terms. Blocks are taken in order, and where paths join so do their values, so each instruction is
 // met once, with one guard. A loop is run twice: once to see what an iteration does, and once for any iteration.
 #include "abi/text.hpp"
+#include "frontends/llvm/fields.hpp"
 #include "frontends/llvm/lines.hpp"
 #include "frontends/llvm/safe_code.hpp"
 #include "frontends/ptx/assembly.hpp"
@@ -149,8 +150,8 @@ private:
     steps_ += block.size();
     if (steps_ > max_steps) throw Undecided{"it is too long to follow"};
     for (Instruction& instruction : llvm::make_range(block.getFirstNonPHIIt(), block.end())) {
-      if (ends_thread(instruction)) return;
-      if (is_promise(instruction)) keep_promise(instruction);
+      if (ownership::ends_thread(instruction)) return;
+      if (ownership::is_assumption(instruction)) keep_promise(instruction);
       if (!instruction.isTerminator()) run_instruction(instruction);
     }
 
@@ -185,8 +186,7 @@ private:
   /// The optimiser will drop whatever tests the same, so the code is as it was proved only if the promise holds.
   void keep_promise(const Instruction& promise) {
     const auto* assume = llvm::dyn_cast<llvm::AssumeInst>(&promise);
-    const Term holds = assume != nullptr && !assume->hasOperandBundles() ? values_.truth(assume->getArgOperand(0))
-                                                                         : terms_.truth(false);
+    const Term holds = assume != nullptr ? values_.truth(assume->getArgOperand(0)) : terms_.truth(false);
     if (is_replay_)
       guard_ &= holds;
     else if (is_recording() && !problem_.rules_out(guard_ & ~holds))
@@ -335,6 +335,8 @@ private:
     const Term bytes = size_of(instruction, part, access.bytes);
     use(bytes, false);
     Touch touch{&instruction, part, access.use, nullptr, {}, bytes, access.align, {}, phase_, std::move(value)};
+    touch.scope = access.scope;
+    if (!is_safe(instruction)) locate_in_fields(touch, access.address, address);
     for (const llvm::CallBase* marker : problem_.calls.around(instruction))
       touch.calls.push_back(last_calls_.at(marker));
     for (const auto& [region, offset, condition] : targets) {
@@ -342,6 +344,14 @@ private:
       touch.offset = offset;
       touch.guard = guard_ & condition & ~is_zero(bytes);
       if (!touch.guard.is_false()) trace_.touches.push_back(touch);
+    }
+  }
+
+  void locate_in_fields(Touch& touch, llvm::Value* pointer, Term address) {
+    for (const auto& choices : array_fields_around(pointer, function_.getDataLayout())) {
+      auto& offsets = touch.fields.emplace_back();
+      for (const auto& [start, size, has_neighbours] : choices)
+        offsets.push_back({as_signed(reduce(address - values_.generic_address(start), 64), 64), size, has_neighbours});
     }
   }
 

@@ -2,10 +2,12 @@
 // which the kernel's recipe computes, so even an extent that the contract leaves open is checked.
 #include "abi/text.hpp"
 #include "frontends/llvm/expression_ir.hpp"
+#include "frontends/llvm/fields.hpp"
 #include "frontends/llvm/safe_code.hpp"
 #include "linker/ownership/wording.hpp"
 #include "linker/proof/checks.hpp"
 
+#include <llvm/IR/Dominators.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
@@ -99,12 +101,30 @@ private:
       return left_.doubt("an access that a whole warp makes cannot be skipped", instruction);
     for (llvm::CallBase* marker : lenders) plan_loan_check(instruction, part, access, *objects, *marker);
     if (!is_gap) return;
+    if (!is_safe(instruction)) plan_field_checks(instruction, part, access);
     plans_.emplace_back([=, this, &instruction] {
       ir_.SetInsertPoint(&instruction);
       std::vector<Fence> fences;
       for (Value* object : *objects) fences.push_back(fence_of(*object));
       protect(instruction, accesses_of(program_, instruction)[part], size_of(instruction, part, access.bytes), fences);
     });
+  }
+
+  void plan_field_checks(Instruction& instruction, unsigned part, const ownership::MemoryAccess& access) {
+    for (const auto& choices : array_fields_around(access.address, copy_.ir.getDataLayout())) {
+      std::vector<Fence> fences;
+      for (const ArrayField& field : choices) {
+        if (!copy_.analyses.getResult<llvm::DominatorTreeAnalysis>(copy_.ir).dominates(field.start, &instruction))
+          return left_.doubt("it cannot be checked which array field an access must stay in", instruction);
+        fences.push_back(
+            {field.start, {{ir_.getInt64(field.size), ir_.getInt64(1)}}, std::max<std::uint64_t>(access.bytes, 1)});
+      }
+      plans_.emplace_back([=, this, &instruction] {
+        ir_.SetInsertPoint(&instruction);
+        protect(instruction, accesses_of(program_, instruction)[part], size_of(instruction, part, access.bytes),
+                fences);
+      });
+    }
   }
 
   void plan_loan_check(Instruction& instruction, unsigned part, const ownership::MemoryAccess& access,
@@ -347,13 +367,8 @@ private:
 
   void replace_kernel() {
     llvm::Function& body = copy_.ir;
-    for (Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(body))) {
-      // A promise that is broken could take a check away.
-      if (is_promise(instruction) && instruction.isTerminator())
-        llvm::IRBuilder<>(&instruction).CreateIntrinsic(llvm::Intrinsic::trap, {});
-      if (is_marker(instruction) || (is_promise(instruction) && !instruction.isTerminator()))
-        instruction.eraseFromParent();
-    }
+    for (Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(body)))
+      if (is_marker(instruction)) instruction.eraseFromParent();
     llvm::SmallVector<llvm::Type*> types(body.getFunctionType()->params());
     types.append(stand_ins_.size(), ir_.getInt64Ty());
     auto* guarded = llvm::Function::Create(llvm::FunctionType::get(ir_.getVoidTy(), types, false),
@@ -371,6 +386,8 @@ private:
     kernel_.ir->replaceAllUsesWith(guarded);
     std::exchange(kernel_.ir, guarded)->eraseFromParent();
     kernel_.completed.recipe = recipe_;
+    // A skipped access gives a value that the proof of the kernel's assumptions did not allow for.
+    kernel_.was_executed = false;
     std::erase(program_.untouched, kernel_.definition().unit);
   }
 

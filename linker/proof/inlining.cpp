@@ -1,6 +1,7 @@
 #include "linker/proof/inlining.hpp"
 
 #include "abi/text.hpp"
+#include "frontends/llvm/promises.hpp"
 #include "frontends/llvm/safe_code.hpp"
 #include "frontends/ptx/assembly.hpp"
 #include "linker/ownership/normalise.hpp"
@@ -47,6 +48,7 @@ InlinedCopy::InlinedCopy(const Program& program, const LinkedFunction& function,
     : program_(program), analyses_(analyses) {
   llvm::ValueToValueMapTy copies;
   ir_ = llvm::CloneFunction(function.ir, copies);
+  drop_claims(*ir_);
   std::vector<CallBase*> pending;
   for (llvm::Instruction& instruction : llvm::instructions(*ir_))
     if (auto* call = llvm::dyn_cast<CallBase>(&instruction)) pending.push_back(call);
@@ -88,9 +90,13 @@ void InlinedCopy::inline_call(CallBase& call, std::vector<CallBase*>& pending) {
     for (CallBase* end : {start, static_cast<CallBase*>(ir.CreateCall(marker))})
       end->addFnAttr(llvm::Attribute::get(ir.getContext(), number_attribute, std::to_string(markers_)));
   }
+  // Each call has variables of its own, though they move to the entry and would keep their values around a loop.
+  llvm::Instruction* place = llvm::IRBuilder<>(&call).CreateIntrinsic(llvm::Intrinsic::donothing, {});
   llvm::InlineFunctionInfo info;
   if (llvm::InlineFunction(call, info, false, nullptr, false).isSuccess())
     llvm::append_range(pending, info.InlinedCallSites);
+  for (llvm::AllocaInst* variable : info.StaticAllocas) llvm::IRBuilder<>(place).CreateLifetimeStart(variable);
+  place->eraseFromParent();
 }
 
 InlinedCopy::~InlinedCopy() {
@@ -157,16 +163,6 @@ llvm::Value* copied_size(const llvm::Instruction& instruction) {
   if (call == nullptr || !ptx::assembly_opcode(*call).starts_with("cp.async.c") || call->arg_size() < 3) return nullptr;
   // A cache policy has 64 bits.
   return call->getArgOperand(2)->getType()->isIntegerTy(64) ? nullptr : call->getArgOperand(2);
-}
-
-bool ends_thread(const llvm::Instruction& instruction) {
-  const auto* call = llvm::dyn_cast<CallBase>(&instruction);
-  return call != nullptr &&
-         llvm::is_contained({"llvm.trap", "llvm.nvvm.exit", "__assertfail"}, call->getCalledOperand()->getName());
-}
-
-bool is_promise(const llvm::Instruction& instruction) {
-  return llvm::isa<llvm::AssumeInst, llvm::UnreachableInst>(instruction) && !is_safe(instruction);
 }
 
 std::string why_opaque(const Program& program, llvm::Instruction& instruction) {

@@ -53,9 +53,6 @@ const LinkedFunction* callee_starting_at(const Program& program, const llvm::Ins
 llvm::SmallVector<ownership::MemoryAccess, 2> accesses_of(const Program& program, llvm::Instruction& instruction);
 /// Of a `cp.async`: the operand that says how much is read, or that nothing is. Null if all is.
 llvm::Value* copied_size(const llvm::Instruction& instruction);
-bool ends_thread(const llvm::Instruction& instruction);
-/// An `assume`, or an `unreachable`, that foreign code gives the optimiser.
-bool is_promise(const llvm::Instruction& instruction);
 /// Why it is not known what an instruction of the copy does, or nothing.
 std::string why_opaque(const Program& program, llvm::Instruction& instruction);
 

@@ -55,6 +55,7 @@ private:
       if (is_fault_report(instruction))
         checked_.weaken({Status::Guarded, "an index is checked as the kernel runs", location_of(instruction)});
     Trace trace = execute(problem);
+    function_.was_executed = true;
     assumes_whole_warps_ = trace.assumes_whole_warps;
     if (is_open(Property::Barriers)) found_[Property::Barriers] = check_barriers(problem, trace, assumes_no_races_);
     if (!is_open(Property::Bounds) && !holds(Property::Bounds)) problem.solver.hurry();

@@ -14,7 +14,12 @@ using Kind = Node::Kind;
 
 constexpr std::size_t max_pairs = 2'000'000;
 
-bool is_atomic(Use use) { return use != Use::Load && use != Use::Store; }
+using ownership::AtomicScope;
+
+/// The threads that the two accesses may come from without a race, if they are not ordered.
+AtomicScope common_scope(const Touch& a, const Touch& b) {
+  return is_atomic(a.use) && is_atomic(b.use) ? std::min(a.scope, b.scope) : AtomicScope::Thread;
+}
 
 llvm::StringRef opcode_of(const Touch& touch) {
   const auto* call = llvm::dyn_cast<llvm::CallBase>(touch.instruction);
@@ -130,8 +135,18 @@ private:
         a.region == b.region ||
         (a.region->slot && b.region->slot && subject_.contract.allows_inplace(*a.region->slot, *b.region->slot));
     const bool is_vouched_for = subject_.function.is_safe() && is_safe(*a.instruction) && is_safe(*b.instruction);
-    return is_one_array && (writes(a.use) || writes(b.use)) && !(is_atomic(a.use) && is_atomic(b.use)) &&
-           !is_vouched_for;
+    const AtomicScope needed = a.region->reach == Region::Reach::Block ? AtomicScope::Block : AtomicScope::Device;
+    return is_one_array && (writes(a.use) || writes(b.use)) && common_scope(a, b) < needed && !is_vouched_for;
+  }
+
+  Term is_in_scope(const OtherThread& other, AtomicScope scope) {
+    if (scope == AtomicScope::Thread) return terms_.truth(false);
+    const auto cluster = constant_shape(subject_.contract.cluster);
+    if (scope == AtomicScope::Block || !cluster) return other.in_same_block;
+    Term in_same_cluster = terms_.truth(true);
+    for (const auto& [ours, theirs, size] : llvm::zip(problem_.launch.block, other.block, *cluster))
+      in_same_cluster &= equal(quotient(ours, size), quotient(theirs, size));
+    return in_same_cluster;
   }
 
   /// The bytes that each thread may touch, in order, if the thread alone decides them.
@@ -189,7 +204,7 @@ private:
     OtherThread& other = a.region->reach == Region::Reach::Block ? in_block_ : anywhere_;
     const Term same_phase = are_equal(terms_, a.phase.of_block, b.phase.of_block, other) &
                             implies(other.in_same_warp, are_equal(terms_, a.phase.of_warp, b.phase.of_warp, other));
-    const Term unordered = implies(other.in_same_block, same_phase);
+    const Term unordered = implies(other.in_same_block, same_phase) & ~is_in_scope(other, common_scope(a, b));
     if (unordered.is_false() || are_apart_by_table(a, b)) return;
     Term race = unordered & overlap(a, b, other);
     // Mostly the addresses alone keep threads apart.
@@ -297,6 +312,7 @@ private:
            example.spell_sizes() +
                (a.region != b.region ? concat(", where it is the same array as ", subject_.describe(b.region->object))
                                      : "")}};
+      if (is_atomic(a.use) && is_atomic(b.use)) notes.push_back({{}, "the atomics' scope does not cover both threads"});
       if (!advice.empty()) notes.push_back({{}, advice});
       findings_.push_back({kind, std::move(text), std::move(notes)});
       return true;

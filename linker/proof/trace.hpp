@@ -30,6 +30,13 @@ struct Pointer {
   Term condition;
 };
 
+/// Where an access lies in the array field of a struct that its address is derived from.
+struct FieldOffset {
+  Term offset;
+  std::uint64_t size;
+  bool has_neighbours;
+};
+
 struct Touch {
   llvm::Instruction* instruction;
   /// Among the instruction's accesses.
@@ -47,6 +54,9 @@ struct Touch {
   llvm::SmallVector<std::size_t, 1> calls;
   /// False where an access is known to stay in a strided array, but `offset` does not tell which element it reaches.
   bool tells_element = true;
+  ownership::AtomicScope scope = ownership::AtomicScope::Device;
+  /// As array_fields_around() gives them.
+  llvm::SmallVector<llvm::SmallVector<FieldOffset, 1>, 0> fields;
 };
 
 /// Of a function with a contract, which has been inlined.

@@ -1,0 +1,14 @@
+// Gives a value to each operation of foreign code that LLVM leaves undefined for some operands.
+#pragma once
+
+#include <llvm/IR/IRBuilder.h>
+
+namespace ferrule {
+
+/// It comes before `drop_promises`, which takes the metadata that tells a `bool` in memory.
+void define_operations(llvm::Function& function);
+
+/// Leaves no `undef` in its initial value, and no `inbounds` in the addresses there.
+void define_contents(llvm::GlobalVariable& variable);
+
+} // namespace ferrule
