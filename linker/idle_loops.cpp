@@ -42,13 +42,13 @@ bool is_idle(const llvm::Cycle& loop) {
   llvm::SmallVector<llvm::BasicBlock*> exits;
   loop.getExitBlocks(exits);
   // By which exit a loop is left is a result too.
-  if (exits.size() != 1) return false;
-  for (const llvm::PHINode& phi : exits.front()->phis()) {
+  const auto tells_exit = [&](const llvm::PHINode& phi) {
     llvm::SmallPtrSet<const llvm::Value*, 2> values;
     for (const auto& [value, block] : llvm::zip(phi.incoming_values(), phi.blocks()))
       if (loop.contains(block)) values.insert(value);
-    if (values.size() > 1) return false;
-  }
+    return values.size() > 1;
+  };
+  if (exits.size() > 1 || (!exits.empty() && llvm::any_of(exits.front()->phis(), tells_exit))) return false;
   return llvm::none_of(loop.blocks(), [&](llvm::BasicBlock* block) {
     return llvm::any_of(*block,
                         [&](llvm::Instruction& each) { return has_result(each, loop) || has_lasting_effect(each); });

@@ -108,7 +108,8 @@ OperandParser::Value OperandParser::parse_expression(int depth) {
   const Value chosen = parse_expression(depth + 1);
   tokens_.expect(":");
   const Value other = parse_expression(depth + 1);
-  return {(condition.operand.value != 0 ? chosen : other).operand, chosen.is_unsigned || other.is_unsigned};
+  // To ptxas the result has the type of the operand that is chosen, though the ISA gives the two a common type.
+  return condition.operand.value != 0 ? chosen : other;
 }
 
 OperandParser::Value OperandParser::parse_infix(int weakest, int depth) {

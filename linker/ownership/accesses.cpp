@@ -24,11 +24,6 @@ bool is_constant_memory(const Value* object) {
          (global->isConstant() || global->getAddressSpace() == static_cast<unsigned>(ptx::Space::Const));
 }
 
-bool is_grid_constant(const Value* object) {
-  const auto* parameter = llvm::dyn_cast<llvm::Argument>(object);
-  return parameter != nullptr && parameter->hasAttribute("nvvm.grid_constant");
-}
-
 bool is_swap(const Instruction& instruction) {
   const auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction);
   return llvm::isa<llvm::AtomicCmpXchgInst>(instruction) ||
@@ -133,8 +128,10 @@ private:
     }
     for (const Origin& origin : pointees.origins) {
       check_scope(instruction, access, origin.object);
-      if (writes(access.use) && is_grid_constant(origin.object))
-        subject_.doubt(Property::Access, "it may write a parameter that is a grid constant", instruction);
+      // A `__grid_constant__` struct is read where the launch put it. One that is written needs its copy after all.
+      if (const auto* parameter = llvm::dyn_cast<llvm::Argument>(origin.object);
+          parameter != nullptr && writes(access.use))
+        subject_.function.ir->removeParamAttr(parameter->getArgNo(), "nvvm.grid_constant");
       // Libraries build their atomics as a plain load, and then a loop of compare-and-swap.
       const bool may_seed_swap = access.use == Use::Load && swapped_.contains(origin.object);
       const Parameter* forbidden =

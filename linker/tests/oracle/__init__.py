@@ -1,0 +1,8 @@
+"""Holds verdicts to what kernels do: whatever is `proved` must pass a checked run, on any data.
+
+Each kind of program has a function `check(bench, seed)`, which raises AssertionError or returns how many kernels it ran.
+"""
+
+from . import cuda_programs, ir_programs, ptx_programs
+
+KINDS = {"cuda": cuda_programs.check, "ptx": ptx_programs.check, "ir": ir_programs.check}
