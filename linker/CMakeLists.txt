@@ -3,7 +3,7 @@ ferrule_library(ferrule_linker
   fault_reports.cpp idle_loops.cpp images.cpp local_atomics.cpp ptx_version.cpp
   launch_shapes.cpp liveness.cpp llvm_guard.cpp merge.cpp narrowing.cpp occupancy.cpp optimise.cpp pointer_parameters.cpp ptx_usage.cpp safe_calls.cpp
   signatures.cpp
-  symbols.cpp unit_writer.cpp variants.cpp verdicts.cpp wgmma_operands.cpp
+  symbols.cpp unit_writer.cpp variants.cpp verdicts.cpp wgmma_operands.cpp wrapping_indices.cpp
   optimiser/copies.cpp optimiser/full_unrolling.cpp optimiser/launch_facts.cpp
   optimiser/packing.cpp optimiser/partial_unrolling.cpp optimiser/rematerialisation.cpp
   ownership/accesses.cpp ownership/check.cpp ownership/collectives.cpp ownership/divergence.cpp ownership/effects.cpp

@@ -4,6 +4,7 @@
 #include "frontends/llvm/safe_code.hpp"
 #include "linker/ownership/effects.hpp"
 #include "linker/passes.hpp"
+#include "linker/wrapping_indices.hpp"
 
 #include <llvm/IR/DebugInfoMetadata.h>
 #include <llvm/IR/InstIterator.h>
@@ -52,14 +53,15 @@ void settle_assumptions(Program& program) {
     if (function.is_kernel ? !function.was_executed : !program.binaries.owners.empty()) unproved.push_back(function.ir);
     if (program.is_listed(function) && function.has_proofs()) proved.push_back(function.ir);
   }
-  const auto for_each_foreign = [](llvm::ArrayRef<llvm::GlobalValue*> roots, void (*change)(llvm::Function&)) {
+  const auto for_each_function = [](llvm::ArrayRef<llvm::GlobalValue*> roots, void (*change)(llvm::Function&)) {
     for (llvm::GlobalValue* value : reachable_from(roots))
       if (auto* function = llvm::dyn_cast<llvm::Function>(value);
           function != nullptr && !function->isDeclaration() && !is_from_libdevice(*function))
         change(*function);
   };
-  for_each_foreign(unproved, withdraw_assumptions);
-  for_each_foreign(proved, define_variables);
+  for_each_function(unproved, withdraw_assumptions);
+  for_each_function(proved, define_variables);
+  for_each_function(proved, keep_indices_wrapping);
 }
 
 } // namespace ferrule

@@ -6,6 +6,7 @@
 #include "frontends/ptx/frontend.hpp"
 #include "frontends/ptx/tokens.hpp"
 #include "linker/wgmma_operands.hpp"
+#include "linker/wrapping_indices.hpp"
 
 #include <llvm/Analysis/TargetLibraryInfo.h>
 #include <llvm/IR/LegacyPassManager.h>
@@ -25,6 +26,7 @@ std::string generate_ptx(Program& program, llvm::Module& module, Architecture ar
   passes.add(new llvm::TargetLibraryInfoWrapperPass(library));
   if (machine->addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::AssemblyFile))
     throw EnvironmentError("this LLVM cannot emit PTX");
+  const WrappingIndices wrapping(module);
   passes.run(module);
   program.diagnostics.throw_if_errors();
   // Inline assembly may be newer than any PTX that LLVM knows.

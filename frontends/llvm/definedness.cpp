@@ -10,6 +10,7 @@
 
 #include "frontends/llvm/arbitrary.hpp"
 
+#include <llvm/Analysis/MemoryBuiltins.h>
 #include <llvm/Analysis/ValueTracking.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
@@ -57,6 +58,11 @@ void define_constants(Instruction& instruction) {
     // A phi may name a block twice, and must then have one value for it.
     instruction.replaceUsesOfWith(constant, arbitrary);
   }
+}
+
+void replace(Instruction& instruction, Value* value) {
+  instruction.replaceAllUsesWith(value);
+  instruction.eraseFromParent();
 }
 
 /// Gives the instruction's users what `make` computes from it.
@@ -110,8 +116,17 @@ void define_shift(Instruction& shift) {
 void define_boolean(llvm::TruncInst& bit) {
   const auto* byte = llvm::dyn_cast<llvm::LoadInst>(bit.getOperand(0));
   if (byte == nullptr || !bit.getType()->isIntegerTy(1) || !byte->hasMetadata(llvm::LLVMContext::MD_range)) return;
-  bit.replaceAllUsesWith(Builder(&bit).CreateIsNotNull(bit.getOperand(0)));
-  bit.eraseFromParent();
+  replace(bit, Builder(&bit).CreateIsNotNull(bit.getOperand(0)));
+}
+
+/// The load of an `i1` promises that the other bits of its byte are zero.
+void define_narrow_load(llvm::LoadInst& load) {
+  llvm::Type* type = load.getType();
+  if (!type->isIntegerTy() || type->getIntegerBitWidth() % 8 == 0) return;
+  Builder ir(&load);
+  Value* bytes = ir.CreateAlignedLoad(ir.getIntNTy(llvm::alignTo(type->getIntegerBitWidth(), 8)),
+                                      load.getPointerOperand(), load.getAlign(), load.isVolatile());
+  replace(load, type->isIntegerTy(1) ? ir.CreateIsNotNull(bytes) : ir.CreateTrunc(bytes, type));
 }
 
 /// Returns whether the call has a value for all operands now.
@@ -124,8 +139,14 @@ bool define_intrinsic(llvm::IntrinsicInst& call) {
   case llvm::Intrinsic::nvvm_ldu_global_f:
   case llvm::Intrinsic::nvvm_ldu_global_i:
   case llvm::Intrinsic::nvvm_ldu_global_p:
-    call.replaceAllUsesWith(Builder(&call).CreateLoad(call.getType(), call.getArgOperand(0)));
-    call.eraseFromParent();
+    replace(call, Builder(&call).CreateLoad(call.getType(), call.getArgOperand(0)));
+    return true;
+  // The answers depend on how much has been inlined, which differs between the checked copy and the code that runs.
+  case llvm::Intrinsic::is_constant:
+    replace(call, llvm::ConstantInt::getBool(call.getContext(), llvm::isa<llvm::ConstantData>(call.getArgOperand(0))));
+    return true;
+  case llvm::Intrinsic::objectsize:
+    replace(call, llvm::lowerObjectSizeCall(&call, call.getDataLayout(), nullptr, /*MustSucceed=*/true));
     return true;
   // A hint is its operand.
   case llvm::Intrinsic::expect:
@@ -158,6 +179,8 @@ void define_operations(llvm::Function& function) {
       define_shift(*instruction);
     else if (auto* truncation = llvm::dyn_cast<llvm::TruncInst>(instruction))
       define_boolean(*truncation);
+    else if (auto* load = llvm::dyn_cast<llvm::LoadInst>(instruction))
+      define_narrow_load(*load);
     else if ((intrinsic == nullptr || !define_intrinsic(*intrinsic)) && may_make_poison(*instruction))
       follow_with(*instruction, [&](Builder& ir) { return ir.CreateFreeze(instruction); });
   }

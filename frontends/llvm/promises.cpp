@@ -14,6 +14,7 @@
 
 #include "abi/diagnostic.hpp"
 #include "abi/text.hpp"
+#include "frontends/llvm/target.hpp"
 
 #include <llvm/IR/AttributeMask.h>
 #include <llvm/IR/DebugInfoMetadata.h>
@@ -38,8 +39,8 @@ constexpr auto harmless_strings = std::to_array<llvm::StringRef>(
     {"nvvm.maxntid", "nvvm.reqntid", "nvvm.minctasm", "nvvm.maxnreg", "nvvm.cluster_dim", "nvvm.maxclusterrank",
      "nvvm.grid_constant", "denormal-fp-math", "denormal-fp-math-f32", "no-builtins"});
 /// How a value is passed.
-constexpr std::array harmless_on_values = {Attribute::ByVal, Attribute::StructRet,      Attribute::ZExt,
-                                           Attribute::SExt,  Attribute::StackAlignment, Attribute::ElementType};
+constexpr std::array harmless_on_values = {Attribute::ByVal, Attribute::ZExt, Attribute::SExt,
+                                           Attribute::StackAlignment, Attribute::ElementType};
 constexpr std::array claims = {Attribute::NoAlias, Attribute::ReadOnly, Attribute::Dereferenceable};
 
 /// Besides a source line. Of these, only `!invariant.load` is a claim.
@@ -106,6 +107,9 @@ void filter_call(llvm::CallBase& call) {
     return is_harmless(attribute, beside) || (is_copy && attribute.hasAttribute(Attribute::Alignment));
   });
   if (call.isIndirectCall()) call.setConvergent();
+  call.setCallingConv(llvm::CallingConv::C);
+  // `tail` promises that the callee touches none of the caller's variables.
+  if (auto* plain = llvm::dyn_cast<llvm::CallInst>(&call)) plain->setTailCallKind(llvm::CallInst::TCK_None);
 }
 
 bool is_only_a_promise(const llvm::Instruction& instruction) {
@@ -144,6 +148,8 @@ void drop_promises(llvm::Function& function) {
       llvm::AttributeMask().addAttribute(Attribute::NoAlias).addAttribute(Attribute::Dereferenceable));
   // To leave this out is to promise that it has no barrier.
   function.setConvergent();
+  // A GPU has one convention, and LLVM takes a call with another than its callee's to be unreachable.
+  if (!is_kernel(function)) function.setCallingConv(llvm::CallingConv::C);
 
   // A loop with several latches has one node on all of them.
   llvm::DenseMap<llvm::MDNode*, llvm::MDNode*> loops;

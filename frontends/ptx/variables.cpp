@@ -41,6 +41,8 @@ llvm::GlobalVariable* declare_variable(const Variable& variable, llvm::Module& m
 void initialize_variable(const Variable& variable, llvm::GlobalVariable& global,
                          const llvm::StringMap<llvm::GlobalValue*>& globals, const std::string& path) {
   if (variable.linkage == Linkage::Extern) return;
+  // Shared memory has no initial value, and LLVM must not take that for `undef`.
+  global.setExternallyInitialized(variable.space == Space::Shared);
   if (variable.space == Space::Shared) return global.setInitializer(llvm::UndefValue::get(global.getValueType()));
   if (variable.initializer.empty()) return global.setInitializer(llvm::Constant::getNullValue(global.getValueType()));
   const Location location{path, variable.position.line, variable.position.column};

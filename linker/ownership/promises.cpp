@@ -86,6 +86,9 @@ void promise_ownership(Program& program) {
       annotate_kernel(*linked, communicating.contains(&function));
     else if (linked == nullptr || !linked->is_defined || !linked->is_libdevice())
       drop_claims(function);
+    // What is left of a callee's `noalias` where --guard has inlined it.
+    for (llvm::Instruction& instruction : llvm::instructions(function))
+      instruction.setMetadata(llvm::LLVMContext::MD_noalias, nullptr);
   }
 }
 

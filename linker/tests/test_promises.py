@@ -182,3 +182,47 @@ def test_a_guard_keeps_an_index_inside_its_field(bench):
     bench.link(bench.write("k.cu", source), bench.contract(one_thread("k(y: write i32[1], n: i32)")), "--guard")
     assert bench.run("k", n=3).tolist() == [0]
     assert "index 4" in bench.fault("k", n=4)
+
+
+def test_an_index_wraps_in_the_machine_code_as_it_did_in_the_proof(bench):
+    text = """
+        define ptx_kernel void @k(ptr %y, i32 %i, i32 %s) {
+          %far = getelementptr i32, ptr %y, i32 %i
+          call void asm sideeffect "prefetch.L2 [$0];", "l"(ptr %far)
+          %sum = add i32 %i, %s
+          %near = getelementptr i32, ptr %y, i32 %sum
+          store i32 1, ptr %near
+          ret void
+        }"""
+    contract = one_thread("k(y: write i32[1], i: i32, s: i32)") + "  requires i + s == 0 || i + s == -4294967296\n"
+    bench.link(bench.write("k.ll", text, IR), bench.contract(contract), "--strict")
+    assert bench.run("k", i=-(2**31), s=-(2**31)).tolist() == [1]
+
+
+def test_ir_has_no_other_way_to_promise(bench):
+    text = """
+        define internal fastcc void @set(ptr %at) noinline {
+          store i32 1, ptr %at
+          ret void
+        }
+        define internal i1 @is_known(i32 %value) noinline {
+          %known = call i1 @llvm.is.constant.i32(i32 %value)
+          ret i1 %known
+        }
+        define ptx_kernel void @k(ptr %bytes, ptr %y, i32 %n) {
+          %own = alloca i32
+          store i32 9, ptr %own
+          tail call void @set(ptr %own)
+          %one = load i32, ptr %own
+          %bit = load i1, ptr %bytes
+          %known = call i1 @is_known(i32 %n)
+          %first = zext i1 %bit to i32
+          %second = select i1 %known, i32 9, i32 %one
+          %index = add i32 %first, %second
+          %at = getelementptr i32, ptr %y, i32 %index
+          store i32 1, ptr %at
+          ret void
+        }"""
+    contract = one_thread("k(bytes: read u8[1], y: write i32[3], n: i32)")
+    bench.link(bench.write("k.ll", text, IR), bench.contract(contract), "--strict")
+    assert bench.run("k", bytes=np.array([9], np.uint8), n=0).tolist() == [0, 0, 1]
