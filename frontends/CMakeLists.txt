@@ -37,7 +37,7 @@ target_precompile_headers(ferrule_clang PRIVATE
 
 ferrule_library(ferrule_frontends
   binary/cubin.cpp binary/fatbin.cpp binary/frontend.cpp binary/jit_link.cpp binary/stand_ins.cpp
-  cuda/compile_commands.cpp cuda/lowering.cpp cuda/options.cpp
+  cuda/compile_commands.cpp cuda/lowering.cpp cuda/options.cpp observations.cpp
   conversation.cpp draft.cpp frontend.cpp toolkit.cpp unit.cpp unit_notes.cpp llvm/expression_ir.cpp llvm/frontend.cpp llvm/safe_code.cpp
   llvm/bitcode_reader.cpp llvm/parsing.cpp llvm/types.cpp ptx/frontend.cpp rust/frontend.cpp rust/panics.cpp rust/signatures.cpp
   python/description.cpp python/frontend.cpp python/tuning.cpp simt/definedness.cpp simt/entries.cpp

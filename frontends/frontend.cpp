@@ -35,7 +35,7 @@ constexpr auto frontends = std::to_array<Frontend>({
     {".cubin", single<read_cubin>},
     {".fatbin", single<read_fatbin>},
     {".ltoir", single<read_lto_ir>},
-    {".py", read_python},
+    {".py", [](const std::string& path, FrontendContext& context) { return read_python(path, context).units; }},
 });
 
 } // namespace
@@ -62,7 +62,7 @@ ContractFiles read_contract_files(const std::vector<std::string>& inputs) {
 
 std::vector<Unit> read_input(const std::string& path, FrontendContext& context) {
   context.structs = context.contract_files.structs;
-  if (path.starts_with(python_module_prefix)) return read_python(path, context);
+  if (path.starts_with(python_module_prefix)) return read_python(path, context).units;
   for (const Frontend& frontend : frontends)
     if (llvm::StringRef(path).ends_with_insensitive(frontend.ending)) return frontend.read(path, context);
   throw Error(Location{path}, concat("unknown kind of input: the endings are ",

@@ -6,6 +6,7 @@
 #include "linker/codegen.hpp"
 #include "linker/linker.hpp"
 #include "linker/llvm_guard.hpp"
+#include "linker/module_cache.hpp"
 #include "linker/passes.hpp"
 
 #include <future>
@@ -19,7 +20,7 @@ struct Job {
       : options(options),
         sources{options.include_folders, options.definitions, options.uses_cache ? cache_folder() : "",
                 options.nvcc_flags, options.compile_commands},
-        contracts(read_contract_files(options.inputs)), toolkit(Toolkit::find()) {
+        cache_limit(sources.cache), contracts(read_contract_files(options.inputs)), toolkit(Toolkit::find()) {
     // Every toolkit has this one, so the usual link need not ask.
     if (options.architectures == std::vector{baseline_architecture}) return;
     const std::set<Architecture> known = toolkit.architectures();
@@ -33,6 +34,7 @@ struct Job {
 
   const LinkOptions& options;
   SourceOptions sources;
+  CacheLimit cache_limit;
   ContractFiles contracts;
   Toolkit toolkit;
 };
@@ -45,6 +47,24 @@ public:
         program_(new Program(job.options, context_, mode)) {
     sources_.prefers_nvcc = prefers_nvcc;
     forward_diagnostics(*llvm_, diagnostics_);
+  }
+
+  /// Reads the Python inputs ahead of the others, and returns what they produced. Nothing if one was refused.
+  std::optional<std::string> run_python() {
+    std::string transcript;
+    bool is_whole = true;
+    for (const std::string& path : llvm::make_filter_range(job_.options.inputs, is_python_input)) {
+      if (is_contract_file(path)) continue;
+      PythonOutput output;
+      run("read " + path, [&](Program& /*program*/) {
+        context_.structs = job_.contracts.structs;
+        diagnostics_.attempt([&] { output = read_python(path, context_); });
+      });
+      is_whole &= !output.transcript.empty();
+      transcript += concat(path, '\n', output.transcript);
+      read_ahead_[path] = std::move(output.units);
+    }
+    return is_whole ? std::optional(transcript) : std::nullopt;
   }
 
   /// Ends with one merged module whose functions have their verdicts.
@@ -140,6 +160,8 @@ public:
     return inspection;
   }
 
+  const std::vector<std::string>& dependencies() const { return context_.dependencies; }
+
   void add_to(LinkReport& report) const {
     std::vector<std::string> files = job_.options.inputs;
     std::erase_if(files, [](const std::string& input) { return input.starts_with(python_module_prefix); });
@@ -158,6 +180,8 @@ private:
       const std::vector<Note> notes = note_newer_inputs(*program_);
       // Their state is unknown, and destroying them could crash again.
       std::ignore = program_.release();
+      for (auto& [path, units] : read_ahead_)
+        for (Unit& unit : units) std::ignore = unit.ir.release();
       std::ignore = llvm_.release();
       throw Error(concat("LLVM could not ", name, " for ", to_string(context_.architecture), ": ", *failure), notes);
     }
@@ -167,6 +191,10 @@ private:
   void read_inputs() {
     for (const std::string& path : job_.options.inputs) {
       if (is_contract_file(path)) continue;
+      if (const auto done = read_ahead_.extract(path)) {
+        std::ranges::move(done.mapped(), std::back_inserter(program_->units));
+        continue;
+      }
       run("read " + path, [&](Program& program) {
         diagnostics_.attempt([&] { std::ranges::move(read_input(path, context_), std::back_inserter(program.units)); });
       });
@@ -182,6 +210,7 @@ private:
   std::unique_ptr<llvm::LLVMContext> llvm_ = std::make_unique<llvm::LLVMContext>();
   FrontendContext context_;
   std::unique_ptr<Program> program_;
+  std::map<std::string, std::vector<Unit>> read_ahead_;
   decltype(LinkReport::timings) timings_;
 };
 
@@ -198,6 +227,32 @@ void append(Module& whole, Module part) {
   std::ranges::move(part.images, std::back_inserter(whole.images));
 }
 
+std::deque<Link> start_links(const Job& job) {
+  std::deque<Link> links;
+  for (const Architecture architecture : job.options.architectures)
+    links.emplace_back(job, architecture, LinkMode::Module);
+  return links;
+}
+
+/// Runs a step of each link on a thread of its own.
+template <class Result> std::vector<Result> run_each(std::deque<Link>& links, Result (Link::*step)()) {
+  std::vector<std::future<Result>> started;
+  started.reserve(links.size());
+  for (Link& link : links) started.push_back(std::async(std::launch::async, step, &link));
+  std::vector<Result> results;
+  Diagnostics errors;
+  for (std::future<Result>& result : started) errors.attempt([&] { results.push_back(result.get()); });
+  errors.throw_if_errors();
+  return results;
+}
+
+Module finish_links(std::deque<Link>& links, LinkReport& report) {
+  Module module;
+  for (Module& part : run_each(links, &Link::link)) append(module, std::move(part));
+  for (const Link& done : links) done.add_to(report);
+  return module;
+}
+
 } // namespace
 
 void LinkReport::add(const std::vector<Diagnostic>& more_warnings, const std::vector<std::string>& files) {
@@ -211,17 +266,26 @@ void LinkReport::add(const std::vector<Diagnostic>& more_warnings, const std::ve
 
 Module link(const LinkOptions& options, LinkReport& report) {
   const Job job(options);
-  std::deque<Link> links;
-  std::vector<std::future<Module>> parts;
-  parts.reserve(options.architectures.size());
-  for (const Architecture architecture : options.architectures)
-    parts.push_back(
-        std::async(std::launch::async, &Link::link, &links.emplace_back(job, architecture, LinkMode::Module)));
-  Module module;
-  Diagnostics errors;
-  for (std::future<Module>& part : parts) errors.attempt([&] { append(module, part.get()); });
-  errors.throw_if_errors();
-  for (const Link& done : links) done.add_to(report);
+  std::deque<Link> links = start_links(job);
+  return finish_links(links, report);
+}
+
+Module link_with_cache(const LinkOptions& options, LinkReport& report) {
+  const Recording recording;
+  for (const std::string& input : options.inputs) observe(Query::Contents, input);
+  const Job job(options);
+  observe(Query::Stamp, job.toolkit.libdevice());
+  std::deque<Link> links = start_links(job);
+  const auto finish = [&] { return finish_links(links, report); };
+  std::vector<std::string> python_output;
+  for (const std::optional<std::string>& output : run_each(links, &Link::run_python)) {
+    // The other inputs may have errors to report too.
+    if (!output) return finish();
+    python_output.push_back(*output);
+  }
+  Module module = find_or_link(options, job.toolkit, python_output, recording, report, finish);
+  // The same code may have come from other imports than the last time.
+  for (const Link& link : links) report.add({}, link.dependencies());
   return module;
 }
 

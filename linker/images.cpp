@@ -115,18 +115,17 @@ std::map<std::string, BlockNeeds> find_budgetable(const Program& program, const 
 }
 
 /// Gives the image its cubin, and its PTX the lowest version. Returns what ptxas said, if it failed.
-std::optional<ProgramResult> assemble(Image& image, const FrontendContext& context, bool is_cached, bool is_relocatable,
-                                      const std::map<std::string, BlockNeeds>& budgetable) {
+/// The result is cached if there are `tools` to key it on.
+std::optional<ProgramResult> assemble(Image& image, const FrontendContext& context, const std::string& tools,
+                                      bool is_relocatable, const std::map<std::string, BlockNeeds>& budgetable) {
   if (image.ptx.empty()) return std::nullopt;
   const std::filesystem::path ptxas = context.toolkit.ptxas();
-  std::error_code ignored;
   const auto spell_needs = [](const auto& kernel) {
     return concat(kernel.first, ' ', kernel.second.threads, ' ', kernel.second.dynamic_shared);
   };
-  const CacheEntry entry(is_cached && !is_relocatable ? context.options.cache : "",
-                         concat(ptxas, std::filesystem::last_write_time(ptxas, ignored).time_since_epoch().count(),
-                                context.toolkit.release, to_string(image.architecture), " with version\n",
-                                join(budgetable, " ", spell_needs), image.ptx));
+  const CacheEntry entry(
+      !tools.empty() && !is_relocatable ? context.options.cache : "",
+      concat(tools, to_string(image.architecture), '\n', join(budgetable, " ", spell_needs), '\n', image.ptx));
   // An entry is the version in one byte, and then the cubin.
   if (const auto known = entry.read(); known && !known->empty()) {
     image.ptx = retarget_ptx(image.ptx, static_cast<unsigned char>(known->front()), image.architecture);
@@ -213,10 +212,12 @@ void assemble_images(Program& program, Module& module) {
   for (const Function& function : module.functions)
     if (function.is_kernel()) users[function.bodies.front().image] = &function;
   std::vector<std::optional<ProgramResult>> failures(users.size());
+  const auto is_cached = [&](const Function* user) { return is_variant(module, *user); };
+  const std::string tools = llvm::any_of(users, is_cached) ? identify_tools(program.context.toolkit) : "";
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {
     for (std::size_t number = 0; (number = next++) < users.size();)
-      failures[number] = assemble(module.images[number], program.context, is_variant(module, *users[number]),
+      failures[number] = assemble(module.images[number], program.context, is_cached(users[number]) ? tools : "",
                                   number == program.binaries.image, find_budgetable(program, module, number));
   };
   std::vector<std::future<void>> helpers;

@@ -39,6 +39,8 @@ struct LinkReport {
 };
 
 Module link(const LinkOptions& options, LinkReport& report);
+/// Takes the module from the cache, if nothing that it was made from has changed. Python inputs run in any case.
+Module link_with_cache(const LinkOptions& options, LinkReport& report);
 
 enum class UnitFormat : bool { Ptx, Bitcode };
 

@@ -171,10 +171,10 @@ void summarise_trust(const Module& module, const std::string& advice) {
               << " says why\n";
 }
 
-Module link_with_progress(LinkOptions options, LinkReport& report) {
+Module link_with_progress(LinkOptions options, LinkReport& report, bool may_reuse = false) {
   ProgressLine line;
   options.progress = [&](const std::string& step) { line.show(step); };
-  return link(options, report);
+  return may_reuse && options.uses_cache ? link_with_cache(options, report) : link(options, report);
 }
 
 void run_link(const CommandLine& line) {
@@ -182,7 +182,7 @@ void run_link(const CommandLine& line) {
   const std::string output = output_path(line);
   const std::string name = embedding_name(line);
   LinkReport report;
-  const Module module = link_with_progress(options, report);
+  const Module module = link_with_progress(options, report, line.has("--reuse"));
   if (std::ranges::none_of(module.functions, &Function::is_kernel))
     report.warnings.push_back({Severity::Warning, {}, "the inputs define no kernel"});
   print_warnings(report);
@@ -247,7 +247,7 @@ std::vector<Flag> source_flags() {
           {"--std", "c++NN", "the standard of CUDA C++ inputs; by default c++20"},
           {"--compile-commands", "PATH", "take a .cu file's flags from here, not from the nearest one; or 'none'"},
           {"--use_fast_math", "", "as in nvcc. So are -U, -include, -isystem, -ftz, -maxrregcount and its other flags"},
-          {"--no-cache", "", "compile each variant of a kernel afresh"}};
+          {"--no-cache", "", "neither read nor write the cache"}};
 }
 
 std::size_t measure_source_flag(std::span<const std::string> words) { return measure_nvcc_flag(words); }
@@ -266,6 +266,7 @@ std::vector<Command> compiler_commands() {
                           {"--object", "FILE", "write an object file that embeds the module in a program"},
                           name_flag,
                           depfile_flag,
+                          {"--reuse", "", "take the whole module from the cache, if nothing has changed"},
                           {"--timings", "", "print the time that each pass took"}}),
        run_link, measure_source_flag},
       {"compile", "compile one input to PTX or bitcode that carries its contracts",

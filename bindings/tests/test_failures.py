@@ -130,7 +130,7 @@ def test_a_cache_that_cannot_be_written_or_is_damaged_changes_nothing(scene):
         return (scene.folder / "app.fer").read_bytes()
 
     module = link()
-    entries = list(scene.folder.glob("cache/variants/*"))
+    entries = list(scene.folder.glob("cache/entries/*"))
     assert entries
     for entry in entries:
         os.truncate(entry, 100)
@@ -139,7 +139,7 @@ def test_a_cache_that_cannot_be_written_or_is_damaged_changes_nothing(scene):
         entry.unlink()
         entry.mkdir()
     assert link() == module
-    assert sorted(scene.folder.glob("cache/variants/*")) == sorted(entries)
+    assert sorted(scene.folder.glob("cache/entries/*")) == sorted(entries)
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,14 @@
 
 #include "abi/diagnostic.hpp"
 #include "abi/text.hpp"
+#include "frontends/observations.hpp"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/CrashRecoveryContext.h>
 
 #include <dlfcn.h>
+#include <link.h>
 #include <mutex>
 
 namespace ferrule::binary {
@@ -16,8 +18,14 @@ namespace {
 /// It stays loaded.
 void* open_library(const Toolkit& toolkit) {
   const std::string name = "libnvJitLink.so." + toolkit.release.substr(0, toolkit.release.find('.'));
-  for (const std::filesystem::path& folder : {toolkit.root / "lib64", toolkit.root / "lib", std::filesystem::path()})
-    if (void* library = dlopen((folder / name).c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
+  for (const std::filesystem::path& folder : {toolkit.root / "lib64", toolkit.root / "lib", std::filesystem::path()}) {
+    observe(Query::Kind, folder / name);
+    void* library = dlopen((folder / name).c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (library == nullptr) continue;
+    if (link_map* loaded = nullptr; dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0)
+      observe(Query::Stamp, loaded->l_name);
+    return library;
+  }
   throw EnvironmentError(concat("cannot find NVIDIA's ", name, " in ", quote(toolkit.root.string())),
                          {{{},
                            concat("LTO-IR and relocatable cubins need it; for a toolkit of wheels, run: pip install "

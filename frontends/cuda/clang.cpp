@@ -3,13 +3,14 @@
 #include "abi/installation.hpp"
 #include "frontends/cuda/ast_types.hpp"
 #include "frontends/llvm/target.hpp"
+#include "frontends/observations.hpp"
 
 #include <clang/AST/Decl.h>
 #include <clang/Driver/CreateInvocationFromArgs.h>
 #include <clang/Frontend/CompilerInstance.h>
 #include <clang/Frontend/Utils.h>
+#include <clang/Lex/Preprocessor.h>
 #include <clang/Lex/PreprocessorOptions.h>
-#include <llvm/Support/VirtualFileSystem.h>
 
 namespace ferrule {
 namespace {
@@ -30,6 +31,21 @@ public:
   }
 
   std::vector<Diagnostic> all;
+};
+
+class ClockObserver : public clang::PPCallbacks {
+  void MacroExpands(const clang::Token& name, const clang::MacroDefinition& /*definition*/,
+                    clang::SourceRange /*range*/, const clang::MacroArgs* /*arguments*/) override {
+    if (llvm::is_contained({"__DATE__", "__TIME__", "__TIMESTAMP__"}, name.getIdentifierInfo()->getName()))
+      observe_unrepeatable();
+  }
+};
+
+class HeaderCollector : public clang::DependencyCollector {
+  void attachToPreprocessor(clang::Preprocessor& preprocessor) override {
+    DependencyCollector::attachToPreprocessor(preprocessor);
+    preprocessor.addPPCallbacks(std::make_unique<ClockObserver>());
+  }
 };
 
 std::vector<std::string> command_line(const std::string& path, const std::vector<std::string>& flags,
@@ -69,8 +85,8 @@ std::unique_ptr<llvm::Module> ClangAction::compile(const std::string& path, cons
   clang::DiagnosticOptions driver_options;
   driver_options.IgnoreWarnings = true;
   clang::CreateInvocationOptions options;
-  options.Diags =
-      clang::CompilerInstance::createDiagnostics(*llvm::vfs::getRealFileSystem(), driver_options, &collector, false);
+  options.VFS = observed_file_system();
+  options.Diags = clang::CompilerInstance::createDiagnostics(*options.VFS, driver_options, &collector, false);
   if (std::shared_ptr<clang::CompilerInvocation> invocation = clang::createInvocation(arguments, options)) {
     invocation->getFrontendOpts().DisableFree = false;
     invocation->getCodeGenOpts().DisableFree = false;
@@ -79,9 +95,9 @@ std::unique_ptr<llvm::Module> ClangAction::compile(const std::string& path, cons
                                                       llvm::MemoryBuffer::getMemBufferCopy(source, path).release());
     configure(*invocation);
     clang::CompilerInstance compiler(std::move(invocation));
-    compiler.createVirtualFileSystem(llvm::vfs::getRealFileSystem(), &collector);
+    compiler.createVirtualFileSystem(options.VFS, &collector);
     compiler.createDiagnostics(&collector, false);
-    const auto headers = std::make_shared<clang::DependencyCollector>();
+    const auto headers = std::make_shared<HeaderCollector>();
     compiler.addDependencyCollector(headers);
     compiler.ExecuteAction(*this);
     llvm::append_range(context_.dependencies, headers->getDependencies());

@@ -2,6 +2,7 @@
 
 #include "abi/files.hpp"
 #include "abi/text.hpp"
+#include "frontends/observations.hpp"
 
 #include <clang/Tooling/JSONCompilationDatabase.h>
 #include <llvm/Support/JSON.h>
@@ -16,18 +17,23 @@ constexpr const char* database_name = "compile_commands.json";
 /// The one that was named. Otherwise those that clangd would find, nearest first.
 std::vector<fs::path> find_databases(const fs::path& source, const std::string& named) {
   if (named == "none") return {};
-  std::error_code ignored;
-  if (!named.empty()) return {fs::is_directory(named, ignored) ? fs::path(named) / database_name : fs::path(named)};
+  const auto status = [](const fs::path& path) {
+    observe(Query::Kind, path);
+    std::error_code ignored;
+    return fs::status(path, ignored);
+  };
+  if (!named.empty()) return {fs::is_directory(status(named)) ? fs::path(named) / database_name : fs::path(named)};
   std::vector<fs::path> found;
   for (fs::path folder = source; folder != folder.root_path();) {
     folder = folder.parent_path();
     for (const fs::path& path : {folder / database_name, folder / "build" / database_name})
-      if (fs::is_regular_file(path, ignored)) found.push_back(path);
+      if (fs::is_regular_file(status(path))) found.push_back(path);
   }
   return found;
 }
 
 std::optional<clang::tooling::CompileCommand> find_entry(const fs::path& database, const fs::path& source) {
+  observe(Query::Contents, database);
   const std::string text = read_text_file(database);
   const auto refuse = [&](const std::string& problem) {
     return Error(Location{database}, "this is not a compilation database: " + problem,

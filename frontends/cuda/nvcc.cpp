@@ -4,6 +4,7 @@
 #include "abi/installation.hpp"
 #include "abi/text.hpp"
 #include "frontends/cuda/instantiation.hpp"
+#include "frontends/observations.hpp"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/FormatVariadic.h>
@@ -117,10 +118,13 @@ NvccOutput take_addresses(llvm::StringRef ptx) {
 
 bool has_nvcc(const Toolkit& toolkit) {
   std::error_code ignored;
+  observe(Query::Kind, nvcc_of(toolkit));
   return fs::exists(nvcc_of(toolkit), ignored);
 }
 
 NvccOutput run_nvcc(const CudaSource& file, const std::string& epilogue, FrontendContext& context) {
+  // It does not tell where it has looked for headers in vain.
+  observe_unrepeatable();
   const auto& [path, text, options] = file;
   const TemporaryFolder folder;
   const fs::path source = folder.path() / "source.cu";

@@ -3,6 +3,7 @@
 #include "abi/diagnostic.hpp"
 #include "abi/files.hpp"
 #include "abi/text.hpp"
+#include "frontends/observations.hpp"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/CommandLine.h>
@@ -70,14 +71,18 @@ void add_folders(const Given& flag, const char* spelling) {
 
 /// One that is not in the working folder is looked for like any header.
 void add_headers(const Given& flag) {
-  for (const std::string& header : flag.list())
+  for (const std::string& header : flag.list()) {
+    observe(Query::Kind, flag.path(header));
     llvm::append_values(flag.options.preprocessor, "-include",
                         std::filesystem::exists(flag.path(header)) ? flag.path(header) : header);
+  }
 }
 
 void read_files(const Given& flag) {
-  for (const std::string& file : flag.list())
+  for (const std::string& file : flag.list()) {
+    observe(Query::Contents, flag.path(file));
     read_words(flag.options, tokenize(read_text_file(flag.path(file))), flag.folder, flag.depth + 1);
+  }
 }
 
 /// The host's compiler preprocesses device code too, and ptxas spells its register limit as nvcc does.

@@ -18,6 +18,8 @@
 #include "frontends/python/description.hpp"
 #include "frontends/python/tuning.hpp"
 
+#include <llvm/Support/FormatVariadic.h>
+
 namespace ferrule {
 namespace {
 
@@ -63,20 +65,24 @@ public:
                    std::to_string(context.architecture.portable_shared()), std::to_string(context.toolkit.ptx_version),
                    context.toolkit.root, context.options.cache}) {}
 
-  std::vector<Unit> run() {
+  PythonOutput run() {
+    std::string transcript;
     while (const auto message = producer_.receive()) {
       const std::string kind = text_of(*message, "kind");
       if (kind == "contract") answer_contract(*message);
       if (kind == "functions") answer_functions(*message);
       if (kind == "unit") errors_.attempt([&] { add_unit(*message); });
       if (kind == "error") add_error(*message);
-      if (kind != "done") continue;
+      if (kind != "done") {
+        transcript += llvm::formatv("{0}\n", json::Value(json::Object(*message)));
+        continue;
+      }
       errors_.throw_if_errors();
       llvm::append_range(context_.dependencies, texts_of(*message, "dependencies"));
       // Contracts beside the code that name none of its functions are for the linker to place, or to refuse.
       if (!beside_.empty())
         units_.push_back({.path = path_, .ir = create_module(path_, context_.llvm), .contracts = std::move(beside_)});
-      return std::move(units_);
+      return {std::move(units_), std::move(transcript)};
     }
     throw Error(Location{path_}, "Python stopped before it had compiled this file");
   }
@@ -189,7 +195,11 @@ private:
 
 } // namespace
 
-std::vector<Unit> read_python(const std::string& path, FrontendContext& context) {
+bool is_python_input(llvm::StringRef path) {
+  return path.starts_with(python_module_prefix) || path.ends_with_insensitive(".py");
+}
+
+PythonOutput read_python(const std::string& path, FrontendContext& context) {
   // An unreadable file gets the same error as any other input.
   if (!path.starts_with(python_module_prefix)) read_file(path);
   return PythonReader(path, context).run();

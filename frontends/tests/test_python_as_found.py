@@ -235,7 +235,8 @@ def test_triton_variants_are_cached_one_by_one(bench):
     def link(source, contract):
         inputs = f"{bench.write('k.py', source, TRITON)} {bench.contract(contract)}"
         bench.ferrule(f"link {inputs} --arch sm_80 -o app.fer", env=os.environ | {"FERRULE_CACHE": str(cache)})
-        return len(list(cache.glob("variants/*.json"))), (bench.folder / "app.fer").read_bytes()
+        of_triton = [entry for entry in cache.glob("entries/*") if b'{"name"' in entry.read_bytes()]
+        return len(of_triton), (bench.folder / "app.fer").read_bytes()
 
     entries, module = link(TUNED, TUNED_CONTRACT)
     assert entries == 4 and link(TUNED, TUNED_CONTRACT) == (4, module)

@@ -1,13 +1,19 @@
-"""Contracts that stand in Python code. They take effect while the linker compiles that code."""
+"""Contracts that stand in Python code.
+
+While the linker imports a file, each takes effect at once. In a running program each is noted where it can be found
+again, in case the program links its own functions.
+"""
 
 import inspect
+import itertools
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 Decorated = TypeVar("Decorated")
 
-CONTRACTS = "_ferrule_contracts"
-"""The attribute in which a function keeps its contracts, in case it is linked as an object."""
+STATEMENTS = "_ferrule_statements"
+"""The attribute of a function that holds its contracts, and the global of a module that holds its other statements."""
 
 
 class Place(NamedTuple):
@@ -25,15 +31,37 @@ class Compiler(Protocol):
     def stop_if_among(self, inputs: list[str]) -> None: ...
 
 
-class Declared:
-    """A foreign function in a running program. It is bound when objects that may call it are linked."""
+compiler: Compiler | None = None
+serial_numbers = itertools.count()
+
+
+class Statement:
+    """A call of `contract` or `declare`. Their order counts, since it is that of a kernel's variants."""
+
+    def __init__(self, text: str) -> None:
+        caller = sys._getframe(2)
+        self.text = text
+        self.place = Place(caller.f_code.co_filename, caller.f_lineno)
+        self.number = next(serial_numbers)
+        # Reloading a module keeps its globals, but gives it a new spec.
+        self.spec = caller.f_globals.get("__spec__")
+        self.in_module: dict[tuple[Place, str], Statement] = caller.f_globals.setdefault(STATEMENTS, {})
+        self.in_module[self.place, text] = self
+        if compiler is not None:
+            self.tell(compiler)
+
+    def tell(self, listener: Compiler) -> None:
+        listener.add_contract(self.text, self.place)
+
+
+class Declared(Statement):
+    """A foreign function. It is bound when code that may call it is linked."""
 
     __triton_builtin__ = True
+    function: Any = None
 
-    def __init__(self, text: str, place: Place) -> None:
-        self.text = text
-        self.place = place
-        self.function: Any = None
+    def tell(self, listener: Compiler) -> None:
+        self.function = listener.add_import(self.text, self.place)
 
     def __call__(self, *arguments: Any, _semantic: Any = None) -> Any:
         if self.function is None:
@@ -45,26 +73,17 @@ class Declared:
         return self.function._numba_type_
 
 
-compiler: Compiler | None = None
-
-
-def place_of_call() -> Place:
-    frame = inspect.stack(0)[2]
-    return Place(frame.filename, frame.lineno)
-
-
 def contract(text: str) -> Callable[[Decorated], Decorated]:
     """Decorates a Triton or Numba function with its contract, and leaves the function as it is."""
-    place = place_of_call()
-    if compiler is not None:
-        compiler.add_contract(text, place)
+    statement = Statement(text)
 
     def note(function: Decorated) -> Decorated:
         inner: Any = function
         while inner is not None and not inspect.isfunction(inner):
             inner = getattr(inner, "py_func", None) or getattr(inner, "fn", None)
         if inner is not None:
-            vars(inner).setdefault(CONTRACTS, []).insert(0, (text, place))
+            vars(inner).setdefault(STATEMENTS, []).append(statement)
+            statement.in_module.pop((statement.place, text), None)
         return function
 
     return note
@@ -75,6 +94,4 @@ def declare(text: str) -> Callable[..., Any]:
 
     >>> gelu = declare("device gelu(x: f32) -> f32")
     """
-    if compiler is not None:
-        return compiler.add_import(text, place_of_call())
-    return Declared(text, place_of_call())
+    return Declared(text)

@@ -3,7 +3,6 @@
 #include "abi/module_json.hpp"
 #include "abi/text.hpp"
 #include "bindings/python/native/launcher.hpp"
-#include "bindings/runtime/gpus.hpp"
 
 #include <pybind11/stl.h>
 
@@ -131,9 +130,6 @@ void define_launches(py::module_& module) {
       .def("_contract", &print_variants)
       .def("_parameters", &list_parameters);
   module.def("synchronize", &synchronize);
-  module.def("default_architectures", [] {
-    return join(default_architectures(), ",", [](Architecture architecture) { return to_string(architecture); });
-  });
 }
 
 } // namespace

@@ -1,7 +1,9 @@
 """Started by the linker as: python ferrule_producer INPUT ARCHITECTURE SUFFIX SHARED PTX_VERSION TOOLKIT CACHE"""
 
 import importlib.util
+import json
 import os
+import socket
 import sys
 from pathlib import Path
 
@@ -14,13 +16,15 @@ if package.exists() and (spec := importlib.util.spec_from_file_location("ferrule
     sys.modules["ferrule"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["ferrule"])
 
-from ferrule import _live  # noqa: E402
-from ferrule_producer import live  # noqa: E402
+path, *settings = sys.argv[1:]
+# Before any more imports, since a live input needs none of them here.
+if address := json.loads(os.environ.pop("FERRULE_LIVE_INPUTS", "{}")).get(path):
+    with socket.socket(socket.AF_UNIX) as program:
+        program.connect(address)
+        socket.send_fds(program, [json.dumps(sys.argv[1:]).encode()], [3, sys.stderr.fileno()])
+    sys.exit()
+
 from ferrule_producer.model import Target  # noqa: E402
 from ferrule_producer.session import Session  # noqa: E402
 
-path, *settings = sys.argv[1:]
-if path == _live.INPUT and _live.ADDRESS in os.environ:
-    live.hand_over(os.environ[_live.ADDRESS], sys.argv[1:])
-else:
-    Session(path, Target.parse(settings)).run()
+Session(path, Target.parse(settings)).run()

@@ -1,29 +1,35 @@
-"""Compiled variants on disk. A cache that cannot be read or written is merely empty."""
+"""Entries of the linker's cache, for workers that cannot ask the linker. linker/cache.hpp has the format, and evicts."""
 
 import contextlib
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from ferrule_producer.model import Json, Target
+from ferrule._files import replace_file
+from ferrule_producer.model import Json
 
 
-def remember(target: Target, key: list[str], compute: Callable[[], Json]) -> Json:
-    if not target.cache:
+def header(name: str, value: bytes) -> bytes:
+    return f"ferrule cache\n{name}{hashlib.sha256(value).hexdigest()}".encode()
+
+
+def remember(folder: str, key: object, compute: Callable[[], Json]) -> Json:
+    if not folder:
         return compute()
-    settings = sorted(item for item in os.environ.items() if item[0].startswith(("TRITON_", "LLVM_", "DISABLE_")))
-    digest = hashlib.sha256(json.dumps([key, repr(target), settings]).encode()).hexdigest()
-    path = Path(target.cache, "variants", f"{digest}.json")
-    with contextlib.suppress(OSError, ValueError):
-        return dict(json.loads(path.read_bytes()))
-    result = compute()
+    path = Path(folder, "entries", hashlib.sha256(json.dumps(key).encode()).hexdigest())
     with contextlib.suppress(OSError):
-        Path(target.cache).mkdir(mode=0o700, parents=True, exist_ok=True)
+        stored = path.read_bytes()
+        value = stored[len(header(path.name, b"")) :]
+        if stored.startswith(header(path.name, value)):
+            with contextlib.suppress(OSError):
+                os.utime(path)
+            return dict(json.loads(value))
+    result = compute()
+    value = json.dumps(result).encode()
+    with contextlib.suppress(OSError):
+        Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
         path.parent.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            Path(folder, "entry").write_text(json.dumps(result))
-            os.replace(Path(folder, "entry"), path)
+        replace_file(path, header(path.name, value) + value)
     return result

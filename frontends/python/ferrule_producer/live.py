@@ -1,66 +1,92 @@
-"""Compiles the kernel objects that a program gives to `ferrule.link`.
+"""Compiles the functions of the program that has called `ferrule.link`, with the values that they see there.
 
-They exist only in that program. So the process that the linker starts hands its end of the conversation over, and a
-forked copy of the program takes it up (ferrule/_live.py).
+The process that the linker starts hands its end of the conversation over, and a forked copy of the program takes it up
+(ferrule/_live.py).
 """
 
 import inspect
 import json
+import multiprocessing
 import os
 import socket
-import sys
+from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
-from ferrule import _declarations
+from ferrule._declarations import STATEMENTS, Declared, Statement
+from ferrule._live import Inputs, Namespace
 from ferrule_producer import numba_setup
 from ferrule_producer.model import Target
 from ferrule_producer.session import Session
-from ferrule_producer.wrappers import producer_of, python_function
+from ferrule_producer.wrappers import functions_in, producer_of, python_function
 
 
-def hand_over(address: str, arguments: list[str]) -> None:
-    with socket.socket(socket.AF_UNIX) as program:
-        program.connect(address)
-        socket.send_fds(program, [json.dumps(arguments).encode()], [3, sys.stderr.fileno()])
+def names_in(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
-def declarations_used_by(functions: list[Any]) -> list[_declarations.Declared]:
-    """Follows the names in each function's code, through helpers and through modules."""
-    found, seen = [], set()
+def used_by(function: Any) -> list[object]:
+    """Its globals, closure and defaults, and what it may take from the modules and classes among those."""
+    names = names_in(function.__code__)
+    used = [function.__globals__.get(name) for name in names]
+    used += [*inspect.getclosurevars(function).nonlocals.values(), *(function.__defaults__ or ())]
+    seen = set()
+    for value in used:
+        if (inspect.ismodule(value) or inspect.isclass(value)) and id(value) not in seen:
+            seen.add(id(value))
+            used += [vars(value)[name] for name in names & vars(value).keys()]
+    return used
+
+
+def reachable_from(functions: list[Any]) -> Iterator[Any]:
+    seen = set()
     for value in (pending := list(functions)):
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
-        if isinstance(value, _declarations.Declared):
-            found.append(value)
-        elif producer_of(value):
-            function = python_function(value)
-            names = function.__code__.co_names
-            used = [function.__globals__.get(name) for name in names]
-            used += inspect.getclosurevars(function).nonlocals.values()
-            pending += used
-            pending += [vars(module).get(name) for module in used if inspect.ismodule(module) for name in names]
-    return found
+        if id(value) not in seen:
+            seen.add(id(value))
+            yield value
+            pending += used_by(python_function(value)) if producer_of(value) else []
 
 
-def take_up(connection: socket.socket, kernels: list[Any]) -> None:
+def statements_of_module(namespace: Namespace) -> list[Statement]:
+    """Besides those on its kernels. They may be about the functions of other inputs."""
+    loose = [each for each in namespace.get(STATEMENTS, {}).values() if each.spec is namespace.get("__spec__")]
+    plain = [value for value in namespace.values() if inspect.isfunction(value)]
+    return loose + [each for function in plain for each in getattr(function, STATEMENTS, ())]
+
+
+def name_objects(objects: list[object], session: Session) -> dict[str, Any]:
+    functions: dict[str, Any] = {}
+    for value in objects:
+        if producer_of(value) is None:
+            session.send("error", headline=f"{value!r} is no path, and no Triton or Numba function")
+        elif functions.setdefault(python_function(value).__name__, value) is not value:
+            session.send("error", headline=f"two of the functions are called '{python_function(value).__name__}'")
+    return functions
+
+
+def take_up(connection: socket.socket, inputs: Inputs) -> None:
     message, (channel, errors), _, _ = socket.recv_fds(connection, 1 << 16, 2)
     for output in (1, 2):
         os.dup2(errors, output)
+    # The program may be a worker of a pool, which is not allowed workers of its own.
+    multiprocessing.current_process().daemon = False
     path, *settings = json.loads(message)
     target = Target.parse(settings)
     numba_setup.install(target)
     session = Session(path, target, channel)
 
-    functions: dict[str, Any] = {}
-    for kernel in kernels:
-        if producer_of(kernel) is None:
-            session.send("error", headline=f"{kernel!r} is no path, and no Triton or Numba function")
-        elif functions.setdefault(python_function(kernel).__name__, kernel) is not kernel:
-            session.send("error", headline=f"two of the functions are called '{python_function(kernel).__name__}'")
-    for kernel in functions.values():
-        for text, place in getattr(python_function(kernel), _declarations.CONTRACTS, ()):
-            session.add_contract(text, place)
-    for declared in declarations_used_by(list(functions.values())):
-        declared.function = session.add_import(declared.text, declared.place)
-    session.serve(functions)
+    if isinstance(given := inputs[path], dict):
+        functions, statements = functions_in(given), statements_of_module(given)
+    else:
+        functions, statements = name_objects(given, session), []
+    for function in functions.values():
+        statements += getattr(python_function(function), STATEMENTS, ())
+    for value in reachable_from(list(functions.values())):
+        if isinstance(value, Declared):
+            statements.append(value)
+        elif producer_of(value) == "numba":
+            numba_setup.forget_compiled(value)
+    for statement in sorted(set(statements), key=lambda each: each.number):
+        statement.tell(session)
+    session.compile(functions)
+    session.send("done")

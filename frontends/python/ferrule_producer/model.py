@@ -42,6 +42,10 @@ class Type:
         scalar = "u64" if note["kind"] == "pointer" else note.get("scalar", "")
         return Type(note["kind"], note["size"], scalar, note.get("name", ""), element, fields)
 
+    @property
+    def is_integer(self) -> bool:
+        return self.scalar.startswith(("i", "u"))
+
     def parts(self) -> list[tuple[int, "Type"]]:
         """The offset and type of each field of a struct, or of each element of an array."""
         if self.kind == "array" and self.element:

@@ -64,6 +64,12 @@ def detach_from_gpu(target: Target) -> None:
     )
 
 
+def forget_compiled(function: Any) -> None:
+    """Numba keeps what it has compiled, with the globals of that time. A stated signature is compiled once, by design."""
+    if function._can_compile:
+        function.overloads.clear()
+
+
 class NumbaImportWatcher:
     def __init__(self, target: Target) -> None:
         self.target = target

@@ -8,7 +8,6 @@ import os
 import re
 import socket
 import sys
-import sysconfig
 import traceback
 from collections.abc import Callable
 from dataclasses import asdict
@@ -19,13 +18,12 @@ from typing import Any
 
 from ferrule import _declarations
 from ferrule._declarations import Place
-from ferrule_producer import drafts, numba_setup
+from ferrule._live import MODULE_PREFIX
+from ferrule_producer import bytecode, drafts, numba_setup
 from ferrule_producer.foreign import ForeignFunction
 from ferrule_producer.jobs import Failure, Job, compile_jobs
 from ferrule_producer.model import Contract, Json, Target, Unit
-from ferrule_producer.wrappers import producer_of, python_function
-
-MODULE_PREFIX = "py:"
+from ferrule_producer.wrappers import functions_in, producer_of, python_function
 
 
 class EndOfInput(BaseException):
@@ -35,8 +33,9 @@ class EndOfInput(BaseException):
 class Session:
     def __init__(self, path: str, target: Target, descriptor: int = 3) -> None:
         self.path = path
-        self.folder = os.path.dirname(os.path.abspath(path))
-        self.folder_as_given = os.path.dirname(path)
+        # A module's paths under the current folder stay relative to it.
+        self.folder_as_given = "" if path.startswith(MODULE_PREFIX) else os.path.dirname(path)
+        self.folder = os.path.abspath(self.folder_as_given)
         self.package = ""
         self.target = target
         self.channel = socket.socket(fileno=descriptor).makefile("rw", encoding="utf-8")
@@ -71,9 +70,10 @@ class Session:
         place: Json = {"file": self.as_given(caller.file), "line": caller.line}
         try:
             source = decode_source(Path(caller.file).read_bytes())
-        except OSError:
+            tree = ast.parse(source)
+        except (OSError, SyntaxError):
             return place
-        for node in ast.walk(ast.parse(source)):
+        for node in ast.walk(tree):
             if isinstance(node, ast.Constant) and node.value == text and node.lineno >= caller.line:
                 opening = re.match(r"\w*('''|\"\"\"|.)", ast.get_source_segment(source, node) or "")
                 return place | {"line": node.lineno, "column": node.col_offset + 1 + (opening.end() if opening else 0)}
@@ -102,8 +102,6 @@ class Session:
         sys.path.insert(1, os.getcwd())
         sys.argv = [name]
         self.package = name.partition(".")[0]
-        # Paths under the current folder stay relative to it.
-        self.folder, self.folder_as_given = os.getcwd(), ""
         spec = importlib.util.find_spec(name)
         if spec is None or spec.loader is None:
             raise ModuleNotFoundError(f"No module named '{name}'", name=name)
@@ -116,14 +114,18 @@ class Session:
     def run(self) -> None:
         _declarations.compiler = self
         numba_setup.install(self.target)
+        bytecode.ignore_stale_files()
+        # With it, `triton.jit` would make functions that cannot be compiled.
+        os.environ.pop("TRITON_INTERPRET", None)
         try:
             module = self.import_module() if self.path.startswith(MODULE_PREFIX) else self.import_file()
         except (Exception, SystemExit) as error:
             self.report_import_failure(error)
             module = ModuleType("")
-        self.serve({name: value for name, value in vars(module).items() if producer_of(value)})
+        self.compile(functions_in(vars(module)))
+        self.send("done", dependencies=self.imported_files())
 
-    def serve(self, functions: dict[str, Any]) -> None:
+    def compile(self, functions: dict[str, Any]) -> None:
         contracts = self.ask(
             "functions",
             names=list(functions),
@@ -131,18 +133,15 @@ class Session:
             drafts=drafts.draft_all(functions),
         )
         self.compile_all([(contract, functions[contract.function]) for contract in contracts])
-        self.send("done", dependencies=self.imported_files())
 
     def imported_files(self) -> list[str]:
         """All but those of Python, and of the installed packages that are no input."""
-        library = sysconfig.get_path("stdlib") + os.sep
         ours = set()
         for name, loaded in list(sys.modules.items()):
             file = getattr(loaded, "__dict__", {}).get("__file__")
             if not isinstance(file, str) or not os.path.isfile(file):
                 continue
-            is_installed = file.startswith(library) or re.search("/(site|dist)-packages/", file)
-            if not is_installed or name.partition(".")[0] == self.package:
+            if not bytecode.is_installed(file) or name.partition(".")[0] == self.package:
                 ours.add(self.as_given(file))
         return sorted(ours)
 

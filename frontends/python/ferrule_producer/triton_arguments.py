@@ -5,20 +5,14 @@ from typing import Any
 import triton.language as tl
 
 from ferrule_producer import triton_release, wrappers
-from ferrule_producer.model import Contract, ContractError, Json, Parameter, Type, TypeName
-
-FLOATS = {"f8e4m3": "fp8e4nv", "f8e5m2": "fp8e5", "f16": "fp16", "f32": "fp32", "f64": "fp64", "bool": "u1"}
-OPTIONS = ["num_warps", "num_ctas", "num_stages", "maxnreg", "enable_fp_fusion"]
-
-
-def type_name(contract: Contract, declared: Type, is_array: bool = False) -> str:
-    if not declared.scalar:
-        raise ContractError(contract, f"Triton has no type for '{declared.name or declared.kind}'")
-    return "*" * is_array + FLOATS.get(declared.scalar, declared.scalar)
+from ferrule_producer.model import Contract, ContractError, Json, Parameter, TypeName
+from ferrule_producer.triton_decorators import OPTIONS, Decorators
+from ferrule_producer.triton_placeholders import Descriptor, Placeholder
+from ferrule_producer.triton_types import SPELLINGS, Passed, pass_argument, type_constant, type_name
 
 
 def as_triton(value: object) -> object:
-    return tl.str_to_ty(FLOATS.get(value, value), None) if isinstance(value, TypeName) else value
+    return tl.str_to_ty(SPELLINGS.get(value, value), None) if isinstance(value, TypeName) else value
 
 
 def stated_options(contract: Contract, is_gluon: bool) -> dict[str, object]:
@@ -40,34 +34,43 @@ class Specialisation:
         self.contract = contract
         self.kernel = wrappers.jit_function(function)
         self.is_gluon = wrappers.is_gluon(function)
+        if not hasattr(self.kernel, "params"):
+            raise ContractError(
+                contract, f"'{contract.name}' was defined under TRITON_INTERPRET, and cannot be compiled"
+            )
         stated = {name: self.constant(value) for name, value in contract.constants.items()}
         stated |= stated_options(contract, self.is_gluon)
-        ours = {parameter.name for parameter in contract.parameters}
-        tuned = wrappers.first_config(function, stated)
-        values = {name: value for name, value in tuned.items() if name not in ours} | stated
-        self.options = {name: values[name] for name in OPTIONS if name in values}
-
-        heuristics = {name: rule for name, rule in wrappers.heuristics(function).items() if name not in values}
-        free = [parameter for parameter in self.kernel.params if parameter.name not in {*values, *heuristics}]
-        for parameter in free:
-            if parameter.is_constexpr and not parameter.has_default:
-                raise ContractError(contract, f"'{contract.name}' needs a clause 'const {parameter.name} = ...'")
-        self.passed = contract.match_parameters(
-            [parameter.name for parameter in free if not parameter.is_constexpr],
-            {parameter.name for parameter in free if not parameter.has_default},
-        )
-        self.constants = {
-            parameter.name: values.get(parameter.name, parameter.default)
-            for parameter in self.kernel.params
-            if parameter.name not in self.passed and parameter.name not in heuristics
-        }
-        for parameter in self.kernel.params:
-            if ours_now := self.passed.get(parameter.name):
-                self.fix_if_known(parameter, ours_now)
-        for name, rule in heuristics.items():
-            (self.options if name in OPTIONS else self.constants)[name] = self.apply_heuristic(name, rule)
+        self.parameters = self.match_parameters(function, stated)
+        arguments = {each.name: each.default for each in self.kernel.params if each.has_default}
+        arguments |= {name: self.placeholder(ours) for name, ours in self.parameters.items()}
+        supplied = Decorators(function, contract, arguments, stated).supplied
+        # Triton takes its options from the same keywords as the kernel's arguments, and ignores the rest.
+        self.options = supplied | {name: stated[name] for name in OPTIONS if name in stated}
         if self.options.get("num_ctas", 1) not in (1, 2, 4, 8, 16):
             raise ContractError(contract, "'num_ctas' is 1, 2, 4, 8 or 16")
+
+        self.values = arguments | supplied | stated
+        self.constants: dict[str, object] = {}
+        self.passed: dict[str, Passed] = {}
+        for theirs in self.kernel.params:
+            if theirs.name not in self.values:
+                raise ContractError(contract, f"'{contract.name}' needs a clause 'const {theirs.name} = ...'")
+            self.add(theirs, theirs.name in stated)
+        self.check_block_shapes()
+
+    def match_parameters(self, function: Any, stated: dict[str, object]) -> dict[str, Parameter]:
+        """The contract's parameters, by Triton's names for them."""
+        ours = {parameter.name for parameter in self.contract.parameters}
+        tuned = {name for config in wrappers.configs(function) for name in config} - ours
+        given = {*stated, *tuned, *wrappers.heuristics(function)}
+        free = [theirs for theirs in self.kernel.params if theirs.name not in given]
+        for theirs in free:
+            if theirs.is_constexpr and not theirs.has_default:
+                raise ContractError(self.contract, f"'{self.contract.name}' needs a clause 'const {theirs.name} = ...'")
+        return self.contract.match_parameters(
+            [theirs.name for theirs in free if not theirs.is_constexpr],
+            {theirs.name for theirs in free if not theirs.has_default},
+        )
 
     def constant(self, value: object) -> object:
         if self.is_gluon:
@@ -77,30 +80,42 @@ class Specialisation:
                 return gluon_layouts.parse(str(value), self.contract.constants, self.contract)
         return as_triton(value)
 
-    def fix_if_known(self, theirs: Any, ours: Parameter) -> None:
-        is_absent = ours.array is not None and ours.array.absent
-        if is_absent or (ours.is_one and ours.type.scalar != "bool" and not theirs.do_not_specialize):
-            self.constants[theirs.name] = None if is_absent else 1
-            del self.passed[theirs.name]
+    def placeholder(self, ours: Parameter) -> object:
+        if ours.array is None:
+            return 1 if ours.is_one and ours.type.is_integer else Placeholder(ours)
+        if ours.array.absent:
+            return None
+        is_descriptor = f"{ours.name}_descriptor" in self.contract.options
+        return Descriptor(ours, self.is_gluon) if is_descriptor else Placeholder(ours)
 
-    def apply_heuristic(self, name: str, rule: Any) -> object:
-        arrays = {theirs: object() for theirs, ours in self.passed.items() if ours.array}
-        try:
-            return rule(wrappers.Known(self.constants | arrays))
-        except (wrappers.UnknownError, AttributeError, TypeError):
-            clause = "option" if name in OPTIONS else "const"
-            raise ContractError(
-                self.contract,
-                f"@heuristics computes '{name}' from a launch's arguments, "
-                f"so '{self.contract.name}' needs a clause '{clause} {name} = ...'",
-            ) from None
+    def add(self, theirs: Any, is_stated: bool) -> None:
+        """Triton specialises no annotated parameter. A `const` is like a `tl.constexpr` that is given to a launch."""
+        value, ours = self.values[theirs.name], self.parameters.get(theirs.name)
+        if ours is None:
+            is_plain = theirs.is_constexpr or (is_stated and not theirs.annotation_type)
+            self.constants[theirs.name] = value if is_plain else type_constant(self.contract, theirs, value)
+        elif theirs.annotation_type or isinstance(value, Placeholder) or (value == 1 and theirs.do_not_specialize):
+            self.passed[theirs.name] = pass_argument(self.contract, theirs, ours)
+        else:
+            self.constants[theirs.name] = value
+
+    def check_block_shapes(self) -> None:
+        for name, ours in self.parameters.items():
+            value = self.values[name]
+            hooked = vars(value).get("block_shape") if isinstance(value, Descriptor) else None
+            if hooked is not None and hooked != self.box(ours):
+                raise ContractError(
+                    self.contract,
+                    f"the config's pre_hook gives '{name}' the block shape {hooked}, "
+                    f"but '{ours.name}_descriptor' says {self.box(ours)}",
+                )
 
     def box(self, parameter: Parameter) -> list[int] | None:
         """The block shape of an array that the kernel takes as a tensor descriptor."""
         option = f"{parameter.name}_descriptor"
         if option not in self.contract.options or parameter.array is None:
             return None
-        known = self.constants | self.contract.constants
+        known = self.values | self.contract.constants
         words = [word.strip() for word in str(self.contract.options[option]).split(",")]
         box = [int(word) if word.isdecimal() else known.get(word) for word in words]
         extents = [extent for extent in box if isinstance(extent, int)]
@@ -124,24 +139,23 @@ class Specialisation:
 
     def signature(self) -> dict[str, str]:
         signature = dict.fromkeys(self.kernel.arg_names, "constexpr")
-        for name, parameter in self.passed.items():
-            box = self.box(parameter)
-            spelled = type_name(self.contract, parameter.type, parameter.array is not None and not box)
-            signature[name] = f"tensordesc<{spelled}{box}{self.shared_layout(parameter, box)}>" if box else spelled
+        for name, (ours, spelled, _) in self.passed.items():
+            box, element = self.box(ours), type_name(self.contract, ours.type)
+            signature[name] = f"tensordesc<{element}{box}{self.shared_layout(ours, box)}>" if box else spelled
         return signature
 
     def attributes(self) -> dict[tuple[int], list[list[object]]]:
-        aligned = (name for name, ours in self.passed.items() if ours.multiple_of_16 and not self.box(ours))
+        aligned = (name for name, (ours, _, _) in self.passed.items() if ours.multiple_of_16 and not self.box(ours))
         return {(self.kernel.arg_names.index(name),): [["tt.divisibility", 16]] for name in aligned}
 
     def steps(self, descriptors: list[Json]) -> list[str]:
         """The recipe. Triton says how it wants each descriptor, or nothing if the target has no TMA."""
         steps = []
         layouts = iter(descriptors)
-        for parameter in self.passed.values():
+        for parameter, _, step in self.passed.values():
             name, axes = parameter.name, range(len(self.box(parameter) or ()))
             if not axes:
-                steps.append(name)
+                steps.append(step)
                 continue
             strides = [f"i64(stride({name}, {axis}))" for axis in axes]
             if layout := next(layouts, None):

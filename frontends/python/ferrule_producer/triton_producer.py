@@ -10,7 +10,8 @@ from triton.compiler import CompilationError
 
 from ferrule_producer import triton_release, wrappers
 from ferrule_producer.model import Contract, ContractError, Target, Unit
-from ferrule_producer.triton_arguments import Specialisation, type_name
+from ferrule_producer.triton_arguments import Specialisation
+from ferrule_producer.triton_types import type_name
 
 if TYPE_CHECKING:
     from ferrule_producer.triton_stages import Compiled

@@ -3,19 +3,25 @@
 `triton.compile` would go on to ptxas, which refuses foreign calls.
 """
 
+import functools
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import triton
-from triton._C.libtriton import ir
+from triton import knobs
+from triton._C.libtriton import get_cache_invalidating_env_vars, ir
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia import compiler as nvidia
 from triton.compiler import ASTSource, make_backend
+from triton.compiler.compiler import parse
 
 from ferrule_producer.cache import remember
-from ferrule_producer.model import Json, Target
+from ferrule_producer.model import ContractError, Json, Target
 from ferrule_producer.triton_arguments import Specialisation
+from ferrule_producer.triton_types import with_typed_constants
 
 SCRATCH_SIZES = ["global_scratch_size", "profile_scratch_size"]
 """Each stands for a pointer that Triton adds to a kernel's parameters."""
@@ -48,7 +54,37 @@ def source_of(call: Specialisation) -> Any:
         from triton.experimental.gluon._runtime import GluonASTSource
 
         kind = GluonASTSource
-    return kind(call.kernel, call.signature(), call.constants, call.attributes())
+    return kind(with_typed_constants(call.kernel, call.constants), call.signature(), call.constants, call.attributes())
+
+
+@functools.cache
+def identify_compiler() -> list[object]:
+    """Two builds of Triton may have one version, and hashing its library would take longer than most kernels do."""
+    root = Path(triton.__file__).parent
+    files = [*root.glob("_C/*.so"), *root.glob("compiler/*.py"), *root.glob("backends/nvidia/*.py"), Path(__file__)]
+    stamps = {str(file): file.stat() for file in sorted(files)}
+    return [(file, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for file, status in stamps.items()]
+
+
+def settings() -> list[object]:
+    """Those of the environment, and those that a program has made."""
+    groups = knobs.compilation, knobs.language, knobs.nvidia
+    made = [sorted((name, repr(value)) for name, value in vars(group).items()) for group in groups]
+    prefixes = ("TRITON_", "LLVM_", "MLIR_", "DISABLE_", "NVPTX_")
+    variables = {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
+    return [made, sorted((variables | get_cache_invalidating_env_vars()).items())]
+
+
+def refuse_what_cannot_be_kept(call: Specialisation, options: Any) -> None:
+    """Each needs Triton's own launcher, or its own run of ptxas."""
+    for name, is_set in {
+        "launch_cooperative_grid": options.launch_cooperative_grid,
+        "ptx_options": options.ptx_options,
+        "TRITON_INSTRUMENTATION_MODE": options.instrumentation_mode or knobs.compilation.instrumentation_mode,
+        "TRITON_KERNEL_OVERRIDE": knobs.compilation.override,
+    }.items():
+        if is_set:
+            raise ContractError(call.contract, f"Ferrule cannot compile '{call.contract.name}' with Triton's {name}")
 
 
 def run(call: Specialisation, chosen: dict[str, object], target: Target, capability: int) -> Compiled:
@@ -60,9 +96,11 @@ def run(call: Specialisation, chosen: dict[str, object], target: Target, capabil
         # Triton picks instructions by this, and the linker's ptxas may be older than its own.
         "ptx_version": min(target.ptx_version, nvidia.ptx_get_version(own_ptxas(capability).version)),
         # Triton 3.9 warns if this is left to it.
-        "enable_fp_fusion": triton.knobs.language.default_fp_fusion,
+        "enable_fp_fusion": knobs.language.default_fp_fusion,
     }
-    options = backend.parse_options(defaults | chosen)
+    debug = chosen.get("debug", call.kernel.debug) or knobs.runtime.debug
+    options = backend.parse_options(defaults | chosen | {"debug": debug})
+    refuse_what_cannot_be_kept(call, options)
     context = ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)
@@ -76,6 +114,8 @@ def run(call: Specialisation, chosen: dict[str, object], target: Target, capabil
         for name, stage in stages.items():
             if name != "cubin":
                 code = stage(code, metadata)
+                if options.ir_override and options.ir_override.endswith(f".{name}"):
+                    code = parse(options.ir_override, name, context)
         return {name: metadata[name] for name in ("name", "num_warps", "num_ctas", "num_stages", "shared")} | {
             "ptx": code,
             "descriptors": metadata.get("tensordesc_meta") or [],
@@ -83,5 +123,6 @@ def run(call: Specialisation, chosen: dict[str, object], target: Target, capabil
         }
 
     # Triton's first IR holds the helpers, the globals and the specialisation.
-    key = [str(start), repr(options), triton.__version__, triton.__file__]
-    return Compiled(capability=capability, **remember(target, key, lower))
+    key = [str(start), options.hash(), capability, call.is_gluon, identify_compiler(), settings()]
+    is_cached = not options.ir_override and knobs.runtime.add_stages_inspection_hook is None
+    return Compiled(capability=capability, **remember(target.cache if is_cached else "", key, lower))

@@ -15,6 +15,10 @@ def producer_of(value: object) -> str | None:
     return None
 
 
+def functions_in(namespace: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in namespace.items() if producer_of(value)}
+
+
 def layers(value: Any) -> Iterator[Any]:
     """From the outermost decorator to the innermost."""
     while not inspect.isfunction(value):
@@ -43,28 +47,5 @@ def configs(value: Any) -> list[dict[str, object]]:
     return [config.all_kwargs() for layer in layers(value) for config in getattr(layer, "configs", ())]
 
 
-def first_config(value: Any, stated: dict[str, object]) -> dict[str, object]:
-    """The first that agrees with what a contract states."""
-    agreeing = (row for row in configs(value) if all(stated.get(name, row[name]) == row[name] for name in row))
-    return next(agreeing, {})
-
-
 def heuristics(value: Any) -> dict[str, Any]:
     return {name: rule for layer in layers(value) for name, rule in getattr(layer, "values", {}).items()}
-
-
-class UnknownError(Exception):
-    """A heuristic has asked for what only a launch knows."""
-
-
-class Known(dict[str, object]):
-    """The arguments for a heuristic. To `get` an unknown one must not look like None."""
-
-    def __missing__(self, name: str) -> object:
-        raise UnknownError(name)
-
-    def get(self, name: str, default: object = None) -> object:
-        return self[name]
-
-    def __contains__(self, name: object) -> bool:
-        return super().__contains__(name) or bool(self.__missing__(str(name)))
