@@ -31,6 +31,17 @@ def supplied(y, tuned, ruled, side=100000, tenth=0.1, flag=True):
     tl.store(y + 3, tenth.to(tl.float64))
     tl.store(y + 4, flag.to(tl.int32))
 
+@triton.jit
+def promoted(y, byte, half, single: tl.float64, whole: float):
+    tl.store(y, byte * byte)
+    tl.store(y + 1, half * half)
+    tl.store(y + 2, single * single)
+    tl.store(y + 3, whole)
+
+@triton.jit
+def exact(y, half):
+    tl.store(y, half.to(tl.int16, bitcast=True))
+
 @triton.autotune([triton.Config({"enable_fp_fusion": False}, num_warps=w) for w in (2, 4)], [], reset_to_zero=["y"])
 @triton.jit
 def unfused(x, y):
@@ -75,6 +86,10 @@ kernel annotated(y: write i64[6], wide: i32, one: i32, narrow: i64, bits: read f
   grid 1
 kernel supplied(y: write f64[5])
   grid 1
+kernel promoted(y: write f64[4], byte: u8, half: f16, single: f32, whole: i64)
+  grid 1
+kernel exact(y: write i32[1], half: f16)
+  grid 1
 kernel unfused(x: read f32[2], y: write f32[1])
   block 32
   grid 1
@@ -107,6 +122,8 @@ def test_tritons_meaning_is_kept(bench):
     with pytest.raises(ferrule.ContractError, match="'narrow' must fit i32"):
         result(app.annotated, 6, np.int64, 0, 1, 1 << 31, one, None)
     assert result(app.supplied, 5, np.float64) == [-3, -4, wrapped, float(np.float32(0.1)), 1]
+    assert result(app.promoted, 4, np.float64, 200, 1024.0, 4097.0, 2**24 + 1) == [40000, 2**20, 4097**2, 2**24]
+    assert result(app.exact, 1, np.int32, 1.0) == [0x3C00]
     # The square is 1 + 2^-11 + 2^-24, and only a fused operation would see the last term.
     launch(app.unfused, fenced(np.float32([1 + 2**-12, 1 + 2**-11])), y := output([1]))
     assert y[0] == 0
@@ -161,7 +178,7 @@ REFUSED = [
     ('@triton.heuristics({"B": lambda arguments: hasattr(arguments["y"], "stride")})', "n", "needs a clause 'const B"),
     ('@triton.heuristics({"B": lambda arguments: arguments["n"] == 4})', "n", "needs a clause 'const B"),
     ('@tuned(({"launch_cooperative_grid": True}, {}))', "n", "with Triton's launch_cooperative_grid"),
-    ("", "n: tl.float32", "annotates 'n' as fp32, but its contract gives it as i32"),
+    ("", 'n: "*fp32"', "annotates 'n' as pointer<fp32>, but its contract gives it as i32"),
 ]
 
 

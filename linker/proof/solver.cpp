@@ -3,6 +3,7 @@
 
 #include "abi/installation.hpp"
 #include "abi/text.hpp"
+#include "frontends/observations.hpp"
 
 namespace ferrule::proof {
 namespace {
@@ -57,7 +58,11 @@ Answer Solver::ask(const std::string& script, std::int64_t limit) {
                              ")(check-sat)(set-option :rlimit 0)(get-info :rlimit)\n"));
   const auto answer = receive();
   const auto counted = answer ? receive() : std::nullopt;
-  if (!counted) return Answer::Unknown;
+  if (!counted) {
+    // Z3 has died or hung, so another link of the same inputs may prove more.
+    observe_unrepeatable();
+    return Answer::Unknown;
+  }
   const auto total = static_cast<std::int64_t>(parse_number(*counted));
   const std::int64_t work = total - std::exchange(work_counted_, total);
   work_left_ -= work + work_per_question + work_per_byte * std::ssize(script);

@@ -11,7 +11,6 @@ from importlib.machinery import SourceFileLoader
 from importlib.util import cache_from_source
 from types import CodeType
 
-
 STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
 

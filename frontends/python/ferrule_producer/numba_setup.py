@@ -65,7 +65,7 @@ def detach_from_gpu(target: Target) -> None:
 
 
 def forget_compiled(function: Any) -> None:
-    """Numba keeps what it has compiled, with the globals of that time. A stated signature is compiled once, by design."""
+    """Numba keeps what it has compiled, with the globals of that time. Stated signatures stay compiled."""
     if function._can_compile:
         function.overloads.clear()
 

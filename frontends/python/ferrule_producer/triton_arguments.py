@@ -30,8 +30,9 @@ def stated_options(contract: Contract, is_gluon: bool) -> dict[str, object]:
 class Specialisation:
     """Splits a kernel's parameters into those that are passed and those that are compiled in."""
 
-    def __init__(self, function: Any, contract: Contract) -> None:
+    def __init__(self, function: Any, contract: Contract, promotes: bool = True) -> None:
         self.contract = contract
+        self.promotes = promotes
         self.kernel = wrappers.jit_function(function)
         self.is_gluon = wrappers.is_gluon(function)
         if not hasattr(self.kernel, "params"):
@@ -95,7 +96,7 @@ class Specialisation:
             is_plain = theirs.is_constexpr or (is_stated and not theirs.annotation_type)
             self.constants[theirs.name] = value if is_plain else type_constant(self.contract, theirs, value)
         elif theirs.annotation_type or isinstance(value, Placeholder) or (value == 1 and theirs.do_not_specialize):
-            self.passed[theirs.name] = pass_argument(self.contract, theirs, ours)
+            self.passed[theirs.name] = pass_argument(self.contract, theirs, ours, self.promotes)
         else:
             self.constants[theirs.name] = value
 
@@ -139,20 +140,20 @@ class Specialisation:
 
     def signature(self) -> dict[str, str]:
         signature = dict.fromkeys(self.kernel.arg_names, "constexpr")
-        for name, (ours, spelled, _) in self.passed.items():
+        for name, (ours, spelled, *_) in self.passed.items():
             box, element = self.box(ours), type_name(self.contract, ours.type)
             signature[name] = f"tensordesc<{element}{box}{self.shared_layout(ours, box)}>" if box else spelled
         return signature
 
     def attributes(self) -> dict[tuple[int], list[list[object]]]:
-        aligned = (name for name, (ours, _, _) in self.passed.items() if ours.multiple_of_16 and not self.box(ours))
+        aligned = (name for name, (ours, *_) in self.passed.items() if ours.multiple_of_16 and not self.box(ours))
         return {(self.kernel.arg_names.index(name),): [["tt.divisibility", 16]] for name in aligned}
 
     def steps(self, descriptors: list[Json]) -> list[str]:
         """The recipe. Triton says how it wants each descriptor, or nothing if the target has no TMA."""
         steps = []
         layouts = iter(descriptors)
-        for parameter, _, step in self.passed.values():
+        for parameter, _, step, _ in self.passed.values():
             name, axes = parameter.name, range(len(self.box(parameter) or ()))
             if not axes:
                 steps.append(step)

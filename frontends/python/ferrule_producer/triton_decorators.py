@@ -119,7 +119,7 @@ class Decorators:
             self.run_hook(hook)
 
     def prune(self, tuner: Any) -> list[Any]:
-        """The configs that agree with the contract. Pruning may be for correctness, as with a block that is too small."""
+        """The configs that agree with the contract. Pruning may remove wrong ones, such as too small a block."""
         agreeing = list(filter(self.agrees, tuner.configs))
         if tuner.early_config_prune is None or len(agreeing) < 2:
             return agreeing

@@ -49,7 +49,14 @@ def compile_function(function: Any, contract: Contract, target: Target) -> list[
     if not contract.is_kernel:
         raise ContractError(contract, f"'{contract.name}' is a Triton kernel, so its contract starts with 'kernel'")
     call = Specialisation(function, contract)
-    bodies = compile_bodies(call, target)
+    try:
+        bodies = compile_bodies(call, target)
+    except CompilationError:
+        # It may be written for the contract's narrow types, as when it passes one to a foreign function.
+        exact = Specialisation(function, contract, promotes=False)
+        if exact.passed == call.passed:
+            raise
+        call, bodies = exact, compile_bodies(exact, target)
     units = [make_unit(call, bodies.preferred, contract.symbol)]
     units[0].is_for_one_chip = bodies.preferred_is_for_one_chip
     if bodies.fallback:

@@ -21,7 +21,7 @@ from triton.compiler.compiler import parse
 from ferrule_producer.cache import remember
 from ferrule_producer.model import ContractError, Json, Target
 from ferrule_producer.triton_arguments import Specialisation
-from ferrule_producer.triton_types import with_typed_constants
+from ferrule_producer.triton_types import with_conversions
 
 SCRATCH_SIZES = ["global_scratch_size", "profile_scratch_size"]
 """Each stands for a pointer that Triton adds to a kernel's parameters."""
@@ -54,7 +54,9 @@ def source_of(call: Specialisation) -> Any:
         from triton.experimental.gluon._runtime import GluonASTSource
 
         kind = GluonASTSource
-    return kind(with_typed_constants(call.kernel, call.constants), call.signature(), call.constants, call.attributes())
+    return kind(
+        with_conversions(call.kernel, call.constants, call.passed), call.signature(), call.constants, call.attributes()
+    )
 
 
 @functools.cache
@@ -123,6 +125,6 @@ def run(call: Specialisation, chosen: dict[str, object], target: Target, capabil
         }
 
     # Triton's first IR holds the helpers, the globals and the specialisation.
-    key = [str(start), options.hash(), capability, call.is_gluon, identify_compiler(), settings()]
+    key = [str(start), options.hash(), capability, call.is_gluon, triton.__version__, identify_compiler(), settings()]
     is_cached = not options.ir_override and knobs.runtime.add_stages_inspection_hook is None
     return Compiled(capability=capability, **remember(target.cache if is_cached else "", key, lower))
