@@ -4,7 +4,8 @@ ferrule_library(ferrule_linker
   local_atomics.cpp merge.cpp module_cache.cpp narrowing.cpp occupancy.cpp optimise.cpp pointer_parameters.cpp
   ptx_usage.cpp ptx_version.cpp safe_calls.cpp signatures.cpp symbols.cpp unit_writer.cpp variants.cpp verdicts.cpp
   wgmma_operands.cpp wrapping_indices.cpp
-  optimiser/copies.cpp optimiser/full_unrolling.cpp optimiser/launch_facts.cpp optimiser/packing.cpp
+  optimiser/copies.cpp optimiser/division_tests.cpp
+  optimiser/full_unrolling.cpp optimiser/launch_facts.cpp optimiser/packing.cpp
   optimiser/partial_unrolling.cpp optimiser/rematerialisation.cpp
   ownership/accesses.cpp ownership/check.cpp ownership/collectives.cpp ownership/dangling.cpp ownership/divergence.cpp
   ownership/effects.cpp ownership/folding.cpp ownership/lending.cpp ownership/noncoherent.cpp ownership/normalise.cpp

@@ -1,7 +1,8 @@
-// The promises that stay in foreign code until it has been checked: `llvm.assume`, `unreachable`, and the silent one
-// that a variable is written before it is read.
+// Settles what depends on how far each kernel was proved. An assumption that was proved stays for the optimiser, and
+// any other goes. And code that a proof rests on is held to the meaning that the proof gave it.
 #include "frontends/llvm/arbitrary.hpp"
 #include "frontends/llvm/safe_code.hpp"
+#include "linker/optimiser/division_tests.hpp"
 #include "linker/ownership/effects.hpp"
 #include "linker/passes.hpp"
 #include "linker/wrapping_indices.hpp"
@@ -42,26 +43,53 @@ void define_variables(llvm::Function& function) {
   }
 }
 
+/// What the kernels and listed functions with this property reach, without libdevice.
+llvm::SetVector<llvm::Function*> reached_where(const Program& program,
+                                               llvm::function_ref<bool(const LinkedFunction&)> holds) {
+  std::vector<llvm::GlobalValue*> roots;
+  for (const auto& [symbol, function] : program.functions)
+    if (program.is_listed(function) && function.ir != nullptr && holds(function)) roots.push_back(function.ir);
+  llvm::SetVector<llvm::Function*> reached;
+  for (llvm::GlobalValue* value : reachable_from(roots))
+    if (auto* function = llvm::dyn_cast<llvm::Function>(value);
+        function != nullptr && !function->isDeclaration() && !is_from_libdevice(*function))
+      reached.insert(function);
+  return reached;
+}
+
+bool has_bounds(const LinkedFunction& function) {
+  return function.verdicts[Property::Bounds].status != Status::Trusted;
+}
+
+/// What runs in some context for which the prover has not shown this.
+llvm::SetVector<llvm::Function*> reached_without(const Program& program, bool LinkedFunction::* fact) {
+  return reached_where(program, [&](const LinkedFunction& root) {
+    // Machine code may call a device function in any way.
+    return root.is_kernel ? !(root.*fact) : !program.binaries.owners.empty();
+  });
+}
+
+void settle_divisions(const Program& program) {
+  const auto doubtful = reached_without(program, &LinkedFunction::has_proper_divisors);
+  const auto relied_on =
+      reached_where(program, [](const LinkedFunction& root) { return !root.has_proper_divisors && has_bounds(root); });
+  for (llvm::Function& function : *program.ir) {
+    if (!doubtful.contains(&function))
+      optimiser::drop_division_tests(function);
+    else if (!relied_on.contains(&function))
+      optimiser::defer_division_tests(function);
+  }
+}
+
 } // namespace
 
 void settle_assumptions(Program& program) {
-  std::vector<llvm::GlobalValue*> unproved;
-  std::vector<llvm::GlobalValue*> proved;
-  for (const auto& [symbol, function] : program.functions) {
-    if (!function.is_defined || function.ir == nullptr) continue;
-    // Machine code may call any device function.
-    if (function.is_kernel ? !function.was_executed : !program.binaries.owners.empty()) unproved.push_back(function.ir);
-    if (program.is_listed(function) && function.has_proofs()) proved.push_back(function.ir);
-  }
-  const auto for_each_function = [](llvm::ArrayRef<llvm::GlobalValue*> roots, void (*change)(llvm::Function&)) {
-    for (llvm::GlobalValue* value : reachable_from(roots))
-      if (auto* function = llvm::dyn_cast<llvm::Function>(value);
-          function != nullptr && !function->isDeclaration() && !is_from_libdevice(*function))
-        change(*function);
-  };
-  for_each_function(unproved, withdraw_assumptions);
-  for_each_function(proved, define_variables);
-  for_each_function(proved, keep_indices_wrapping);
+  for (llvm::Function* function : reached_without(program, &LinkedFunction::was_executed))
+    withdraw_assumptions(*function);
+  for (llvm::Function* function : reached_where(program, std::mem_fn(&LinkedFunction::has_proofs)))
+    define_variables(*function);
+  for (llvm::Function* function : reached_where(program, has_bounds)) keep_indices_wrapping(*function);
+  settle_divisions(program);
 }
 
 } // namespace ferrule

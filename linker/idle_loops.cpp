@@ -25,7 +25,7 @@ bool has_lasting_effect(llvm::Instruction& instruction) {
     return writes(access.use) && !llvm::isa<llvm::AllocaInst>(llvm::getUnderlyingObject(access.address));
   };
   return llvm::any_of(effects.accesses, is_seen_outside) || effects.meeting == ownership::Meeting::Block ||
-         !effects.unknown.empty();
+         instruction.isVolatile() || !effects.unknown.empty();
 }
 
 bool has_result(llvm::Instruction& instruction, const llvm::Cycle& loop) {

@@ -5,6 +5,7 @@
 #include "frontends/ptx/assembly.hpp"
 #include "frontends/ptx/pointer_recovery.hpp"
 #include "frontends/ptx/syntax.hpp"
+#include "linker/optimiser/division_tests.hpp"
 #include "linker/optimiser/launch_facts.hpp"
 #include "linker/optimiser/passes.hpp"
 #include "linker/passes.hpp"
@@ -129,6 +130,7 @@ void optimise(Program& program) {
   passes.addPass(llvm::GlobalDCEPass());
   passes.addPass(builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O3));
   passes.run(*program.ir, analyses.modules);
+  optimiser::drop_deferred_division_tests(*program.ir);
   // A tile's elements are then unpacked where they are used, so that waiting for one load does not hold up the next.
   for (llvm::Function& function : *program.ir)
     if (llvm::any_of(llvm::instructions(function), is_tile_code)) llvm::SinkingPass().run(function, analyses.functions);

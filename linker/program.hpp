@@ -48,6 +48,8 @@ struct LinkedFunction {
   llvm::Function* ir = nullptr;
   /// The prover has followed all of its paths, and so has shown that its assumptions hold.
   bool was_executed = false;
+  /// It has also shown that no divisor is 0, or -1 in a signed division.
+  bool has_proper_divisors = false;
 
   /// Whether a verdict may rest on the values that it computes.
   bool has_proofs() const { return was_executed || verdicts[Property::Bounds].status != Status::Trusted; }

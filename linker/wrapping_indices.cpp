@@ -2,7 +2,7 @@
 // i = s = -2^31 a test of `i + s` then sees 0, and the access is 2^32 elements before the array.
 //
 // nvcc does the same, since the overflow is undefined in C++, and it saves instructions. So the pass is held back only
-// in functions with proofs, and only if an index there may wrap.
+// in functions whose bounds are proved or guarded, and only if an index there may wrap.
 #include "linker/wrapping_indices.hpp"
 
 #include "abi/text.hpp"

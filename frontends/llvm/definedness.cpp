@@ -26,6 +26,8 @@ using llvm::Instruction;
 using llvm::Value;
 using Builder = llvm::IRBuilder<>;
 
+constexpr llvm::StringLiteral division_metadata = "ferrule.division";
+
 /// With zeros for its undefined parts, and without flags.
 Constant* defined(Constant* constant) {
   if (llvm::isa<llvm::UndefValue>(constant)) return Constant::getNullValue(constant->getType());
@@ -74,6 +76,14 @@ void follow_with(Instruction& instruction, llvm::function_ref<Value*(Builder&)> 
   for (llvm::Use* use : uses) use->set(result);
 }
 
+Value* select_for_division(Builder& ir, Value* is_special, Value* special, Value* usual) {
+  Value* choice = ir.CreateSelect(is_special, special, usual);
+  if (auto* select = llvm::dyn_cast<llvm::SelectInst>(choice);
+      select != nullptr && is_special->getType()->isIntegerTy())
+    select->setMetadata(division_metadata, llvm::MDNode::get(ir.getContext(), {}));
+  return choice;
+}
+
 /// A divisor of zero counts as one, and the most negative number over -1 wraps. The tests depend on the divisor alone,
 /// so they leave a loop together with its reciprocal.
 void define_division(Instruction& division) {
@@ -88,10 +98,10 @@ void define_division(Instruction& division) {
     is_minus_one = ir.CreateICmpEQ(divisor, Constant::getAllOnesValue(type));
     is_special = ir.CreateOr(is_special, is_minus_one);
   }
-  division.setOperand(1, ir.CreateSelect(is_special, llvm::ConstantInt::get(type, 1), divisor));
+  division.setOperand(1, select_for_division(ir, is_special, llvm::ConstantInt::get(type, 1), divisor));
   if (division.getOpcode() == Instruction::SDiv)
     follow_with(division, [&](Builder& after) {
-      return after.CreateSelect(is_minus_one, after.CreateNeg(division.getOperand(0)), &division);
+      return select_for_division(after, is_minus_one, after.CreateNeg(&division), &division);
     });
 }
 
@@ -169,6 +179,15 @@ bool may_make_poison(const Instruction& instruction) {
 
 } // namespace
 
+void define_booleans(llvm::Function& function) {
+  for (Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function)))
+    if (auto* truncation = llvm::dyn_cast<llvm::TruncInst>(&instruction)) define_boolean(*truncation);
+}
+
+bool is_division_test(const Instruction& instruction) {
+  return llvm::isa<llvm::SelectInst>(instruction) && instruction.hasMetadata(division_metadata);
+}
+
 void define_operations(llvm::Function& function) {
   for (Instruction* instruction : llvm::to_vector(llvm::make_pointer_range(llvm::instructions(function)))) {
     define_constants(*instruction);
@@ -177,8 +196,6 @@ void define_operations(llvm::Function& function) {
       define_division(*instruction);
     else if (instruction->isShift())
       define_shift(*instruction);
-    else if (auto* truncation = llvm::dyn_cast<llvm::TruncInst>(instruction))
-      define_boolean(*truncation);
     else if (auto* load = llvm::dyn_cast<llvm::LoadInst>(instruction))
       define_narrow_load(*load);
     else if ((intrinsic == nullptr || !define_intrinsic(*intrinsic)) && may_make_poison(*instruction))

@@ -137,8 +137,9 @@ void distrust(Unit& unit) {
   for (llvm::Function& function : *unit.ir) {
     const auto symbol = unit.symbols.find(function.getName().str());
     if (symbol != unit.symbols.end() && symbol->second.safety) continue;
-    define_operations(function);
+    define_booleans(function);
     drop_promises(function);
+    define_operations(function);
     keep_array_fields(function);
   }
 }

@@ -1,6 +1,7 @@
 // Runs a function on terms. Blocks are taken in order, and where paths join so do their values, so each instruction is
 // met once, with one guard. A loop is run twice: once to see what an iteration does, and once for any iteration.
 #include "abi/text.hpp"
+#include "frontends/llvm/definedness.hpp"
 #include "frontends/llvm/fields.hpp"
 #include "frontends/llvm/lines.hpp"
 #include "frontends/llvm/safe_code.hpp"
@@ -282,6 +283,8 @@ private:
 
   void run_instruction(Instruction& instruction) {
     if (is_fault_report(instruction)) return;
+    if (is_recording() && trace_.has_proper_divisors && is_division_test(instruction))
+      trace_.has_proper_divisors = decide(values_.truth(instruction.getOperand(0))).is_false();
     const ownership::Effects effects = ownership::effects_of(instruction);
     if (ownership::direct_callee(instruction) != nullptr && !run_call(llvm::cast<llvm::CallBase>(instruction))) return;
     if (const unsigned barrier = barriers_.lookup(&instruction); barrier != 0 && effects.meeting != Meeting::Some) {

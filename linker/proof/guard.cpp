@@ -387,7 +387,7 @@ private:
     std::exchange(kernel_.ir, guarded)->eraseFromParent();
     kernel_.completed.recipe = recipe_;
     // A skipped access gives a value that the proof of the kernel's assumptions did not allow for.
-    kernel_.was_executed = false;
+    kernel_.was_executed = kernel_.has_proper_divisors = false;
     std::erase(program_.untouched, kernel_.definition().unit);
   }
 

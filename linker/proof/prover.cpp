@@ -56,6 +56,7 @@ private:
         checked_.weaken({Status::Guarded, "an index is checked as the kernel runs", location_of(instruction)});
     Trace trace = execute(problem);
     function_.was_executed = true;
+    function_.has_proper_divisors = trace.has_proper_divisors;
     assumes_whole_warps_ = trace.assumes_whole_warps;
     if (is_open(Property::Barriers)) found_[Property::Barriers] = check_barriers(problem, trace, assumes_no_races_);
     if (!is_open(Property::Bounds) && !holds(Property::Bounds)) problem.solver.hurry();

@@ -92,6 +92,8 @@ struct Trace {
   std::vector<std::pair<const llvm::Instruction*, Term>> barriers;
   /// A lane's value has been taken for its warp's, which is right only if the lanes keep together.
   bool assumes_whole_warps = false;
+  /// No thread takes the special case of a division.
+  bool has_proper_divisors = true;
   /// False for a replay that has given up.
   bool is_complete = true;
 };

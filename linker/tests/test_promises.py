@@ -226,3 +226,12 @@ def test_ir_has_no_other_way_to_promise(bench):
     contract = one_thread("k(bytes: read u8[1], y: write i32[3], n: i32)")
     bench.link(bench.write("k.ll", text, IR), bench.contract(contract), "--strict")
     assert bench.run("k", bytes=np.array([9], np.uint8), n=0).tolist() == [0, 0, 1]
+
+
+def test_a_divisor_is_tested_only_where_a_proof_rests_on_that(bench):
+    source = 'extern "C" __global__ void k(int* y, int a, int n) { y[0] = a / n; if (n != 0) y[INDEX] = 1; }'
+    heading = one_thread("k(y: write i32[2], a: i32, n: i32)")
+    for index, clause, is_tested in [("1", "", True), ("a & 1", "  requires n < -1\n", False), ("a", "", False)]:
+        bench.link(bench.write("k.cu", source.replace("INDEX", index)), bench.contract(heading + clause))
+        assert ("selp" in bench.final_ptx()) == is_tested
+    assert bench.run("k", a=1, n=0)[1] == 0
