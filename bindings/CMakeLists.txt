@@ -1,9 +1,10 @@
 # The runtime needs neither LLVM nor the CUDA toolkit.
 ferrule_library(ferrule_runtime
   runtime/arguments.cpp runtime/assumptions.cpp runtime/binding.cpp runtime/choice.cpp
-  runtime/cuda_backend.cpp runtime/cuda_driver.cpp runtime/device.cpp
-  runtime/gpus.cpp runtime/interrupt.cpp runtime/launch_plan.cpp runtime/loaded_module.cpp runtime/overlap.cpp
-  runtime/precedents.cpp runtime/stream_order.cpp)
+  runtime/cuda_backend.cpp runtime/cuda_driver.cpp runtime/cuda_image.cpp runtime/cuda_memory.cpp runtime/device.cpp
+  runtime/fault_router.cpp runtime/fork.cpp runtime/gpus.cpp runtime/interrupt.cpp runtime/launch_plan.cpp
+  runtime/loaded_module.cpp runtime/overlap.cpp runtime/precedents.cpp runtime/resident_image.cpp
+  runtime/stream_order.cpp)
 target_link_libraries(ferrule_runtime PUBLIC ferrule_abi PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 
 # libferrule.a and libferrule.so: the runtime behind the C API.
@@ -74,7 +75,7 @@ if(FERRULE_TESTS)
   target_include_directories(fake_driver PUBLIC ${PROJECT_SOURCE_DIR})
   set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake_gpu)
-  add_executable(fake_gpu_tests tests/fake_gpu/streams_test.cpp)
+  add_executable(fake_gpu_tests tests/fake_gpu/device_test.cpp tests/fake_gpu/streams_test.cpp)
   target_link_libraries(fake_gpu_tests PRIVATE fake_driver ferrule_static GTest::gmock GTest::gtest_main)
   if(FERRULE_COMPILER)
     add_test(NAME fake_gpu_tests COMMAND fake_gpu_tests --gtest_brief=1)

@@ -2,6 +2,7 @@
 #include "abi/fault.hpp"
 #include "abi/module_json.hpp"
 #include "abi/text.hpp"
+#include "bindings/c/handles.hpp"
 #include "bindings/runtime/gpus.hpp"
 #include "bindings/runtime/loaded_module.hpp"
 
@@ -82,9 +83,24 @@ ferrule_device device_at(Place place) {
 
 Device& open(ferrule_device device) { return Device::at(place_of(device)); }
 
+/// They are never destroyed, and are made on first use, since a static Stream may come first or last.
+IssuedHandles& issued_streams() {
+  static IssuedHandles& handles = *new IssuedHandles();
+  return handles;
+}
+IssuedHandles& issued_pinned_memory() {
+  static IssuedHandles& handles = *new IssuedHandles();
+  return handles;
+}
+
+/// A stream that a reset has destroyed goes on as the default stream.
+StreamHandle handle_on(const Device& device, ferrule_stream stream) {
+  return issued_streams().is_stale(stream.handle, device) ? nullptr : stream.handle;
+}
+
 Place locate(const void* memory, std::uint64_t size) {
   const std::uint64_t address = address_of(memory);
-  const Allocation home = find_allocation(address);
+  const Allocation home = find_allocation(address, size);
   if (size > home.end - address)
     throw Error(
         concat("the array at ", memory, " spans ", size, " bytes, but its allocation ends after ", home.end - address));
@@ -138,31 +154,50 @@ ferrule_status ferrule_device_named(const char* name, ferrule_device* device) {
 }
 
 ferrule_status ferrule_stream_create(ferrule_device device, ferrule_stream* stream) {
-  return guarded([&] { *given(stream, "stream") = {device, open(device).backend().create_stream()}; });
+  return guarded([&] {
+    given(stream, "stream");
+    Device& owner = open(device);
+    *stream = {device, owner.backend().create_stream()};
+    if (stream->handle != nullptr) issued_streams().add(stream->handle, owner);
+  });
 }
 
 ferrule_status ferrule_stream_destroy(ferrule_stream stream) {
-  return guarded([&] { open(stream.device).backend().destroy_stream(stream.handle); });
+  return guarded([&] {
+    if (Device* owner = issued_streams().remove(stream.handle)) owner->backend().destroy_stream(stream.handle);
+  });
 }
 
 ferrule_status ferrule_stream_borrow(void* handle, ferrule_stream* stream) {
-  return guarded([&] { *given(stream, "stream") = {device_at(gpu_of_stream(handle)), handle}; });
+  return guarded([&] {
+    const Place place = gpu_of_stream(handle);
+    *given(stream, "stream") = {device_at(place), handle};
+    if (Device::last_opened(place) != nullptr) issued_streams().forget_if_stale(handle, Device::at(place));
+  });
 }
 
 ferrule_status ferrule_stream_synchronize(ferrule_stream stream) {
-  return guarded([&] { open(stream.device).synchronize(stream.handle); });
+  return guarded([&] {
+    Device& device = open(stream.device);
+    device.synchronize(handle_on(device, stream));
+  });
 }
 
 ferrule_status ferrule_allocate(ferrule_stream stream, uint64_t size, void** memory) {
   return guarded([&] {
     if (size >> 62 != 0) throw EnvironmentError(concat("cannot allocate ", size, " bytes"));
-    *given(memory, "memory") = reinterpret_cast<void*>(open(stream.device).backend().allocate(stream.handle, size));
+    const Device& device = open(stream.device);
+    *given(memory, "memory") = reinterpret_cast<void*>(device.backend().allocate(handle_on(device, stream), size));
   });
 }
 
 ferrule_status ferrule_release(ferrule_stream stream, void* memory, uint64_t size) {
   return guarded([&] {
-    if (memory != nullptr) open(stream.device).backend().release(stream.handle, address_of(memory), size);
+    if (memory == nullptr) return;
+    // A destructor that runs after cudaDeviceReset must not bring the context back.
+    const Device* last = Device::last_opened(place_of(stream.device));
+    const Device& device = last != nullptr ? *last : open(stream.device);
+    device.backend().release(handle_on(device, stream), address_of(memory), size);
   });
 }
 
@@ -175,20 +210,24 @@ ferrule_status ferrule_copy(ferrule_stream stream, void* to, const void* from, u
                            spell_place(place_of(stream.device))));
     if (std::max(address_of(to), address_of(from)) - std::min(address_of(to), address_of(from)) < size)
       throw Error("cannot copy between arrays that overlap");
-    open(stream.device).backend().copy(stream.handle, address_of(to), address_of(from), size);
+    const Device& device = open(stream.device);
+    device.backend().copy(handle_on(device, stream), address_of(to), address_of(from), size);
   });
 }
 
 ferrule_status ferrule_allocate_pinned(ferrule_device device, uint64_t size, void** memory) {
   return guarded([&] {
     if (size >> 62 != 0) throw EnvironmentError(concat("cannot pin ", size, " bytes"));
-    *given(memory, "memory") = open(device).backend().allocate_pinned(size);
+    given(memory, "memory");
+    Device& owner = open(device);
+    *memory = owner.backend().allocate_pinned(size);
+    issued_pinned_memory().add(*memory, owner);
   });
 }
 
-ferrule_status ferrule_release_pinned(ferrule_device device, void* memory) {
+ferrule_status ferrule_release_pinned(ferrule_device /*device*/, void* memory) {
   return guarded([&] {
-    if (memory != nullptr) open(device).backend().release_pinned(memory);
+    if (Device* owner = issued_pinned_memory().remove(memory)) owner->backend().release_pinned(memory);
   });
 }
 
@@ -232,6 +271,7 @@ ferrule_status ferrule_launch(ferrule_kernel* kernel, ferrule_stream stream, con
     if (count != 0) given(arguments, "arguments");
     const SmallArray<Argument> list(
         count, [&](std::size_t slot) { return convert(arguments[slot], loaded.signature(), slot); });
-    loaded.launch(open(stream.device), stream.handle, list, sizes != nullptr ? convert(*sizes) : LaunchOptions());
+    Device& device = open(stream.device);
+    loaded.launch(device, handle_on(device, stream), list, sizes != nullptr ? convert(*sizes) : LaunchOptions());
   });
 }

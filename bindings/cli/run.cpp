@@ -196,7 +196,7 @@ private:
       arrays.push_back({names_[slot], buffer.address(), buffer.size(), values_.at(slot).element.size});
     if (!device_.backend().check_launches(arrays)) line_.fail("--checked needs the CPU device");
     const Choice choice(bodies_, arguments_, device_.properties(), options);
-    check_assumptions(*bodies_[choice.body], choice.binding(), arguments_);
+    check_assumptions(*choice.body, choice.binding(), arguments_);
   }
 
   std::optional<std::int64_t> size_option(std::string_view flag) const {

@@ -14,6 +14,8 @@ namespace {
 const std::uint32_t max_shared = baseline_architecture.max_shared();
 
 struct Activity {
+  /// The runtime's, which `fork` waits for. It protects `memory`.
+  std::recursive_mutex& setup;
   /// Work takes all cores, so it is done one piece at a time. That also orders what conflicts.
   std::mutex turn;
   std::atomic<bool> running = false;
@@ -39,7 +41,10 @@ public:
     });
     if (checked_ == nullptr) return run_grid(compiled_, shape, parameters, activity_.stop);
     std::vector<NamedMemory> memory = checked_->variables();
-    for (const auto& [address, allocation] : activity_.memory) memory.push_back(allocation.first);
+    {
+      const std::scoped_lock lock(activity_.setup);
+      for (const auto& [address, allocation] : activity_.memory) memory.push_back(allocation.first);
+    }
     Checker checker(std::move(memory), checked_->has_heap());
     CompiledKernel watched = compiled_;
     watched.checker = &checker;
@@ -74,13 +79,15 @@ private:
 
 class CpuBackend : public Backend {
 public:
+  explicit CpuBackend(std::recursive_mutex& setup) : activity_{.setup = setup} {}
+
   const DeviceProperties& properties() const override { return properties_; }
   std::unique_ptr<DeviceImage> load(const Image& image) override {
     return std::make_unique<CpuImage>(image, is_checked_, activity_);
   }
 
   bool check_launches(std::span<const NamedMemory> arrays) override {
-    const std::scoped_lock turn(activity_.turn);
+    const std::scoped_lock lock(activity_.setup);
     for (const NamedMemory& array : arrays)
       if (const auto found = activity_.memory.find(array.address); found != activity_.memory.end())
         found->second.first = array;
@@ -91,27 +98,34 @@ public:
   std::uint64_t allocate(StreamHandle /*stream*/, std::uint64_t size) override {
     auto mapping = std::make_unique<Mapping>(size);
     const std::uint64_t address = address_of(mapping->end_of(0)) - align_up(size, 256);
-    const std::scoped_lock turn(activity_.turn);
+    const std::scoped_lock lock(activity_.setup);
     activity_.memory[address] = {NamedMemory{"", address, size}, std::move(mapping)};
     return address;
   }
   void release(StreamHandle /*stream*/, std::uint64_t address, std::uint64_t /*size*/) override {
-    const std::scoped_lock turn(activity_.turn);
+    synchronize_all();
+    const std::scoped_lock lock(activity_.setup);
     if (activity_.memory.erase(address) == 0) throw Error("cannot free memory that the CPU device has not allocated");
   }
   void* allocate_pinned(std::uint64_t size) override { return reinterpret_cast<void*>(allocate(nullptr, size)); }
   void release_pinned(void* address) override { release(nullptr, address_of(address), 0); }
 
   void copy(StreamHandle /*stream*/, std::uint64_t to, std::uint64_t from, std::uint64_t size) override {
+    const std::scoped_lock turn(activity_.turn);
     copy_now(to, from, size);
   }
   void copy_now(std::uint64_t to, std::uint64_t from, std::uint64_t size) override {
-    const std::scoped_lock turn(activity_.turn);
     std::memcpy(reinterpret_cast<void*>(to), reinterpret_cast<const void*>(from), size);
   }
 
   void synchronize(StreamHandle /*stream*/) override {}
   void synchronize_all() override { const std::scoped_lock turn(activity_.turn); }
+
+  void restart_after_fork() override {
+    std::construct_at(&activity_.turn);
+    activity_.running = false;
+    abandon_grid();
+  }
 
   bool interrupt() noexcept override {
     activity_.stop = true;
@@ -129,6 +143,7 @@ private:
 } // namespace ferrule::cpu
 
 /// Null if the runtime is of another version: the interface between the two is private.
-extern "C" [[gnu::visibility("default")]] ferrule::Backend* ferrule_create_cpu_backend(const char* version) {
-  return std::string_view(version) == FERRULE_VERSION ? new ferrule::cpu::CpuBackend() : nullptr;
+extern "C" [[gnu::visibility("default")]] ferrule::Backend* ferrule_open_cpu_backend(const char* version,
+                                                                                     std::recursive_mutex* setup) {
+  return std::string_view(version) == FERRULE_VERSION ? new ferrule::cpu::CpuBackend(*setup) : nullptr;
 }

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <csignal>
 #include <future>
-#include <mutex>
 #include <sched.h>
 
 namespace ferrule::cpu {
@@ -25,12 +24,10 @@ void on_memory_signal(int signal, siginfo_t* details, void* /*context*/) {
   sigaction(signal, &earlier_actions[signal == memory_signals[0] ? 0 : 1], nullptr);
 }
 
-/// Catches bad addresses while any launch runs. The handlers are the process's, so they are borrowed, not kept.
+/// Catches bad addresses while a launch runs. The handlers are the process's, so they are borrowed, not kept.
 class MemoryFaults {
 public:
   MemoryFaults() {
-    const std::scoped_lock lock(mutex);
-    if (users++ != 0) return;
     struct sigaction action{};
     action.sa_sigaction = on_memory_signal;
     // The handler never returns, so the signal must not stay blocked.
@@ -39,17 +36,11 @@ public:
       sigaction(memory_signals[index], &action, &earlier_actions[index]);
   }
   ~MemoryFaults() {
-    const std::scoped_lock lock(mutex);
-    if (--users != 0) return;
     for (std::size_t index = 0; index < memory_signals.size(); ++index)
       sigaction(memory_signals[index], &earlier_actions[index], nullptr);
   }
   MemoryFaults(const MemoryFaults&) = delete;
   MemoryFaults& operator=(const MemoryFaults&) = delete;
-
-private:
-  static inline std::mutex mutex;
-  static inline int users = 0;
 };
 
 /// Gives this thread's signal handlers a stack of their own, since the fault may be that a fiber's is full.
@@ -76,6 +67,14 @@ private:
 unsigned core_count() {
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+void abandon_grid() {
+  for (std::size_t index = 0; index < memory_signals.size(); ++index) {
+    struct sigaction present{};
+    sigaction(memory_signals[index], nullptr, &present);
+    if (present.sa_sigaction == on_memory_signal) sigaction(memory_signals[index], &earlier_actions[index], nullptr);
+  }
 }
 
 void run_grid(const CompiledKernel& kernel, const LaunchShape& shape, void** parameters, std::atomic<bool>& stop) {

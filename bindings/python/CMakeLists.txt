@@ -15,8 +15,9 @@ if(FERRULE_PYTHON_EXTENSION)
     OUTPUT_VARIABLE pybind11_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
   find_package(pybind11 2.13 CONFIG REQUIRED HINTS ${pybind11_hint})
   Python_add_library(_native MODULE WITH_SOABI
-    native/arrays.cpp native/extension.cpp native/launcher.cpp native/loans.cpp native/operand.cpp)
-  target_link_libraries(_native PRIVATE ferrule_runtime pybind11::headers)
+    native/arrays.cpp native/extension.cpp native/launcher.cpp native/loans.cpp native/operand.cpp
+    native/tensors.cpp)
+  target_link_libraries(_native PRIVATE ferrule_runtime pybind11::headers ${CMAKE_DL_LIBS})
   # The run path is for the CPU device.
   set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${package}
     BUILD_RPATH $ORIGIN/../.. INSTALL_RPATH $ORIGIN/${to_compiler})

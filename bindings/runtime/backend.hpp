@@ -11,9 +11,16 @@ namespace ferrule {
 /// A GPU's ordinal, or `on_host`.
 using Place = int;
 constexpr Place on_host = -1;
+constexpr Place max_gpus = 64;
 
 /// A CUstream. Null is the default stream, and the only one that the CPU device has.
 using StreamHandle = void*;
+
+/// Unlike a handle, it is never used for another stream, and it tells the threads' own default streams apart.
+using StreamId = std::uint64_t;
+constexpr StreamId default_stream_id = ~StreamId{0};
+/// Stands for every stream whose work goes into a graph.
+constexpr StreamId captured_streams = default_stream_id - 1;
 
 struct LaunchShape {
   std::array<std::uint32_t, 3> grid = {1, 1, 1};
@@ -94,6 +101,8 @@ public:
   virtual ~Backend() = default;
 
   virtual const DeviceProperties& properties() const = 0;
+  /// False once `cudaDeviceReset` or `fork` has taken its context away. Then only `release` may be called.
+  virtual bool is_alive() const { return true; }
   /// `image` must outlive the result.
   virtual std::unique_ptr<DeviceImage> load(const Image& image) = 0;
 
@@ -109,7 +118,7 @@ public:
   virtual void* allocate_pinned(std::uint64_t size) = 0;
   virtual void release_pinned(void* address) = 0;
 
-  /// These two wait, and throw if the hardware has stopped a kernel.
+  /// These two wait, and throw if the hardware has stopped a kernel. The second ends any graph capture on the device.
   virtual void synchronize(StreamHandle stream) = 0;
   virtual void synchronize_all() = 0;
 
@@ -117,6 +126,13 @@ public:
   virtual TensorMap map_tensor(const MappedArray& /*array*/, const RecipeStep& /*step*/) { return {}; }
 
   // The defaults suit a device whose work has ended when the call returns.
+  /// Waits for what this backend has given to any stream. Returns false if a capture hides some of it.
+  virtual bool finish_own_work() { return true; }
+  virtual StreamId identify(StreamHandle /*stream*/) { return default_stream_id; }
+  /// Whether all that this backend has given the stream is known to be done. The stream need not exist any more.
+  virtual bool has_finished(StreamId /*stream*/) { return true; }
+  /// Whether a conflict has made the stream wait for all that this backend has given the other.
+  virtual bool has_awaited(StreamId /*stream*/, StreamId /*other*/) { return true; }
   virtual StreamHandle create_stream() { return nullptr; }
   virtual void destroy_stream(StreamHandle /*stream*/) {}
   /// Whether its work goes into a CUDA graph, and does not run.
@@ -128,6 +144,9 @@ public:
 
   /// Makes the images that are loaded from now on watch for faults. Returns false if the device cannot.
   virtual bool check_launches(std::span<const NamedMemory> /*arrays*/) { return false; }
+
+  /// In a forked child: forgets the kernel that another thread was running.
+  virtual void restart_after_fork() {}
 
   /// Asks the running kernel to stop, and returns whether one will. Safe in a signal handler.
   virtual bool interrupt() noexcept { return false; }

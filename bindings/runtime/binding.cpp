@@ -16,6 +16,9 @@ using Kind = Argument::Kind;
 
 constexpr Argument not_given;
 
+/// The unit of the copy engine's addresses, strides and stores, in bytes.
+constexpr std::uint64_t granule = 16;
+
 /// Nothing if the argument has the type, and else what there is to add to the two names.
 std::optional<std::string> mismatch(const Type& needed, const Argument& given) {
   if (given.type != nullptr) return find_mismatch(needed, *given.type);
@@ -301,9 +304,9 @@ void Binding::check_memory(std::size_t slot) {
   array.begin = static_cast<std::uint64_t>(begin);
   array.end = static_cast<std::uint64_t>(end);
 
-  const Allocation home =
-      array.array->place == unknown_place ? find_allocation(array.begin) : Allocation{array.array->place};
-  if (home.place != device_.place)
+  const Allocation home = array.array->place == unknown_place ? find_allocation(array.begin, array.end - array.begin)
+                                                              : Allocation{array.array->place};
+  if (home.place != device_.place && !(home.unified_gpu && device_.place != on_host))
     refuse(slot, "must be ", spell_memory(device_.place), ", where the launch is, but is ", spell_memory(home.place));
   if (array.end > home.end)
     refuse(slot, "spans ", array.end - array.begin, " bytes, but its allocation ends after ", home.end - array.begin);
@@ -453,16 +456,22 @@ const void* Binding::physical_value(const RecipeStep& step, std::uint64_t& word)
   return &word;
 }
 
+std::optional<std::uint64_t> Binding::ragged_output_row(std::size_t slot) const {
+  const Bound& array = bound_[slot];
+  if (array.array == nullptr || array.count == 0 || plan_->slots[slot].access == Access::Read) return std::nullopt;
+  const std::uint64_t bytes = array.shape[array.rank - 1] * array.array->size;
+  return bytes % granule != 0 ? std::optional(bytes) : std::nullopt;
+}
+
 std::optional<MappedArray> Binding::map_array(std::size_t slot) const {
-  constexpr Integer granule = 16;
   constexpr Integer stride_limit = Integer{1} << 40;
   const Bound& array = bound_[slot];
-  if (array.array == nullptr || array.count == 0 || array.bits % granule != 0) return std::nullopt;
+  if (array.array == nullptr || array.count == 0 || array.bits % granule != 0 || ragged_output_row(slot)) return std::nullopt;
   MappedArray mapped{array.bits, plan_->slots[slot].type, static_cast<std::uint32_t>(array.rank)};
   for (std::size_t place = 0; place < array.rank; ++place) {
     const std::size_t axis = array.rank - 1 - place;
     const bool is_single = array.shape[axis] == 1;
-    const Integer bytes = is_single ? granule : Integer{array.stride(axis)} * array.array->size;
+    const Integer bytes = is_single ? Integer{granule} : Integer{array.stride(axis)} * array.array->size;
     const bool fits =
         place == 0 ? is_single || array.stride(axis) == 1 : bytes >= 0 && bytes < stride_limit && bytes % granule == 0;
     if (!fits || array.shape[axis] > max_tensor_map_extent) return std::nullopt;

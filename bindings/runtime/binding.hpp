@@ -31,6 +31,9 @@ public:
   const void* physical_value(const RecipeStep& step, std::uint64_t& word) const;
   /// A scalar as the kernel gets it, or an array's address.
   std::uint64_t bits(std::size_t slot) const { return bound_[slot].bits; }
+  /// The copy engine writes whole 16-byte units, so it goes past the end of a row that ends within one. This is the
+  /// length in bytes of such a row, if the kernel may write the array.
+  std::optional<std::uint64_t> ragged_output_row(std::size_t slot) const;
   /// Nothing if the copy engine cannot take it.
   std::optional<MappedArray> map_array(std::size_t slot) const;
   /// Fills in one for each array that is not empty, and returns the end.

@@ -66,16 +66,32 @@ std::optional<Note> offer_types(std::span<const LaunchPlan* const> bodies, const
 } // namespace
 
 Choice::Choice(std::span<const LaunchPlan* const> bodies, std::span<const Argument> arguments,
-               const DeviceProperties& device, const LaunchOptions& options) {
-  if (bodies.size() == 1) {
-    shape = binding_.emplace(*bodies.front(), arguments, device).check(options);
-    return;
+               const DeviceProperties& device, const LaunchOptions& options,
+               std::span<const LaunchPlan* const> without_descriptor_stores) {
+  if (bodies.size() == 1)
+    shape = binding_.emplace(*(body = bodies.front()), arguments, device).check(options);
+  else if (!find_first(bodies, arguments, device, options))
+    refuse_all(bodies, arguments, device, options);
+  const LaunchPlan& preferred = *body;
+  for (const std::uint32_t slot : preferred.descriptor_outputs) {
+    const std::optional<std::uint64_t> bytes = binding().ragged_output_row(slot);
+    if (!bytes) continue;
+    if (find_first(without_descriptor_stores, arguments, device, options)) return;
+    preferred.refuse(concat(quote(preferred.name_of(slot)), " has rows of ", plural(*bytes, "byte"),
+                            ", and a store through its tensor descriptor would overrun them to a multiple of 16; "
+                            "pad the rows, or link for sm_80 too, whose code needs no descriptor"),
+                     slot);
   }
+}
+
+bool Choice::find_first(std::span<const LaunchPlan* const> bodies, std::span<const Argument> arguments,
+                        const DeviceProperties& device, const LaunchOptions& options) {
+  binding_.reset();
   const LaunchPlan* bound = nullptr;
   bool has_types = false;
-  for (; body < bodies.size(); ++body) {
-    const LaunchPlan& plan = *bodies[body];
-    if (body == 0 || plan.family != bodies[body - 1]->family)
+  for (std::size_t index = 0; index < bodies.size(); ++index) {
+    const LaunchPlan& plan = *(body = bodies[index]);
+    if (index == 0 || plan.family != bodies[index - 1]->family)
       has_types =
           std::ranges::all_of(plan.arrays, [&](std::size_t slot) { return seems_to_take(plan, slot, arguments); });
     if (!has_types) continue;
@@ -84,13 +100,13 @@ Choice::Choice(std::span<const LaunchPlan* const> bodies, std::span<const Argume
       if (!binding_->may_suit(plan)) continue;
       binding_->adopt(plan);
       shape = binding_->check(options);
-      return;
+      return true;
     } catch (const Error&) {
       binding_.reset();
       is_repeatable = false;
     }
   }
-  refuse_all(bodies, arguments, device, options);
+  return false;
 }
 
 const LaunchPlan& nearest_by_type(std::span<const LaunchPlan* const> bodies, std::span<const Argument> arguments) {

@@ -4,8 +4,10 @@
 
 #include "abi/fault.hpp"
 #include "abi/text.hpp"
+#include "bindings/runtime/backend.hpp"
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -17,7 +19,9 @@ using Handle = void*;
 using Address = std::uint64_t;
 
 constexpr Status success = 0;
+constexpr Status not_initialised = 3;
 constexpr Status not_ready = 600;
+constexpr Status would_join_capture = 906;
 
 /// Whether the GPU has stopped a kernel, after which every call in its context fails in the same way.
 constexpr bool is_fault(Status status) {
@@ -40,14 +44,20 @@ constexpr int cooperative = 2;
 constexpr int cluster_shape = 4;
 // Of a pointer:
 constexpr int memory_type = 2;
+constexpr int device_address = 3;
+constexpr int host_address = 4;
 constexpr int ordinal = 9;
 constexpr int range_start = 11;
 constexpr int range_size = 12;
+constexpr int mapping_size = 18;
+constexpr int mapping_start = 19;
 // Of a pool:
 constexpr int release_threshold = 4;
 } // namespace attribute
 
+constexpr unsigned host_memory = 1;
 constexpr unsigned device_memory = 2;
+constexpr unsigned blocking_stream = 0;
 constexpr unsigned non_blocking_stream = 1;
 constexpr unsigned untimed_event = 2;
 constexpr unsigned portable_and_mapped = 3;
@@ -99,8 +109,7 @@ struct Driver {
   Status (*push_context)(Handle);
   Status (*pop_context)(Handle*);
   Status (*synchronize_context)();
-  /// Null before CUDA 12.5.
-  Status (*record_context)(Handle, Handle);
+  Status (*context_id)(Handle, std::uint64_t*);
 
   Status (*load_module)(Handle*, const void*);
   Status (*unload_module)(Handle);
@@ -135,6 +144,8 @@ struct Driver {
   Status (*allocate_on_host)(void**, std::size_t, unsigned);
   Status (*release_on_host)(void*);
   Status (*pointer_attributes)(unsigned, int*, void**, Address);
+  Status (*retain_mapped_memory)(std::uint64_t*, Address);
+  Status (*release_mapped_memory)(std::uint64_t);
   Status (*fill)(Address, unsigned char, std::size_t, Handle);
   Status (*copy)(Address, Address, std::size_t, Handle);
   /// Null before CUDA 12.0.
@@ -147,13 +158,17 @@ struct Driver {
   std::string describe(Status status) const;
 };
 
-Driver load_driver();
+/// Null until it is first needed. It is never destroyed, so that a program's own static objects may use it to the end.
+inline constinit std::atomic<const Driver*> loaded_driver = nullptr;
+const Driver& load_driver();
 
-/// It is never destroyed, so that a program's own static objects may use it to the end.
 inline const Driver& driver() {
-  static const Driver& loaded = *new Driver(load_driver());
-  return loaded;
+  const Driver* loaded = loaded_driver.load(std::memory_order_acquire);
+  return loaded != nullptr ? *loaded : load_driver();
 }
+
+/// In a forked child: if the parent had started the driver, it has a `problem` from now on, and no context is alive.
+void disable_driver_after_fork();
 
 template <class Failure = EnvironmentError> void check(Status status, const auto&... what) {
   if (status == success) [[likely]]
@@ -204,5 +219,18 @@ Event create_event();
 
 /// The id of the graph capture that a stream is part of.
 std::optional<std::uint64_t> capture_of(Handle stream);
+
+/// The default stream waits for all blocking streams. So while any thread captures one of those, whatever the default
+/// stream is given ends that capture.
+bool is_blocked_by_capture(Handle stream);
+/// As `capture_of`, for a stream that is about to be given work. Throws if it is blocked.
+std::optional<std::uint64_t> capture_for_work(Handle stream);
+
+/// The stream must not be in a capture, which asking would end.
+std::uint64_t stream_id(Handle stream);
+
+/// As the driver's, but these two also work on a stream that is blocked.
+Status record_event(Handle event, Handle stream);
+Status wait_for_event(Handle stream, Handle event);
 
 } // namespace ferrule::cuda

@@ -1,59 +1,52 @@
 // A device that this process has opened: its backend, the images on it, and the failed checks that they report.
 #pragma once
 
-#include "bindings/runtime/backend.hpp"
-
-#include <atomic>
-#include <mutex>
+#include "bindings/runtime/resident_image.hpp"
 
 namespace ferrule {
-
-constexpr Place max_gpus = 64;
 
 /// "cpu" or "cuda:1".
 std::string spell_place(Place place);
 /// Also "cuda". An empty name means the first GPU if there is one, and else the CPU device.
 Place parse_place(std::string_view name);
 
-/// An image on a device, which keeps it until nothing else does.
-struct ResidentImage {
-  std::shared_ptr<const Image> image;
-  std::unique_ptr<DeviceImage> code;
-  std::optional<std::uint64_t> fault_record;
-};
-
 class Device {
 public:
-  /// Opens it on first use. It stays open, so that no order of destruction at exit can matter.
+  /// Opens it on first use, and again after `cudaDeviceReset`. None is ever destroyed, so that no order of destruction
+  /// at exit can matter.
   static Device& at(Place place);
+  /// Opens nothing. The result may be null, or have a backend that is no longer alive.
+  static Device* last_opened(Place place);
 
   Backend& backend() const { return *backend_; }
   const DeviceProperties& properties() const { return properties_; }
+  FaultRouter& faults() { return faults_; }
+  /// Whether it has replaced one that was reset.
+  bool follows_reset() const { return predecessor_ != nullptr; }
 
+  /// Held while images and kernels are loaded. A thread that holds `setup_mutex` must not take a GPU's.
+  std::recursive_mutex& loading_mutex() { return mutex_for(gpu_loading_); }
   /// `stream` is the one that is about to use it.
   std::shared_ptr<ResidentImage> load(std::shared_ptr<const Image> image, StreamHandle stream);
 
-  /// Throws the failed checks that kernels have recorded, and clears them. Until there is one it costs one load.
-  void raise_faults(StreamHandle stream) {
-    if (std::atomic_ref(alarm_).load(std::memory_order_relaxed) != 0) [[unlikely]]
-      collect_faults(stream);
-  }
-
-  /// Waits for the stream, and throws if a kernel has faulted. After a failed check the device stays usable.
+  /// Waits for the stream, and throws if a kernel has faulted on it. After a failed check the device stays usable.
   void synchronize(StreamHandle stream);
 
-private:
-  explicit Device(std::unique_ptr<Backend> backend);
+  /// In a forked child.
+  void restart_after_fork();
 
-  void collect_faults(StreamHandle stream);
-  void clear_record(std::uint64_t address);
+private:
+  Device(std::unique_ptr<Backend> backend, const Device* predecessor);
+
+  std::recursive_mutex& mutex_for(std::recursive_mutex& on_a_gpu) const;
   void unload_unused(StreamHandle stream);
 
   std::unique_ptr<Backend> backend_;
   DeviceProperties properties_;
-  /// A word in host memory, which a kernel sets when a check fails.
-  std::uint32_t& alarm_;
-  std::mutex mutex_;
+  const Device* predecessor_;
+  std::recursive_mutex gpu_loading_;
+  std::recursive_mutex gpu_faults_;
+  FaultRouter faults_;
   std::vector<std::shared_ptr<ResidentImage>> images_;
 };
 

@@ -14,6 +14,53 @@ void require_driver() {
   if (!driver().problem.empty()) throw EnvironmentError("there is no GPU to use: " + driver().problem);
 }
 
+struct PointerFacts {
+  explicit PointerFacts(std::uint64_t address) {
+    using namespace cuda::attribute;
+    std::array questions = {memory_type,   ordinal,      range_start,    range_size,
+                            mapping_start, mapping_size, device_address, host_address};
+    std::array<void*, questions.size()> answers = {&kind,          &gpu,          &range.start, &range.size,
+                                                   &mapping.start, &mapping.size, &on_gpus,     &on_host};
+    if (driver().pointer_attributes(questions.size(), questions.data(), answers.data(), address) != cuda::success)
+      kind = 0;
+  }
+
+  struct Range {
+    std::uint64_t start = 0;
+    std::uint64_t size = 0;
+
+    std::uint64_t end() const { return start + size; }
+  };
+
+  /// Zero where nothing is mapped.
+  unsigned kind = 0;
+  int gpu = 0;
+  /// The allocation, or under virtual memory mapping the reservation, which need not be mapped throughout.
+  Range range;
+  Range mapping;
+  /// The same byte's addresses, or zero.
+  std::uint64_t on_gpus = 0;
+  std::uint64_t on_host = 0;
+};
+
+bool is_mapped_by_program(std::uint64_t address) {
+  std::uint64_t memory = 0;
+  return driver().retain_mapped_memory(&memory, address) == cuda::success &&
+         driver().release_mapped_memory(memory) == cuda::success;
+}
+
+/// Where the memory ends that the program has mapped from `first` on, or `wanted` if that comes first.
+std::uint64_t find_end_of_mappings(const PointerFacts& first, std::uint64_t wanted) {
+  std::uint64_t end = first.mapping.end();
+  while (end < wanted) {
+    const PointerFacts next(end);
+    // Any other allocation just happens to be adjacent.
+    if (next.kind != first.kind || next.mapping.end() <= end || !is_mapped_by_program(end)) break;
+    end = next.mapping.end();
+  }
+  return end;
+}
+
 } // namespace
 
 int gpu_count() {
@@ -56,19 +103,23 @@ std::vector<Architecture> default_architectures() {
   return {chosen.begin(), chosen.end()};
 }
 
-Allocation find_allocation(std::uint64_t address) {
-  namespace attribute = cuda::attribute;
-  unsigned kind = 0;
-  int gpu = 0;
-  std::uint64_t start = 0;
-  std::size_t size = 0;
-  std::array questions = {attribute::memory_type, attribute::ordinal, attribute::range_start, attribute::range_size};
-  std::array<void*, questions.size()> answers = {&kind, &gpu, &start, &size};
-  if (!driver().problem.empty() ||
-      driver().pointer_attributes(questions.size(), questions.data(), answers.data(), address) != cuda::success ||
-      kind != cuda::device_memory)
-    return {};
-  return address - start < size ? Allocation{gpu, start + size} : Allocation{gpu};
+Allocation find_allocation(std::uint64_t address, std::uint64_t size) {
+  if (!driver().problem.empty()) return {};
+  const PointerFacts facts(address);
+  if (facts.kind != cuda::device_memory && facts.kind != cuda::host_memory) return {};
+  Allocation found{.place = facts.kind == cuda::device_memory ? facts.gpu : on_host,
+                   .is_host_accessible = facts.on_host == address};
+  // Without a current context the driver tells no address for GPUs. It is then the same, as with unified addressing.
+  if (found.place == on_host ? facts.on_gpus == address || facts.on_gpus == 0 : found.is_host_accessible)
+    found.unified_gpu = std::max(facts.gpu, 0);
+  if (address - facts.range.start >= facts.range.size) return found;
+  found.end = facts.range.end();
+  const std::uint64_t wanted = address + std::min(size, ~address);
+  // A large array can have thousands of mappings, so within one reservation only its two ends are asked about.
+  const bool is_whole =
+      wanted <= found.end && (wanted <= facts.mapping.end() || PointerFacts(wanted - 1).kind == facts.kind);
+  if (!is_whole && is_mapped_by_program(address)) found.end = find_end_of_mappings(facts, wanted);
+  return found;
 }
 
 Place gpu_of_stream(StreamHandle stream) {

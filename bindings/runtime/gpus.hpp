@@ -18,8 +18,13 @@ struct Allocation {
   Place place = on_host;
   /// Where it is known.
   std::uint64_t end = ~std::uint64_t{0};
+  /// Of pinned and of managed memory, which every GPU reaches at this address: the GPU that it was made for.
+  std::optional<Place> unified_gpu;
+  /// False for a GPU's own memory, and for the address under which only GPUs know some pinned memory.
+  bool is_host_accessible = true;
 };
-Allocation find_allocation(std::uint64_t address);
+/// With virtual memory mapping an allocation can go on in pieces. Those are followed for `size` bytes.
+Allocation find_allocation(std::uint64_t address, std::uint64_t size = 1);
 
 /// For a default stream: the thread's current GPU, or else the first.
 Place gpu_of_stream(StreamHandle stream);

@@ -32,6 +32,9 @@ LaunchPlan::LaunchPlan(const Body& body) : body(body), contract(body.contract), 
   slots.resize(slots.size() + contract.bound_names.size(), {.type = &scalar_type(Scalar::I64)});
   scratch_count = std::ranges::count(recipe, RecipeStep::Kind::Scratch, &RecipeStep::kind);
   tensor_map_count = std::ranges::count_if(recipe, &RecipeStep::is_map);
+  for (const RecipeStep& step : recipe)
+    if (step.kind == RecipeStep::Kind::Descriptor && slots[step.value.slot].access != Access::Read)
+      descriptor_outputs.push_back(step.value.slot);
   if (const auto sizes = constant_shape(contract.cluster))
     std::ranges::transform(*sizes, cluster.begin(), [](Integer size) { return static_cast<std::uint32_t>(size); });
   if (const Constant* blocks = contract.find_option("num_ctas");

@@ -48,6 +48,8 @@ struct LaunchPlan {
   /// The arrays, and the pairs of them that must not overlap.
   std::vector<std::uint32_t> arrays;
   std::vector<std::array<std::uint32_t, 2>> exclusive;
+  /// The arrays that it may write through a `descriptor`.
+  std::vector<std::uint32_t> descriptor_outputs;
   std::size_t scratch_count = 0;
   std::size_t tensor_map_count = 0;
   std::size_t flat_words = 0;

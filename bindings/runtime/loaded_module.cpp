@@ -2,6 +2,7 @@
 
 #include "abi/text.hpp"
 #include "bindings/runtime/choice.hpp"
+#include "bindings/runtime/fork.hpp"
 
 #include <algorithm>
 
@@ -16,17 +17,24 @@ std::tuple<int, bool, bool> preference(Architecture architecture) {
 } // namespace
 
 struct LoadedKernel::OnDevice {
-  explicit OnDevice(std::vector<const LaunchPlan*> plans) : bodies(std::move(plans)), code(bodies.size()) {}
+  OnDevice(const LoadedKernel& kernel, const Device& device)
+      : device(device), bodies(kernel.bodies_for(device)), without_descriptor_stores(kernel.find_bodies(device, true)),
+        code(kernel.plans_.size()) {}
   ~OnDevice() {
-    for (const std::atomic<DeviceKernel*>& loaded : code) delete loaded;
+    for (const std::atomic<ResidentKernel*>& loaded : code) delete loaded;
   }
   OnDevice(const OnDevice&) = delete;
   OnDevice& operator=(const OnDevice&) = delete;
 
+  const Device& device;
   std::vector<const LaunchPlan*> bodies;
-  /// For each of them, null until it is launched.
-  std::vector<std::atomic<DeviceKernel*>> code;
+  /// For the launches in which a store through a descriptor would overrun a row.
+  std::vector<const LaunchPlan*> without_descriptor_stores;
+  /// For each of the kernel's plans, null until it is launched.
+  std::vector<std::atomic<ResidentKernel*>> code;
   Precedents precedents;
+  /// From before the GPU was reset. Another thread may still be finding that out.
+  std::unique_ptr<OnDevice> replaced;
 };
 
 LoadedKernel::LoadedKernel(LoadedModule& module, std::span<const Body* const> bodies) : module_(module) {
@@ -43,26 +51,34 @@ LoadedKernel::~LoadedKernel() {
   for (const std::atomic<OnDevice*>& state : on_device_) delete state;
 }
 
-std::vector<const LaunchPlan*> LoadedKernel::bodies_for(const Device& device) const {
+std::vector<const LaunchPlan*> LoadedKernel::find_bodies(const Device& device, bool without_descriptor_stores) const {
   const DeviceProperties& properties = device.properties();
   std::vector<const LaunchPlan*> best;
-  std::vector<std::string> linked;
-  bool needs_machine_code = false;
   for (const LaunchPlan& candidate : plans_) {
     const Architecture architecture = candidate.body.architecture;
-    if (std::ranges::count(linked, to_string(architecture)) == 0) linked.push_back(to_string(architecture));
     const Image& image = module_.contents().images[candidate.body.image];
-    if (image.ptx.empty()) {
-      needs_machine_code = true;
-      if (properties.place == on_host || !image.architecture.cubin_runs_on(properties.architecture)) continue;
-    }
+    if (without_descriptor_stores && !candidate.descriptor_outputs.empty()) continue;
+    if (image.ptx.empty() && (properties.place == on_host || !image.architecture.cubin_runs_on(properties.architecture)))
+      continue;
     // An image may be for one chip of those that its body's architecture admits.
     if (!architecture.ptx_runs_on(properties.architecture) || !image.architecture.ptx_runs_on(properties.architecture))
       continue;
     if (!best.empty() && preference(architecture) > preference(best.front()->body.architecture)) best.clear();
     if (best.empty() || architecture == best.front()->body.architecture) best.push_back(&candidate);
   }
-  if (!best.empty()) return best;
+  return best;
+}
+
+std::vector<const LaunchPlan*> LoadedKernel::bodies_for(const Device& device) const {
+  if (std::vector<const LaunchPlan*> best = find_bodies(device, false); !best.empty()) return best;
+  const DeviceProperties& properties = device.properties();
+  std::vector<std::string> linked;
+  bool needs_machine_code = false;
+  for (const LaunchPlan& plan : plans_) {
+    const std::string architecture = to_string(plan.body.architecture);
+    if (std::ranges::count(linked, architecture) == 0) linked.push_back(architecture);
+    needs_machine_code |= module_.contents().images[plan.body.image].ptx.empty();
+  }
   const std::string name = quote(readable_name(signature().contract.name));
   if (needs_machine_code && properties.place == on_host)
     throw Error(
@@ -72,27 +88,35 @@ std::vector<const LaunchPlan*> LoadedKernel::bodies_for(const Device& device) co
 }
 
 LoadedKernel::OnDevice& LoadedKernel::open_on(const Device& device) {
-  const std::scoped_lock lock(module_.mutex_);
+  const std::scoped_lock lock(setup_mutex());
   std::atomic<OnDevice*>& state = on_device_[device.properties().place + 1];
-  if (state == nullptr) state = new OnDevice(bodies_for(device));
+  if (OnDevice* known = state; known == nullptr || &known->device != &device) {
+    auto* fresh = new OnDevice(*this, device);
+    fresh->replaced.reset(known);
+    state = fresh;
+  }
   return *state;
 }
 
-DeviceKernel& LoadedKernel::load(OnDevice& state, std::size_t index, Device& device, StreamHandle stream) {
-  if (DeviceKernel* loaded = state.code[index].load(std::memory_order_acquire)) return *loaded;
-  const std::scoped_lock lock(module_.mutex_);
-  if (DeviceKernel* meanwhile = state.code[index]) return *meanwhile;
-  const Body& body = state.bodies[index]->body;
-  std::shared_ptr<ResidentImage>& image = module_.images_[{device.properties().place, body.image}];
+ResidentKernel& LoadedKernel::load(OnDevice& state, const LaunchPlan& plan, Device& device, StreamHandle stream) {
+  std::atomic<ResidentKernel*>& code = state.code[&plan - plans_.data()];
+  if (ResidentKernel* loaded = code.load(std::memory_order_acquire)) return *loaded;
+  const std::scoped_lock loading(device.loading_mutex());
+  if (ResidentKernel* meanwhile = code) return *meanwhile;
+  const Body& body = plan.body;
+  std::unique_lock tables(setup_mutex());
+  std::shared_ptr<ResidentImage>& image = module_.images_[{&device, body.image}];
+  tables.unlock();
   if (!image) image = device.load({module_.module_, &module_.contents().images[body.image]}, stream);
-  return *(state.code[index] = image->code->kernel(body.entry, readable_name(body.contract.name)).release());
+  return *(code = new ResidentKernel(*image, body.entry, readable_name(body.contract.name)));
 }
 
 void LoadedKernel::launch(Device& device, StreamHandle stream, std::span<const Argument> arguments,
                           const LaunchOptions& options) {
-  device.raise_faults(stream);
+  if (device.faults().has_faults()) [[unlikely]]
+    device.faults().raise_own(stream);
   OnDevice* known = on_device_[device.properties().place + 1].load(std::memory_order_acquire);
-  OnDevice& state = known != nullptr ? *known : open_on(device);
+  OnDevice& state = known != nullptr && &known->device == &device ? *known : open_on(device);
   const Precedents::Hold precedents(state.precedents);
   if (Precedent* same = precedents ? precedents->find(arguments, options) : nullptr)
     same->code->launch(stream, same->shape(), same->parameters(), same->uses());
@@ -103,15 +127,15 @@ void LoadedKernel::launch(Device& device, StreamHandle stream, std::span<const A
 [[gnu::noinline]] void LoadedKernel::check_and_launch(OnDevice& state, Device& device, StreamHandle stream,
                                                       std::span<const Argument> arguments, const LaunchOptions& options,
                                                       const Precedents::Hold& precedents) {
-  const Choice choice(state.bodies, arguments, device.properties(), options);
-  const LaunchPlan& chosen = *state.bodies[choice.body];
+  const Choice choice(state.bodies, arguments, device.properties(), options, state.without_descriptor_stores);
+  const LaunchPlan& chosen = *choice.body;
   const Binding& binding = choice.binding();
   const SmallArray<std::uint64_t> words(chosen.recipe.size());
   const SmallArray<void*> parameters(words.size());
   for (std::size_t step = 0; step < words.size(); ++step)
     parameters[step] = const_cast<void*>(binding.physical_value(chosen.recipe[step], words[step]));
   if (choice.shape.blocks() == 0) return;
-  DeviceKernel& code = load(state, choice.body, device, stream);
+  ResidentKernel& code = load(state, chosen, device, stream);
   if (Precedent* fresh = precedents && choice.is_repeatable
                              ? precedents->add(chosen, arguments, options, binding, choice.shape)
                              : nullptr)
@@ -146,7 +170,7 @@ void LoadedKernel::launch(Device& device, StreamHandle stream, std::span<const A
 LoadedModule::LoadedModule(Module module) : module_(std::make_shared<const Module>(std::move(module))) {}
 
 LoadedKernel& LoadedModule::kernel(std::string_view name) {
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(setup_mutex());
   if (const auto known = kernels_.find(name); known != kernels_.end()) return known->second;
   return kernels_.try_emplace(std::string(name), *this, module_->kernel(name)).first->second;
 }

@@ -24,15 +24,16 @@ public:
   std::vector<const LaunchPlan*> bodies_for(const Device& device) const;
 
   /// Throws before anything has run if the arguments break the contract, or if a check has failed in an earlier launch
-  /// on this device. The kernel may still be running on return.
+  /// on this stream. On a GPU the kernel may still be running on return. On the CPU device its fault is thrown here.
   void launch(Device& device, StreamHandle stream, std::span<const Argument> arguments,
               const LaunchOptions& options = {});
 
 private:
   struct OnDevice;
 
+  std::vector<const LaunchPlan*> find_bodies(const Device& device, bool without_descriptor_stores) const;
   OnDevice& open_on(const Device& device);
-  DeviceKernel& load(OnDevice& state, std::size_t index, Device& device, StreamHandle stream);
+  ResidentKernel& load(OnDevice& state, const LaunchPlan& plan, Device& device, StreamHandle stream);
   void check_and_launch(OnDevice& state, Device& device, StreamHandle stream, std::span<const Argument> arguments,
                         const LaunchOptions& options, const Precedents::Hold& precedents);
 
@@ -56,8 +57,8 @@ private:
   friend class LoadedKernel;
 
   std::shared_ptr<const Module> module_;
-  std::mutex mutex_;
-  std::map<std::pair<Place, std::uint32_t>, std::shared_ptr<ResidentImage>> images_;
+  /// These two change under `setup_mutex`.
+  std::map<std::pair<const Device*, std::uint32_t>, std::shared_ptr<ResidentImage>> images_;
   std::map<std::string, LoadedKernel, std::less<>> kernels_;
 };
 

@@ -8,6 +8,7 @@
 namespace ferrule {
 
 class Binding;
+class ResidentKernel;
 
 /// A launch that has passed the checks, with all that a device needs to run it.
 class Precedent {
@@ -19,7 +20,7 @@ public:
   bool record(const LaunchPlan& plan, std::span<const Argument> arguments, const LaunchOptions& options,
               const Binding& binding, const LaunchShape& shape);
 
-  DeviceKernel* code = nullptr;
+  ResidentKernel* code = nullptr;
 
   const LaunchShape& shape() const { return shape_; }
   void** parameters() { return parameters_.data(); }

@@ -1,11 +1,11 @@
 // Each stream has a lane, which remembers the ranges that the stream has read and written. Work that conflicts with
 // another lane makes its own stream wait for an event behind that lane's last work.
 //
-// An event after every launch would cost a lone stream a fraction of a launch, so events are recorded late:
+// An event after every launch costs a fraction of a launch, so events are recorded late where they can be:
 //
-//   - A stream that is known to exist is asked for one when a conflict appears.
-//   - A borrowed stream may have been destroyed by then. While streams take turns, it leaves an event after each turn.
-//   - Once it has been alone for a while it stops, and a conflict with it waits for all that the context was given.
+//   - A stream that is known to exist, which is the default one or Ferrule's own, is asked for one when it is needed.
+//   - A borrowed stream may have been destroyed by then, so it leaves an event after each turn. The only other way to
+//     wait for it is to wait for the whole context, and that ends a graph capture in any thread.
 //
 // Work that is captured into a graph does not run, so it can conflict only within its capture. There, events become
 // edges of the graph, and are always left.
@@ -13,6 +13,7 @@
 
 #include "bindings/runtime/range_set.hpp"
 
+#include <pthread.h>
 #include <utility>
 
 namespace ferrule::cuda {
@@ -23,17 +24,15 @@ constexpr std::uint64_t turns_between_sweeps = 256;
 constexpr std::size_t max_lanes = 64;
 constexpr std::size_t max_captures = 16;
 
-constexpr std::uint64_t legacy_id = ~std::uint64_t{0};
-/// Of the lane that inherits from those that had to make room.
-constexpr std::uint64_t heir_id = legacy_id - 1;
+/// Of the lane that inherits from those that had to make room. Its stream does nothing but wait for theirs.
+constexpr StreamId heir_id = captured_streams - 1;
 
 constexpr const char* failure = "cannot order two streams that use the same memory";
 
 } // namespace
 
 struct StreamOrder::Lane {
-  /// Unlike a handle, it is never used for another stream.
-  std::uint64_t id = heir_id;
+  StreamId id = heir_id;
   /// In its timeline.
   std::size_t index = 0;
   bool is_active = false;
@@ -50,6 +49,8 @@ struct StreamOrder::Lane {
   Event event;
   /// The last turn that the event lies behind.
   std::uint64_t covered = 0;
+  /// Its turns until this one are known to be done.
+  std::uint64_t finished = 0;
 
   bool conflicts(std::span<const MemoryUse> uses, std::uint64_t since) {
     return last_turn > since && std::ranges::any_of(uses, [&](const MemoryUse& use) {
@@ -61,12 +62,18 @@ struct StreamOrder::Lane {
   void forget_until(std::uint64_t turn) {
     reads.forget_until(turn);
     writes.forget_until(turn);
+    finished = std::max(finished, turn);
   }
 
-  Status leave_event() {
-    const Status status = driver().record_event(event.get(), stream);
-    if (status == success) covered = last_turn;
-    return status;
+  /// Puts the event behind the last turn, unless a capture of the stream prevents that. The lane must not be busy.
+  bool cover() {
+    if (covered == last_turn) return true;
+    if (!exists || capture_of(stream)) return false;
+    check(record_event(event.get(), stream), failure);
+    // Another thread may just have begun one, and then the event is that graph's.
+    if (capture_of(stream)) return false;
+    covered = last_turn;
+    return true;
   }
 };
 
@@ -126,35 +133,15 @@ struct StreamOrder::Timeline {
     }
     has_summary = true;
   }
-
-  /// Empties the lane that has been idle longest.
-  Lane& recycle() {
-    Lane* heir = find(heir_id);
-    if (heir == nullptr) heir = &add();
-    Lane& oldest = **std::ranges::min_element(
-        lanes, {}, [&](const auto& lane) { return lane.get() == heir ? ~std::uint64_t{0} : lane->last_turn; });
-    const std::scoped_lock idle(oldest.busy);
-    heir->reads.add(oldest.reads, oldest.last_turn);
-    heir->writes.add(oldest.writes, oldest.last_turn);
-    activate(*heir);
-    heir->last_turn = std::max(heir->last_turn, oldest.last_turn);
-    oldest.forget_until(oldest.last_turn);
-    std::ranges::fill(oldest.awaited, 0);
-    return oldest;
-  }
 };
 
 StreamOrder::StreamOrder(Handle context) : context_(context) { timelines_.push_back(std::make_unique<Timeline>()); }
 
 StreamOrder::~StreamOrder() = default;
 
-std::uint64_t StreamOrder::id_of(Handle stream) const {
-  if (is_legacy_stream(stream)) return legacy_id;
-  if (const Lane* latest = timelines_.front()->latest; latest != nullptr && latest->exists && latest->stream == stream)
-    return latest->id;
-  std::uint64_t id = 0;
-  check(driver().stream_id(stream, &id), "cannot use this stream");
-  return id;
+StreamId StreamOrder::id_of(Handle stream) const {
+  const Lane* latest = timelines_.front()->latest;
+  return latest != nullptr && latest->exists && latest->stream == stream ? latest->id : stream_id(stream);
 }
 
 StreamOrder::Timeline& StreamOrder::timeline_of(std::optional<std::uint64_t> capture) {
@@ -171,26 +158,48 @@ StreamOrder::Timeline& StreamOrder::timeline_of(std::optional<std::uint64_t> cap
   return *timelines_.emplace_back(std::make_unique<Timeline>(capture));
 }
 
+/// Empties the lane that has been idle longest.
+StreamOrder::Lane* StreamOrder::recycle_lane() {
+  Timeline& timeline = *timelines_.front();
+  Lane* heir = timeline.find(heir_id);
+  if (heir == nullptr) {
+    Handle stream = nullptr;
+    check(driver().create_stream(&stream, non_blocking_stream), failure);
+    heir = &timeline.add();
+    heir->stream = stream;
+    heir->exists = true;
+  }
+  Lane& oldest = **std::ranges::min_element(
+      timeline.lanes, {}, [&](const auto& lane) { return lane.get() == heir ? ~std::uint64_t{0} : lane->last_turn; });
+  const std::scoped_lock idle(oldest.busy);
+  if (!oldest.cover()) return nullptr;
+  check(driver().wait_for_event(heir->stream, oldest.event.get(), 0), failure);
+  heir->last_turn = ++time_;
+  heir->reads.add(oldest.reads, time_);
+  heir->writes.add(oldest.writes, time_);
+  timeline.activate(*heir);
+  oldest.forget_until(oldest.last_turn);
+  std::ranges::fill(oldest.awaited, 0);
+  return &oldest;
+}
+
 StreamOrder::Lane& StreamOrder::lane_of(Timeline& timeline, Handle stream, std::uint64_t id, bool is_captured) {
   if (Lane* known = timeline.find(id)) return *known;
-  Lane& lane = is_captured || timeline.lanes.size() < max_lanes ? timeline.add() : timeline.recycle();
+  Lane* recycled = is_captured || timeline.lanes.size() < max_lanes ? nullptr : recycle_lane();
+  Lane& lane = recycled != nullptr ? *recycled : timeline.add();
   lane.id = id;
   lane.stream = stream;
-  lane.exists = !is_captured && (id == legacy_id || adopted_.contains(stream));
+  lane.exists = !is_captured && (id == default_stream_id || adopted_.contains(stream));
   return lane;
 }
 
 void StreamOrder::wait(Lane& waiter, Lane& other) {
   const std::scoped_lock idle(other.busy);
-  if (other.covered < other.last_turn) {
-    if (other.exists && capture_of(other.stream))
-      throw Error(concat(failure, ": the other one is being captured; synchronize it before its capture begins"));
+  if (!other.cover()) {
     if (other.exists)
-      check(other.leave_event(), failure);
-    else if (driver().record_context != nullptr)
-      check(driver().record_context(context_, other.event.get()), failure);
-    else
-      check(driver().synchronize_context(), failure);
+      throw Error(concat(failure, ": the other one is being captured; synchronize it before its capture begins"));
+    // It was destroyed in the middle of a capture, so it could leave no event.
+    check(driver().synchronize_context(), failure);
     other.covered = other.last_turn;
   }
   check(driver().wait_for_event(waiter.stream, other.event.get(), 0), failure);
@@ -198,11 +207,14 @@ void StreamOrder::wait(Lane& waiter, Lane& other) {
 }
 
 StreamOrder::Turn::Turn(StreamOrder& order, Handle stream, std::span<const MemoryUse> uses) {
-  const std::optional<std::uint64_t> capture = capture_of(stream);
+  const std::optional<std::uint64_t> capture = capture_for_work(stream);
   const std::scoped_lock lock(order.mutex_);
   Timeline& timeline = order.timeline_of(capture);
-  // Asking a stream for its id would end its capture.
-  lane_ = &order.lane_of(timeline, stream, capture ? address_of(stream) : order.id_of(stream), capture.has_value());
+  // Asking a stream for its id would end its capture. The threads' own default streams have one handle.
+  const auto name_in_capture = [&] {
+    return address_of(stream) == per_thread_stream ? StreamId{pthread_self()} : address_of(stream);
+  };
+  lane_ = &order.lane_of(timeline, stream, capture ? name_in_capture() : order.id_of(stream), capture.has_value());
   if (timeline.latest != lane_) timeline.has_summary = false;
   if (!timeline.has_summary || timeline.summary.conflicts(uses, 0)) {
     for (Lane* other : timeline.active) {
@@ -221,14 +233,17 @@ StreamOrder::Turn::Turn(StreamOrder& order, Handle stream, std::span<const Memor
   }
   timeline.activate(*lane_);
   for (const MemoryUse& use : uses) (use.is_written ? lane_->writes : lane_->reads).add(use.begin, use.end, now);
-  leaves_event_ = capture || (!lane_->exists && now < timeline.alone_from);
+  leaves_event_ = !lane_->exists;
   lane_->busy.lock();
   lane_->last_turn = now;
 }
 
 StreamOrder::Turn::~Turn() {
-  // If this fails, the lane stays uncovered, and a conflict takes the slow way.
-  if (leaves_event_) lane_->leave_event();
+  if (leaves_event_) {
+    // A stream that refuses the event has refused the work too.
+    driver().record_event(lane_->event.get(), lane_->stream);
+    lane_->covered = lane_->last_turn;
+  }
   lane_->busy.unlock();
 }
 
@@ -243,15 +258,16 @@ void StreamOrder::disown(Handle stream) {
   for (const auto& lane : timelines_.front()->lanes) {
     if (!lane->exists || lane->stream != stream) continue;
     const std::scoped_lock idle(lane->busy);
+    lane->cover();
     lane->exists = false;
-    if (!capture_of(stream)) lane->leave_event();
   }
 }
 
 Status StreamOrder::synchronize(Handle stream) {
   if (capture_of(stream)) throw Error("a stream that is being captured into a graph cannot be synchronized");
+  capture_for_work(stream);
   std::unique_lock lock(mutex_);
-  const std::uint64_t id = id_of(stream);
+  const StreamId id = id_of(stream);
   const std::uint64_t until = time_;
   if (Lane* lane = timelines_.front()->find(id)) const std::scoped_lock idle(lane->busy);
   lock.unlock();
@@ -274,6 +290,43 @@ Status StreamOrder::synchronize_all() {
     for (Lane* lane : timeline.active) lane->forget_until(until);
   timeline.drop_empty_lanes();
   return status;
+}
+
+Status StreamOrder::finish_own_work() {
+  // Lanes can be recycled while the host waits, so a stream of its own does the waiting.
+  Handle waiter = nullptr;
+  check(driver().create_stream(&waiter, non_blocking_stream), failure);
+  const std::unique_ptr<void, Status (*)(Handle)> owner(waiter, driver().destroy_stream);
+  bool is_all = true;
+  std::unique_lock lock(mutex_);
+  for (const auto& lane : timelines_.front()->lanes) {
+    const std::scoped_lock idle(lane->busy);
+    if (lane->cover())
+      check(driver().wait_for_event(waiter, lane->event.get(), 0), failure);
+    else
+      is_all = false;
+  }
+  lock.unlock();
+  const Status status = driver().synchronize_stream(waiter);
+  return status == success && !is_all ? not_ready : status;
+}
+
+bool StreamOrder::has_finished(StreamId stream) {
+  const std::scoped_lock lock(mutex_);
+  Lane* lane = timelines_.front()->find(stream);
+  if (lane == nullptr) lane = timelines_.front()->find(heir_id);
+  if (lane == nullptr) return true;
+  const std::unique_lock idle(lane->busy, std::try_to_lock);
+  return idle && (lane->finished >= lane->last_turn ||
+                  (lane->cover() && driver().query_event(lane->event.get()) != not_ready));
+}
+
+bool StreamOrder::has_awaited(StreamId stream, StreamId other) {
+  const std::scoped_lock lock(mutex_);
+  const Lane* waiter = timelines_.front()->find(stream);
+  const Lane* awaited = timelines_.front()->find(other);
+  if (awaited == nullptr) awaited = timelines_.front()->find(heir_id);
+  return waiter != nullptr && awaited != nullptr && waiter->awaited[awaited->index] == awaited->last_turn;
 }
 
 } // namespace ferrule::cuda

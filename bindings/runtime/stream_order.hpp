@@ -39,11 +39,18 @@ public:
   /// Waits for the stream, and forgets what it used.
   Status synchronize(Handle stream);
   Status synchronize_all();
+  /// Waits for the work of all turns so far, and for no other. Returns `not_ready` if a capture hides some of it.
+  Status finish_own_work();
+
+  /// As Backend's.
+  bool has_finished(StreamId stream);
+  bool has_awaited(StreamId stream, StreamId other);
 
 private:
-  std::uint64_t id_of(Handle stream) const;
+  StreamId id_of(Handle stream) const;
   Timeline& timeline_of(std::optional<std::uint64_t> capture);
   Lane& lane_of(Timeline& timeline, Handle stream, std::uint64_t id, bool is_captured);
+  Lane* recycle_lane();
   void wait(Lane& waiter, Lane& other);
 
   Handle context_;

@@ -112,6 +112,17 @@ TEST(Binding, MapsOnlyWhatTheCopyEngineCanTake) {
                 HasSubstr(cause));
 }
 
+TEST(Binding, MapsNoOutputWhoseRowsAStoreWouldOverrun) {
+  const char* text = "kernel k(x: mut f32[a, b] strides [r, 1])\n  block 32\n  grid 1\n  recipe tensor_map(x, 8, 32)";
+  const Body body{.contract = parse_contracts(text, {}).front()};
+  for (const std::int64_t rows : {1, 3}) {
+    for (std::int64_t columns = 1; columns <= 8; ++columns) {
+      const Argument given = array(here, {rows, columns}, {8, 1});
+      EXPECT_EQ(Binding(LaunchPlan(body), {&given, 1}, {}).map_array(0).has_value(), columns % 4 == 0) << columns;
+    }
+  }
+}
+
 TEST(Scalars, RoundToNearestEven) {
   const auto bits = [](double value, Scalar scalar) {
     return encode_scalar(Argument::of(value), Type::of(scalar)).value();

@@ -18,7 +18,7 @@ inline Device test_device() {
   return Device(name != nullptr ? name : "cpu");
 }
 
-inline Module link_source(const std::string& name, std::string_view source) {
+inline std::string link_to_bytes(const std::string& name, std::string_view source) {
   const TemporaryFolder folder;
   std::vector<std::string> command = {installation_prefix() / "bin/ferrule", "link", folder.path() / name, "-o",
                                       folder.path() / "k.fer"};
@@ -27,7 +27,11 @@ inline Module link_source(const std::string& name, std::string_view source) {
   std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
   if (pid_t child = 0; posix_spawn(&child, arguments[0], nullptr, nullptr, arguments.data(), environ) == 0)
     waitpid(child, nullptr, 0);
-  return Module::read(command.back());
+  return read_file(command.back());
 }
+
+inline Module decode(const std::string& bytes) { return Module::decode(bytes.data(), bytes.size()); }
+
+inline Module link_source(const std::string& name, std::string_view source) { return decode(link_to_bytes(name, source)); }
 
 } // namespace ferrule

@@ -27,8 +27,9 @@ import ferrule
 
 class Array:
     def __init__(self, typestr, *shape):
+        shape, strides = shape if isinstance(shape[0], list) else (shape, None)
         data = (driver.fake_allocate(0, ctypes.c_uint64(1 << 20)), False)
-        self.__cuda_array_interface__ = dict(shape=shape, typestr=typestr, data=data, version=3)
+        self.__cuda_array_interface__ = dict(shape=shape, typestr=typestr, data=data, strides=strides, version=3)
 
 try:
     getattr(ferrule.load("app.fer"), kernel).on(**options)(*(Array(*array) for array in arrays))
@@ -206,3 +207,13 @@ def test_the_kept_ptx_has_the_lowest_version_that_assembles(bench, architecture,
     assert ptx.startswith(f".version {version}\n")
     lower = {"7.0": "6.5", "7.4": "7.3", "7.8": "7.7", "8.0": "7.8"}[version]
     bench.shell(f"ptxas -arch {architecture} {bench.write('lower.ptx', ptx.replace(version, lower, 1))}", status=255)
+
+
+def test_a_descriptor_store_that_would_overrun_a_row_falls_back_or_is_refused(bench):
+    inputs = bench.write("k.py", kernels.DESCRIBED_INCREMENT), bench.contract(kernels.DESCRIBED_INCREMENT_CONTRACT)
+    whole, ragged = ([("<f4", [8, columns], [128, 4])] * 2 for columns in (12, 13))
+    bench.link(*inputs, "--arch sm_80,sm_90a")
+    assert launch_on(bench, 90, "increment", whole)["ptx"] is None
+    assert ".target sm_80" in launch_on(bench, 90, "increment", ragged)["ptx"]
+    bench.link(*inputs, "--arch sm_90a")
+    assert "'y' has rows of 52 bytes" in launch_on(bench, 90, "increment", ragged)["error"]

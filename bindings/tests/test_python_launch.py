@@ -7,9 +7,11 @@ import inspect
 import os
 import re
 import signal
+import sys
 import threading
 import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -191,6 +193,50 @@ def test_a_fault_is_raised_and_the_module_goes_on(app):
         app.pick(floats(5), y, 5)
     app.pick(floats(5), y, 4)
     assert y[0] == 4
+
+
+def test_a_fault_is_raised_by_the_launch_that_caused_it(app):
+    def count_faults(index):
+        faults = 0
+        for _ in range(300):
+            try:
+                app.pick(floats(5), floats(1), index)
+            except ferrule.KernelFault:
+                faults += 1
+        return faults
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(count_faults, (5, 4))) == [300, 0]
+
+
+def test_a_child_that_is_forked_during_a_launch_can_launch(bench, app):
+    app.save(bench.folder / "app.fer")
+    script = """
+        import contextlib, os, signal, threading, numpy as np, ferrule
+        app, flag = ferrule.load("app.fer"), np.zeros(1, "i4")
+
+        def load_and_fault():
+            while not flag[0]:
+                with contextlib.suppress(ferrule.KernelFault):
+                    ferrule.load("app.fer").pick(np.ones(1, "f4"), np.ones(1, "f4"), 1)
+
+        def fork_and_launch():
+            if os.fork() == 0:
+                signal.alarm(60)
+                app.pick(np.ones(1, "f4"), y := np.zeros(1, "f4"), 0)
+                os._exit(int(y[0] != 1))
+            assert os.wait()[1] == 0
+
+        threading.Thread(target=load_and_fault, daemon=True).start()
+        for _ in range(3):
+            fork_and_launch()
+        threading.Thread(target=app.spin, args=(flag, np.zeros(1, "f4"), 2**62), daemon=True).start()
+        while not flag[0]:
+            os.sched_yield()
+        fork_and_launch()
+        os._exit(0)
+        """
+    bench.shell(f"{sys.executable} {bench.write('forks.py', script)}", timeout=120)
 
 
 def test_other_threads_run_meanwhile_and_ctrl_c_stops_a_kernel(app):

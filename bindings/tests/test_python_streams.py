@@ -7,16 +7,28 @@ import pytest
 from python_kernels import linked
 
 PRELUDE = """
-import ctypes, weakref, numpy as np, pytest, ferrule
+import ctypes, sys, types, weakref, numpy as np, pytest, ferrule
+from concurrent.futures import ThreadPoolExecutor
 driver = ctypes.CDLL(DRIVER)
-driver.fake_create_stream.restype = driver.fake_allocate.restype = ctypes.c_uint64
+for name in ('create_stream', 'allocate', 'allocate_managed', 'allocate_pinned', 'map_pieces'):
+    getattr(driver, f'fake_{name}').restype = ctypes.c_uint64
 driver.fake_work.restype = ctypes.POINTER(ctypes.c_uint64)
 saxpy = ferrule.load("app.fer").saxpy
 
 class Array:
-    def __init__(self, stream, gpu=0, size=4, claimed=4):
-        data = (driver.fake_allocate(gpu, ctypes.c_uint64(4 * size)), False)
+    def __init__(self, stream, gpu=0, size=4, claimed=4, address=None):
+        data = (address or driver.fake_allocate(gpu, ctypes.c_uint64(4 * size)), False)
         self.__cuda_array_interface__ = dict(shape=(claimed,), typestr="<f4", data=data, stream=stream, version=3)
+
+class Managed(np.ndarray):
+    @property
+    def __cuda_array_interface__(self):
+        return self.__array_interface__ | {"stream": self.stream}
+
+def managed(allocate, stream):
+    array = np.ndarray.__new__(Managed, 8, "f4", (ctypes.c_char * 32).from_address(allocate(32)))
+    array.stream = stream
+    return array
 
 def give_work(stream):
     return driver.fake_give_work(ctypes.c_uint64(stream))
@@ -58,6 +70,57 @@ SCENES = {
         driver.fake_set_capturing(ctypes.c_uint64(third), ctypes.c_uint64(1))
         assert launch(Array(first), Array(first), stream=third)[1] == third
         assert launch(Array(first), Array(third))[1] == third
+    """,
+    "an array that names no stream is on the default one": """
+        before = give_work(0)
+        work, stream = launch(Array(None), Array(first))
+        assert stream == first and waits(work, before) and waits(give_work(0), work)
+        Array.__module__ = "numba.cuda"
+        sys.modules["numba.core.config"] = types.SimpleNamespace(CUDA_PER_THREAD_DEFAULT_STREAM=1)
+        assert launch(Array(None), Array(0))[1] == 2
+    """,
+    "a managed or mapped NumPy array is up to date before and after": """
+        for allocate in (driver.fake_allocate_managed, driver.fake_allocate_pinned):
+            x = managed(allocate, first)
+            work, stream = launch(x[:4], x[4:])
+            assert stream == first and driver.fake_is_finished(work) & 1
+            assert not driver.fake_is_finished(launch(x[:4], x[4:], stream=second)[0]) & 1
+            x[:], y, pending = 2, np.ones(8, "f4"), [driver.fake_last_work(), give_work(first), give_work(0)]
+            saxpy(1, x, y)
+            saxpy(1, x + 1, y)
+            assert (y == 6).all() and all(driver.fake_is_finished(work) & 1 for work in pending)
+    """,
+    "pinned and mapped memory is a GPU's to use, as far as it goes": """
+        pinned, grown = driver.fake_allocate_pinned(400), driver.fake_map_pieces(b"rr")
+        assert launch(Array(first, claimed=100, address=pinned), Array(first, claimed=100, address=grown))[1] == first
+        assert driver.fake_work(launch(Array(1, address=pinned), Array(1, gpu=1))[0])[1] == 1
+        with pytest.raises(ferrule.ContractError, match="'x' spans 404 bytes, but its allocation ends after 400"):
+            launch(Array(1, claimed=101, address=pinned), Array(1, claimed=101, address=grown))
+    """,
+    "a fault is left to its thread, unless that has ended or the caller only waits": """
+        def fail():
+            driver.fake_fail_check(launch(Array(first), Array(first))[0], 7)
+        def synchronize_after_launch():
+            launch(Array(second), Array(second))
+            ferrule.synchronize()
+        with ThreadPoolExecutor(1) as pool:
+            for raise_it in (lambda: pool.submit(ferrule.synchronize).result(), ferrule.synchronize, lambda: ferrule.synchronize(first)):
+                pool.submit(fail).result()
+                synchronize_after_launch()
+                ferrule.synchronize(second)
+                with pytest.raises(ferrule.KernelFault, match="index 7"):
+                    raise_it()
+            pool.submit(fail).result()
+        with pytest.raises(ferrule.KernelFault, match="index 7"):
+            synchronize_after_launch()
+    """,
+    "arrays that are held are let go after a reset": """
+        x = Array(first)
+        launch(x, Array(first), stream=second)
+        x = weakref.ref(x)
+        driver.fake_reset(0)
+        ferrule.synchronize()
+        assert x() is None and launch(Array(1), Array(1))[1] == 0
     """,
     "the GPU is the arrays'": """
         assert driver.fake_work(launch(Array(1, gpu=1), Array(1, gpu=1))[0])[1] == 1

@@ -46,6 +46,21 @@ kernel matmul(a: read f16[m, k] align 16, b: read f16[k, n] align 16, y: write f
     + UNPROVED
 )
 
+DESCRIBED_INCREMENT = f"""{TRITON}
+@triton.jit
+def increment(x, y):
+    y.store([0, 0], x.load([0, 0]) + 1)
+"""
+DESCRIBED_INCREMENT_CONTRACT = (
+    """
+kernel increment(x: read f32[m, n] strides [a, 1] align 16, y: write f32[m, n] strides [b, 1] align 16)
+  option x_descriptor = "8, 32"
+  option y_descriptor = "8, 32"
+  grid 1
+"""
+    + UNPROVED
+)
+
 GLUON = """
 import ferrule
 from triton.experimental import gluon

@@ -26,7 +26,8 @@ enum {
   FERRULE_REFUSED = 1,
   /* The machine is: no driver, no such GPU, no memory. */
   FERRULE_UNAVAILABLE = 2,
-  /* A kernel faulted. If a launch returns this on a GPU, the kernel is an earlier one, and nothing was launched. */
+  /* A kernel faulted. If a launch returns this on the CPU device, the kernel is its own. On a GPU it is an earlier one
+   * on the same stream, and nothing was launched. */
   FERRULE_FAULTED = 3
 };
 
@@ -47,7 +48,7 @@ ferrule_status ferrule_device_named(const char* name, ferrule_device* device);
 
 typedef struct ferrule_stream {
   ferrule_device device;
-  /* A CUstream or cudaStream_t of that device. Null is its default stream. */
+  /* A CUstream or cudaStream_t of that device. Null is its legacy default stream, and cudaStreamPerThread the thread's. */
   void* handle;
 } ferrule_stream;
 
@@ -56,7 +57,7 @@ ferrule_status ferrule_stream_create(ferrule_device device, ferrule_stream* stre
 ferrule_status ferrule_stream_destroy(ferrule_stream stream);
 /* Finds the device of a stream of your own. */
 ferrule_status ferrule_stream_borrow(void* handle, ferrule_stream* stream);
-/* Waits, and reports what has faulted on the device. */
+/* Waits, and reports what has faulted on the stream. */
 ferrule_status ferrule_stream_synchronize(ferrule_stream stream);
 
 /* Memory. What takes a stream happens in that stream's order, and after Ferrule's conflicting work on others. */

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ferrule._native import ForeignArray, Type, refuse_deferred_sign
+from ferrule._native import ForeignArray, Interface, Type
+from ferrule._streams import LEGACY_STREAM, default_stream_of
 
 SCALARS = {
     "bool": "bool",
@@ -18,7 +19,6 @@ SCALARS = {
     **{f"{kind}{bits}": f"{kind[0]}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
 }
 DLPACK_GPUS = (2, 13)
-DEFAULT_STREAM = 1
 
 
 def comes_from(kind: type, *packages: str) -> bool:
@@ -27,6 +27,14 @@ def comes_from(kind: type, *packages: str) -> bool:
 
 def is_immutable(kind: type) -> bool:
     return comes_from(kind, "jax", "jaxlib")
+
+
+def is_tensor(kind: type) -> bool:
+    return comes_from(kind, "torch") and issubclass(kind, sys.modules["torch"].Tensor)
+
+
+def is_plain_tensor(kind: type) -> bool:
+    return is_tensor(kind) and kind in (sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter)
 
 
 def exchange_table(kind: type) -> object:
@@ -51,7 +59,7 @@ def element_type(dtype: np.dtype[Any]) -> Type:
     raise ValueError(f"holds elements of type {str(dtype)!r}, which no contract can name")
 
 
-def from_interface(owner: object, interface: Mapping[str, Any], is_on_gpu: bool) -> ForeignArray:
+def from_interface(owner: object, interface: Mapping[str, Any], kind: Interface) -> ForeignArray:
     dtype = getattr(owner, "dtype", None)
     if not isinstance(dtype, np.dtype):
         is_struct = interface["typestr"][1] == "V" and "descr" in interface
@@ -65,17 +73,18 @@ def from_interface(owner: object, interface: Mapping[str, Any], is_on_gpu: bool)
     address, is_read_only = interface["data"]
     steps = [stride // dtype.itemsize for stride in strides]
     stream = interface.get("stream")
-    return ForeignArray(address or 0, element, shape, steps, not is_read_only, is_on_gpu, stream, owner)
+    if not stream and kind != Interface.HOST:
+        stream = default_stream_of(owner) or stream
+    return ForeignArray(address or 0, element, shape, steps, not is_read_only, kind, stream, owner)
 
 
 def from_dlpack(value: Any) -> ForeignArray:
     """The producer makes the stream that it is told of wait for the array."""
     is_torch = comes_from(type(value), "torch")
-    stream = DEFAULT_STREAM if value.__dlpack_device__()[0] in DLPACK_GPUS else None
+    stream = LEGACY_STREAM if value.__dlpack_device__()[0] in DLPACK_GPUS else None
     if is_torch:
-        refuse_deferred_sign(value)
         value = value.detach()
-        stream = stream and (sys.modules["torch"].cuda.current_stream(value.device).cuda_stream or DEFAULT_STREAM)
+        stream = stream and (sys.modules["torch"].cuda.current_stream(value.device).cuda_stream or LEGACY_STREAM)
     try:
         capsule = value.__dlpack__(stream=stream, max_version=(1, 1), copy=False)
     except TypeError:
@@ -84,7 +93,16 @@ def from_dlpack(value: Any) -> ForeignArray:
 
 
 def from_host(array: np.ndarray[Any, Any]) -> ForeignArray:
-    return from_interface(array, array.__array_interface__, is_on_gpu=False)
+    return from_interface(array, array.__array_interface__, Interface.HOST)
+
+
+def from_managed(array: np.ndarray[Any, Any]) -> ForeignArray:
+    """A NumPy array that has a CUDA array interface. A slice of one of Numba's lacks that, but its base has the stream."""
+    holder: object = array
+    while holder is not None and not hasattr(holder, "__cuda_array_interface__"):
+        holder = getattr(holder, "base", None)
+    stream = getattr(holder, "__cuda_array_interface__", {}).get("stream")
+    return from_interface(array, array.__array_interface__ | {"stream": stream}, Interface.BOTH)
 
 
 def find_description(value: Any) -> ForeignArray | int | float | None:
@@ -94,11 +112,12 @@ def find_description(value: Any) -> ForeignArray | int | float | None:
             number if isinstance(number, int | float) and value.dtype.kind not in "mM" else from_host(np.asarray(value))
         )
     if isinstance(value, np.ndarray):
-        return from_host(value)
+        is_managed = type(value) is not np.ndarray and hasattr(type(value), "__cuda_array_interface__")
+        return from_managed(value) if is_managed else from_host(value)
     # PyTorch's array interface has no stream, and JAX's waits on the host.
     prefers_dlpack = comes_from(type(value), "torch", "jax", "jaxlib")
     if not prefers_dlpack and (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
-        return from_interface(value, interface, is_on_gpu=True)
+        return from_interface(value, interface, Interface.CUDA)
     if hasattr(value, "__dlpack__"):
         return from_dlpack(value)
     if isinstance(value, float):

@@ -12,19 +12,7 @@ from typing import Any, Self
 from ferrule import _native
 from ferrule._errors import ContractError
 from ferrule._files import replace_file
-
-
-def stream_handle(stream: Any) -> int:
-    """From a handle, or from a stream of PyTorch, CuPy, Numba or cuda.core."""
-    if callable(protocol := getattr(stream, "__cuda_stream__", None)):
-        return int(protocol()[1])
-    for name in ("cuda_stream", "ptr", "handle"):
-        if hasattr(stream, name):
-            handle = getattr(stream, name)
-            return int(getattr(handle, "value", handle) or 0)
-    if isinstance(stream, int) and stream >= 0:
-        return stream
-    raise TypeError(f"{stream!r} is not a CUDA stream")
+from ferrule._streams import stream_handle
 
 
 def python_name(name: str) -> str:
@@ -135,6 +123,12 @@ def load(path: str | os.PathLike[str]) -> Module:
     return Module(Path(path).read_bytes(), os.fspath(path))
 
 
-def synchronize() -> None:
-    """Waits for every GPU that a kernel was launched on. Raises KernelFault if one has faulted."""
-    _native.synchronize()
+def synchronize(stream: object = None) -> None:
+    """Waits for a stream, or for every GPU that a kernel was launched on. Raises KernelFault if one has faulted.
+
+    Without a stream, a thread that has launches of its own leaves another running thread's faults to that thread.
+    """
+    if stream is None:
+        _native.synchronize()
+    else:
+        _native.synchronize_stream(stream_handle(stream))

@@ -9,6 +9,11 @@ class Type:
     @staticmethod
     def struct(name: str, fields: Sequence[tuple[str, Type, int]], size: int, /) -> Type: ...
 
+class Interface:
+    HOST: Interface
+    CUDA: Interface
+    BOTH: Interface
+
 class ForeignArray:
     @overload
     def __init__(
@@ -18,7 +23,7 @@ class ForeignArray:
         shape: Sequence[int],
         strides: Sequence[int],
         is_writable: bool,
-        is_on_gpu: bool,
+        interface: Interface,
         stream: int | None,
         owner: object,
         /,
@@ -56,6 +61,6 @@ class Launcher:
     def _contract(self) -> str: ...
     def _parameters(self) -> list[_Parameter]: ...
 
-def refuse_deferred_sign(value: object, /) -> None: ...
 def synchronize() -> None: ...
+def synchronize_stream(stream: int, /) -> None: ...
 def default_architectures() -> str: ...

@@ -60,8 +60,7 @@ Argument to_argument(const dlpack::Tensor& tensor) {
   return argument;
 }
 
-const dlpack::Exchange* look_up_exchange(py::handle type) {
-  const py::object capsule = py::module_::import("ferrule._arrays").attr("exchange_table")(type);
+const dlpack::Exchange* open_exchange(const py::object& capsule) {
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
   const auto* table = capsule.cast<py::capsule>().get_pointer<const dlpack::Exchange>();
   while (table != nullptr && table->major != dlpack::major_version) table = table->older;
@@ -76,24 +75,28 @@ const dlpack::Exchange* look_up_exchange(py::handle type) {
 
 } // namespace
 
-void refuse_deferred_sign(py::handle value) {
-  for (const auto& [question, remedy] : {std::pair("is_conj", "resolve_conj"), std::pair("is_neg", "resolve_neg")})
-    if (const py::object ask = py::getattr(value, question, py::none()); !ask.is_none() && ask().cast<bool>())
-      throw Unusable{concat("has a change of sign that is not yet in its memory; pass its ", remedy, "()")};
-}
-
 ForeignArray::ForeignArray(std::uint64_t address, Type element, std::vector<std::int64_t> shape,
-                           std::vector<std::int64_t> strides, bool is_writable, bool is_on_gpu,
+                           std::vector<std::int64_t> strides, bool is_writable, Interface interface,
                            std::optional<std::uintptr_t> stream, py::object owner)
     : element_(std::move(element)), shape_(std::move(shape)), strides_(std::move(strides)), owner_(std::move(owner)) {
-  argument = Argument::array(is_on_gpu ? unknown_place : on_host, address, element_, shape_);
+  argument = Argument::array(interface == Interface::Cuda ? unknown_place : on_host, address, element_, shape_);
   argument.is_writable = is_writable;
   if (!strides_.empty()) argument.strides = strides_.data();
-  if (!is_on_gpu || address == 0) return;
+  if (interface == Interface::Host || address == 0) return;
   // The CUDA array interface does not say which GPU.
-  home.place = find_allocation(address).place;
-  if (home.place == on_host) throw Unusable{"has a CUDA array interface, but its memory is on no GPU"};
-  if (stream) home = {home.place, stream_at(*stream), true};
+  const Allocation memory = find_allocation(address);
+  const Place place = memory.unified_gpu.value_or(memory.place);
+  // What NumPy computes from a managed array has its class, but ordinary memory.
+  if (place == on_host && interface == Interface::Both) return;
+  if (place == on_host) throw Unusable{"has a CUDA array interface, but its memory is on no GPU, and is not pinned"};
+  argument.place = unknown_place;
+  // Numba names no stream for an array whose work goes to the default one.
+  home = {.place = place,
+          .stream = stream_at(stream.value_or(0)),
+          .is_current = stream.has_value(),
+          .is_unified = memory.unified_gpu.has_value(),
+          .is_host_accessible = memory.is_host_accessible,
+          .is_host_array = interface == Interface::Both};
 }
 
 ForeignArray::ForeignArray(py::capsule capsule, bool is_writable, std::uintptr_t stream, bool is_current) {
@@ -113,28 +116,25 @@ ForeignArray::ForeignArray(py::capsule capsule, bool is_writable, std::uintptr_t
   owner_ = std::move(capsule);
 }
 
-const dlpack::Exchange* find_exchange(py::handle value) {
+ArrayClass classify(py::handle value) {
   // It holds a reference to each type, so that no other can take its address.
-  static auto& known = *new std::vector<std::pair<py::object, const dlpack::Exchange*>>();
+  static auto& known = *new std::vector<std::pair<py::object, ArrayClass>>();
   constexpr std::size_t capacity = 32;
   const py::handle type = py::type::handle_of(value);
-  for (const auto& [other, table] : known)
-    if (other.is(type)) return table;
-  const dlpack::Exchange* table = look_up_exchange(type);
+  for (const auto& [other, found] : known)
+    if (other.is(type)) return found;
+  const py::module_ arrays = py::module_::import("ferrule._arrays");
+  const ArrayClass found{open_exchange(arrays.attr("exchange_table")(type)), arrays.attr("is_tensor")(type).cast<bool>(),
+                         arrays.attr("is_plain_tensor")(type).cast<bool>()};
   const auto forgotten = known.size() == capacity ? std::exchange(known, {}) : std::decay_t<decltype(known)>();
-  known.emplace_back(py::reinterpret_borrow<py::object>(type), table);
-  return table;
+  known.emplace_back(py::reinterpret_borrow<py::object>(type), found);
+  return found;
 }
 
 void Borrower::borrow(const dlpack::Exchange& exchange, py::handle value, Argument& argument, Home& home) {
   dlpack::Tensor tensor;
   if (exchange.borrow(value.ptr(), &tensor) != 0) refuse_for_framework();
   argument = to_argument(tensor);
-  // Asking takes a Python call. PyTorch defers a sign only for complex numbers and their parts, which are never
-  // adjacent.
-  if (tensor.code == Code::Complex || tensor.rank == 0 ||
-      (tensor.strides != nullptr && tensor.strides[tensor.rank - 1] != 1))
-    refuse_deferred_sign(value);
   if (argument.place == on_host) return;
   if (last_asked_ != &exchange || last_home_.place != argument.place) {
     void* stream = nullptr;

@@ -23,7 +23,16 @@ struct Home {
   std::optional<StreamHandle> stream;
   /// Whether the framework's later work on the array, and its freeing, go to that stream too.
   bool is_current = false;
+  /// Managed or pinned memory, which a launch on any GPU can use.
+  bool is_unified = false;
+  /// So can one on the CPU device.
+  bool is_host_accessible = false;
+  /// It is a NumPy array too, which the program reads and writes on the host without waiting for any stream.
+  bool is_host_array = false;
 };
+
+/// Which array interface an object has. Numba's managed and mapped arrays have both.
+enum class Interface : std::uint8_t { Host, Cuda, Both };
 
 /// CUDA has two handles for its default stream.
 inline StreamHandle stream_at(std::uintptr_t handle) {
@@ -35,7 +44,7 @@ class ForeignArray {
 public:
   /// From either array interface. `strides` count elements.
   ForeignArray(std::uint64_t address, Type element, std::vector<std::int64_t> shape, std::vector<std::int64_t> strides,
-               bool is_writable, bool is_on_gpu, std::optional<std::uintptr_t> stream, py::object owner);
+               bool is_writable, Interface interface, std::optional<std::uintptr_t> stream, py::object owner);
   /// The capsule stays unconsumed, so it frees the tensor when this lets it go.
   ForeignArray(py::capsule capsule, bool is_writable, std::uintptr_t stream, bool is_current);
   ForeignArray(const ForeignArray&) = delete;
@@ -51,16 +60,20 @@ private:
   py::object owner_;
 };
 
-/// Null unless the value's type has a table that can be used.
-const dlpack::Exchange* find_exchange(py::handle value);
-
-/// PyTorch may only note that a tensor is conjugated or negated.
-void refuse_deferred_sign(py::handle value);
+/// What a value's class tells.
+struct ArrayClass {
+  /// Null unless it has a table that can be used.
+  const dlpack::Exchange* exchange;
+  /// PyTorch's, and of those Tensor or Parameter itself.
+  bool is_tensor;
+  bool is_plain_tensor;
+};
+ArrayClass classify(py::handle value);
 
 /// Borrows the arrays of one launch, and asks their framework for its stream once.
 class Borrower {
 public:
-  /// Makes no Python call for a dense array. `argument` borrows from the value.
+  /// Makes no Python call. `argument` borrows from the value.
   void borrow(const dlpack::Exchange& exchange, py::handle value, Argument& argument, Home& home);
 
 private:

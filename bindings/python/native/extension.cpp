@@ -104,13 +104,16 @@ Type make_struct(std::string name, const std::vector<std::tuple<std::string, Typ
 }
 
 void define_arrays(py::module_& module) {
-  module.def("refuse_deferred_sign", &refuse_deferred_sign);
+  py::enum_<Interface>(module, "Interface")
+      .value("HOST", Interface::Host)
+      .value("CUDA", Interface::Cuda)
+      .value("BOTH", Interface::Both);
   py::class_<Type>(module, "Type")
       .def_static("scalar", [](std::string_view name) { return Type::of(scalar_named(name).value()); })
       .def_static("array", &Type::array_of)
       .def_static("struct", &make_struct);
   py::class_<ForeignArray>(module, "ForeignArray")
-      .def(py::init<std::uint64_t, Type, std::vector<std::int64_t>, std::vector<std::int64_t>, bool, bool,
+      .def(py::init<std::uint64_t, Type, std::vector<std::int64_t>, std::vector<std::int64_t>, bool, Interface,
                     std::optional<std::uintptr_t>, py::object>())
       .def(py::init<py::capsule, bool, std::uintptr_t, bool>());
 }
@@ -131,6 +134,7 @@ void define_launches(py::module_& module) {
       .def("_contract", &print_variants)
       .def("_parameters", &list_parameters);
   module.def("synchronize", &synchronize);
+  module.def("synchronize_stream", &synchronize_stream);
   module.def("default_architectures", [] {
     return join(default_architectures(), ",", [](Architecture architecture) { return to_string(architecture); });
   });

@@ -1,17 +1,18 @@
 #include "bindings/python/native/launcher.hpp"
 
+#include "abi/fault.hpp"
 #include "abi/text.hpp"
 #include "bindings/python/native/loans.hpp"
 #include "bindings/runtime/gpus.hpp"
 #include "bindings/runtime/interrupt.hpp"
 
-#include <bitset>
 #include <unistd.h>
 
 namespace ferrule::python {
 namespace {
 
-std::bitset<max_gpus> used_gpus;
+/// On a GPU, since this thread last waited for them all.
+thread_local bool has_launched = false;
 
 /// Cheaper than pybind11's, which a launch would notice.
 class WithoutGil {
@@ -29,12 +30,35 @@ private:
 StreamHandle choose_stream(const Device& device, std::span<const Operand> operands) {
   std::optional<StreamHandle> first;
   for (const Operand& operand : operands) {
-    const auto& [place, stream, is_current] = operand.home;
-    if (place != device.properties().place || !is_current || stream == first) continue;
-    if (first && device.backend().is_capturing(*stream)) return *stream;
-    if (!first) first = stream;
+    const Home& home = operand.home;
+    if (home.place != device.properties().place || !home.is_current || !home.stream || home.stream == first) continue;
+    if (first && device.backend().is_capturing(*home.stream)) return *home.stream;
+    if (!first) first = home.stream;
   }
   return first.value_or(nullptr);
+}
+
+/// Managed and pinned memory can be used away from its GPU, whose streams then order nothing, so the host waits for them.
+void wait_for_other_gpus(Place place, std::span<const Operand> operands) {
+  for (const Operand& operand : operands) {
+    const Home& home = operand.home;
+    if (!home.is_unified || home.place == place) continue;
+    const WithoutGil unlocked;
+    Backend& backend = Device::at(home.place).backend();
+    backend.synchronize(home.stream.value_or(nullptr));
+    // The default stream waits for all of Numba's, any of which may have the array.
+    backend.synchronize(nullptr);
+    backend.finish_own_work();
+  }
+}
+
+/// Those that Python runs, except this one.
+std::vector<pthread_t> other_threads() {
+  std::vector<pthread_t> others;
+  for (const py::handle thread : py::module_::import("threading").attr("enumerate")())
+    if (const py::object id = thread.attr("ident"); !id.is_none() && id.cast<pthread_t>() != pthread_self())
+      others.push_back(id.cast<pthread_t>());
+  return others;
 }
 
 } // namespace
@@ -43,8 +67,13 @@ Launcher::Launcher(std::shared_ptr<LoadedModule> module, std::string_view name,
                    const std::optional<std::string>& device, std::optional<std::uintptr_t> stream,
                    const LaunchOptions& options)
     : module_(std::move(module)), kernel_(module_->kernel(name)), options_(options) {
-  for (std::size_t slot = 0; slot < contract().parameters.size(); ++slot)
+  for (std::size_t slot = 0; slot < contract().parameters.size(); ++slot) {
     if (!contract().is_derived(slot)) positional_slots_.push_back(slot);
+    const auto writes = [&](const LaunchPlan& body) {
+      return body.slots[slot].array != nullptr && body.slots[slot].access != Access::Read;
+    };
+    if (std::ranges::any_of(bodies(), writes)) written_slots_.push_back(slot);
+  }
   if (device) place_ = parse_place(*device);
   if (!stream) return;
   stream_ = stream_at(*stream);
@@ -93,18 +122,28 @@ void Launcher::assign(PyObject* positional, PyObject* keywords, std::span<Operan
 Place Launcher::choose_place(std::span<const Operand> operands, std::span<const Argument> arguments) const {
   if (place_) return *place_;
   for (const Operand& operand : operands)
-    if (operand.home.place != on_host) return operand.home.place;
+    if (operand.home.place != on_host && !operand.home.is_unified) return operand.home.place;
   if (stream_) return gpu_of_stream(*stream_);
-  const auto is_on_host = [](const Argument& given) {
-    return given.kind == Argument::Kind::Array && given.place == on_host;
-  };
-  return std::ranges::any_of(arguments, is_on_host) ? on_host : parse_place("");
+  const bool has_host_array = std::ranges::any_of(
+      arguments, [](const Argument& given) { return given.kind == Argument::Kind::Array && given.place == on_host; });
+  // A managed or mapped NumPy array goes where the others are.
+  for (const Operand& operand : operands)
+    if (operand.home.is_unified && !(has_host_array && operand.home.is_host_array)) return operand.home.place;
+  return has_host_array ? on_host : parse_place("");
 }
 
-void Launcher::run_on_cpu(std::span<const Argument> arguments) const {
+void Launcher::note_writes(std::span<const Operand> operands) const {
+  for (const std::size_t slot : written_slots_)
+    if (const std::optional<Tensor>& tensor = operands[slot].tensor) tensor->note_write(contract().name);
+}
+
+void Launcher::run_on_cpu(std::span<const Operand> operands, std::span<Argument> arguments) const {
+  for (std::size_t slot = 0; slot < operands.size(); ++slot)
+    if (operands[slot].home.is_host_accessible) arguments[slot].place = on_host;
   // Python handles signals on its first thread alone.
   const bool takes_signals = gettid() == getpid();
   std::exception_ptr failure;
+  bool has_run = true;
   bool was_interrupted = false;
   {
     const WithoutGil unlocked;
@@ -113,15 +152,33 @@ void Launcher::run_on_cpu(std::span<const Argument> arguments) const {
     if (takes_signals) interruptible.emplace(device.backend());
     try {
       kernel_.launch(device, nullptr, arguments, options_);
-      device.synchronize(nullptr);
-    } catch (const Error&) {
+    } catch (const Error& error) {
       failure = std::current_exception();
+      has_run = dynamic_cast<const KernelFault*>(&error) != nullptr;
     }
     was_interrupted = takes_signals && InterruptScope::took_signal();
   }
+  if (has_run) note_writes(operands);
   if (was_interrupted) PyErr_SetInterrupt();
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
   if (failure) std::rethrow_exception(failure);
+}
+
+void Launcher::run_on_gpu(Device& device, std::span<const Operand> operands, std::span<const Argument> arguments) const {
+  const StreamHandle stream = stream_ ? *stream_ : choose_stream(device, operands);
+  const Loan loan(device, stream, operands);
+  {
+    const WithoutGil unlocked;
+    kernel_.launch(device, stream, arguments, options_);
+  }
+  has_launched = true;
+  // Who chooses a stream wants the others to go on, and the host too.
+  loan.settle(!stream_);
+  note_writes(operands);
+  const auto is_host_array = [](const Operand& operand) { return operand.home.is_host_array; };
+  if (stream_ || std::ranges::none_of(operands, is_host_array) || device.backend().is_capturing(stream)) return;
+  const WithoutGil unlocked;
+  device.synchronize(stream);
 }
 
 void Launcher::call(PyObject* positional, PyObject* keywords) const {
@@ -130,37 +187,49 @@ void Launcher::call(PyObject* positional, PyObject* keywords) const {
   const SmallArray<Argument> arguments(operands.size());
   assign(positional, keywords, operands);
   Borrower borrower;
-  for (std::size_t slot = 0; slot < operands.size(); ++slot) {
-    try {
+  std::size_t slot = 0;
+  try {
+    for (; slot < operands.size(); ++slot)
       if (operands[slot].value) operands[slot].read(plan.slots[slot], arguments[slot], borrower);
-    } catch (const Unusable& problem) {
-      plan.refuse(concat(quote(plan.name_of(slot)), ' ', problem.what()), slot);
-    }
+    for (const std::size_t written : written_slots_)
+      if (const std::optional<Tensor>& tensor = operands[slot = written].tensor) tensor->check_write();
+  } catch (const Unusable& problem) {
+    plan.refuse(concat(quote(plan.name_of(slot)), ' ', problem.what()), slot);
   }
 
   const Place place = choose_place(operands, arguments);
-  if (place == on_host) {
-    run_on_cpu(arguments);
-    return;
-  }
-  Device& device = Device::at(place);
-  used_gpus[place] = true;
-  const StreamHandle stream = stream_ ? *stream_ : choose_stream(device, operands);
-  const Loan loan(device, stream, operands);
-  {
-    const WithoutGil unlocked;
-    kernel_.launch(device, stream, arguments, options_);
-  }
-  // Who chooses a stream wants the others to go on.
-  loan.settle(!stream_);
+  wait_for_other_gpus(place, operands);
+  if (place == on_host)
+    run_on_cpu(operands, {arguments.data(), arguments.size()});
+  else
+    run_on_gpu(Device::at(place), operands, arguments);
 }
 
 void synchronize() {
+  // A thread that has launched nothing is waiting for the others' work, and wants to hear of their faults.
+  const bool takes_all = !std::exchange(has_launched, false);
   for (Place gpu = 0; gpu < max_gpus; ++gpu) {
-    if (!used_gpus[gpu]) continue;
+    Device* device = Device::last_opened(gpu);
+    if (device == nullptr || !device->backend().is_alive()) continue;
+    {
+      const WithoutGil unlocked;
+      device->backend().synchronize_all();
+    }
+    if (!device->faults().has_faults()) continue;
+    const std::vector<pthread_t> others = takes_all ? std::vector<pthread_t>() : other_threads();
     const WithoutGil unlocked;
-    Device::at(gpu).backend().synchronize_all();
-    Device::at(gpu).raise_faults(nullptr);
+    device->faults().raise_if([&](const LaunchSource& source) {
+      return source.has_thread(pthread_self()) ||
+             std::ranges::none_of(others, [&](pthread_t other) { return source.has_thread(other); });
+    });
+  }
+  Loan::collect();
+}
+
+void synchronize_stream(std::uintptr_t stream) {
+  {
+    const WithoutGil unlocked;
+    Device::at(gpu_of_stream(stream_at(stream))).synchronize(stream_at(stream));
   }
   Loan::collect();
 }

@@ -22,18 +22,24 @@ private:
   void assign(PyObject* positional, PyObject* keywords, std::span<Operand> operands) const;
   std::size_t slot_named(std::string_view name) const;
   Place choose_place(std::span<const Operand> operands, std::span<const Argument> arguments) const;
-  void run_on_cpu(std::span<const Argument> arguments) const;
+  void run_on_cpu(std::span<const Operand> operands, std::span<Argument> arguments) const;
+  void run_on_gpu(Device& device, std::span<const Operand> operands, std::span<const Argument> arguments) const;
+  void note_writes(std::span<const Operand> operands) const;
 
   std::shared_ptr<LoadedModule> module_;
   LoadedKernel& kernel_;
   /// The parameters that no array tells.
   std::vector<std::size_t> positional_slots_;
+  /// The arrays that any of its bodies writes.
+  std::vector<std::size_t> written_slots_;
   std::optional<Place> place_;
   std::optional<StreamHandle> stream_;
   LaunchOptions options_;
 };
 
-/// Waits for each GPU that a kernel was launched on, and throws if one has faulted.
+/// Waits for each GPU that a kernel was launched on, and throws the faults that are not another thread's to raise.
 void synchronize();
+/// Waits for one stream, and throws its faults.
+void synchronize_stream(std::uintptr_t stream);
 
 } // namespace ferrule::python

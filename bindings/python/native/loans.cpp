@@ -23,8 +23,8 @@ void Loan::for_each_other_stream(auto visit) const {
   Backend& backend = device_.backend();
   std::vector<StreamHandle> seen = {stream_};
   for (const Operand& operand : operands_) {
-    const auto& [place, other, is_current] = operand.home;
-    if (place != device_.properties().place || !other || std::ranges::find(seen, *other) != seen.end()) continue;
+    const std::optional<StreamHandle>& other = operand.home.stream;
+    if (operand.home.place != device_.properties().place || !other || std::ranges::find(seen, *other) != seen.end()) continue;
     seen.push_back(*other);
     // A graph cannot wait for work outside it, nor the reverse.
     if (backend.is_capturing(*other) == backend.is_capturing(stream_)) visit(*other);

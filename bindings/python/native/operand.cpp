@@ -79,11 +79,6 @@ void Operand::read(const LaunchPlan::Slot& slot, Argument& argument, Borrower& b
     argument.kind = Argument::Kind::None;
     return;
   }
-  if (const dlpack::Exchange* exchange = find_exchange(value)) {
-    borrower.borrow(*exchange, value, argument, home);
-    take_as_value(value, slot, argument);
-    return;
-  }
   if (slot.array == nullptr && slot.parameter != nullptr && slot.parameter->type.is_aggregate() &&
       (is_sequence(value) || py::isinstance<py::dict>(value))) {
     std::string bytes(slot.parameter->type.size, 0);
@@ -93,8 +88,19 @@ void Operand::read(const LaunchPlan::Slot& slot, Argument& argument, Borrower& b
     return;
   }
 
+  const ArrayClass kind = classify(value);
+  if (kind.is_tensor) tensor.emplace(value, kind.is_plain_tensor).check_class();
+  if (kind.exchange != nullptr)
+    borrower.borrow(*kind.exchange, value, argument, home);
+  else if (!read_description(slot, argument))
+    return;
+  if (tensor) tensor->check_memory(argument);
+  take_as_value(value, slot, argument);
+}
+
+bool Operand::read_description(const LaunchPlan::Slot& slot, Argument& argument) {
   description = describe_value(value);
-  if (read_number(description, *slot.type, argument)) return;
+  if (read_number(description, *slot.type, argument)) return false;
   if (py::isinstance<py::str>(description)) throw Unusable{description.cast<std::string>()};
   if (description.is_none())
     throw Unusable{concat("must be ", slot.array != nullptr ? "an array" : to_string(*slot.type),
@@ -102,7 +108,7 @@ void Operand::read(const LaunchPlan::Slot& slot, Argument& argument, Borrower& b
   const auto& array = description.cast<const ForeignArray&>();
   argument = array.argument;
   home = array.home;
-  take_as_value(value, slot, argument);
+  return true;
 }
 
 } // namespace ferrule::python

@@ -1,7 +1,7 @@
 // Any Python value as an argument.
 #pragma once
 
-#include "bindings/python/native/arrays.hpp"
+#include "bindings/python/native/tensors.hpp"
 #include "bindings/runtime/launch_plan.hpp"
 
 namespace ferrule::python {
@@ -12,9 +12,15 @@ struct Operand {
   /// What the argument borrows from, if that is not the value.
   py::object description;
   Home home;
+  /// If the value is PyTorch's.
+  std::optional<Tensor> tensor;
 
   /// Throws Unusable for what no contract could take. Whether this one does is for the launch to check.
   void read(const LaunchPlan::Slot& slot, Argument& argument, Borrower& borrower);
+
+private:
+  /// Returns false if the value turns out to be a number.
+  bool read_description(const LaunchPlan::Slot& slot, Argument& argument);
 };
 
 } // namespace ferrule::python

@@ -1,6 +1,5 @@
 // What the runtime asks of the driver, which a real one shows only by going wrong now and then.
-#include "bindings/tests/fake_gpu/driver.hpp"
-#include "bindings/tests/linked.hpp"
+#include "bindings/tests/fake_gpu/fixture.hpp"
 
 #include <random>
 #include <thread>
@@ -22,33 +21,7 @@ namespace {
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-const Module& module() {
-  static const Module linked = link_source("k.simt.cpp", R"(
-FERRULE_KERNEL() void relay(Slice<float> x, Disjoint<float> y) { *y.mine() = x[0]; }
-FERRULE_KERNEL() void stage(Disjoint<float> y, DynamicShared<float> staged) {})");
-  return linked;
-}
-
-CUstream_st* foreign_stream(int gpu = 0) { return static_cast<CUstream_st*>(fake_create_stream(gpu)); }
-
-View<float> memory(std::int64_t count = 64, int gpu = 0) {
-  return {static_cast<float*>(fake_allocate(gpu, 4 * count)), count};
-}
-
-class Streams : public testing::Test {
-protected:
-  void TearDown() override { EXPECT_EQ(fake_misuses(), misuses_); }
-
-  /// Returns the number of the work.
-  std::int64_t relay(const Launch& on, View<const float> from, View<float> to) const {
-    relay_(on, from, to);
-    return fake_last_work();
-  }
-
-private:
-  Kernel relay_ = module().kernel("relay");
-  std::int64_t misuses_ = fake_misuses();
-};
+using Streams = FakeGpu;
 
 TEST_F(Streams, ALaunchWaitsOnlyForWhatItConflictsWith) {
   const Stream first;
@@ -62,15 +35,15 @@ TEST_F(Streams, ALaunchWaitsOnlyForWhatItConflictsWith) {
   EXPECT_TRUE(fake_waits_for(relay(first, shared.subview(31, 2), memory()), written));
 }
 
-TEST_F(Streams, OneStreamPaysNothingAndALaunchAllocatesNothing) {
+TEST_F(Streams, OnlyABorrowedStreamPaysForAnEventAndALaunchAllocatesNothing) {
   const View<float> all = memory(1 << 20);
-  for (const Stream& stream : {Stream(), Stream(foreign_stream()), Stream(nullptr)}) {
+  for (const auto& [stream, events] : {std::pair(Stream(), 0), {Stream(foreign_stream()), 50'000}, {Stream(nullptr), 0}}) {
     for (int round = 0; round < 1000; ++round) relay(stream, all.subview(0, 8), all.subview(8, 8));
     stream.synchronize();
     fake_keep_work(false);
     const auto before = std::pair(fake_ordering_calls(), allocations);
     for (int round = 0; round < 50'000; ++round) relay(stream, all.subview(0, 8), all.subview(8 + 16 * round, 8));
-    EXPECT_EQ(std::pair(fake_ordering_calls(), allocations), before);
+    EXPECT_EQ(std::pair(fake_ordering_calls() - events, allocations), before);
     fake_keep_work(true);
     stream.synchronize();
   }
@@ -146,6 +119,43 @@ TEST_F(Streams, ACaptureIsOrderedWithinItselfOnly) {
   EXPECT_FALSE(fake_waits_for(relay(outside, shared, memory()), captured));
   EXPECT_THAT([&] { first.synchronize(); }, ThrowsMessage<Refusal>(HasSubstr("being captured")));
   for (const Stream& stream : {first, second}) fake_set_capturing(stream.handle(), 0);
+}
+
+TEST_F(Streams, WorkBesideACaptureDoesNotEndIt) {
+  const View<float> shared = memory();
+  const Stream other;
+  CUstream_st* captured = foreign_stream();
+  std::int64_t earlier = 0;
+  for (int round = 0; round < 300; ++round) earlier = relay(captured, memory(), shared);
+  fake_set_capturing(captured, 9);
+  const auto later = relay(other, shared, memory());
+  EXPECT_TRUE(fake_waits_for(later, earlier));
+  fake_fail_check(later, 1);
+  EXPECT_THROW(other.synchronize(), Fault);
+  EXPECT_EQ(PinnedBuffer<float>(Device(), 8).size(), 8);
+  fake_set_capturing(captured, 0);
+}
+
+TEST_F(Streams, TheDefaultStreamIsLeftAloneWhileABlockingOneIsCaptured) {
+  const View<float> shared = memory();
+  const auto earlier = relay(nullptr, memory(), shared);
+  std::optional<Buffer<float>> buffer(std::in_place, nullptr, 64);
+  CUstream_st* captured = foreign_stream();
+  fake_set_blocking(captured);
+  fake_set_capturing(captured, 10);
+  EXPECT_TRUE(fake_waits_for(relay(Stream(), shared, memory()), earlier));
+  EXPECT_THAT([&] { relay(nullptr, memory(), memory()); }, ThrowsMessage<Refusal>(HasSubstr("blocking stream")));
+  buffer.reset();
+  fake_set_capturing(captured, 0);
+}
+
+TEST_F(Streams, EachThreadHasADefaultStreamOfItsOwn) {
+  const View<float> shared = memory();
+  const auto write = [&] { return relay(Launch(nullptr, internal::NullStream{2}), memory(), shared); };
+  std::int64_t earlier = 0;
+  std::jthread([&] { earlier = write(); }).join();
+  EXPECT_EQ(fake_work(earlier)->stream, reinterpret_cast<void*>(2));
+  EXPECT_TRUE(fake_waits_for(write(), earlier));
 }
 
 TEST_F(Streams, AnOlderBufferThatGoesDuringACaptureIsFreedAfterIt) {

@@ -19,7 +19,7 @@ struct Sizes {
 class Launch {
 public:
   Launch(const Stream& stream) : stream_(stream.get()) {}
-  Launch(CUstream_st* stream) : Launch(Stream(stream)) {}
+  Launch(CUstream_st* stream, internal::NullStream null = internal::null_stream) : Launch(Stream(stream, null)) {}
   Launch(const Stream& stream, const Sizes& sizes)
       : stream_(stream.get()),
         sizes_{uint64_t((sizes.grid ? FERRULE_GIVES_GRID : 0) | (sizes.block ? FERRULE_GIVES_BLOCK : 0) |

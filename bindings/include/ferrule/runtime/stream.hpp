@@ -41,6 +41,16 @@ inline void check(ferrule_status status) {
   if (status != FERRULE_OK) raise(status);
 }
 
+/// What a null cudaStream_t means, as the driver's handle. It is a default argument, since one program's files can differ.
+struct NullStream {
+  uintptr_t handle;
+};
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+static constexpr NullStream null_stream{2};
+#else
+static constexpr NullStream null_stream{0};
+#endif
+
 } // namespace internal
 
 class Device {
@@ -75,14 +85,16 @@ public:
     owner_ = std::shared_ptr<void>(nullptr, [stream = stream_](void*) { ferrule_stream_destroy(stream); });
   }
 
-  /// Borrows a cudaStream_t.
-  Stream(CUstream_st* handle) { internal::check(ferrule_stream_borrow(handle, &stream_)); }
+  /// Borrows a cudaStream_t. Under nvcc's `--default-stream per-thread`, null is the thread's own, as it is for CUDA.
+  Stream(CUstream_st* handle, internal::NullStream null = internal::null_stream) {
+    internal::check(ferrule_stream_borrow(handle != nullptr ? handle : reinterpret_cast<void*>(null.handle), &stream_));
+  }
 
   Device device() const { return Device(stream_.device); }
   CUstream_st* handle() const { return static_cast<CUstream_st*>(stream_.handle); }
   ferrule_stream get() const { return stream_; }
 
-  /// Throws a Fault if a kernel has faulted on the device.
+  /// Throws a Fault if a kernel has faulted on this stream.
   void synchronize() const { internal::check(ferrule_stream_synchronize(stream_)); }
 
 private:
