@@ -50,9 +50,10 @@ struct Block::Fiber {
   AsyncCopies copies;
 };
 
-Block::Block(const CompiledKernel& kernel, const LaunchShape& shape, void** parameters, const std::atomic<bool>& stop)
+Block::Block(const CompiledKernel& kernel, const LaunchShape& shape, void** parameters, const std::atomic<bool>& stop,
+             const Mapping& stacks)
     : kernel_(kernel), shape_(shape), parameters_(parameters), stop_(stop),
-      fibers_(kernel.needs_fibers ? shape.threads_per_block() : 1), stacks_(kernel.stack_size, fibers_.size()),
+      fibers_(kernel.needs_fibers ? shape.threads_per_block() : 1), stacks_(stacks),
       shared_(kernel.static_shared + shape.shared) {}
 
 Block::~Block() = default;

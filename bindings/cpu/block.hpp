@@ -66,7 +66,9 @@ struct CompiledKernel {
 
 class Block {
 public:
-  Block(const CompiledKernel& kernel, const LaunchShape& shape, void** parameters, const std::atomic<bool>& stop);
+  /// `stacks` has a part of the kernel's stack size for each thread, or just one if it needs no fibers.
+  Block(const CompiledKernel& kernel, const LaunchShape& shape, void** parameters, const std::atomic<bool>& stop,
+        const Mapping& stacks);
   ~Block();
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
@@ -125,7 +127,7 @@ private:
   void** parameters_;
   const std::atomic<bool>& stop_;
   std::vector<Fiber> fibers_;
-  Mapping stacks_;
+  const Mapping& stacks_;
   Mapping shared_;
 
   Fiber* current_ = nullptr;

@@ -62,6 +62,31 @@ private:
   Mapping memory_{size};
 };
 
+/// Mapping a stack for each fiber takes far longer than a small kernel runs, so the last launch's are kept for the
+/// next.
+struct Stacks {
+  /// Of all workers together.
+  static constexpr std::uint64_t max_kept_fibers = 4096;
+  static constexpr std::uint64_t max_kept_size = 1 << 20;
+
+  std::uint64_t size = 0;
+  std::uint64_t fibers = 0;
+  /// Each makes its own when it first needs them.
+  std::vector<std::unique_ptr<Mapping>> by_worker;
+
+  bool is_worth_keeping() const { return size <= max_kept_size && fibers * by_worker.size() <= max_kept_fibers; }
+};
+/// Null while a launch has them, so a forked child never sees them half made.
+constinit std::atomic<Stacks*> kept_stacks = nullptr;
+
+std::unique_ptr<Stacks> take_stacks(std::uint64_t size, std::uint64_t fibers, std::uint64_t workers) {
+  std::unique_ptr<Stacks> stacks(kept_stacks.exchange(nullptr));
+  if (stacks == nullptr || stacks->size != size || stacks->fibers != fibers)
+    stacks = std::make_unique<Stacks>(Stacks{size, fibers});
+  stacks->by_worker.resize(workers);
+  return stacks;
+}
+
 } // namespace
 
 unsigned core_count() {
@@ -92,9 +117,12 @@ void run_grid(const CompiledKernel& kernel, const LaunchShape& shape, void** par
   // Blocks start in order, as on a GPU, so that one may wait for those before it. Those that never wait go in runs.
   const std::uint64_t run_length = kernel.needs_fibers ? 1 : std::clamp<std::uint64_t>(blocks / (64 * workers), 1, 256);
   std::atomic<std::uint64_t> next = 0;
-  const auto work = [&] {
+  auto stacks = take_stacks(kernel.stack_size, kernel.needs_fibers ? shape.threads_per_block() : 1, workers);
+  const auto work = [&](std::uint64_t worker) {
     const SignalStack signal_stack;
-    Block block(kernel, shape, parameters, stop);
+    std::unique_ptr<Mapping>& own = stacks->by_worker[worker];
+    if (own == nullptr) own = std::make_unique<Mapping>(stacks->size, stacks->fibers);
+    Block block(kernel, shape, parameters, stop, *own);
     for (std::uint64_t first = 0; (first = next.fetch_add(run_length)) < blocks && !stop;) {
       for (std::uint64_t index = first; index < std::min(first + run_length, blocks); ++index) {
         const std::optional<Diagnostic> fault = block.run(index);
@@ -106,8 +134,10 @@ void run_grid(const CompiledKernel& kernel, const LaunchShape& shape, void** par
   const MemoryFaults memory_faults;
   std::vector<std::future<void>> running;
   running.reserve(workers);
-  for (std::uint64_t worker = 0; worker < workers; ++worker) running.push_back(std::async(std::launch::async, work));
+  for (std::uint64_t worker = 0; worker < workers; ++worker)
+    running.push_back(std::async(std::launch::async, work, worker));
   for (std::future<void>& worker : running) worker.get();
+  if (stacks->is_worth_keeping()) kept_stacks = stacks.release();
   if (stop) throw KernelFault(concat("kernel ", quote(kernel.name), " was interrupted"));
 }
 

@@ -457,16 +457,20 @@ const void* Binding::physical_value(const RecipeStep& step, std::uint64_t& word)
 }
 
 std::optional<std::uint64_t> Binding::ragged_output_row(std::size_t slot) const {
-  const Bound& array = bound_[slot];
-  if (array.array == nullptr || array.count == 0 || plan_->slots[slot].access == Access::Read) return std::nullopt;
-  const std::uint64_t bytes = array.shape[array.rank - 1] * array.array->size;
+  const auto mapped = plan_->slots[slot].access != Access::Read ? map_for_loads(slot) : std::nullopt;
+  const std::uint64_t bytes = mapped ? mapped->extents[0] * mapped->element->size : 0;
   return bytes % granule != 0 ? std::optional(bytes) : std::nullopt;
 }
 
 std::optional<MappedArray> Binding::map_array(std::size_t slot) const {
+  return ragged_output_row(slot) ? std::nullopt : map_for_loads(slot);
+}
+
+std::optional<MappedArray> Binding::map_for_loads(std::size_t slot) const {
   constexpr Integer stride_limit = Integer{1} << 40;
   const Bound& array = bound_[slot];
-  if (array.array == nullptr || array.count == 0 || array.bits % granule != 0 || ragged_output_row(slot)) return std::nullopt;
+  if (array.array == nullptr || array.count == 0 || array.bits % granule != 0 || array.rank > max_tensor_map_rank)
+    return std::nullopt;
   MappedArray mapped{array.bits, plan_->slots[slot].type, static_cast<std::uint32_t>(array.rank)};
   for (std::size_t place = 0; place < array.rank; ++place) {
     const std::size_t axis = array.rank - 1 - place;

@@ -32,9 +32,9 @@ public:
   /// A scalar as the kernel gets it, or an array's address.
   std::uint64_t bits(std::size_t slot) const { return bound_[slot].bits; }
   /// The copy engine writes whole 16-byte units, so it goes past the end of a row that ends within one. This is the
-  /// length in bytes of such a row, if the kernel may write the array.
+  /// length in bytes of such a row, if the engine could take the array and the kernel may write it.
   std::optional<std::uint64_t> ragged_output_row(std::size_t slot) const;
-  /// Nothing if the copy engine cannot take it.
+  /// Nothing if the copy engine cannot take it, or could overrun its rows.
   std::optional<MappedArray> map_array(std::size_t slot) const;
   /// Fills in one for each array that is not empty, and returns the end.
   MemoryUse* list_uses(MemoryUse* uses) const;
@@ -78,6 +78,7 @@ private:
   void check_strides(std::size_t slot) const;
   void check_memory(std::size_t slot);
   void check_overlap() const;
+  std::optional<MappedArray> map_for_loads(std::size_t slot) const;
   void check_cluster(const LaunchShape& shape) const;
   [[gnu::always_inline]] std::array<std::uint32_t, 3>
   launch_sizes(std::string_view clause, std::span<const Expression> sizes, const std::optional<std::int64_t>& given,

@@ -175,7 +175,8 @@ void FaultRouter::raise_own(StreamHandle stream) {
   if (id == captured_streams) return;
   std::unique_lock lock(mutex_);
   collect_reports();
-  const bool has_own = std::ranges::any_of(reports_, [&](const Report& report) { return find_source(report.sources, id); });
+  const bool has_own =
+      std::ranges::any_of(reports_, [&](const Report& report) { return find_source(report.sources, id); });
   lock.unlock();
   // If the kernel went on failing after this, it would be raised twice.
   if (has_own) backend_.synchronize(stream);

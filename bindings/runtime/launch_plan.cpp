@@ -5,10 +5,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace ferrule {
 
-LaunchPlan::LaunchPlan(const Body& body) : body(body), contract(body.contract), recipe(contract.effective_recipe()) {
+LaunchPlan::LaunchPlan(const Body& body, std::string_view ptx)
+    : body(body), contract(body.contract), recipe(contract.effective_recipe()) {
   for (const Parameter& parameter : contract.parameters) {
     const auto slot = static_cast<std::uint32_t>(slots.size());
     const Type& inner = unwrap(parameter.type);
@@ -32,9 +34,7 @@ LaunchPlan::LaunchPlan(const Body& body) : body(body), contract(body.contract), 
   slots.resize(slots.size() + contract.bound_names.size(), {.type = &scalar_type(Scalar::I64)});
   scratch_count = std::ranges::count(recipe, RecipeStep::Kind::Scratch, &RecipeStep::kind);
   tensor_map_count = std::ranges::count_if(recipe, &RecipeStep::is_map);
-  for (const RecipeStep& step : recipe)
-    if (step.kind == RecipeStep::Kind::Descriptor && slots[step.value.slot].access != Access::Read)
-      descriptor_outputs.push_back(step.value.slot);
+  find_descriptor_outputs(ptx);
   if (const auto sizes = constant_shape(contract.cluster))
     std::ranges::transform(*sizes, cluster.begin(), [](Integer size) { return static_cast<std::uint32_t>(size); });
   if (const Constant* blocks = contract.find_option("num_ctas");
@@ -51,6 +51,31 @@ LaunchPlan::LaunchPlan(const Body& body) : body(body), contract(body.contract), 
   for (const RecipeStep& step : recipe)
     if (step.kind != RecipeStep::Kind::Argument && step.kind != RecipeStep::Kind::Field)
       note_significant_bits(step.value);
+}
+
+void LaunchPlan::find_descriptor_outputs(std::string_view ptx) {
+  // Triton makes a descriptor in scratch memory. Its code does not say for which array, so any output that has the
+  // rank of one of its stores, as far as vectors and the rest differ, is taken to be that one.
+  std::string_view code;
+  if (const std::size_t start = scratch_count != 0 ? ptx.find(concat(".entry ", body.entry, '(')) : std::string::npos;
+      start != std::string::npos)
+    code = ptx.substr(start, ptx.find(".entry ", start + 1) - start);
+  const auto has = [&](const std::string& text) { return code.find(text) != std::string::npos; };
+  const auto stores = [&](int rank) { return has(concat(".bulk.tensor.", rank, "d.global.")); };
+  const bool makes_descriptors = has("tensormap.replace");
+  const bool stores_vectors = makes_descriptors && stores(1);
+  const bool stores_matrices = makes_descriptors && std::ranges::any_of(std::array{2, 3, 4, 5}, stores);
+  for (const std::uint32_t slot : arrays) {
+    const bool is_described = std::ranges::any_of(recipe, [&](const RecipeStep& step) {
+      return step.kind == RecipeStep::Kind::Descriptor && std::cmp_equal(step.value.slot, slot);
+    });
+    if (slots[slot].access != Access::Read &&
+        (is_described || (slots[slot].array->extents.size() == 1 ? stores_vectors : stores_matrices))) {
+      descriptor_outputs.push_back(slot);
+      // A misaligned array has no descriptor, so these bits decide which body runs.
+      slots[slot].significant_bits |= 15;
+    }
+  }
 }
 
 void LaunchPlan::note_significant_bits(const Expression& expression) {

@@ -6,7 +6,8 @@
 namespace ferrule {
 
 struct LaunchPlan {
-  explicit LaunchPlan(const Body& body);
+  /// `ptx` is that of the body's image.
+  explicit LaunchPlan(const Body& body, std::string_view ptx = {});
 
   /// A parameter, or a name that the contract binds.
   struct Slot {
@@ -48,7 +49,7 @@ struct LaunchPlan {
   /// The arrays, and the pairs of them that must not overlap.
   std::vector<std::uint32_t> arrays;
   std::vector<std::array<std::uint32_t, 2>> exclusive;
-  /// The arrays that it may write through a `descriptor`.
+  /// The arrays that it may write through a `descriptor`, or through one that it makes itself.
   std::vector<std::uint32_t> descriptor_outputs;
   std::size_t scratch_count = 0;
   std::size_t tensor_map_count = 0;
@@ -61,6 +62,7 @@ struct LaunchPlan {
   std::size_t family = 0;
 
 private:
+  void find_descriptor_outputs(std::string_view ptx);
   void note_significant_bits(const Expression& expression);
 };
 

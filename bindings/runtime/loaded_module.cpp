@@ -39,7 +39,7 @@ struct LoadedKernel::OnDevice {
 
 LoadedKernel::LoadedKernel(LoadedModule& module, std::span<const Body* const> bodies) : module_(module) {
   plans_.reserve(bodies.size());
-  for (const Body* body : bodies) plans_.emplace_back(*body);
+  for (const Body* body : bodies) plans_.emplace_back(*body, module.contents().images[body->image].ptx);
   relate(plans_);
   const Contract& first = signature().contract;
   const bool agree = std::ranges::all_of(
@@ -58,7 +58,8 @@ std::vector<const LaunchPlan*> LoadedKernel::find_bodies(const Device& device, b
     const Architecture architecture = candidate.body.architecture;
     const Image& image = module_.contents().images[candidate.body.image];
     if (without_descriptor_stores && !candidate.descriptor_outputs.empty()) continue;
-    if (image.ptx.empty() && (properties.place == on_host || !image.architecture.cubin_runs_on(properties.architecture)))
+    if (image.ptx.empty() &&
+        (properties.place == on_host || !image.architecture.cubin_runs_on(properties.architecture)))
       continue;
     // An image may be for one chip of those that its body's architecture admits.
     if (!architecture.ptx_runs_on(properties.architecture) || !image.architecture.ptx_runs_on(properties.architecture))

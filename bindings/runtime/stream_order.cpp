@@ -317,8 +317,8 @@ bool StreamOrder::has_finished(StreamId stream) {
   if (lane == nullptr) lane = timelines_.front()->find(heir_id);
   if (lane == nullptr) return true;
   const std::unique_lock idle(lane->busy, std::try_to_lock);
-  return idle && (lane->finished >= lane->last_turn ||
-                  (lane->cover() && driver().query_event(lane->event.get()) != not_ready));
+  return idle &&
+         (lane->finished >= lane->last_turn || (lane->cover() && driver().query_event(lane->event.get()) != not_ready));
 }
 
 bool StreamOrder::has_awaited(StreamId stream, StreamId other) {

@@ -38,14 +38,23 @@ private:
 
 TEST_F(LinkedFaults, AFailedAccessTouchesNothingAndALoadGivesZero) {
   for (const int index : {2, -1}) {
-    EXPECT_THAT([&] { poke(index), synchronize(); }, ThrowsMessage<Fault>(HasSubstr("k.simt.cpp:4:")));
+    EXPECT_THAT(
+        [&] {
+          poke(index);
+          synchronize();
+        },
+        ThrowsMessage<Fault>(HasSubstr("k.simt.cpp:4:")));
     EXPECT_THAT(words(), ElementsAre(1, 100, 1, 1, 1, 1, 1, 1));
   }
 }
 
 TEST_F(LinkedFaults, TheDeviceStaysUsableAndAFaultIsRaisedOnce) {
-  EXPECT_THAT([&] { poke(5), synchronize(); },
-              ThrowsMessage<Fault>(HasSubstr("'poke' faulted: index 5 is out of bounds for extent 2")));
+  EXPECT_THAT(
+      [&] {
+        poke(5);
+        synchronize();
+      },
+      ThrowsMessage<Fault>(HasSubstr("'poke' faulted: index 5 is out of bounds for extent 2")));
   poke(1);
   synchronize();
   EXPECT_THAT(words(), ElementsAre(1, 108, 8, 1, 1, 1, 2, 1));
@@ -53,7 +62,10 @@ TEST_F(LinkedFaults, TheDeviceStaysUsableAndAFaultIsRaisedOnce) {
 
 TEST_F(LinkedFaults, ALaunchRaisesItsOwnFaultOrOnAGpuTheNextOneDoesAndDoesNotRun) {
   const bool is_late = !test_device().is_cpu();
-  if (is_late) poke(9), words();
+  if (is_late) {
+    poke(9);
+    words();
+  }
   EXPECT_THAT([&] { poke(is_late ? 1 : 9); }, ThrowsMessage<Fault>(HasSubstr("index 9")));
   EXPECT_THAT(words(), ElementsAre(1, 100, 1, 1, 1, 1, 1, 1));
 }

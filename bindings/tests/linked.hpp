@@ -32,6 +32,8 @@ inline std::string link_to_bytes(const std::string& name, std::string_view sourc
 
 inline Module decode(const std::string& bytes) { return Module::decode(bytes.data(), bytes.size()); }
 
-inline Module link_source(const std::string& name, std::string_view source) { return decode(link_to_bytes(name, source)); }
+inline Module link_source(const std::string& name, std::string_view source) {
+  return decode(link_to_bytes(name, source));
+}
 
 } // namespace ferrule

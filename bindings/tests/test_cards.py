@@ -213,7 +213,8 @@ def test_a_descriptor_store_that_would_overrun_a_row_falls_back_or_is_refused(be
     inputs = bench.write("k.py", kernels.DESCRIBED_INCREMENT), bench.contract(kernels.DESCRIBED_INCREMENT_CONTRACT)
     whole, ragged = ([("<f4", [8, columns], [128, 4])] * 2 for columns in (12, 13))
     bench.link(*inputs, "--arch sm_80,sm_90a")
-    assert launch_on(bench, 90, "increment", whole)["ptx"] is None
-    assert ".target sm_80" in launch_on(bench, 90, "increment", ragged)["ptx"]
+    for kernel in ("on_the_host", "on_the_device"):
+        assert launch_on(bench, 90, kernel, whole)["ptx"] is None
+        assert ".target sm_80" in launch_on(bench, 90, kernel, ragged)["ptx"]
     bench.link(*inputs, "--arch sm_90a")
-    assert "'y' has rows of 52 bytes" in launch_on(bench, 90, "increment", ragged)["error"]
+    assert "'y' has rows of 52 bytes" in launch_on(bench, 90, "on_the_host", ragged)["error"]

@@ -37,9 +37,9 @@ def add(request, torch, operator):
     return launch
 
 
-def made_under(mode, make):
+def made_under(mode, make, *arguments):
     with mode():
-        return make()
+        return make(*arguments)
 
 
 def test_a_launch_is_refused_just_where_an_in_place_operator_is(torch, add):
@@ -57,14 +57,16 @@ def test_a_launch_is_refused_just_where_an_in_place_operator_is(torch, add):
         lambda: leaf() * 2,
         lambda: (leaf() * 2)[1:],
         lambda: (leaf() * 2).chunk(2)[0],
-        lambda: made_under(torch.no_grad, (leaf() * 2).flatten()[1:].detach),
-        lambda: made_under(torch.no_grad, lambda whole=leaf() * 2: whole[1:]),
-        lambda: made_under(torch.inference_mode, lambda: torch.zeros(4)),
+        lambda: made_under(torch.no_grad, (leaf() * 2).view, 4),
+        lambda: made_under(torch.inference_mode, torch.zeros, 4),
     ]:
         for mode in (contextlib.nullcontext, torch.no_grad, torch.inference_mode):
             theirs, ours, refused = make(), make(), []
             with mode():
-                for write, tensor, error in ((lambda y: y.add_(1), theirs, RuntimeError), (add, ours, ferrule.ContractError)):
+                for write, tensor, error in (
+                    (lambda y: y.add_(1), theirs, RuntimeError),
+                    (add, ours, ferrule.ContractError),
+                ):
                     try:
                         write(tensor)
                     except error:
@@ -101,7 +103,7 @@ def test_no_gradient_passes_through_what_a_kernel_wrote(torch, add):
         add(y[part])
         with pytest.raises(RuntimeError, match=r"the kernel 'saxpy' wrote .* has no derivative"):
             y.sum().backward()
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(ferrule.ContractError, match="'y' .* forward-mode"):
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(ferrule.ContractError, match=r"'y' .* forward-mode"):
         add(torch.autograd.forward_ad.make_dual(torch.ones(4), torch.ones(4)))
 
 

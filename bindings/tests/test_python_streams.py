@@ -45,10 +45,10 @@ first, second, third = (driver.fake_create_stream(0) for _ in range(3))
 """
 
 SCENES = {
-    "the array's stream is taken, and costs nothing": """
+    "the array's stream is taken, and costs one event": """
         x = Array(first)
         assert launch(x, Array(first))[1] == first
-        assert driver.fake_ordering_calls() == 0
+        assert driver.fake_ordering_calls() == 1
         assert launch(Array(1), Array(None))[1] == 0
     """,
     "arrays of two streams are ordered both ways": """

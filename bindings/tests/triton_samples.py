@@ -48,18 +48,22 @@ kernel matmul(a: read f16[m, k] align 16, b: read f16[k, n] align 16, y: write f
 
 DESCRIBED_INCREMENT = f"""{TRITON}
 @triton.jit
-def increment(x, y):
+def on_the_host(x, y):
     y.store([0, 0], x.load([0, 0]) + 1)
+
+@triton.jit
+def on_the_device(x, y, m, n):
+    on_the_host(tl.make_tensor_descriptor(x, [m, n], [32, 1], [8, 32]),
+                tl.make_tensor_descriptor(y, [m, n], [32, 1], [8, 32]))
 """
-DESCRIBED_INCREMENT_CONTRACT = (
-    """
-kernel increment(x: read f32[m, n] strides [a, 1] align 16, y: write f32[m, n] strides [b, 1] align 16)
+PADDED_ROWS = "x: read f32[m, n] strides [32, 1] align 16, y: write f32[m, n] strides [32, 1] align 16"
+DESCRIBED_INCREMENT_CONTRACT = f"""
+kernel on_the_device({PADDED_ROWS}, m: i32, n: i32)
+  grid 1{UNPROVED}
+kernel on_the_host({PADDED_ROWS})
   option x_descriptor = "8, 32"
   option y_descriptor = "8, 32"
-  grid 1
-"""
-    + UNPROVED
-)
+  grid 1{UNPROVED}"""
 
 GLUON = """
 import ferrule

@@ -48,7 +48,8 @@ ferrule_status ferrule_device_named(const char* name, ferrule_device* device);
 
 typedef struct ferrule_stream {
   ferrule_device device;
-  /* A CUstream or cudaStream_t of that device. Null is its legacy default stream, and cudaStreamPerThread the thread's. */
+  /* A CUstream or cudaStream_t of that device. Null is its legacy default stream, and cudaStreamPerThread the thread's.
+   */
   void* handle;
 } ferrule_stream;
 

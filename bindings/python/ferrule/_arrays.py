@@ -97,7 +97,7 @@ def from_host(array: np.ndarray[Any, Any]) -> ForeignArray:
 
 
 def from_managed(array: np.ndarray[Any, Any]) -> ForeignArray:
-    """A NumPy array that has a CUDA array interface. A slice of one of Numba's lacks that, but its base has the stream."""
+    """A NumPy array with a CUDA array interface. A slice of one of Numba's lacks that, but its base has it."""
     holder: object = array
     while holder is not None and not hasattr(holder, "__cuda_array_interface__"):
         holder = getattr(holder, "base", None)

@@ -124,7 +124,8 @@ ArrayClass classify(py::handle value) {
   for (const auto& [other, found] : known)
     if (other.is(type)) return found;
   const py::module_ arrays = py::module_::import("ferrule._arrays");
-  const ArrayClass found{open_exchange(arrays.attr("exchange_table")(type)), arrays.attr("is_tensor")(type).cast<bool>(),
+  const ArrayClass found{open_exchange(arrays.attr("exchange_table")(type)),
+                         arrays.attr("is_tensor")(type).cast<bool>(),
                          arrays.attr("is_plain_tensor")(type).cast<bool>()};
   const auto forgotten = known.size() == capacity ? std::exchange(known, {}) : std::decay_t<decltype(known)>();
   known.emplace_back(py::reinterpret_borrow<py::object>(type), found);

@@ -38,7 +38,8 @@ StreamHandle choose_stream(const Device& device, std::span<const Operand> operan
   return first.value_or(nullptr);
 }
 
-/// Managed and pinned memory can be used away from its GPU, whose streams then order nothing, so the host waits for them.
+/// Managed and pinned memory can be used away from its GPU, whose streams then order nothing, so the host waits for
+/// them.
 void wait_for_other_gpus(Place place, std::span<const Operand> operands) {
   for (const Operand& operand : operands) {
     const Home& home = operand.home;
@@ -164,7 +165,8 @@ void Launcher::run_on_cpu(std::span<const Operand> operands, std::span<Argument>
   if (failure) std::rethrow_exception(failure);
 }
 
-void Launcher::run_on_gpu(Device& device, std::span<const Operand> operands, std::span<const Argument> arguments) const {
+void Launcher::run_on_gpu(Device& device, std::span<const Operand> operands,
+                          std::span<const Argument> arguments) const {
   const StreamHandle stream = stream_ ? *stream_ : choose_stream(device, operands);
   const Loan loan(device, stream, operands);
   {

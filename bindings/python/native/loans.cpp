@@ -24,7 +24,8 @@ void Loan::for_each_other_stream(auto visit) const {
   std::vector<StreamHandle> seen = {stream_};
   for (const Operand& operand : operands_) {
     const std::optional<StreamHandle>& other = operand.home.stream;
-    if (operand.home.place != device_.properties().place || !other || std::ranges::find(seen, *other) != seen.end()) continue;
+    if (operand.home.place != device_.properties().place || !other || std::ranges::find(seen, *other) != seen.end())
+      continue;
     seen.push_back(*other);
     // A graph cannot wait for work outside it, nor the reverse.
     if (backend.is_capturing(*other) == backend.is_capturing(stream_)) visit(*other);

@@ -1,4 +1,5 @@
-// What DLPack does not tell of a PyTorch tensor: whether its memory holds its values, and what autograd makes of a write.
+// What DLPack does not tell of a PyTorch tensor: whether its memory holds its values, and what autograd makes of a
+// write.
 #pragma once
 
 #include "bindings/python/native/arrays.hpp"

@@ -1,7 +1,7 @@
 // Whose a fault is, how far mapped memory goes, and what is left after a reset or a fork.
 #include "bindings/tests/fake_gpu/fixture.hpp"
 
-#include <thread>
+#include <span>
 
 namespace ferrule {
 namespace {
@@ -81,13 +81,16 @@ TEST_F(FakeGpu, AModuleWithVariablesIsLoadedOnce) {
     #include <ferrule/contract.hpp>
     FERRULE_CONTRACT("kernel next(y: write f32[1])\n block 1\n grid 1");
     __device__ float count;
-    extern "C" __global__ void next(float* y) { *y = ++count; })cu").kernel("next");
+    extern "C" __global__ void next(float* y) { *y = ++count; })cu")
+                            .kernel("next");
   for (const Stream& stream : std::array<Stream, 2>()) kernel(stream, memory(1));
   EXPECT_EQ(fake_modules(), before + 1);
 }
 
 TEST_F(FakeGpu, AnArrayGoesAsFarAsItsMappings) {
-  const auto view = [](const char* pieces, int count) { return View(static_cast<float*>(fake_map_pieces(pieces)), count); };
+  const auto view = [](const char* pieces, int count) {
+    return View(static_cast<float*>(fake_map_pieces(pieces)), count);
+  };
   for (const char* pieces : {"rmm", "rmr", "rrr-"}) EXPECT_EQ(view(pieces, 3 * 64).device(), Device::cuda()) << pieces;
   for (const char* pieces : {"rm", "rm-", "rra", "rr-r"})
     EXPECT_THAT([&] { view(pieces, 129); }, ThrowsMessage<Refusal>(HasSubstr("ends after 512"))) << pieces;

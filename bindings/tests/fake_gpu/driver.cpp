@@ -325,8 +325,8 @@ int cuLaunchKernel(Function* function, unsigned grid, unsigned /*y*/, unsigned /
   return serve([&] {
     state.last_grid = grid;
     state.last_cluster = 0;
-    return is_usable(stream) && is_alive(function->module->made_in) && function->module->made_in.gpu == current_gpu() && shared <= function->max_shared &&
-           add_work(stream, *parameters[0], shared, function->module);
+    return is_usable(stream) && is_alive(function->module->made_in) && function->module->made_in.gpu == current_gpu() &&
+           shared <= function->max_shared && add_work(stream, *parameters[0], shared, function->module);
   });
 }
 int cuLaunchKernelEx(const ferrule::cuda::LaunchConfiguration* launch, Function* function, std::uint64_t** parameters,
@@ -356,7 +356,10 @@ int cuStreamGetCtx(void* stream, Context** context) {
   return answer(context, &state.contexts.at(stream_of(stream).gpu));
 }
 int cuStreamGetId(void* stream, std::uint64_t* id) {
-  return serve([&] { *id = ferrule::address_of(&stream_of(stream)); return stream_of(stream).exists && stream_of(stream).capture == 0; });
+  return serve([&] {
+    *id = ferrule::address_of(&stream_of(stream));
+    return stream_of(stream).exists && stream_of(stream).capture == 0;
+  });
 }
 int cuStreamIsCapturing(void* stream, int* status) {
   if (const std::scoped_lock lock(state.mutex); is_blocked(stream)) return ferrule::cuda::would_join_capture;
@@ -367,7 +370,9 @@ int cuStreamGetCaptureInfo_v2(void* stream, int* /*status*/, std::uint64_t* id) 
 }
 int cuThreadExchangeStreamCaptureMode(int* /*mode*/) { return 0; }
 
-int cuEventCreate(Event** event, unsigned /*flags*/) { return answer(event, new Event{.made_in = state.contexts.at(current_gpu())}); }
+int cuEventCreate(Event** event, unsigned /*flags*/) {
+  return answer(event, new Event{.made_in = state.contexts.at(current_gpu())});
+}
 int cuEventDestroy_v2(Event* event) {
   const std::unique_ptr<Event> owner(event);
   return serve([&] { return is_alive(event->made_in); });
@@ -375,7 +380,7 @@ int cuEventDestroy_v2(Event* event) {
 int cuEventRecord(Event* event, void* stream) {
   return serve([&] {
     ++state.ordering_calls;
-    *event = {catch_up(stream).clock, stream_of(stream).capture, event->made_in};
+    if (state.keeps_work) *event = {catch_up(stream).clock, stream_of(stream).capture, event->made_in};
     return is_usable(stream) && is_alive(event->made_in);
   });
 }

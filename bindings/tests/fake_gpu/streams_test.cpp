@@ -37,7 +37,8 @@ TEST_F(Streams, ALaunchWaitsOnlyForWhatItConflictsWith) {
 
 TEST_F(Streams, OnlyABorrowedStreamPaysForAnEventAndALaunchAllocatesNothing) {
   const View<float> all = memory(1 << 20);
-  for (const auto& [stream, events] : {std::pair(Stream(), 0), {Stream(foreign_stream()), 50'000}, {Stream(nullptr), 0}}) {
+  for (const auto& [stream, events] :
+       {std::pair(Stream(), 0), {Stream(foreign_stream()), 50'000}, {Stream(nullptr), 0}}) {
     for (int round = 0; round < 1000; ++round) relay(stream, all.subview(0, 8), all.subview(8, 8));
     stream.synchronize();
     fake_keep_work(false);

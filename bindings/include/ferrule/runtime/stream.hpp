@@ -41,7 +41,8 @@ inline void check(ferrule_status status) {
   if (status != FERRULE_OK) raise(status);
 }
 
-/// What a null cudaStream_t means, as the driver's handle. It is a default argument, since one program's files can differ.
+/// What a null cudaStream_t means, as the driver's handle. It is a default argument, since one program's files can
+/// differ.
 struct NullStream {
   uintptr_t handle;
 };
