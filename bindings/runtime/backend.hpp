@@ -86,6 +86,8 @@ public:
   virtual std::unique_ptr<DeviceKernel> kernel(const std::string& entry, const std::string& name) = 0;
   /// The address of one of its variables, if it has that.
   virtual std::optional<std::uint64_t> variable(const std::string& name) = 0;
+  /// Whether a launch of one of its kernels was captured. That graph can be replayed at any time.
+  virtual bool is_in_graph() const { return false; }
 };
 
 /// Tells when the work that a stream had been given is done.

@@ -5,8 +5,9 @@ namespace {
 
 class CudaKernel final : public DeviceKernel {
 public:
-  CudaKernel(Context& context, Handle function, const std::string& name, std::uint32_t max_shared)
-      : context_(context), function_(function), name_(context.keep_name(name)) {
+  CudaKernel(Context& context, Handle function, const std::string& name, std::uint32_t max_shared,
+             std::atomic<bool>& is_in_graph)
+      : context_(context), function_(function), name_(context.keep_name(name)), is_in_graph_(is_in_graph) {
     check(driver().function_attribute(&static_shared_, attribute::static_shared, function), "cannot load ",
           quote(name));
     max_dynamic_shared_ = max_shared - static_shared_;
@@ -17,6 +18,7 @@ public:
     const ContextScope scope(context_.handle);
     if (shape.shared > granted_shared_.load(std::memory_order_acquire)) grant_shared(shape.shared);
     const StreamOrder::Turn turn(context_.order, stream, uses);
+    if (turn.is_captured()) is_in_graph_ = true;
     const Status status =
         shape.is_cooperative || shape.cluster[0] != 0
             ? launch_together(stream, shape, parameters)
@@ -53,6 +55,8 @@ private:
   Context& context_;
   Handle function_;
   const std::string& name_;
+  /// Its image's.
+  std::atomic<bool>& is_in_graph_;
   int static_shared_ = 0;
   std::uint32_t max_dynamic_shared_;
   std::mutex granting_;
@@ -82,7 +86,7 @@ public:
     const HousekeepingScope scope(context_.handle);
     Handle function = nullptr;
     check(driver().function(&function, module_, entry.c_str()), "the driver cannot find ", quote(name));
-    return std::make_unique<CudaKernel>(context_, function, name, device_.max_shared);
+    return std::make_unique<CudaKernel>(context_, function, name, device_.max_shared, is_in_graph_);
   }
 
   std::optional<std::uint64_t> variable(const std::string& name) override {
@@ -92,10 +96,13 @@ public:
     return is_there ? std::optional(address) : std::nullopt;
   }
 
+  bool is_in_graph() const override { return is_in_graph_; }
+
 private:
   Context& context_;
   const DeviceProperties& device_;
   Handle module_ = nullptr;
+  std::atomic<bool> is_in_graph_ = false;
 };
 
 } // namespace

@@ -78,7 +78,7 @@ std::shared_ptr<ResidentImage> Device::load(std::shared_ptr<const Image> image, 
 }
 
 void Device::unload_unused(StreamHandle stream) {
-  const auto is_unused = [](const auto& image) { return image.use_count() == 1; };
+  const auto is_unused = [](const auto& image) { return image.use_count() == 1 && !image->is_in_graph(); };
   if (std::ranges::count_if(images_, is_unused) < max_unused_images || backend_->is_capturing(stream)) return;
   // Only those that were unused before the wait are known to have finished.
   const auto unused = std::ranges::partition(images_, std::not_fn(is_unused));

@@ -5,13 +5,14 @@
 
 namespace ferrule {
 
-/// The device keeps it until nothing else does.
+/// The device keeps it until nothing else does, and for good once a graph may hold one of its kernels.
 class ResidentImage {
 public:
   ResidentImage(std::shared_ptr<const Image> image, Backend& backend, FaultRouter& faults);
 
   /// Null if its kernels have no checks.
   const FaultRouter::Records* records() const { return records_; }
+  bool is_in_graph() const { return std::ranges::any_of(copies_, &DeviceImage::is_in_graph); }
 
 private:
   friend class ResidentKernel;

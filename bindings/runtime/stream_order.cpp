@@ -234,6 +234,7 @@ StreamOrder::Turn::Turn(StreamOrder& order, Handle stream, std::span<const Memor
   timeline.activate(*lane_);
   for (const MemoryUse& use : uses) (use.is_written ? lane_->writes : lane_->reads).add(use.begin, use.end, now);
   leaves_event_ = !lane_->exists;
+  is_captured_ = capture.has_value();
   lane_->busy.lock();
   lane_->last_turn = now;
 }

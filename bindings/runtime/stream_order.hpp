@@ -27,9 +27,12 @@ public:
     Turn(const Turn&) = delete;
     Turn& operator=(const Turn&) = delete;
 
+    bool is_captured() const { return is_captured_; }
+
   private:
     Lane* lane_;
     bool leaves_event_;
+    bool is_captured_;
   };
 
   /// From `adopt` to `disown` the stream is known to exist, so it can be asked for an event at any time.

@@ -72,7 +72,7 @@ def test_a_launch_is_refused_just_where_an_in_place_operator_is(torch, add):
                     except error:
                         refused.append(error)
             assert len(refused) != 1
-            assert ours.tolist() == [0 if refused else 1] * len(ours)
+            assert ours.data.tolist() == [0 if refused else 1] * len(ours)
             outcomes.add(len(refused))
     assert outcomes == {0, 2}
 
@@ -140,6 +140,22 @@ def test_an_operator_drops_no_gradient(torch, operator):
         torch.func.jvp(model, (torch.ones(3),), (torch.ones(3),))
     with pytest.raises(RuntimeError):
         torch.func.grad(model)(torch.ones(3))
+
+
+def test_a_trace_has_the_operator_and_refuses_a_direct_launch(torch, operator):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def model_with(saxpy):
+        def model(x):
+            saxpy(2.0, x, y := torch.zeros_like(x))
+            return y
+
+        return model
+
+    for trace in (torch.jit.trace, lambda model, x: make_fx(model)(x)):
+        assert trace(model_with(operator), torch.ones(2))(torch.arange(2.0)).tolist() == [0, 2]
+        with pytest.raises(ferrule.ContractError, match="'y' is written while PyTorch records a trace"):
+            trace(model_with(linked().saxpy), torch.ones(2))
 
 
 def test_a_tensor_whose_memory_does_not_hold_its_values_is_refused(torch):

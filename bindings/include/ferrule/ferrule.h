@@ -85,7 +85,7 @@ typedef struct ferrule_kernel ferrule_kernel;
 ferrule_status ferrule_module_read(const char* path, ferrule_module** module);
 /* The bytes are not needed afterwards. */
 ferrule_status ferrule_module_decode(const void* bytes, uint64_t size, ferrule_module** module);
-/* Its launches go on. A CUDA graph that holds one needs the module for as long as the graph is launched. */
+/* Its launches go on, and so do the CUDA graphs that hold one. */
 void ferrule_module_free(ferrule_module* module);
 
 ferrule_status ferrule_module_kernel(ferrule_module* module, const char* name, ferrule_kernel** kernel);

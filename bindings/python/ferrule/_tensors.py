@@ -34,6 +34,12 @@ def memory_problem(tensor: torch.Tensor) -> str | None:
     return f"needs {needed} bytes of its storage, which has {held}" if needed > held else None
 
 
+def tracing_problem() -> str | None:
+    if torch.jit.is_tracing() or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None:
+        return "is written while PyTorch records a trace, which would leave the launch out; call the kernel's torch_op"
+    return None
+
+
 def has_tangent(tensor: torch.Tensor) -> bool:
     return forward_ad.unpack_dual(tensor).tangent is not None
 

@@ -22,6 +22,9 @@ struct Library {
   void (*bump_version)(const void* tensor);
   bool (*is_grad_enabled)();
   bool (*is_inference_enabled)();
+  std::int64_t (*dispatch_mode_count)();
+  /// Of torch.jit.trace: a `shared_ptr`, whose first word is null outside one.
+  const void* const* (*tracing_state)();
   /// The variables of torch.autograd.forward_ad, and the name of the one that is negative outside forward mode.
   py::handle forward_mode;
   py::handle level_name;
@@ -46,6 +49,8 @@ const Library* open_library(py::handle sample) {
   find(library.bump_version, "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE");
   find(library.is_grad_enabled, "_ZN3c108GradMode10is_enabledEv");
   find(library.is_inference_enabled, "_ZN3c1013InferenceMode10is_enabledEv");
+  find(library.dispatch_mode_count, "_ZN3c104impl20TorchDispatchModeTLS9stack_lenEv");
+  find(library.tracing_state, "_ZN5torch3jit6tracer15getTracingStateEv");
   library.forward_mode = py::object(py::module_::import("torch.autograd.forward_ad").attr("__dict__")).release();
   library.level_name = PyUnicode_InternFromString("_current_level");
   return is_whole ? new Library(library) : nullptr;
@@ -110,6 +115,8 @@ bool Tensor::is_outside_autograd() const {
 }
 
 void Tensor::check_write() const {
+  if (native_ == nullptr || library->dispatch_mode_count() != 0 || *library->tracing_state() != nullptr)
+    refuse_if(rule("tracing_problem")());
   if (!is_outside_autograd() || (library->is_inference(native_) && !library->is_inference_enabled()) ||
       is_in_forward_mode())
     refuse_if(rule("write_problem")(value_));

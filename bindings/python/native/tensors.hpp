@@ -16,7 +16,7 @@ public:
   void check_class() const;
   /// `array` is what DLPack made of it. Throws Unusable unless that memory is there, and holds the values.
   void check_memory(const Argument& array) const;
-  /// Throws Unusable where PyTorch would refuse an in-place operator.
+  /// Throws Unusable where PyTorch would refuse an in-place operator, or would record one.
   void check_write() const;
   /// Tells autograd that the kernel has written it.
   void note_write(const std::string& kernel) const;

@@ -87,6 +87,21 @@ TEST_F(FakeGpu, AModuleWithVariablesIsLoadedOnce) {
   EXPECT_EQ(fake_modules(), before + 1);
 }
 
+TEST_F(FakeGpu, CodeIsUnloadedAfterItsModuleUnlessAGraphHoldsIt) {
+  const Stream stream;
+  const auto launch_once = [&] {
+    decode(module_bytes()).kernel("relay")(stream, memory(), memory());
+    return fake_last_work();
+  };
+  const auto ran = launch_once();
+  fake_set_capturing(stream.handle(), 12);
+  const auto captured = launch_once();
+  fake_set_capturing(stream.handle(), 0);
+  for (int round = 0; round < 33; ++round) launch_once();
+  EXPECT_FALSE(fake_is_loaded(ran));
+  EXPECT_TRUE(fake_is_loaded(captured));
+}
+
 TEST_F(FakeGpu, AnArrayGoesAsFarAsItsMappings) {
   const auto view = [](const char* pieces, int count) {
     return View(static_cast<float*>(fake_map_pieces(pieces)), count);

@@ -14,6 +14,7 @@
 #include <sstream>
 #include <string>
 #include <sys/mman.h>
+#include <utility>
 #include <vector>
 
 namespace {
@@ -200,6 +201,7 @@ void fake_fail(int status) { state.failure = status; }
 void fake_keep_work(bool keeps) { state.keeps_work = keeps; }
 
 std::int64_t fake_modules() { return std::ssize(state.modules); }
+bool fake_is_loaded(std::int64_t work) { return is_alive(state.work.at(work).module->made_in); }
 const char* fake_last_image() { return state.last_image.c_str(); }
 const char* fake_last_entry() { return state.last_entry.c_str(); }
 unsigned fake_last_grid() { return state.last_grid; }
@@ -303,7 +305,7 @@ int cuModuleLoadData(Module** module, const char* image) {
   return answer(module, &state.modules.emplace_back(Module{state.contexts.at(current_gpu())}));
 }
 int cuModuleUnload(Module* module) {
-  return serve([&] { return is_alive(module->made_in); });
+  return serve([&] { return is_alive(std::exchange(module->made_in, {})); });
 }
 int cuModuleGetFunction(Function** function, Module* module, const char* name) {
   return serve([&] {

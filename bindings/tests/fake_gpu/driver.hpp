@@ -29,7 +29,9 @@ void fake_fail(int status);
 /// Without it, launches are only counted, and allocate nothing.
 void fake_keep_work(bool keeps);
 
+/// How many modules were loaded, and whether that of a launch still is.
 std::int64_t fake_modules();
+bool fake_is_loaded(std::int64_t work);
 /// What was loaded last, which is a cubin or the text of PTX, and the kernel that was asked for last.
 const char* fake_last_image();
 const char* fake_last_entry();
