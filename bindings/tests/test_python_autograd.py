@@ -107,6 +107,22 @@ def test_no_gradient_passes_through_what_a_kernel_wrote(torch, add):
         add(torch.autograd.forward_ad.make_dual(torch.ones(4), torch.ones(4)))
 
 
+def test_a_launch_between_compiled_graphs_is_in_the_history_too(torch):
+    saxpy = linked().saxpy
+
+    @torch.compile(backend="aot_eager")
+    def model(x):
+        saxpy(1, torch.ones(3), y := x * 2)
+        return (y * 3).sum()
+
+    loss = model(torch.ones(3, requires_grad=True))
+    assert loss.item() == 27
+    with pytest.raises(RuntimeError, match="has no derivative"):
+        loss.backward()
+    with pytest.raises(ferrule.ContractError, match="is a leaf"):
+        torch.compile(lambda y: saxpy(1, y + 1, y), backend="eager")(torch.ones(3, requires_grad=True))
+
+
 def test_a_function_can_give_a_kernel_its_derivative(torch, operator):
     for saxpy in (linked().saxpy, operator):
 

@@ -3,13 +3,31 @@
 A function that finds a problem returns it as the words that follow the argument's name.
 """
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch.autograd import forward_ad
 
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
+
+def uncompiled(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Inside a compiled function, torch.compile takes up any Python code that a launch calls, and loses its effects."""
+    # It imports the compiler, which takes seconds, so it waits until the program has done that.
+    disabled = torch._disable_dynamo(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+        return (disabled if "torch._dynamo" in sys.modules else function)(*arguments, **keywords)
+
+    return call
+
+
+@uncompiled
 def class_problem(tensor: torch.Tensor) -> str | None:
     """A class that computes its own operators need not keep its values in its memory, or have any."""
     if type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
@@ -20,6 +38,7 @@ def class_problem(tensor: torch.Tensor) -> str | None:
     )
 
 
+@uncompiled
 def memory_problem(tensor: torch.Tensor) -> str | None:
     with torch._C.DisableTorchFunction():
         for is_deferred, remedy in ((tensor.is_conj(), "resolve_conj"), (tensor.is_neg(), "resolve_neg")):
@@ -34,6 +53,7 @@ def memory_problem(tensor: torch.Tensor) -> str | None:
     return f"needs {needed} bytes of its storage, which has {held}" if needed > held else None
 
 
+@uncompiled
 def tracing_problem() -> str | None:
     if torch.jit.is_tracing() or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None:
         return "is written while PyTorch records a trace, which would leave the launch out; call the kernel's torch_op"
@@ -44,6 +64,7 @@ def has_tangent(tensor: torch.Tensor) -> bool:
     return forward_ad.unpack_dual(tensor).tangent is not None
 
 
+@uncompiled
 def write_problem(tensor: torch.Tensor, gains_gradient: bool = False) -> str | None:
     """With `gains_gradient`, what is written depends on a tensor that requires one."""
     with torch._C.DisableTorchFunction():
@@ -65,19 +86,19 @@ def write_problem(tensor: torch.Tensor, gains_gradient: bool = False) -> str | N
     return None
 
 
-# An operator, so that torch.compile can trace a backward pass that may never run.
-@torch.library.custom_op("ferrule::missing_gradient", mutates_args=())
-def missing_gradient(gradient: torch.Tensor, kernel: str) -> torch.Tensor:
+def refuse_gradient(gradient: torch.Tensor, kernel: str) -> torch.Tensor:
     raise RuntimeError(
         f"the kernel {kernel!r} wrote a tensor that this gradient passes through, and has no derivative; "
         "launch it in a torch.autograd.Function that has one, or detach its arguments"
     )
 
 
+# An operator, so that torch.compile can trace a backward pass that may never run.
+missing_gradient = torch.library.custom_op("ferrule::missing_gradient", refuse_gradient, mutates_args=())
 missing_gradient.register_fake(lambda gradient, _: gradient.new_empty(()))
 
 
-class KernelWrite(torch.autograd.Function):
+class KernelWrite(torch.autograd.Function):  # type: ignore[misc]
     """Stands in a tensor's history for the kernel that wrote it, and raises if a backward pass gets there."""
 
     @staticmethod
@@ -98,9 +119,10 @@ class KernelWrite(torch.autograd.Function):
 
 
 def is_differentiable(tensor: torch.Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
+    return bool(tensor.is_floating_point() or tensor.is_complex())
 
 
+@uncompiled
 def note_write(tensor: torch.Tensor, kernel: str, sources: Sequence[torch.Tensor] = ()) -> None:
     """`sources` are the tensors that require a gradient, and that what was written may depend on."""
     with torch._C.DisableTorchFunction():
