@@ -306,7 +306,7 @@ void Binding::check_memory(std::size_t slot) {
 
   const Allocation home = array.array->place == unknown_place ? find_allocation(array.begin, array.end - array.begin)
                                                               : Allocation{array.array->place};
-  if (home.place != device_.place && !(home.unified_gpu && device_.place != on_host))
+  if (home.place != device_.place && (!home.unified_gpu || device_.place == on_host))
     refuse(slot, "must be ", spell_memory(device_.place), ", where the launch is, but is ", spell_memory(home.place));
   if (array.end > home.end)
     refuse(slot, "spans ", array.end - array.begin, " bytes, but its allocation ends after ", home.end - array.begin);
