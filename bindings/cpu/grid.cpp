@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <csignal>
 #include <future>
-#include <mutex>
 #include <sched.h>
 
 namespace ferrule::cpu {
@@ -25,12 +24,10 @@ void on_memory_signal(int signal, siginfo_t* details, void* /*context*/) {
   sigaction(signal, &earlier_actions[signal == memory_signals[0] ? 0 : 1], nullptr);
 }
 
-/// Catches bad addresses while any launch runs. The handlers are the process's, so they are borrowed, not kept.
+/// Catches bad addresses while a launch runs. The handlers are the process's, so they are borrowed, not kept.
 class MemoryFaults {
 public:
   MemoryFaults() {
-    const std::scoped_lock lock(mutex);
-    if (users++ != 0) return;
     struct sigaction action{};
     action.sa_sigaction = on_memory_signal;
     // The handler never returns, so the signal must not stay blocked.
@@ -39,17 +36,11 @@ public:
       sigaction(memory_signals[index], &action, &earlier_actions[index]);
   }
   ~MemoryFaults() {
-    const std::scoped_lock lock(mutex);
-    if (--users != 0) return;
     for (std::size_t index = 0; index < memory_signals.size(); ++index)
       sigaction(memory_signals[index], &earlier_actions[index], nullptr);
   }
   MemoryFaults(const MemoryFaults&) = delete;
   MemoryFaults& operator=(const MemoryFaults&) = delete;
-
-private:
-  static inline std::mutex mutex;
-  static inline int users = 0;
 };
 
 /// Gives this thread's signal handlers a stack of their own, since the fault may be that a fiber's is full.
@@ -71,11 +62,44 @@ private:
   Mapping memory_{size};
 };
 
+/// Mapping a stack for each fiber takes far longer than a small kernel runs, so the last launch's are kept for the
+/// next.
+struct Stacks {
+  /// Of all workers together.
+  static constexpr std::uint64_t max_kept_fibers = 4096;
+  static constexpr std::uint64_t max_kept_size = 1 << 20;
+
+  std::uint64_t size = 0;
+  std::uint64_t fibers = 0;
+  /// Each makes its own when it first needs them.
+  std::vector<std::unique_ptr<Mapping>> by_worker;
+
+  bool is_worth_keeping() const { return size <= max_kept_size && fibers * by_worker.size() <= max_kept_fibers; }
+};
+/// Null while a launch has them, so a forked child never sees them half made.
+constinit std::atomic<Stacks*> kept_stacks = nullptr;
+
+std::unique_ptr<Stacks> take_stacks(std::uint64_t size, std::uint64_t fibers, std::uint64_t workers) {
+  std::unique_ptr<Stacks> stacks(kept_stacks.exchange(nullptr));
+  if (stacks == nullptr || stacks->size != size || stacks->fibers != fibers)
+    stacks = std::make_unique<Stacks>(Stacks{size, fibers});
+  stacks->by_worker.resize(workers);
+  return stacks;
+}
+
 } // namespace
 
 unsigned core_count() {
   cpu_set_t cores;
   return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+void abandon_grid() {
+  for (std::size_t index = 0; index < memory_signals.size(); ++index) {
+    struct sigaction present{};
+    sigaction(memory_signals[index], nullptr, &present);
+    if (present.sa_sigaction == on_memory_signal) sigaction(memory_signals[index], &earlier_actions[index], nullptr);
+  }
 }
 
 void run_grid(const CompiledKernel& kernel, const LaunchShape& shape, void** parameters, std::atomic<bool>& stop) {
@@ -93,9 +117,12 @@ void run_grid(const CompiledKernel& kernel, const LaunchShape& shape, void** par
   // Blocks start in order, as on a GPU, so that one may wait for those before it. Those that never wait go in runs.
   const std::uint64_t run_length = kernel.needs_fibers ? 1 : std::clamp<std::uint64_t>(blocks / (64 * workers), 1, 256);
   std::atomic<std::uint64_t> next = 0;
-  const auto work = [&] {
+  auto stacks = take_stacks(kernel.stack_size, kernel.needs_fibers ? shape.threads_per_block() : 1, workers);
+  const auto work = [&](std::uint64_t worker) {
     const SignalStack signal_stack;
-    Block block(kernel, shape, parameters, stop);
+    std::unique_ptr<Mapping>& own = stacks->by_worker[worker];
+    if (own == nullptr) own = std::make_unique<Mapping>(stacks->size, stacks->fibers);
+    Block block(kernel, shape, parameters, stop, *own);
     for (std::uint64_t first = 0; (first = next.fetch_add(run_length)) < blocks && !stop;) {
       for (std::uint64_t index = first; index < std::min(first + run_length, blocks); ++index) {
         const std::optional<Diagnostic> fault = block.run(index);
@@ -107,8 +134,10 @@ void run_grid(const CompiledKernel& kernel, const LaunchShape& shape, void** par
   const MemoryFaults memory_faults;
   std::vector<std::future<void>> running;
   running.reserve(workers);
-  for (std::uint64_t worker = 0; worker < workers; ++worker) running.push_back(std::async(std::launch::async, work));
+  for (std::uint64_t worker = 0; worker < workers; ++worker)
+    running.push_back(std::async(std::launch::async, work, worker));
   for (std::future<void>& worker : running) worker.get();
+  if (stacks->is_worth_keeping()) kept_stacks = stacks.release();
   if (stop) throw KernelFault(concat("kernel ", quote(kernel.name), " was interrupted"));
 }
 

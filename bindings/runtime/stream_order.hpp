@@ -27,9 +27,12 @@ public:
     Turn(const Turn&) = delete;
     Turn& operator=(const Turn&) = delete;
 
+    bool is_captured() const { return is_captured_; }
+
   private:
     Lane* lane_;
     bool leaves_event_;
+    bool is_captured_;
   };
 
   /// From `adopt` to `disown` the stream is known to exist, so it can be asked for an event at any time.
@@ -39,11 +42,18 @@ public:
   /// Waits for the stream, and forgets what it used.
   Status synchronize(Handle stream);
   Status synchronize_all();
+  /// Waits for the work of all turns so far, and for no other. Returns `not_ready` if a capture hides some of it.
+  Status finish_own_work();
+
+  /// As Backend's.
+  bool has_finished(StreamId stream);
+  bool has_awaited(StreamId stream, StreamId other);
 
 private:
-  std::uint64_t id_of(Handle stream) const;
+  StreamId id_of(Handle stream) const;
   Timeline& timeline_of(std::optional<std::uint64_t> capture);
   Lane& lane_of(Timeline& timeline, Handle stream, std::uint64_t id, bool is_captured);
+  Lane* recycle_lane();
   void wait(Lane& waiter, Lane& other);
 
   Handle context_;
