@@ -30,7 +30,7 @@ add_library(ferrule_clang OBJECT
   cuda/frontend.cpp cuda/nvcc.cpp
   simt/admission.cpp simt/checker.cpp simt/clauses.cpp
   simt/formats.cpp simt/frontend.cpp simt/host.cpp simt/interface.cpp simt/library.cpp simt/lifetimes.cpp
-  simt/source.cpp simt/symbols.cpp)
+  simt/rewriting.cpp simt/source.cpp simt/symbols.cpp)
 target_link_libraries(ferrule_clang PRIVATE ferrule_ptx)
 target_precompile_headers(ferrule_clang PRIVATE
   <filesystem> <map> <sstream> <clang/AST/ASTContext.h> <clang/AST/Attr.h> <clang/AST/ExprCXX.h> <llvm/IR/Module.h>)
@@ -43,6 +43,8 @@ ferrule_library(ferrule_frontends
   python/description.cpp python/frontend.cpp python/tuning.cpp simt/definedness.cpp simt/entries.cpp
   simt/guards.cpp simt/launch_facts.cpp simt/loops.cpp simt/lowering.cpp simt/shared_memory.cpp tile/frontend.cpp
   tile/markers.cpp tile/producer.cpp tile/programs.cpp tile/shared_memory.cpp tile/uniformity.cpp tile/variation.cpp
+  simt/dependences.cpp simt/dialect.cpp simt/verifier/accesses.cpp simt/verifier/indices.cpp
+  simt/verifier/operations.cpp simt/verifier/origins.cpp simt/verifier/targets.cpp
   tile/wgmma.cpp $<TARGET_OBJECTS:ferrule_clang>)
 target_link_libraries(ferrule_frontends PUBLIC ferrule_ptx PRIVATE ${clang_libraries} ${CMAKE_DL_LIBS})
 target_precompile_headers(ferrule_frontends REUSE_FROM ferrule_ptx)

@@ -6,6 +6,7 @@
 #include "linker/codegen.hpp"
 #include "linker/linker.hpp"
 #include "linker/llvm_guard.hpp"
+#include "linker/local_memory.hpp"
 #include "linker/passes.hpp"
 
 #include <future>
@@ -116,6 +117,7 @@ public:
     run("assemble", [&](Program& program) { assemble_images(program, module); });
     blames_compiler_ = false;
     run("link binaries", [&](Program& program) { link_binaries(program, module); });
+    run("check local memory", [&](Program&) { check_local_memory(module); });
     return module;
   }
 

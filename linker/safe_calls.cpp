@@ -288,7 +288,12 @@ void fit_safe_calls(Program& program) {
       Symbol& symbol = view.unit->symbols.at(name);
       if (!symbol.safe_declaration || view.has_body || function.is_kernel) continue;
       const Contract declared = *symbol.safe_declaration;
-      if (function.has_stated_contract) {
+      // A contract would not help: what the driver or the linker supplies is never checked against it.
+      if (!function.is_defined && is_system_call(name)) {
+        program.diagnostics.error(concat("safe code cannot import ", quote_symbol(name),
+                                         ", which the driver provides and nothing checks"),
+                                  {{declared.location, "the declaration"}});
+      } else if (function.has_stated_contract) {
         program.diagnostics.attempt([&] {
           fit_calls(function, view, symbol, declared);
           symbol.safe_declaration.reset();

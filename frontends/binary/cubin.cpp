@@ -31,6 +31,9 @@ constexpr std::uint8_t large_parameter = 0x45;
 constexpr std::uint8_t parameter_bytes = 0x19;
 constexpr auto limit_names = std::to_array<std::pair<std::uint8_t, const char*>>(
     {{0x05, "nvvm.maxntid"}, {0x10, "nvvm.reqntid"}, {0x3d, "nvvm.cluster_dim"}});
+/// In .nv.info, with a symbol and a size: its own frame, and its deepest chain of calls.
+constexpr std::uint8_t frame_bytes = 0x11;
+constexpr std::uint8_t stack_bytes = 0x12;
 /// In .nv.compat: the code is for one chip alone, as sm_90a is.
 constexpr std::uint8_t for_one_chip = 0x09;
 
@@ -108,6 +111,26 @@ public:
     for (const auto& [index, symbol] : llvm::enumerate(take(file_.symbols(symbols))))
       add_symbol(symbol, take(symbol.getName(strings)), index);
     return std::move(cubin_);
+  }
+
+  std::map<std::string, std::uint64_t> stack_sizes() const {
+    const File::Elf_Shdr* symbols = nullptr;
+    Bytes info = bytes_.part(0, 0);
+    for (const auto& section : take(file_.sections())) {
+      if (section.sh_type == elf::SHT_SYMTAB) symbols = &section;
+      if (take(file_.getSectionName(section)) == ".nv.info") info = bytes_.part(section.sh_offset, section.sh_size);
+    }
+    if (symbols == nullptr) bytes_.fail("it has no symbols");
+    const llvm::StringRef strings = take(file_.getStringTableForSymtab(*symbols));
+    std::map<std::string, std::uint64_t> sizes;
+    for (const auto& [code, value] : attributes_in(info)) {
+      // A recursion has no known depth.
+      if ((code != frame_bytes && code != stack_bytes) || value.at<std::int32_t>(4) == -1) continue;
+      const File::Elf_Sym* symbol = take(file_.getSymbol(symbols, value.at<std::uint32_t>(0)));
+      std::uint64_t& size = sizes[take(symbol->getName(strings)).str()];
+      size = std::max<std::uint64_t>(size, value.at<std::uint32_t>(4));
+    }
+    return sizes;
   }
 
 private:
@@ -210,6 +233,10 @@ std::uint64_t missing_bytes(llvm::StringRef bytes) {
                                       header.e_shoff + std::uint64_t{header.e_shnum} * header.e_shentsize,
                                       header.e_phoff + std::uint64_t{header.e_phnum} * header.e_phentsize});
   return end - bytes.size();
+}
+
+std::map<std::string, std::uint64_t> read_stack_sizes(llvm::StringRef bytes, const std::string& path) {
+  return Parser(bytes, path).stack_sizes();
 }
 
 Cubin parse_cubin(llvm::StringRef bytes, const std::string& path) {

@@ -102,15 +102,15 @@ constexpr auto admitted_builtins = std::to_array<llvm::StringRef>({"abs",
                                                                    "sqrt",
                                                                    "__syncthreads"});
 
-Objection object_to_record(const CXXRecordDecl& record, const std::string& name) {
+Objection object_to_record(const CXXRecordDecl& record, QualType type, const Library& library) {
   if (!record.hasDefinition()) return std::nullopt;
-  if (record.hasFlexibleArrayMember()) return concat(name, " ends in an array without a size; give it one");
+  if (record.hasFlexibleArrayMember()) return concat(library.spell(type), " ends in an array without a size; give it one");
   if (record.isDynamicClass())
-    return concat(name,
+    return concat(library.spell(type),
                   " has virtual functions or bases, which are reached through pointers; use a template or a switch");
   const auto is_packed = [](const Decl* part) { return part->hasAttr<PackedAttr>(); };
   if (is_packed(&record) || record.hasAttr<MaxFieldAlignmentAttr>() || llvm::any_of(record.fields(), is_packed))
-    return concat(name, " is packed, so its fields may be misaligned; order the fields by size instead");
+    return concat(library.spell(type), " is packed, so its fields may be misaligned; order the fields by size instead");
   return std::nullopt;
 }
 
@@ -132,6 +132,9 @@ Objection object_to_kind(const Stmt& statement) {
 
 Objection object_to_type(QualType type, const Library& library) {
   const ASTContext& ast = library.ast;
+  // This spelling of the attribute is a part of the type, and not of the declaration.
+  if (const auto* function = type->getAs<FunctionType>(); function != nullptr && function->getNoReturnAttr())
+    return "the attribute 'noreturn' makes a promise that nothing checks; remove it";
   if (type->isPlaceholderType() || type->isVoidType() || type->isFunctionType()) return std::nullopt;
   if (type.hasAddressSpace()) return concat(library.spell(type), " names an address space; use Shared or a view");
   if (type->isReferenceType()) return object_to_type(type->getPointeeType(), library);
@@ -146,7 +149,15 @@ Objection object_to_type(QualType type, const Library& library) {
   if (const ConstantArrayType* array = ast.getAsConstantArrayType(type))
     return object_to_type(array->getElementType(), library);
   if (type->isArrayType()) return concat("the size of ", library.spell(type), " is not a constant; use a fixed size");
-  if (const CXXRecordDecl* record = type->getAsCXXRecordDecl()) return object_to_record(*record, library.spell(type));
+  if (type->isRecordType()) {
+    // The functions that the compiler writes reach the members' members, and are not judged.
+    Objection objection;
+    any_part(type, [&](QualType part, const CXXRecordDecl* /*owner*/) {
+      if (const CXXRecordDecl* record = part->getAsCXXRecordDecl()) objection = object_to_record(*record, part, library);
+      return objection.has_value();
+    });
+    return objection;
+  }
   const bool is_number = (type->isBuiltinType() || type->isEnumeralType()) && ast.getTypeSize(type) <= 64 &&
                          !type->isSpecificBuiltinType(BuiltinType::LongDouble);
   if (is_number || type->isPointerType()) return std::nullopt;

@@ -5,6 +5,7 @@
 #include "frontends/simt/checker.hpp"
 
 #include "abi/text.hpp"
+#include "frontends/simt/rewriting.hpp"
 
 #include <clang/AST/StmtCXX.h>
 #include <clang/Basic/Builtins.h>
@@ -40,6 +41,13 @@ bool ends_in_return(const Stmt* statement, const Library& library) {
   return ends_in_return(branch->getThen(), library) && ends_in_return(branch->getElse(), library);
 }
 
+/// In this field or a later one. Without a field, anywhere in the class.
+bool holds_references_from(const CXXRecordDecl& record, const FieldDecl* first) {
+  if (first == nullptr) return Library::holds_references(record.getASTContext().getCanonicalTagType(&record));
+  return llvm::any_of(llvm::drop_begin(record.fields(), first->getFieldIndex()),
+                      [](const FieldDecl* field) { return Library::holds_references(field->getType()); });
+}
+
 const ConstantArrayType* indexed_array(const ArraySubscriptExpr& subscript, const ASTContext& ast) {
   const auto* decay = dyn_cast<ImplicitCastExpr>(subscript.getBase());
   const bool decays = decay != nullptr && decay->getCastKind() == CK_ArrayToPointerDecay;
@@ -58,6 +66,7 @@ public:
   SourceLocation run() {
     judge_shared_type();
     judge_attributes(function_);
+    judge_type(function_.getLocation(), function_.getType());
     for (const ParmVarDecl* parameter : function_.parameters()) walk_variable(*parameter);
     if (const auto* constructor = dyn_cast<CXXConstructorDecl>(&function_)) walk_members(*constructor);
     if (const auto* destructor = dyn_cast<CXXDestructorDecl>(&function_)) {
@@ -133,7 +142,7 @@ private:
 
   void walk_members(const CXXConstructorDecl& constructor) {
     for (const CXXCtorInitializer* member : constructor.inits()) {
-      const llvm::SaveAndRestore building(unfinished_class_, constructor.getParent());
+      const llvm::SaveAndRestore building(has_unbound_members_, holds_references_from(*constructor.getParent(), member->getMember()));
       walk(member->getInit());
       // The compiler's own constructors use the user's default member initialisers.
       if (!library_.owns(constructor))
@@ -395,8 +404,7 @@ private:
       use(*inherited->getConstructor(), expression);
     }
     if (const auto* construction = dyn_cast<CXXConstructExpr>(&expression)) walk_construction(*construction);
-    if (isa<CXXThisExpr>(expression) && unfinished_class_ != nullptr &&
-        Library::holds_references(library_.ast.getCanonicalTagType(unfinished_class_)))
+    if (isa<CXXThisExpr>(expression) && has_unbound_members_)
       judge(location,
             "this class holds references, which may not be bound yet; initialise from the parameters instead");
     walk_hidden_parts(expression);
@@ -433,7 +441,7 @@ private:
     if (const auto* member = dyn_cast<CXXDefaultInitExpr>(&expression)) {
       const auto* record = cast<CXXRecordDecl>(member->getField()->getParent());
       const llvm::SaveAndRestore judged(is_judged_, !library_.owns(*record));
-      const llvm::SaveAndRestore building(unfinished_class_, record);
+      const llvm::SaveAndRestore building(has_unbound_members_, holds_references_from(*record, member->getField()));
       walk(member->getExpr());
     }
   }
@@ -449,7 +457,8 @@ private:
   /// The expression that initialises the newest variable.
   const Expr* own_initialiser_ = nullptr;
   std::vector<const VarDecl*> unfinished_variables_;
-  const CXXRecordDecl* unfinished_class_ = nullptr;
+  /// Of the object whose member is being initialised.
+  bool has_unbound_members_ = false;
   llvm::DenseSet<const Decl*> array_cursors_;
   llvm::DenseSet<const Decl*> turns_;
   bool is_taking_turns_ = false;
@@ -475,6 +484,7 @@ SourceLocation Checker::enter(const FunctionDecl& function, SourceLocation locat
       if (const Objection objection = object_to_attribute(*attribute)) refuse(function.getLocation(), *objection);
     return results_[key] = {};
   }
+  if (!library_.owns(*definition)) users_functions_.push_back(definition);
   path_.push_back({key, location});
   const SourceLocation unsafe_block = Walker(*this, *definition).run();
   path_.pop_back();
@@ -503,23 +513,19 @@ void Checker::refuse(SourceLocation location, const std::string& message) {
   if (entry != uses.end()) library_.note(entry->location, "reached from here");
 }
 
-void Checker::mark_subscripts() {
+void Checker::mark_code() {
+  for (const FunctionDecl* function : users_functions_) rewrite_statements(*function, library_);
   ASTContext& ast = library_.ast;
   FunctionDecl& marker = library_.detail_function("subscript");
   const QualType index_type = marker.getReturnType();
-  const auto convert = [&](Expr* operand, QualType type, CastKind kind) {
-    return ImplicitCastExpr::Create(ast, type, kind, operand, nullptr, VK_PRValue, {});
-  };
   for (const ArraySubscriptExpr* found : subscripts_) {
     auto& subscript = const_cast<ArraySubscriptExpr&>(*found);
     const SourceLocation location = subscript.getExprLoc();
-    Expr* name = DeclRefExpr::Create(ast, {}, {}, &marker, false, location, marker.getType(), VK_LValue);
     const std::array<Expr*, 2> arguments = {
-        convert(subscript.getIdx(), index_type, CK_IntegralCast),
+        ImplicitCastExpr::Create(ast, index_type, CK_IntegralCast, subscript.getIdx(), nullptr, VK_PRValue, {}),
         IntegerLiteral::Create(ast, llvm::APInt(64, indexed_array(subscript, ast)->getZExtSize()), index_type,
                                location)};
-    Expr* call = CallExpr::Create(ast, convert(name, ast.getPointerType(marker.getType()), CK_FunctionToPointerDecay),
-                                  arguments, index_type, VK_PRValue, location, {});
+    Expr* call = call_marker(marker, arguments, location);
     if (subscript.getIdx() == subscript.getRHS())
       subscript.setRHS(call);
     else

@@ -18,8 +18,9 @@ public:
   /// Whether safe code calls it, and no code here defines it.
   bool imports(const clang::FunctionDecl& function) const { return imports_.contains(function.getCanonicalDecl()); }
 
-  /// Wraps each index into a built-in array in detail::subscript(), by which the lowering finds it.
-  void mark_subscripts();
+  /// Wraps each index into a built-in array in detail::subscript(), by which the lowering finds it, and rewrites the
+  /// statements of the user's functions (rewriting.hpp).
+  void mark_code();
 
 private:
   class Walker;
@@ -38,6 +39,7 @@ private:
   llvm::DenseMap<const clang::FunctionDecl*, clang::SourceLocation> results_;
   llvm::DenseSet<const clang::FunctionDecl*> imports_;
   llvm::SetVector<const clang::ArraySubscriptExpr*> subscripts_;
+  std::vector<const clang::FunctionDecl*> users_functions_;
   llvm::DenseSet<const void*> admitted_types_;
   /// One mistake tends to break several rules, so a line gets one error.
   llvm::DenseSet<std::pair<clang::FileID, unsigned>> refused_lines_;

@@ -4,6 +4,7 @@
 #include "frontends/simt/lowering.hpp"
 
 #include <llvm/IR/AttributeMask.h>
+#include <llvm/IR/Dominators.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
 
@@ -88,12 +89,17 @@ void define_end(llvm::UnreachableInst& end) {
   end.eraseFromParent();
 }
 
-/// Clang zeroes a variable where it is declared. This takes in temporaries, and declarations that a switch jumps over.
-void zero_variable(llvm::AllocaInst& variable) {
-  const auto size = variable.getAllocationSize(variable.getDataLayout());
-  if (!size || !variable.isStaticAlloca()) return;
-  Builder ir(variable.getParent(), variable.getParent()->getFirstNonPHIOrDbgOrAlloca());
-  ir.CreateMemSet(&variable, ir.getInt8(0), *size, variable.getAlign());
+/// The last place that comes before all uses of a variable. A named one is used where it is declared, since Clang zeroes
+/// it there, and a temporary where it is made.
+Instruction* find_start_of_life(llvm::AllocaInst& variable, const llvm::DominatorTree& dominators) {
+  Instruction* start = nullptr;
+  for (const llvm::Use& use : variable.uses()) {
+    auto* user = llvm::cast<Instruction>(use.getUser());
+    if (auto* phi = llvm::dyn_cast<llvm::PHINode>(user)) user = phi->getIncomingBlock(use)->getTerminator();
+    if (dominators.isReachableFromEntry(user->getParent()))
+      start = start != nullptr ? dominators.findNearestCommonDominator(start, user) : user;
+  }
+  return start;
 }
 
 /// The reference that a failed check gives is not what C++ says that a reference is.
@@ -142,12 +148,26 @@ void define_behaviour(llvm::Function& function) {
       define_division(*instruction);
     else if (needs_freezing(*instruction))
       follow_with(*instruction, [&](Builder& ir) { return ir.CreateFreeze(instruction); });
-    else if (auto* variable = llvm::dyn_cast<llvm::AllocaInst>(instruction))
-      zero_variable(*variable);
     else if (auto* end = llvm::dyn_cast<llvm::UnreachableInst>(instruction))
       define_end(*end);
     else if (auto* call = llvm::dyn_cast<llvm::CallInst>(instruction))
       define_call(*call);
+  }
+}
+
+void zero_variables(llvm::Function& function, bool is_checked) {
+  const llvm::DominatorTree dominators(function);
+  std::vector<std::pair<llvm::AllocaInst*, Instruction*>> starts;
+  for (Instruction& instruction : function.getEntryBlock())
+    if (auto* variable = llvm::dyn_cast<llvm::AllocaInst>(&instruction); variable != nullptr && variable->isStaticAlloca())
+      starts.emplace_back(variable, is_checked ? find_start_of_life(*variable, dominators) : nullptr);
+  for (const auto& [variable, start] : starts) {
+    Builder ir(start != nullptr ? start : &*function.getEntryBlock().getFirstNonPHIOrDbgOrAlloca());
+    // SROA would leave a bool in memory, if it were also set as a byte.
+    if (llvm::Type* type = variable->getAllocatedType(); type->isIntOrPtrTy() && !variable->isArrayAllocation())
+      ir.CreateAlignedStore(llvm::Constant::getNullValue(type), variable, variable->getAlign());
+    else
+      ir.CreateMemSet(variable, ir.getInt8(0), variable->getAllocationSize(function.getDataLayout()).value_or(llvm::TypeSize::getZero()), variable->getAlign());
   }
 }
 

@@ -3,7 +3,18 @@
 
 #include "frontends/simt/boundary.hpp"
 
+#include <llvm/IR/IRBuilder.h>
+
 namespace ferrule::simt {
+
+/// The threads that meet at an instruction, from the fewest to the most.
+enum class Group : std::uint8_t {
+  Thread,
+  Warp,
+  Block,
+  /// Some may, but no vote can be added for them.
+  Unknown,
+};
 
 class Dialect {
 public:
@@ -20,6 +31,15 @@ public:
   virtual llvm::Function& complete(llvm::Function& function, Boundary* /*boundary*/, Simplify /*simplify*/) const {
     return function;
   }
+
+  virtual Group group_of(const llvm::Instruction& instruction) const;
+  struct Vote {
+    /// Its last argument is this thread's opinion.
+    llvm::CallInst* ballot;
+    llvm::Value* result;
+  };
+  /// Whether `holds` is true in all threads of a warp or of a block.
+  virtual Vote emit_vote(llvm::IRBuilder<>& ir, llvm::Value* holds, Group group) const;
 
   const char* language;
   const char* header;

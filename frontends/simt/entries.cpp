@@ -3,6 +3,7 @@
 #include "frontends/llvm/target.hpp"
 #include "frontends/llvm/types.hpp"
 #include "frontends/simt/lowering.hpp"
+#include "frontends/simt/verifier/verifier.hpp"
 
 #include <llvm/IR/DebugInfoMetadata.h>
 
@@ -65,6 +66,7 @@ Value* claim_dynamic_shared(Builder& ir, const Type& element, Value* count, Valu
 
 void open_entry(llvm::Function& function, const Boundary& boundary) {
   llvm::Function& entry = create_physical(function, boundary);
+  entry.addFnAttr(verifier::library_attribute);
   Builder ir(llvm::BasicBlock::Create(entry.getContext(), "", &entry));
   if (const llvm::DISubprogram* subprogram = function.getSubprogram()) {
     entry.setSubprogram(llvm::MDNode::replaceWithDistinct(subprogram->clone()));
@@ -96,10 +98,14 @@ void open_import(llvm::Function& function, const Boundary& boundary) {
   llvm::Function& import = create_physical(function, boundary);
   Builder ir(llvm::BasicBlock::Create(function.getContext(), "", &function));
   function.setSubprogram(nullptr);
+  function.addFnAttr(verifier::library_attribute);
+  // The linker tests a view's extents against the callee's contract.
+  const llvm::FunctionCallee masked =
+      function.getParent()->getOrInsertFunction(marker::masked, ir.getPtrTy(), ir.getPtrTy());
   std::vector<Value*> arguments;
   for (const auto& [argument, passing] : llvm::zip(function.args(), boundary.parameters)) {
     arguments.push_back(passing.kind == Kind::Direct ? static_cast<Value*>(&argument)
-                                                     : ir.CreateLoad(ir.getPtrTy(), &argument));
+                                                     : ir.CreateCall(masked, ir.CreateLoad(ir.getPtrTy(), &argument)));
     for (unsigned word = 1; word <= passing.rank + passing.strides; ++word)
       arguments.push_back(ir.CreateLoad(ir.getInt64Ty(), word_of(ir, &argument, word)));
   }

@@ -8,6 +8,7 @@
 #include "frontends/simt/lowering.hpp"
 #include "frontends/simt/source.hpp"
 #include "frontends/simt/symbols.hpp"
+#include "frontends/simt/verifier/verifier.hpp"
 
 #include <clang/AST/GlobalDecl.h>
 #include <llvm/IR/DebugInfo.h>
@@ -45,7 +46,7 @@ private:
       if (!is_variant(*function) || templates.insert(function->getPrimaryTemplate()).second)
         ++claims[function->getNameAsString()];
     for (const FunctionDecl* function : functions) examine(*function, claims[function->getNameAsString()] == 1);
-    checker_->mark_subscripts();
+    checker_->mark_code();
   }
 
   /// A specialisation, or a definition of what the library only declares, would be inside the library's walls.
@@ -119,6 +120,7 @@ private:
       if (declaration == nullptr) continue;
       // Without lines of their own, the library's instructions take the line of the user's call.
       if (library_->owns(*declaration)) llvm::stripDebugInfo(function);
+      if (library_->owns(*declaration) && !function.isDeclaration()) function.addFnAttr(verifier::library_attribute);
       if (library_->owns(*declaration) || !function.isDeclaration()) continue;
       // What only unsafe blocks call may take anything.
       Diagnostics ignored;
@@ -142,7 +144,7 @@ private:
       for (const auto& [name, definition] : llvm::make_range(c_definitions_.equal_range(value->getName())))
         if (!checker_->has_checked(*definition)) declaration = definition;
       // One of the library's declarations may stand for several that share its symbol.
-      if (declaration == nullptr || checker_->has_checked(*declaration) || library_->is(declaration, "subscript") ||
+      if (declaration == nullptr || checker_->has_checked(*declaration) || library_->is(declaration, "subscript") || library_->is(declaration, "loop_condition") ||
           (function->isDeclaration() && library_->owns(*declaration)))
         continue;
       library_->refuse(declaration->getLocation(),

@@ -1,130 +1,197 @@
 // A failed access gives zero, and `while (x[i] != 5) ++i;` would never end, so the host would never hear of the fault.
-// Such a loop gets a flag that a failed check clears, and one more way out.
+// Such a loop gets a flag that a failed check clears, and that joins its condition. Leaving there is what a `break`
+// would do, so it is as safe as the rest of the user's code, and runs the same destructors.
+//
+// Which checks clear the flag is the hard part, because threads that meet at a barrier later must still agree on how
+// long the loop ran. The checks that the loop's exits are computed from (dependences.hpp) are as alike in all threads as
+// the exits are, so they always count. Those of other threads count through a vote. And any check in the loop counts
+// where no later meeting can tell the difference.
 //
 // Safety never rests on the way that a user's branch goes. But that stops being true once the optimiser has drawn
 // conclusions from a loop's condition, so this must come before it.
 #include "frontends/llvm/safe_code.hpp"
+#include "frontends/simt/dependences.hpp"
 #include "frontends/simt/lowering.hpp"
 
+#include <llvm/ADT/DepthFirstIterator.h>
 #include <llvm/Analysis/LoopInfo.h>
-#include <llvm/Analysis/ScalarEvolution.h>
+#include <llvm/Analysis/ScalarEvolutionExpressions.h>
+#include <llvm/IR/CycleInfo.h>
 #include <llvm/IR/Dominators.h>
 #include <llvm/IR/InstIterator.h>
-#include <llvm/IR/IntrinsicInst.h>
 
 namespace ferrule::simt {
 namespace {
 
 using llvm::BasicBlock;
+using llvm::CallInst;
 using llvm::Instruction;
 using llvm::Value;
+using Builder = llvm::IRBuilder<>;
 
 constexpr llvm::StringLiteral vote_metadata = "ferrule.vote";
+/// A loop of no more turns ends soon enough by itself, whatever it reads.
+constexpr std::uint64_t few_turns = 1 << 16;
+/// A constant bound beyond this is a way to write an endless loop.
+constexpr std::uint64_t endless_turns = 1 << 30;
 
-enum class Group : std::uint8_t { Thread, Warp, Block };
-
-struct Exit {
-  Instruction* branch;
-  BasicBlock* target;
-  /// Guards and reports.
-  llvm::SetVector<Instruction*> checks;
-  /// Who must leave together.
-  Group group = Group::Thread;
+struct Loop {
+  CallInst* marker;
+  /// Of the condition.
+  std::vector<llvm::Use*> uses;
+  Dependences causes;
+  /// Who votes on the flag in each turn.
+  Group voters = Group::Thread;
 };
 
-Group group_of(const Instruction& instruction) {
-  const auto* intrinsic = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
-  if (intrinsic != nullptr && intrinsic->isConvergent())
-    return intrinsic->getCalledFunction()->getName().contains("barrier.cta") ? Group::Block : Group::Warp;
-  return Group::Thread;
-}
-
-/// Adds the checks that the exit's condition is computed from. Those are as alike in all threads as the condition is.
-/// Returns whether it also comes from other threads, or from memory that this does not follow.
-bool trace_condition(Exit& exit, const llvm::DominatorTree& dominators) {
-  bool is_indirect = false;
-  llvm::SetVector<Value*> seen;
-  seen.insert(exit.branch->getOperand(0));
-  for (std::size_t next = 0; next < seen.size(); ++next) {
-    auto* instruction = llvm::dyn_cast<Instruction>(seen[next]);
-    if (instruction == nullptr) continue;
-    is_indirect |= group_of(*instruction) != Group::Thread || llvm::isa<llvm::LoadInst>(instruction);
-    if (group_of(*instruction) != Group::Thread) continue;
-    if (is_guard(*instruction)) exit.checks.insert(instruction);
-    seen.insert_range(instruction->operand_values());
-    if (!llvm::isa<llvm::PHINode>(instruction)) continue;
-    BasicBlock* chooser = dominators.getNode(instruction->getParent())->getIDom()->getBlock();
-    seen.insert(chooser->getTerminator());
-    for (BasicBlock* arm : llvm::successors(chooser))
-      if (is_fault_report(arm->front()) && arm->getSingleSuccessor() == instruction->getParent())
-        exit.checks.insert(&arm->front());
+class Planner {
+public:
+  Planner(llvm::Function& function, llvm::FunctionAnalysisManager& analyses, const Dialect& dialect)
+      : function_(function), analyses_(analyses), dialect_(dialect),
+        dominators_(analyses.getResult<llvm::DominatorTreeAnalysis>(function)), tracer_(function, dominators_, dialect) {
+    cycles_.compute(function);
   }
-  return is_indirect;
-}
 
-/// Where threads meet in the loop, they vote, so any check in it can count.
-void widen_to_group(Exit& exit, const llvm::Loop& loop) {
-  std::vector<Instruction*> reports;
-  for (BasicBlock* block : loop.blocks()) {
-    for (Instruction& instruction : *block) {
-      exit.group = std::max(exit.group, group_of(instruction));
-      if (is_fault_report(instruction)) reports.push_back(&instruction);
+  void plan(Loop& loop) {
+    const llvm::Cycle* cycle = cycles_.getCycle(loop.marker->getParent());
+    if (cycle == nullptr || !is_in_every_turn(*loop.marker->getParent(), *cycle)) return;
+    const llvm::Loop* natural =
+        cycle->isReducible() ? analyses_.getResult<llvm::LoopAnalysis>(function_).getLoopFor(cycle->getHeader()) : nullptr;
+    if (natural != nullptr && is_at_most(evolution().getConstantMaxBackedgeTakenCount(natural), few_turns)) return;
+
+    llvm::SmallVector<BasicBlock*> exits;
+    cycle->getExitingBlocks(exits);
+    bool has_bound = false;
+    for (BasicBlock* exit : exits) {
+      if (!is_in_every_turn(*exit, *cycle)) continue;
+      const Dependences own = tracer_.trace(exit, nullptr);
+      const llvm::SCEV* count = natural != nullptr ? evolution().getExitCount(natural, exit) : nullptr;
+      const bool is_counted = count != nullptr && !llvm::isa<llvm::SCEVCouldNotCompute>(count);
+      if (is_counted && llvm::isa<llvm::SCEVConstant>(count) && !is_at_most(count, endless_turns)) continue;
+      if (is_counted && own.checks.empty() && own.checks_of_others.empty() && !own.has_imports) return;
+      const auto* comparison = llvm::dyn_cast<llvm::ICmpInst>(exit->getTerminator()->getOperand(0));
+      const auto is_inside = [&](const Instruction* read) { return cycle->contains(read->getParent()); };
+      has_bound |= is_counted || (comparison != nullptr && comparison->isRelational() && llvm::none_of(own.reads, is_inside));
     }
+    loop.causes = tracer_.trace(exits, cycle);
+    choose_voters(loop, *cycle, has_bound);
   }
-  if (exit.group != Group::Thread) exit.checks.insert_range(reports);
+
+private:
+  llvm::ScalarEvolution& evolution() { return analyses_.getResult<llvm::ScalarEvolutionAnalysis>(function_); }
+
+  static bool is_at_most(const llvm::SCEV* count, std::uint64_t limit) {
+    const auto* constant = llvm::dyn_cast<llvm::SCEVConstant>(count);
+    return constant != nullptr && constant->getAPInt().ule(limit);
+  }
+
+  bool is_in_every_turn(const BasicBlock& block, const llvm::Cycle& cycle) const {
+    return !cycle.isReducible() || llvm::all_of(llvm::predecessors(cycle.getHeader()), [&](const BasicBlock* before) {
+      return !cycle.contains(before) || dominators_.dominates(&block, before);
+    });
+  }
+
+  template <class Blocks> Group widest_meeting(const Blocks& blocks) const {
+    Group widest = Group::Thread;
+    for (const BasicBlock* block : blocks)
+      for (const Instruction& instruction : *block) widest = std::max(widest, dialect_.group_of(instruction));
+    return widest;
+  }
+
+  void choose_voters(Loop& loop, const llvm::Cycle& cycle, bool has_bound) const {
+    Dependences& causes = loop.causes;
+    const Group inside = widest_meeting(cycle.blocks());
+    if (inside == Group::Unknown) return;
+    const auto is_inside = [&](const Instruction* meeting) { return dialect_.group_of(*meeting) <= inside; };
+    // One vote in each turn is cheaper than one at each meeting.
+    if (!causes.checks_of_others.empty() && llvm::all_of(causes.meetings, is_inside)) {
+      causes.checks.insert_range(std::exchange(causes.checks_of_others, {}));
+      loop.voters = inside;
+    }
+    if (has_bound || widest_meeting(llvm::depth_first(cycle.getHeader())) != inside) return;
+    for (BasicBlock* block : cycle.blocks())
+      for (Instruction& instruction : *block)
+        if (is_fault_report(instruction) && causes.checks.insert(&instruction)) loop.voters = inside;
+  }
+
+  llvm::Function& function_;
+  llvm::FunctionAnalysisManager& analyses_;
+  const Dialect& dialect_;
+  const llvm::DominatorTree& dominators_;
+  llvm::CycleInfo cycles_;
+  DependenceTracer tracer_;
+};
+
+void clear_unless(Builder& ir, Value* flag, Value* holds) {
+  ir.CreateStore(ir.CreateAnd(ir.CreateLoad(ir.getInt1Ty(), flag), holds), flag);
 }
 
-void add_way_out(const Exit& exit) {
-  llvm::IRBuilder<> ir(&exit.branch->getFunction()->getEntryBlock().front());
+/// A variable that is true until one of the checks fails in this thread.
+Value* watch(llvm::Function& function, llvm::ArrayRef<Instruction*> checks) {
+  Builder ir(&function.getEntryBlock().front());
   llvm::AllocaInst* flag = ir.CreateAlloca(ir.getInt1Ty());
   ir.CreateStore(ir.getTrue(), flag);
-  for (Instruction* check : exit.checks) {
+  for (Instruction* check : checks) {
     ir.SetInsertPoint(check);
-    ir.CreateStore(is_guard(*check) ? ir.CreateAnd(ir.CreateLoad(ir.getInt1Ty(), flag), check->getOperand(1))
-                                    : ir.getFalse(),
-                   flag);
+    if (is_guard(*check))
+      clear_unless(ir, flag, check->getOperand(1));
+    else
+      ir.CreateStore(ir.getFalse(), flag);
   }
-  BasicBlock* block = exit.branch->getParent();
-  BasicBlock* rest = block->splitBasicBlock(exit.branch);
-  block->getTerminator()->eraseFromParent();
-  ir.SetInsertPoint(block);
-  ir.SetCurrentDebugLocation(exit.branch->getDebugLoc());
-  Value* is_sound = ir.CreateLoad(ir.getInt1Ty(), flag);
-  if (exit.group != Group::Thread) {
-    llvm::CallInst* vote = emit_vote(ir, is_sound, exit.group == Group::Block);
-    vote->setMetadata(vote_metadata, llvm::MDNode::get(ir.getContext(), {}));
-    is_sound = vote;
+  return flag;
+}
+
+void add_way_out(const Loop& loop, const Dialect& dialect) {
+  const Dependences& causes = loop.causes;
+  if (causes.checks.empty() && causes.checks_of_others.empty()) return;
+  llvm::Function& function = *loop.marker->getFunction();
+  Builder ir(loop.marker);
+  const auto vote = [&](Value* flag, Group group) -> Value* {
+    Value* is_sound = ir.CreateLoad(ir.getInt1Ty(), flag);
+    if (group == Group::Thread) return is_sound;
+    const auto [ballot, result] = dialect.emit_vote(ir, is_sound, group);
+    ballot->setMetadata(vote_metadata, llvm::MDNode::get(ir.getContext(), {}));
+    return result;
+  };
+  Value* flag = watch(function, causes.checks.getArrayRef());
+  if (!causes.checks_of_others.empty()) {
+    Value* shared_flag = watch(function, causes.checks_of_others.getArrayRef());
+    for (Instruction* meeting : causes.meetings) {
+      ir.SetInsertPoint(meeting);
+      clear_unless(ir, flag, vote(shared_flag, dialect.group_of(*meeting)));
+    }
   }
-  ir.CreateCondBr(is_sound, rest, exit.target);
-  for (llvm::PHINode& phi : exit.target->phis()) phi.addIncoming(phi.getIncomingValueForBlock(rest), block);
+  ir.SetInsertPoint(loop.marker);
+  Value* goes_on = ir.CreateAnd(loop.marker->getArgOperand(0), vote(flag, loop.voters));
+  for (llvm::Use* use : loop.uses) use->set(goes_on);
 }
 
 } // namespace
 
-void bound_loops(llvm::Function& function, llvm::FunctionAnalysisManager& analyses, bool may_vote) {
-  const auto& dominators = analyses.getResult<llvm::DominatorTreeAnalysis>(function);
-  std::vector<Exit> exits;
-  for (const llvm::Loop* loop : analyses.getResult<llvm::LoopAnalysis>(function).getLoopsInPreorder()) {
-    llvm::SmallVector<llvm::Loop::Edge> edges;
-    loop->getExitEdges(edges);
-    for (const auto& [from, to] : edges) {
-      Exit exit{from->getTerminator(), to};
-      if (trace_condition(exit, dominators) && may_vote) widen_to_group(exit, *loop);
-      if (exit.checks.empty()) continue;
-      auto& evolution = analyses.getResult<llvm::ScalarEvolutionAnalysis>(function);
-      if (!llvm::isa<llvm::SCEVCouldNotCompute>(evolution.getSymbolicMaxBackedgeTakenCount(loop))) break;
-      exits.push_back(std::move(exit));
-    }
+void bound_loops(llvm::Function& function, llvm::FunctionAnalysisManager& analyses, const Dialect& dialect) {
+  std::vector<Loop> loops;
+  for (CallInst* marker : find_calls(function, marker::loop_condition)) {
+    loops.push_back({marker, {llvm::pointer_iterator(marker->use_begin()), llvm::pointer_iterator(marker->use_end())}});
+    marker->replaceAllUsesWith(marker->getArgOperand(0));
   }
+  if (loops.empty()) return;
+  Planner planner(function, analyses, dialect);
+  for (Loop& loop : loops) planner.plan(loop);
   analyses.clear(function, "");
-  llvm::for_each(exits, add_way_out);
+  for (const Loop& loop : loops) {
+    add_way_out(loop, dialect);
+    loop.marker->eraseFromParent();
+  }
 }
 
 bool remove_idle_votes(llvm::Function& function) {
   bool changed = false;
   for (Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
-    if (!instruction.hasMetadata(vote_metadata) || !llvm::isa<llvm::ConstantInt>(instruction.getOperand(1))) continue;
-    instruction.replaceAllUsesWith(instruction.getOperand(1));
+    if (!instruction.hasMetadata(vote_metadata)) continue;
+    const auto& vote = llvm::cast<CallInst>(instruction);
+    Value* opinion = vote.getArgOperand(vote.arg_size() - 1);
+    if (!llvm::isa<llvm::ConstantInt>(opinion)) continue;
+    instruction.replaceAllUsesWith(opinion);
     instruction.eraseFromParent();
     changed = true;
   }

@@ -1,7 +1,7 @@
 // Safe code has no recursion, so each entry can have everything inlined into it. Then the library's types dissolve into
 // registers, and each check stands beside the accesses that it guards. Checked code has no undefined behaviour either,
 // so LLVM may simplify it before the linker sees it. A check that this removes is proved, and one that stays is
-// guarded.
+// guarded. Before that, the verifier has its three looks at the code (verifier/verifier.hpp).
 #include "frontends/simt/lowering.hpp"
 
 #include "abi/text.hpp"
@@ -12,6 +12,7 @@
 #include "frontends/llvm/target.hpp"
 #include "frontends/llvm/types.hpp"
 #include "frontends/ptx/pointer_recovery.hpp"
+#include "frontends/simt/verifier/verifier.hpp"
 
 #include <llvm/ADT/PostOrderIterator.h>
 #include <llvm/Analysis/CFG.h>
@@ -76,6 +77,24 @@ void inline_all(llvm::Function& function) {
   }
 }
 
+std::vector<verifier::Parameter> describe_parameters(const llvm::Function& entry, const Boundary& boundary) {
+  const Contract& contract = boundary.contract;
+  std::vector<verifier::Parameter> parameters;
+  for (const llvm::Argument& argument : entry.args()) {
+    verifier::Parameter& parameter = parameters.emplace_back();
+    if (argument.hasByValAttr()) {
+      parameter = {argument.getPassPointeeByValueCopySize(entry.getDataLayout()), argument.getParamAlign().valueOrOne(), true};
+    } else if (argument.getType()->isPointerTy()) {
+      const unsigned index = argument.getArgNo();
+      const Parameter& array = contract.parameters[contract.recipe ? (*contract.recipe)[index].value.slot : index];
+      parameter = {std::nullopt, llvm::Align(array.alignment()), array.access() != Access::Read};
+      if (boundary.passing_of(index).kind == Passing::Kind::Direct && array.array)
+        parameter.bytes = array.type.size * evaluate(array.array->extents.front().value_or(Expression())).value_or(0);
+    }
+  }
+  return parameters;
+}
+
 class Lowering {
 public:
   Lowering(Boundaries boundaries, const FrontendContext& context, const Dialect& dialect)
@@ -86,10 +105,18 @@ public:
   Unit run(std::unique_ptr<llvm::Module> module, const std::string& path) {
     close_module(*module);
     remove_unreachable(*module);
-    for (llvm::Function& function : *module) define_behaviour(function);
-    for (llvm::Function& function : *module) dialect_.expand(function);
-    prepare(*module);
+    const GlobalSet checked = reachable_from(vouched_entries(*module));
+    for (llvm::Function& function : *module) {
+      define_behaviour(function);
+      if (function.isDeclaration()) continue;
+      dialect_.expand(function);
+      zero_variables(function, checked.contains(&function));
+      if (checked.contains(&function)) verifier::check_operations(function);
+    }
+    prepare(*module, checked);
     flatten(*module);
+    for (llvm::GlobalValue* entry : vouched_entries(*module)) verify_entry(*llvm::cast<llvm::Function>(entry));
+    for (llvm::Function& function : *module) verifier::remove_annotations(function);
 
     Unit unit = unit_from_ir(std::move(module), path, dialect_.language);
     for (llvm::Function* function : llvm::to_vector(llvm::make_pointer_range(*unit.ir)))
@@ -103,6 +130,26 @@ private:
   Boundary* boundary_of(const llvm::Function& function) {
     const auto found = boundaries_.find(std::string_view(function.getName()));
     return found == boundaries_.end() ? nullptr : &found->second;
+  }
+
+  static bool is_vouched_for(const Boundary* boundary) {
+    return boundary != nullptr && boundary->symbol.safety && !boundary->symbol.safety->unsafe_block;
+  }
+
+  std::vector<llvm::GlobalValue*> vouched_entries(llvm::Module& module) {
+    std::vector<llvm::GlobalValue*> entries;
+    for (llvm::Function& function : module)
+      if (!function.isDeclaration() && is_vouched_for(boundary_of(function))) entries.push_back(&function);
+    return entries;
+  }
+
+  void verify_entry(llvm::Function& entry) {
+    llvm::EliminateUnreachableBlocks(entry);
+    if (const llvm::CallInst* call = find_indirect_call(entry))
+      throw Error(location_of(*call),
+                  "which function this calls is not known at compile time; use a switch, or pass a lambda");
+    if (getenv("DUMPV")) entry.print(llvm::errs());
+    verifier::check_accesses(entry, describe_parameters(entry, *boundary_of(entry)));
   }
 
   void optimise(llvm::Function& function, llvm::StringRef pipeline) {
@@ -126,6 +173,8 @@ private:
       alias.replaceAllUsesWith(alias.getAliasee());
       alias.eraseFromParent();
     }
+    // Its body is only for constant expressions.
+    if (llvm::Function* condition = module.getFunction(marker::loop_condition)) condition->deleteBody();
     for (const auto& [symbol, boundary] : boundaries_)
       if (llvm::Function* function = module.getFunction(symbol))
         (function->isDeclaration() ? open_import : open_entry)(*function, boundary);
@@ -154,18 +203,20 @@ private:
   }
 
   /// Callees first. A function that runs only the library's code is finished here, once for all of its calls.
-  void prepare(llvm::Module& module) {
+  void prepare(llvm::Module& module, const GlobalSet& checked) {
     llvm::SmallPtrSet<const llvm::Function*, 32> finished;
     const llvm::CallGraph calls(module);
     for (const llvm::CallGraphNode* node : llvm::to_vector(llvm::post_order(&calls))) {
       llvm::Function* function = node->getFunction();
       if (function == nullptr || function->isDeclaration()) continue;
-      const bool is_librarys = function->getSubprogram() == nullptr && llvm::all_of(*node, [&](const auto& edge) {
+      const bool is_librarys = verifier::is_librarys(*function) && function->hasLocalLinkage() && llvm::all_of(*node, [&](const auto& edge) {
                                  const llvm::Function* callee = edge.second->getFunction();
                                  return callee == nullptr || callee->isDeclaration() || finished.contains(callee);
                                });
       if (!is_librarys) {
         optimise(*function, promotion);
+        if (checked.contains(function) && !verifier::is_librarys(*function))
+          verifier::check_indices(*function, analyses_.functions);
         continue;
       }
       inline_all(*function);
@@ -211,12 +262,7 @@ private:
 
   void finish(llvm::Function& inlined) {
     Boundary* boundary = boundary_of(inlined);
-    const bool is_vouched_for =
-        boundary != nullptr && boundary->symbol.safety && !boundary->symbol.safety->unsafe_block;
     llvm::EliminateUnreachableBlocks(inlined);
-    if (const llvm::CallInst* call = find_indirect_call(inlined); call != nullptr && is_vouched_for)
-      throw Error(location_of(*call),
-                  "which function this calls is not known at compile time; use a switch, or pass a lambda");
     // A tile kernel's launch is not settled until it is complete.
     const bool has_launch = boundary != nullptr && is_kernel(inlined);
     if (has_launch && !dialect_.is_tile) fold_launch_shape(inlined, boundary->contract);
@@ -225,7 +271,7 @@ private:
     ptx::recover_pointers(inlined);
     optimise(inlined, "dce");
     locate_faults(inlined);
-    bound_loops(inlined, analyses_.functions, !dialect_.is_tile);
+    bound_loops(inlined, analyses_.functions, dialect_);
     lower_guards(inlined);
     analyses_.functions.clear(inlined, "");
     optimise(inlined, folding);
@@ -237,7 +283,7 @@ private:
     hoist_shared_memory(function);
     optimise(function, simplification);
     if (remove_idle_votes(function)) optimise(function, simplification);
-    lower_shared_memory(function, is_vouched_for);
+    lower_shared_memory(function, is_vouched_for(boundary));
   }
 
   void describe_symbols(Unit& unit) {
@@ -261,6 +307,12 @@ private:
 };
 
 } // namespace
+
+bool is_import(const llvm::Instruction& instruction) {
+  const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+  const llvm::StringRef name = call != nullptr ? call->getCalledOperand()->getName() : "";
+  return !name.empty() && !name.contains('.') && !name.starts_with("__") && name != "vprintf";
+}
 
 std::vector<llvm::CallInst*> find_calls(llvm::Function& function, llvm::StringRef callee) {
   std::vector<llvm::CallInst*> calls;

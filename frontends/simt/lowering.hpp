@@ -17,16 +17,25 @@ namespace marker {
 constexpr llvm::StringLiteral subscript = "ferrule.subscript";
 constexpr llvm::StringLiteral fault = "ferrule.fault";
 constexpr llvm::StringLiteral guard = "ferrule.guard";
+constexpr llvm::StringLiteral masked = "ferrule.masked";
+constexpr llvm::StringLiteral spans = "ferrule.spans";
+constexpr llvm::StringLiteral loop_condition = "ferrule.loop_condition";
 constexpr llvm::StringLiteral shared = "ferrule.shared";
 constexpr llvm::StringLiteral phase = "ferrule.phase";
 constexpr llvm::StringLiteral release = "ferrule.release";
 constexpr llvm::StringLiteral clear_shared = "ferrule.clear_shared";
 } // namespace marker
 
+/// The second operand of marker::phase, as in the library.
+enum class Phase : std::uint8_t { Owning, Reading, Updating };
+
 inline bool is_guard(const llvm::Value& value) {
   const auto* call = llvm::dyn_cast<llvm::CallInst>(&value);
   return call != nullptr && call->getCalledOperand()->getName() == marker::guard;
 }
+
+/// Whether it calls a function of another input. Markers and intrinsics have a dot in their names.
+bool is_import(const llvm::Instruction& instruction);
 
 /// In an order in which each comes after those that dominate it.
 std::vector<llvm::CallInst*> find_calls(llvm::Function& function, llvm::StringRef callee);
@@ -34,6 +43,9 @@ std::vector<llvm::CallInst*> find_calls(llvm::Function& function, llvm::StringRe
 // definedness.cpp
 /// Gives a meaning to all that C++ leaves undefined, before anything can take advantage of it.
 void define_behaviour(llvm::Function& function);
+/// Zeroes each variable where its life begins. In code that nobody has checked, a jump may hide that place, so there
+/// it is done once for each call.
+void zero_variables(llvm::Function& function, bool is_checked);
 
 // entries.cpp
 /// Gives a kernel or an exported function its physical parameters.
@@ -52,8 +64,7 @@ void lower_guards(llvm::Function& function);
 
 // loops.cpp
 /// Makes a loop end if its condition comes from a failed check, whose zeros might keep it going for ever.
-/// Unless threads `may_vote`, only the checks that the condition is computed from count.
-void bound_loops(llvm::Function& function, llvm::FunctionAnalysisManager& analyses, bool may_vote);
+void bound_loops(llvm::Function& function, llvm::FunctionAnalysisManager& analyses, const Dialect& dialect);
 /// Takes out what that added, where no check is left to fail. Returns whether there was any.
 bool remove_idle_votes(llvm::Function& function);
 

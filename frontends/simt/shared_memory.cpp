@@ -19,9 +19,6 @@ using llvm::CallInst;
 using llvm::Instruction;
 using llvm::Value;
 
-/// As in the library.
-enum class Phase : std::uint8_t { Owning, Reading, Updating };
-
 using Arrays = llvm::DenseMap<const Value*, llvm::MDNode*>;
 
 SharedUse use_in(Phase phase, const llvm::Use& use) {

@@ -13,4 +13,8 @@ if(NOT FERRULE_FUZZERS)
   add_executable(ptx_parser_tests ptx_parser_test.cpp)
   target_link_libraries(ptx_parser_tests PRIVATE ptx_round_trip GTest::gmock GTest::gtest_main)
   add_test(NAME ptx_parser_tests COMMAND ptx_parser_tests --gtest_brief=1)
+
+  add_executable(verifier_tests verifier_test.cpp)
+  target_link_libraries(verifier_tests PRIVATE ferrule_frontends GTest::gmock GTest::gtest_main)
+  add_test(NAME verifier_tests COMMAND verifier_tests --gtest_brief=1)
 endif()

@@ -81,6 +81,22 @@ public:
     return function;
   }
 
+  /// A scalar that a tile has become is the one thing that threads pass to each other, as far as a loop can tell.
+  simt::Group group_of(const llvm::Instruction& instruction) const override {
+    if (marker_of(instruction) == marker::agreed) return simt::Group::Block;
+    const bool may_meet = marker_of(instruction) == marker::together || simt::is_import(instruction);
+    return may_meet ? simt::Group::Unknown : simt::Group::Thread;
+  }
+
+  /// The producer takes no part in it.
+  Vote emit_vote(llvm::IRBuilder<>& ir, llvm::Value* holds, simt::Group /*group*/) const override {
+    llvm::CallInst* ballot = ir.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_red_and_aligned_count, {},
+                                                {ir.getInt32(0), ir.getInt32(threads), holds});
+    const llvm::FunctionCallee agreed =
+        ballot->getModule()->getOrInsertFunction(marker::agreed, ir.getInt32Ty(), ir.getInt32Ty());
+    return {ballot, ir.CreateIsNotNull(ir.CreateCall(agreed, ir.CreateZExt(ballot, ir.getInt32Ty())))};
+  }
+
 private:
   Architecture architecture_;
 };

@@ -15,17 +15,23 @@ template <class T, Index N, size_t Align> struct alignas(Align) Array {
   constexpr T& operator[](Index index) { return const_cast<T&>(static_cast<const Array&>(*this)[index]); }
   constexpr const T& operator[](Index index) const {
     if (__builtin_is_constant_evaluated()) return elements[index];
-    return *detail::guarded(elements + index, detail::check_index(index, N));
+    return *detail::guarded(start() + index, detail::check_index(index, N));
   }
 
-  operator Span<T>() { return {elements, N}; }
-  operator Slice<T>() const { return {const_cast<T*>(elements), N}; }
+  operator Span<T>() { return {start(), N}; }
+  operator Slice<T>() const { return {start(), N}; }
   Span<T> span() { return *this; }
   Slice<T> view() const { return *this; }
 
   auto begin() { return span().begin(); }
   auto begin() const { return view().begin(); }
   Index end() const { return N; }
+
+private:
+  T* start() const {
+    detail::spans(elements, sizeof(elements));
+    return const_cast<T*>(elements);
+  }
 };
 
 template <class T, class... More> Array(T, More...) -> Array<T, 1 + sizeof...(More)>;

@@ -66,8 +66,8 @@ template <class T, class Operator> T reduce_to_first_lane(T value, Operator& com
   return value;
 }
 
-/// `count` values, each of which one thread has put there. They may be read until release_shared(). A user's
-/// operator gets only copies of them, since it could write to a `mutable` member.
+/// `count` values, each of which one thread has put there. They may be read, by read_shared(), until
+/// release_shared().
 template <class T> FERRULE_SHARES const T* publish(const T& value, bool is_writer, int place, int count, int most) {
   T* values = static_cast<T*>(detail::allocate_shared(count * sizeof(T), most * sizeof(T), simt::max(alignof(T), 16U)));
   if (is_writer)
@@ -96,7 +96,7 @@ template <Plain T, class Operator> T warp_scan(T value, Operator combine) {
 /// The value of another thread of the block. With the same `thread` in all threads, it is a broadcast.
 template <Plain T> T block_shuffle(T value, int thread) {
   const T* values = detail::publish(value, true, thread_index(), block_size(), 1024);
-  const T result = *detail::guarded(values + thread, detail::check_index(thread, block_size()));
+  const T result = detail::read_shared(detail::guarded(values + thread, detail::check_index(thread, block_size())));
   detail::release_shared();
   return result;
 }
@@ -105,8 +105,8 @@ template <Plain T> T block_shuffle(T value, int thread) {
 template <Plain T, class Operator> T block_reduce(T value, Operator combine) {
   const T own = detail::reduce_to_first_lane(value, combine);
   const T* totals = detail::publish(own, lane_index() == 0, warp_index(), warp_count(), 32);
-  T result = totals[0];
-  for (int warp = 1; warp < warp_count(); ++warp) result = combine(static_cast<const T&>(result), T(totals[warp]));
+  T result = detail::read_shared(totals);
+  for (int warp = 1; warp < warp_count(); ++warp) result = combine(static_cast<const T&>(result), detail::read_shared(totals + warp));
   detail::release_shared();
   return result;
 }
@@ -120,10 +120,10 @@ template <class T> struct Scanned {
 template <Plain T, class Operator> Scanned<T> block_scan_and_total(T value, Operator combine) {
   const T own = simt::warp_scan(value, combine);
   const T* totals = detail::publish(own, lane_index() == 31, warp_index(), warp_count(), 32);
-  T total = totals[0];
-  T before = totals[0];
+  T total = detail::read_shared(totals);
+  T before = detail::read_shared(totals);
   for (int warp = 1; warp < warp_count(); ++warp) {
-    total = combine(static_cast<const T&>(total), T(totals[warp]));
+    total = combine(static_cast<const T&>(total), detail::read_shared(totals + warp));
     if (warp < warp_index()) before = total;
   }
   detail::release_shared();

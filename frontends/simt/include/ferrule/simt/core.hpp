@@ -33,6 +33,9 @@ enum class Fault : uint8_t { Index = 0, Range = 1, Assertion = 2, Requirement = 
 // The frontend gives these their meaning, once everything is inlined.
 void report(int kind, Index first, Index second, const char* text) asm("ferrule.fault");
 void* guard(const void* address, bool is_valid, size_t size) asm("ferrule.guard");
+__attribute__((const)) void* mask(const void* address) asm("ferrule.masked");
+/// For the verifier: so many bytes must be there.
+void spans(const void* address, size_t bytes) asm("ferrule.spans");
 
 inline void fault(Fault kind, Index first, Index second, const char* text = nullptr) {
   report(int(kind), first, second, text);
@@ -41,6 +44,18 @@ inline void fault(Fault kind, Index first, Index second, const char* text = null
 /// Unless `is_valid`, a store through the result does nothing and a load gives zero.
 template <class T> T* guarded(T* address, bool is_valid) {
   return static_cast<T*>(detail::guard(address, is_valid, sizeof(T)));
+}
+
+/// Tells the verifier that the accesses through the result are tested against a view's extents, and for alignment.
+template <class T> T* masked(T* address) { return static_cast<T*>(detail::mask(address)); }
+
+/// A copy of an element that other threads may read too. Only its bytes are copied: a user's constructor would get the
+/// element itself, and could write to a `mutable` member.
+template <class T> T read_shared(const T* address) {
+  if constexpr (__is_class(T) || __is_union(T))
+    return __builtin_bit_cast(T, *address);
+  else
+    return *address;
 }
 
 constexpr bool is_below(Index index, Index extent) { return uint64_t(index) < uint64_t(extent); }
@@ -60,6 +75,10 @@ inline bool check_range(Index start, Index count, Index extent) {
 /// The checker wraps each index into a built-in array in this, and the frontend guards the access.
 constexpr Index subscript(Index index, Index extent) asm("ferrule.subscript");
 constexpr Index subscript(Index index, Index /*extent*/) { return index; }
+
+/// The checker wraps the condition of each loop in this, and the frontend makes it false after a failed check.
+constexpr bool loop_condition(bool holds) asm("ferrule.loop_condition");
+constexpr bool loop_condition(bool holds) { return holds; }
 
 template <bool Condition, class Then, class Else> struct Choice {
   using Type = Then;

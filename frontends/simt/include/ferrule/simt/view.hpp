@@ -134,7 +134,7 @@ public:
     const bool is_valid = check_run<N>(indices...);
     const T* address = locate(indices...);
     if (__builtin_is_aligned(address, sizeof(T) * N))
-      return unpack<N>(*detail::guarded(reinterpret_cast<const Lanes<N>*>(address), is_valid));
+      return unpack<N>(*detail::guarded(reinterpret_cast<const Lanes<N>*>(detail::masked(address)), is_valid));
     return __builtin_bit_cast(Pack<T, N>, *detail::guarded(reinterpret_cast<const Array<T, N>*>(address), is_valid));
   }
 
@@ -142,7 +142,7 @@ public:
   template <Index N, detail::Integer... Indices>
     requires(sizeof...(Indices) == Rank && !IsStrided && !is_atomic)
   Pack<T, N> load_or_zero(Indices... indices) const {
-    const T* address = locate(indices...);
+    const T* address = detail::masked(locate(indices...));
     if (is_whole_pack<N>(indices...)) return unpack<N>(*reinterpret_cast<const Lanes<N>*>(address));
     Pack<T, N> result{};
 #pragma unroll
@@ -157,7 +157,7 @@ public:
     const bool is_valid = check_run<N>(indices...);
     T* address = locate(indices...);
     if (__builtin_is_aligned(address, sizeof(T) * N))
-      *detail::guarded(reinterpret_cast<Lanes<N>*>(address), is_valid) = __builtin_bit_cast(Lanes<N>, values);
+      *detail::guarded(reinterpret_cast<Lanes<N>*>(detail::masked(address)), is_valid) = __builtin_bit_cast(Lanes<N>, values);
     else
       *detail::guarded(reinterpret_cast<Array<T, N>*>(address), is_valid) = __builtin_bit_cast(Array<T, N>, values);
   }
@@ -166,7 +166,7 @@ public:
   template <Index N, size_t Align, detail::Integer... Indices>
     requires(sizeof...(Indices) == Rank && !IsStrided && Rights == Right::Own)
   void store_inside(Array<T, N, Align> values, Indices... indices) const {
-    T* address = locate(indices...);
+    T* address = detail::masked(locate(indices...));
     if (is_whole_pack<N>(indices...)) {
       *reinterpret_cast<Lanes<N>*>(address) = __builtin_bit_cast(Lanes<N>, values);
       return;
@@ -190,7 +190,7 @@ private:
   }
 
   /// Const, so that assigning to an element of a read-only view is an error even where it is a struct.
-  static detail::Choose<__is_class(T), const T, T> copy(const T* address) { return *address; }
+  static detail::Choose<__is_class(T), const T, T> copy(const T* address) { return detail::read_shared(address); }
 
   template <class... Indices> T* locate(Indices... indices) const {
     const Layout<T, Rank> full = layout();

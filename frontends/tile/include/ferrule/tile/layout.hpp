@@ -58,7 +58,7 @@ template <int... Extents> constexpr Shape shape_of = Shape{sizeof...(Extents), {
 /// The message of an assertion. A helper that asserts returns `auto`, so that Clang instantiates it at once, while it
 /// still knows the user's call.
 struct Text {
-  char letters[200] = {};
+  char letters[240] = {};
   size_t length = 0;
 
   constexpr Text(const auto&... parts) { (add(parts), ...); }
@@ -77,6 +77,10 @@ struct Text {
     for (int axis = 0; axis < shape.rank; ++axis) add(axis == 0 ? "" : " x "), add(shape.extents[axis]);
   }
 };
+
+constexpr Text invalid_shape(Shape shape) {
+  return {"a tile's extents are powers of two, with at most 65536 elements in all, but these are ", shape};
+}
 
 /// A negative axis counts from the end.
 template <Shape S, int Axis> constexpr int checked_axis() {

@@ -79,6 +79,7 @@ public:
   /// A tile of another shape, or a scalar, is broadcast.
   template <class Values> void store(const Values& values) const {
     static_assert(is_tile(), "a Partition with a `whole` axis takes its tiles one by one: store(tile, offsets...)");
+    static_assert(!is_tile() || cell.is_valid(), odd_cell("store(tile, offsets...)"));
     detail::together();
     const auto held = detail::spread<cell>(typed(values));
     if constexpr (detail::BoxStore<T, cell>::is_possible) {
@@ -92,6 +93,7 @@ public:
   auto load() const {
     static_assert(is_tile(),
                   "a Partition with a `whole` axis gives its tiles one by one: load<extents...>(offsets...)");
+    static_assert(!is_tile() || cell.is_valid(), odd_cell("load<extents...>(offsets...)"));
     // Otherwise each thread reads just what it writes.
     constexpr bool has_copies = detail::layout_of(cell).copies() != 0;
     const bool is_shared = has_copies || detail::has_producer();
@@ -128,6 +130,11 @@ public:
 
 private:
   static constexpr bool is_tile() { return ((Cell != whole) && ...); }
+
+  static constexpr detail::Text odd_cell(const char* remedy) {
+    return {"a Partition's ", cell, " elements are no tile, whose extents are powers of two with at most 65536 in all; ",
+            "take them in pieces: ", remedy};
+  }
 
   template <class Values> static decltype(auto) typed(const Values& values) {
     if constexpr (detail::IsTile<Values>) {

@@ -111,7 +111,7 @@ class __attribute__((annotate("ferrule.staged"))) Staged {
 public:
   using Element = T;
 
-  FERRULE_RAW Staged(char* memory, Index row, Index column) : memory_(memory), row_(row), column_(column) {}
+  FERRULE_RAW Staged(char* memory, Index row, Index column) : memory_(*memory), row_(row), column_(column) {}
   Staged(const Staged&) = default;
   Staged& operator=(const Staged&) = delete;
 
@@ -123,17 +123,19 @@ public:
 
   /// mma needs no such copy.
   Tile<T, Rows, Columns> load() const {
-    detail::together(Index(memory_));
+    detail::together(Index(memory()));
     Tile<T, Rows, Columns> values;
     detail::for_each_staged<T, detail::shape_of<Rows, Columns>, IsTransposed>(
-        memory_, [&](int at, const T* address) { values.held.at[at] = *address; });
+        memory(), [&](int at, const T* address) { values.held.at[at] = *address; });
     return values;
   }
 
-  FERRULE_RAW char* memory() const { return memory_; }
+  FERRULE_RAW char* memory() const { return &memory_; }
 
 private:
-  char* memory_;
+  /// A reference, because it has no extents by which zeroed bytes could be empty. So the checker lets nobody read one
+  /// that is not made yet, or pick one at an index that may fail.
+  char& memory_;
   Index row_;
   Index column_;
 };

@@ -74,7 +74,7 @@ public:
     const auto fetch = [other, array = this->array()](auto... at) {
       const auto place = detail::locate(array, at...);
       T value = other;
-      if (place.is_inside) value = *place.address;
+      if (place.is_inside) value = *simt::detail::masked(place.address);
       return value;
     };
     return tile::map(fetch, indices...);
@@ -177,7 +177,7 @@ public:
     const auto scatter = [adds, array = this->array()](auto value, auto... at) {
       const auto place = detail::locate(array, at...);
       const T addend(value);
-      if (adds && place.is_inside) add_to(place.address, addend);
+      if (adds && place.is_inside) add_to(simt::detail::masked(place.address), addend);
       return 0;
     };
     tile::map(scatter, values, indices...);

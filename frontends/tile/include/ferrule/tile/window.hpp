@@ -21,6 +21,7 @@ constexpr Index far = Index{1} << 56;
 
 /// A place for a tile in an array, or partly or wholly outside it.
 template <class T, Shape S> struct Window {
+  static_assert(S.is_valid(), invalid_shape(S));
   static constexpr int rank = S.rank;
 
   T* origin;
@@ -29,7 +30,7 @@ template <class T, Shape S> struct Window {
   int first[rank];
   int count[rank];
 
-  Window(const Strided<T, rank>& array, const Point<rank>& start) : origin(array.address) {
+  Window(const Strided<T, rank>& array, const Point<rank>& start) : origin(simt::detail::masked(array.address)) {
     constexpr Shape shape = S;
     FERRULE_UNROLL for (int axis = 0; axis < rank; ++axis) {
       const Index from = clamp(start.on[axis], -far, far);

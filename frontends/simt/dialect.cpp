@@ -1,0 +1,25 @@
+#include "frontends/simt/dialect.hpp"
+
+#include "frontends/llvm/safe_code.hpp"
+#include "frontends/simt/lowering.hpp"
+
+#include <llvm/IR/IntrinsicInst.h>
+
+namespace ferrule::simt {
+
+Group Dialect::group_of(const llvm::Instruction& instruction) const {
+  if (is_import(instruction)) return Group::Unknown;
+  const auto* intrinsic = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
+  if (intrinsic == nullptr || !intrinsic->getCalledFunction()->isConvergent()) return Group::Thread;
+  if (intrinsic->getCalledFunction()->getName().contains("barrier.cta")) return Group::Block;
+  // An unsafe block may name a part of the warp.
+  const auto* lanes = intrinsic->arg_empty() ? nullptr : llvm::dyn_cast<llvm::ConstantInt>(intrinsic->getArgOperand(0));
+  return lanes != nullptr && lanes->isMinusOne() ? Group::Warp : Group::Unknown;
+}
+
+Dialect::Vote Dialect::emit_vote(llvm::IRBuilder<>& ir, llvm::Value* holds, Group group) const {
+  llvm::CallInst* ballot = ferrule::emit_vote(ir, holds, group == Group::Block);
+  return {ballot, ballot};
+}
+
+} // namespace ferrule::simt
