@@ -4,6 +4,7 @@
 #include "frontends/llvm/target.hpp"
 #include "frontends/simt/lowering.hpp"
 
+#include <llvm/Analysis/ValueTracking.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
 
@@ -14,59 +15,57 @@ using llvm::BasicBlock;
 using llvm::Instruction;
 using llvm::Value;
 
-llvm::StringRef callee_of(const Value* value) {
-  const auto* call = llvm::dyn_cast<llvm::CallInst>(value);
-  return call != nullptr ? call->getCalledOperand()->getName() : "";
+/// A struct that a function returned is one value, of which only the part that is taken out matters.
+Value* look_through_struct(Value* value) {
+  auto* part = llvm::dyn_cast<llvm::ExtractValueInst>(value);
+  Value* inserted = part != nullptr ? llvm::FindInsertedValue(part->getAggregateOperand(), part->getIndices()) : nullptr;
+  return inserted != nullptr ? look_through_struct(inserted) : value;
 }
 
-/// The bytes that an access may touch.
-struct Place {
-  /// An address that was itself loaded stands for any object.
-  llvm::SmallPtrSet<const Value*, 2> objects;
-  /// From the start of the object, if that is known.
-  std::optional<std::pair<std::int64_t, std::int64_t>> bytes;
-
-  explicit Place(const llvm::Use& address) {
-    const auto& access = *llvm::cast<Instruction>(address.getUser());
-    const llvm::DataLayout& layout = access.getDataLayout();
-    llvm::APInt offset(64, 0);
-    bool is_exact = llvm::isa<llvm::LoadInst, llvm::StoreInst>(access);
-    llvm::SmallSetVector<const Value*, 8> seen;
-    seen.insert(address.get());
-    for (std::size_t next = 0; next < seen.size(); ++next) {
-      const Value* value = seen[next];
-      const auto* step = llvm::dyn_cast<llvm::GEPOperator>(value);
-      is_exact = is_exact && (step == nullptr || (step->getPointerAddressSpace() == 0 && step->accumulateConstantOffset(layout, offset)));
-      if (step != nullptr || llvm::isa<llvm::AddrSpaceCastOperator>(value) || is_guard(*value) || callee_of(value) == marker::phase) {
-        seen.insert(llvm::cast<llvm::User>(value)->getOperand(0));
-      } else if (llvm::isa<llvm::PHINode, llvm::SelectInst>(value)) {
-        is_exact = false;
-        seen.insert_range(llvm::drop_begin(llvm::cast<llvm::User>(value)->operand_values(), llvm::isa<llvm::SelectInst>(value) ? 1 : 0));
-      } else {
-        objects.insert(value);
-      }
-    }
-    if (is_exact)
-      bytes = {offset.getSExtValue(), offset.getSExtValue() + layout.getTypeStoreSize(llvm::getLoadStoreType(&access))};
+/// From the start of its object, where only constants lead there.
+std::optional<std::int64_t> constant_offset(Value* address, const llvm::DataLayout& layout) {
+  llvm::APInt offset(64, 0);
+  while (true) {
+    address = look_through_struct(address);
+    if (llvm::isa<llvm::AllocaInst>(address)) return offset.getSExtValue();
+    const auto* step = llvm::dyn_cast<llvm::GetElementPtrInst>(address);
+    if (step != nullptr ? step->getAddressSpace() != 0 || !step->accumulateConstantOffset(layout, offset) : !is_guard(*address))
+      return std::nullopt;
+    address = llvm::cast<llvm::User>(address)->getOperand(0);
   }
-
-  bool is_unknown() const { return llvm::any_of(objects, llvm::IsaPred<llvm::LoadInst, llvm::ExtractValueInst>); }
-  bool has_parameters() const { return llvm::any_of(objects, llvm::IsaPred<llvm::Argument>); }
-  bool is_shared() const { return llvm::any_of(objects, [](const Value* object) { return callee_of(object) == marker::shared; }); }
-
-  /// A kernel's arrays lie apart, but a function's may be the same.
-  bool may_overlap(const Place& other, bool is_in_kernel) const {
-    if (is_unknown() || other.is_unknown() || (!is_in_kernel && has_parameters() && other.has_parameters())) return true;
-    if (bytes && other.bytes && (bytes->second <= other.bytes->first || other.bytes->second <= bytes->first)) return false;
-    return llvm::any_of(objects, [&](const Value* object) { return other.objects.contains(object); });
-  }
-};
+}
 
 } // namespace
 
+DependenceTracer::Place::Place(const llvm::Use& address, const verifier::Targets& targets) {
+  const auto& access = *llvm::cast<Instruction>(address.getUser());
+  const verifier::TargetSet found = targets.of(address);
+  for (const verifier::Target& target : found) objects.insert(target.object);
+  if (!llvm::isa<llvm::LoadInst, llvm::StoreInst>(access)) return;
+  const llvm::DataLayout& layout = access.getDataLayout();
+  const bool is_exact = found.size() == 1 && found.begin()->is_exact;
+  if (const auto start = is_exact ? found.begin()->before : constant_offset(address, layout))
+    bytes = {*start, *start + layout.getTypeStoreSize(llvm::getLoadStoreType(&access))};
+}
+
+bool DependenceTracer::Place::is_shared() const {
+  return llvm::any_of(objects, [](const Value* object) {
+    const auto* call = llvm::dyn_cast<llvm::CallInst>(object);
+    return call != nullptr && call->getCalledOperand()->getName() == marker::shared;
+  });
+}
+
+bool DependenceTracer::Place::may_overlap(const Place& other, bool is_in_kernel) const {
+  const auto has_parameters = [](const Place& place) { return llvm::any_of(place.objects, llvm::IsaPred<llvm::Argument>); };
+  // A kernel's arrays lie apart, but a function's may be the same.
+  if (!is_in_kernel && has_parameters(*this) && has_parameters(other)) return true;
+  if (bytes && other.bytes && (bytes->second <= other.bytes->first || other.bytes->second <= bytes->first)) return false;
+  return llvm::any_of(objects, [&](const Value* object) { return other.objects.contains(object); });
+}
+
 class DependenceTracer::Slice {
 public:
-  explicit Slice(const DependenceTracer& tracer) : tracer_(tracer) {}
+  explicit Slice(DependenceTracer& tracer) : tracer_(tracer) {}
 
   /// The branches that decide whether the block runs, as far as they lie in a region.
   void add_deciders(const BasicBlock* block, Group group, llvm::function_ref<bool(const BasicBlock*)> is_in_region) {
@@ -83,7 +82,7 @@ public:
 
   /// `group` is the widest across which the value has come.
   void add(Value* value, Group group) {
-    if (auto* instruction = llvm::dyn_cast<Instruction>(value)) pending_.insert({instruction, static_cast<unsigned>(group)});
+    if (auto* instruction = llvm::dyn_cast<Instruction>(look_through_struct(value))) pending_.insert({instruction, static_cast<unsigned>(group)});
   }
 
   Dependences complete() {
@@ -116,7 +115,6 @@ private:
 
     const bool is_opaque = is_import(instruction) || (llvm::isa<llvm::CallInst>(instruction) && llvm::cast<llvm::CallInst>(instruction).isInlineAsm());
     if (!is_opaque && !llvm::isa<llvm::LoadInst, llvm::MemTransferInst>(instruction)) return;
-    found_.reads.push_back(&instruction);
     found_.has_imports |= is_import(instruction);
     for (const llvm::Use& operand : instruction.operands())
       if (operand->getType()->isPointerTy() && !llvm::isa<llvm::Function, llvm::InlineAsm>(operand) &&
@@ -136,15 +134,13 @@ private:
   }
 
   void visit_read(const llvm::Use& address, Group group) {
-    const Place place(address);
+    const Place place(address, tracer_.targets());
     const auto& read = *llvm::cast<Instruction>(address.getUser());
     if (place.is_shared()) {
       group = Group::Block;
       found_.meetings.insert_range(tracer_.barriers_);
     }
-    if (written_.empty())
-      for (const llvm::Use* write : tracer_.writes_) written_.emplace_back(*write);
-    for (const auto& [write, written] : llvm::zip(tracer_.writes_, written_)) {
+    for (const auto& [write, written] : llvm::zip(tracer_.writes_, tracer_.written_)) {
       if (!place.may_overlap(written, is_kernel(*read.getFunction()))) continue;
       auto* writer = llvm::cast<Instruction>(write->getUser());
       const BasicBlock* start = tracer_.dominators_.findNearestCommonDominator(writer->getParent(), read.getParent());
@@ -153,15 +149,13 @@ private:
     }
   }
 
-  const DependenceTracer& tracer_;
+  DependenceTracer& tracer_;
   llvm::SetVector<std::pair<Instruction*, unsigned>> pending_;
-  /// One for each of the tracer's writes, once they are needed.
-  std::vector<Place> written_;
   Dependences found_;
 };
 
 DependenceTracer::DependenceTracer(llvm::Function& function, const llvm::DominatorTree& dominators, const Dialect& dialect)
-    : dominators_(dominators), dialect_(dialect) {
+    : function_(function), dominators_(dominators), dialect_(dialect) {
   const llvm::PostDominatorTree tree(function);
   for (BasicBlock& block : function)
     for (BasicBlock* arm : llvm::successors(&block))
@@ -178,7 +172,14 @@ DependenceTracer::DependenceTracer(llvm::Function& function, const llvm::Dominat
   }
 }
 
-Dependences DependenceTracer::trace(llvm::ArrayRef<BasicBlock*> blocks, const llvm::Cycle* cycle) const {
+const verifier::Targets& DependenceTracer::targets() {
+  if (targets_) return *targets_;
+  const verifier::Targets& targets = targets_.emplace(function_, std::vector<verifier::Parameter>(function_.arg_size()));
+  for (const llvm::Use* write : writes_) written_.emplace_back(*write, targets);
+  return targets;
+}
+
+Dependences DependenceTracer::trace(llvm::ArrayRef<BasicBlock*> blocks, const llvm::Cycle* cycle) {
   Slice slice(*this);
   for (BasicBlock* block : blocks) {
     slice.add(block->getTerminator(), Group::Thread);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "frontends/simt/dialect.hpp"
+#include "frontends/simt/verifier/targets.hpp"
 
 #include <llvm/ADT/SetVector.h>
 #include <llvm/Analysis/PostDominators.h>
@@ -16,9 +17,7 @@ struct Dependences {
   /// Those whose zeros come from other threads, at one of the `meetings`.
   llvm::SetVector<llvm::Instruction*> checks_of_others;
   llvm::SetVector<llvm::Instruction*> meetings;
-  /// The loads and the calls.
-  std::vector<llvm::Instruction*> reads;
-  /// Whether one of them calls a function of another input, whose checks cannot be seen.
+  /// Whether it calls a function of another input, whose checks cannot be seen.
   bool has_imports = false;
 };
 
@@ -27,18 +26,35 @@ public:
   DependenceTracer(llvm::Function& function, const llvm::DominatorTree& dominators, const Dialect& dialect);
 
   /// Of the branches that end these blocks, and of those in `cycle` that decide whether they are reached.
-  Dependences trace(llvm::ArrayRef<llvm::BasicBlock*> blocks, const llvm::Cycle* cycle) const;
+  Dependences trace(llvm::ArrayRef<llvm::BasicBlock*> blocks, const llvm::Cycle* cycle);
 
 private:
   class Slice;
 
+  /// What an access may touch.
+  struct Place {
+    Place(const llvm::Use& address, const verifier::Targets& targets);
+    bool is_shared() const;
+    bool may_overlap(const Place& other, bool is_in_kernel) const;
+
+    llvm::SmallPtrSet<const llvm::Value*, 2> objects;
+    /// From the start of the object, if that is known.
+    std::optional<std::pair<std::int64_t, std::int64_t>> bytes;
+  };
+
+  /// Most loops never need it, so it is computed at the first read, and `written_` with it.
+  const verifier::Targets& targets();
+
+  const llvm::Function& function_;
   const llvm::DominatorTree& dominators_;
   const Dialect& dialect_;
   /// For each block, those whose branches decide directly whether it runs.
   llvm::DenseMap<const llvm::BasicBlock*, llvm::SmallVector<llvm::BasicBlock*, 2>> deciders_;
   /// The operands through which memory is written.
   std::vector<llvm::Use*> writes_;
+  std::vector<Place> written_;
   std::vector<llvm::Instruction*> barriers_;
+  std::optional<verifier::Targets> targets_;
 };
 
 } // namespace ferrule::simt

@@ -70,8 +70,8 @@ public:
       if (is_counted && llvm::isa<llvm::SCEVConstant>(count) && !is_at_most(count, endless_turns)) continue;
       if (is_counted && own.checks.empty() && own.checks_of_others.empty() && !own.has_imports) return;
       const auto* comparison = llvm::dyn_cast<llvm::ICmpInst>(exit->getTerminator()->getOperand(0));
-      const auto is_inside = [&](const Instruction* read) { return cycle->contains(read->getParent()); };
-      has_bound |= is_counted || (comparison != nullptr && comparison->isRelational() && llvm::none_of(own.reads, is_inside));
+      const auto is_inside = [&](const Instruction* check) { return cycle->contains(check->getParent()); };
+      has_bound |= is_counted || (comparison != nullptr && comparison->isRelational() && llvm::none_of(own.checks, is_inside));
     }
     loop.causes = tracer_.trace(exits, cycle);
     choose_voters(loop, *cycle, has_bound);

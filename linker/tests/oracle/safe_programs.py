@@ -218,7 +218,7 @@ class TileGenerator(Generator):
 
 def execute(bench, words, what):
     try:
-        return subprocess.run(["ferrule", *words], cwd=bench.folder, capture_output=True, text=True, timeout=300)
+        return subprocess.run(["ferrule", *words], cwd=bench.folder, capture_output=True, text=True, timeout=60)
     except subprocess.TimeoutExpired:
         raise AssertionError(f"`ferrule {' '.join(words)}` did not end:\n{what}") from None
 
@@ -269,6 +269,6 @@ def check_simt(bench, seed):
 
 
 def check_tile(bench, seed):
-    """Returns how many kernels it ran. Odd seeds get Hopper's pipelines."""
-    architecture = "sm_90a" if seed % 2 else "sm_80"
+    """Returns how many kernels it ran. The CPU device runs sm_80, so Hopper's pipelines are only linked."""
+    architecture = "sm_80,sm_90a" if seed % 4 == 3 else "sm_80"
     return check(bench, TileGenerator(Random(seed)), "k.tile.cpp", TILE_PRELUDE, TILE_KERNELS, architecture)
