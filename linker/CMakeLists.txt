@@ -2,7 +2,7 @@ ferrule_library(ferrule_linker
   adapters.cpp binaries.cpp binary_images.cpp cache.cpp codegen.cpp contracts.cpp conversion.cpp driver.cpp
   fault_reports.cpp images.cpp ptx_version.cpp
   launch_shapes.cpp liveness.cpp llvm_guard.cpp merge.cpp narrowing.cpp occupancy.cpp optimise.cpp pointer_parameters.cpp ptx_usage.cpp safe_calls.cpp
-  local_memory.cpp signatures.cpp
+  failure_queries.cpp local_memory.cpp signatures.cpp
   symbols.cpp unit_writer.cpp variants.cpp verdicts.cpp wgmma_operands.cpp
   optimiser/copies.cpp optimiser/full_unrolling.cpp optimiser/launch_facts.cpp
   optimiser/packing.cpp optimiser/partial_unrolling.cpp optimiser/rematerialisation.cpp

@@ -4,6 +4,7 @@
 #include "frontends/python/frontend.hpp"
 #include "linker/cache.hpp"
 #include "linker/codegen.hpp"
+#include "linker/failure_queries.hpp"
 #include "linker/linker.hpp"
 #include "linker/llvm_guard.hpp"
 #include "linker/local_memory.hpp"
@@ -107,6 +108,7 @@ public:
     run("promise launch shapes", promise_launch_shapes);
     run("promise ownership", promise_ownership);
     run("detach binaries", detach_binaries);
+    run("prepare failure queries", [](Program& program) { prepare_failure_queries(*program.ir); });
     run("optimise", optimise);
     credit_removed_checks(*program_, module);
     run("check shared memory", [&](Program& program) { check_shared_memory(program, module); });

@@ -1,6 +1,7 @@
 // The code behind a failed check. While the program is checked and optimised it is one opaque call.
 #include "frontends/llvm/safe_code.hpp"
 #include "frontends/ptx/syntax.hpp"
+#include "linker/failure_queries.hpp"
 #include "linker/passes.hpp"
 
 #include <llvm/IR/InlineAsm.h>
@@ -62,6 +63,7 @@ bool has_wgmma(const llvm::Function& function) {
 
 void reclaim_fault_reports(Program& program) {
   for (Unit& unit : program.units) {
+    remove_default_answer(*unit.ir);
     llvm::Function* function = unit.ir->getFunction(fault_function);
     if (function == nullptr) continue;
     function->deleteBody();
@@ -81,6 +83,7 @@ void reclaim_fault_reports(Program& program) {
 
 void expand_fault_reports(Program& program) {
   llvm::Module& module = *program.ir;
+  (program.mode == LinkMode::Partial ? define_default_answer : answer_failure_queries)(module);
   llvm::Function* function = module.getFunction(fault_function);
   if (function == nullptr || function->use_empty()) return;
   llvm::GlobalVariable* record = create_record(module);

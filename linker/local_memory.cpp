@@ -19,11 +19,13 @@ void check_local_memory(const Module& module) {
     if (!function.is_kernel()) continue;
     const Body& body = function.bodies.front();
     const auto [sizes, is_new] = stacks.try_emplace(body.image);
-    if (is_new && !module.images[body.image].cubin.empty()) sizes->second = binary::read_stack_sizes(module.images[body.image].cubin, body.location.file);
+    if (is_new && !module.images[body.image].cubin.empty())
+      sizes->second = binary::read_stack_sizes(module.images[body.image].cubin, body.location.file);
     if (const std::uint64_t bytes = sizes->second[body.entry]; bytes > max_local_bytes)
       errors.add({Severity::Error, body.location,
-                  concat(quote(function.name), " needs ", bytes, " bytes of local memory for each thread, but a thread has at most ",
-                         max_local_bytes, "; make its arrays smaller, or pass them as arguments")});
+                  concat(quote(function.name), " needs ", bytes,
+                         " bytes of local memory for each thread, but a thread has at most ", max_local_bytes,
+                         "; make its arrays smaller, or pass them as arguments")});
   }
   errors.throw_if_errors();
 }

@@ -290,9 +290,9 @@ void fit_safe_calls(Program& program) {
       const Contract declared = *symbol.safe_declaration;
       // A contract would not help: what the driver or the linker supplies is never checked against it.
       if (!function.is_defined && is_system_call(name)) {
-        program.diagnostics.error(concat("safe code cannot import ", quote_symbol(name),
-                                         ", which the driver provides and nothing checks"),
-                                  {{declared.location, "the declaration"}});
+        program.diagnostics.error(
+            concat("safe code cannot import ", quote_symbol(name), ", which the driver provides and nothing checks"),
+            {{declared.location, "the declaration"}});
       } else if (function.has_stated_contract) {
         program.diagnostics.attempt([&] {
           fit_calls(function, view, symbol, declared);

@@ -3,6 +3,7 @@
 #include "abi/fault.hpp"
 #include "abi/text.hpp"
 #include "abi/type_match.hpp"
+#include "frontends/llvm/failure_query.hpp"
 #include "frontends/llvm/frontend.hpp"
 #include "frontends/llvm/target.hpp"
 #include "frontends/llvm/types.hpp"
@@ -85,7 +86,7 @@ std::string quote_symbol(llvm::StringRef symbol) { return quote(llvm::demangle(s
 
 bool is_system_call(llvm::StringRef symbol) {
   return llvm::is_contained({"vprintf", "malloc", "free", "__assertfail"}, symbol) ||
-         symbol == llvm::StringRef(fault_function);
+         symbol == llvm::StringRef(fault_function) || symbol == failure_query;
 }
 
 void add_libdevice(Program& program) {

@@ -7,6 +7,7 @@
 #include "abi/fault.hpp"
 #include "abi/text.hpp"
 #include "frontends/binary/bytes.hpp"
+#include "frontends/llvm/failure_query.hpp"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Object/ELF.h>
@@ -82,7 +83,7 @@ std::optional<Signature> parse_prototype(llvm::StringRef letters) {
 /// The others are the business of NVIDIA's linker, and so are the weak copies that compiled safe code carries.
 bool is_users_name(llvm::StringRef name) {
   return !name.empty() && !name.starts_with("__cuda_") && name != llvm::StringRef(fault_function) &&
-         name != llvm::StringRef(fault_variable) &&
+         name != llvm::StringRef(fault_variable) && name != failure_query &&
          llvm::all_of(name, [](char letter) { return llvm::isAlnum(letter) || letter == '_' || letter == '$'; });
 }
 

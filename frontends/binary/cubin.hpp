@@ -40,7 +40,8 @@ std::uint64_t missing_bytes(llvm::StringRef bytes);
 /// The driver takes a cubin without its size, so this also sees to it that all of its parts lie inside it.
 Cubin parse_cubin(llvm::StringRef bytes, const std::string& path);
 
-/// The bytes of stack that each function needs, by its symbol. A kernel's take in its callees, unless they are recursive.
+/// The bytes of stack that each function needs, by its symbol. A kernel's take in its callees, unless they are
+/// recursive.
 std::map<std::string, std::uint64_t> read_stack_sizes(llvm::StringRef bytes, const std::string& path);
 
 } // namespace ferrule::binary

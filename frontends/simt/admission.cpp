@@ -104,7 +104,8 @@ constexpr auto admitted_builtins = std::to_array<llvm::StringRef>({"abs",
 
 Objection object_to_record(const CXXRecordDecl& record, QualType type, const Library& library) {
   if (!record.hasDefinition()) return std::nullopt;
-  if (record.hasFlexibleArrayMember()) return concat(library.spell(type), " ends in an array without a size; give it one");
+  if (record.hasFlexibleArrayMember())
+    return concat(library.spell(type), " ends in an array without a size; give it one");
   if (record.isDynamicClass())
     return concat(library.spell(type),
                   " has virtual functions or bases, which are reached through pointers; use a template or a switch");
@@ -153,7 +154,8 @@ Objection object_to_type(QualType type, const Library& library) {
     // The functions that the compiler writes reach the members' members, and are not judged.
     Objection objection;
     any_part(type, [&](QualType part, const CXXRecordDecl* /*owner*/) {
-      if (const CXXRecordDecl* record = part->getAsCXXRecordDecl()) objection = object_to_record(*record, part, library);
+      if (const CXXRecordDecl* record = part->getAsCXXRecordDecl())
+        objection = object_to_record(*record, part, library);
       return objection.has_value();
     });
     return objection;

@@ -142,7 +142,8 @@ private:
 
   void walk_members(const CXXConstructorDecl& constructor) {
     for (const CXXCtorInitializer* member : constructor.inits()) {
-      const llvm::SaveAndRestore building(has_unbound_members_, holds_references_from(*constructor.getParent(), member->getMember()));
+      const llvm::SaveAndRestore building(has_unbound_members_,
+                                          holds_references_from(*constructor.getParent(), member->getMember()));
       walk(member->getInit());
       // The compiler's own constructors use the user's default member initialisers.
       if (!library_.owns(constructor))
@@ -484,7 +485,8 @@ SourceLocation Checker::enter(const FunctionDecl& function, SourceLocation locat
       if (const Objection objection = object_to_attribute(*attribute)) refuse(function.getLocation(), *objection);
     return results_[key] = {};
   }
-  if (!library_.owns(*definition)) users_functions_.push_back(definition);
+  if (!library_.owns(*definition) && !definition->isImplicit() && !definition->isDefaulted())
+    users_functions_.push_back(definition);
   path_.push_back({key, location});
   const SourceLocation unsafe_block = Walker(*this, *definition).run();
   path_.pop_back();

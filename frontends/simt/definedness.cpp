@@ -89,8 +89,8 @@ void define_end(llvm::UnreachableInst& end) {
   end.eraseFromParent();
 }
 
-/// The last place that comes before all uses of a variable. A named one is used where it is declared, since Clang zeroes
-/// it there, and a temporary where it is made.
+/// The last place that comes before all uses of a variable. A named one is used where it is declared, since Clang
+/// zeroes it there, and a temporary where it is made.
 Instruction* find_start_of_life(llvm::AllocaInst& variable, const llvm::DominatorTree& dominators) {
   Instruction* start = nullptr;
   for (const llvm::Use& use : variable.uses()) {
@@ -159,7 +159,8 @@ void zero_variables(llvm::Function& function, bool is_checked) {
   const llvm::DominatorTree dominators(function);
   std::vector<std::pair<llvm::AllocaInst*, Instruction*>> starts;
   for (Instruction& instruction : function.getEntryBlock())
-    if (auto* variable = llvm::dyn_cast<llvm::AllocaInst>(&instruction); variable != nullptr && variable->isStaticAlloca())
+    if (auto* variable = llvm::dyn_cast<llvm::AllocaInst>(&instruction);
+        variable != nullptr && variable->isStaticAlloca())
       starts.emplace_back(variable, is_checked ? find_start_of_life(*variable, dominators) : nullptr);
   for (const auto& [variable, start] : starts) {
     Builder ir(start != nullptr ? start : &*function.getEntryBlock().getFirstNonPHIOrDbgOrAlloca());
@@ -167,7 +168,9 @@ void zero_variables(llvm::Function& function, bool is_checked) {
     if (llvm::Type* type = variable->getAllocatedType(); type->isIntOrPtrTy() && !variable->isArrayAllocation())
       ir.CreateAlignedStore(llvm::Constant::getNullValue(type), variable, variable->getAlign());
     else
-      ir.CreateMemSet(variable, ir.getInt8(0), variable->getAllocationSize(function.getDataLayout()).value_or(llvm::TypeSize::getZero()), variable->getAlign());
+      ir.CreateMemSet(variable, ir.getInt8(0),
+                      variable->getAllocationSize(function.getDataLayout()).value_or(llvm::TypeSize::getZero()),
+                      variable->getAlign());
   }
 }
 

@@ -18,7 +18,8 @@ using llvm::Value;
 /// A struct that a function returned is one value, of which only the part that is taken out matters.
 Value* look_through_struct(Value* value) {
   auto* part = llvm::dyn_cast<llvm::ExtractValueInst>(value);
-  Value* inserted = part != nullptr ? llvm::FindInsertedValue(part->getAggregateOperand(), part->getIndices()) : nullptr;
+  Value* inserted =
+      part != nullptr ? llvm::FindInsertedValue(part->getAggregateOperand(), part->getIndices()) : nullptr;
   return inserted != nullptr ? look_through_struct(inserted) : value;
 }
 
@@ -29,7 +30,8 @@ std::optional<std::int64_t> constant_offset(Value* address, const llvm::DataLayo
     address = look_through_struct(address);
     if (llvm::isa<llvm::AllocaInst>(address)) return offset.getSExtValue();
     const auto* step = llvm::dyn_cast<llvm::GetElementPtrInst>(address);
-    if (step != nullptr ? step->getAddressSpace() != 0 || !step->accumulateConstantOffset(layout, offset) : !is_guard(*address))
+    if (step != nullptr ? step->getAddressSpace() != 0 || !step->accumulateConstantOffset(layout, offset)
+                        : !is_guard(*address))
       return std::nullopt;
     address = llvm::cast<llvm::User>(address)->getOperand(0);
   }
@@ -56,10 +58,13 @@ bool DependenceTracer::Place::is_shared() const {
 }
 
 bool DependenceTracer::Place::may_overlap(const Place& other, bool is_in_kernel) const {
-  const auto has_parameters = [](const Place& place) { return llvm::any_of(place.objects, llvm::IsaPred<llvm::Argument>); };
+  const auto has_parameters = [](const Place& place) {
+    return llvm::any_of(place.objects, llvm::IsaPred<llvm::Argument>);
+  };
   // A kernel's arrays lie apart, but a function's may be the same.
   if (!is_in_kernel && has_parameters(*this) && has_parameters(other)) return true;
-  if (bytes && other.bytes && (bytes->second <= other.bytes->first || other.bytes->second <= bytes->first)) return false;
+  if (bytes && other.bytes && (bytes->second <= other.bytes->first || other.bytes->second <= bytes->first))
+    return false;
   return llvm::any_of(objects, [&](const Value* object) { return other.objects.contains(object); });
 }
 
@@ -82,7 +87,8 @@ public:
 
   /// `group` is the widest across which the value has come.
   void add(Value* value, Group group) {
-    if (auto* instruction = llvm::dyn_cast<Instruction>(look_through_struct(value))) pending_.insert({instruction, static_cast<unsigned>(group)});
+    if (auto* instruction = llvm::dyn_cast<Instruction>(look_through_struct(value)))
+      pending_.insert({instruction, static_cast<unsigned>(group)});
   }
 
   Dependences complete() {
@@ -99,7 +105,8 @@ private:
   }
 
   void visit(Instruction& instruction, Group group) {
-    if (const Group meeting = tracer_.dialect_.group_of(instruction); meeting != Group::Unknown && meeting != Group::Thread) {
+    if (const Group meeting = tracer_.dialect_.group_of(instruction);
+        meeting != Group::Unknown && meeting != Group::Thread) {
       // A warp's vote would not be the same in all warps, as what a block has agreed on is.
       if (meeting >= group) found_.meetings.insert(&instruction);
       group = std::max(group, meeting);
@@ -108,14 +115,18 @@ private:
       add_check(instruction, group);
     for (Value* operand : instruction.operand_values()) add(operand, group);
     if (auto* phi = llvm::dyn_cast<llvm::PHINode>(&instruction)) visit_phi(*phi, group);
-    if (instruction.getNumOperands() > 1 && instruction.isTerminator())
-      for (BasicBlock* arm : llvm::successors(&instruction))
+    // A check is a branch to a report. What comes after it may use its condition, and not a phi that the branch
+    // chooses.
+    Instruction* end = instruction.getParent()->getTerminator();
+    if (end->getNumSuccessors() > 1 && (end == &instruction || end->getOperand(0) == &instruction))
+      for (BasicBlock* arm : llvm::successors(end))
         for (Instruction& report : *arm)
           if (is_fault_report(report)) add_check(report, group);
 
-    const bool is_opaque = is_import(instruction) || (llvm::isa<llvm::CallInst>(instruction) && llvm::cast<llvm::CallInst>(instruction).isInlineAsm());
+    const bool is_opaque = is_import(instruction) || (llvm::isa<llvm::CallInst>(instruction) &&
+                                                      llvm::cast<llvm::CallInst>(instruction).isInlineAsm());
     if (!is_opaque && !llvm::isa<llvm::LoadInst, llvm::MemTransferInst>(instruction)) return;
-    found_.has_imports |= is_import(instruction);
+    if (is_import(instruction)) add_check(instruction, group);
     for (const llvm::Use& operand : instruction.operands())
       if (operand->getType()->isPointerTy() && !llvm::isa<llvm::Function, llvm::InlineAsm>(operand) &&
           (!llvm::isa<llvm::MemTransferInst>(instruction) || operand.getOperandNo() == 1))
@@ -129,7 +140,9 @@ private:
       // The turns of a loop tell its values apart, and not the way into it.
       const bool returns = dominators.dominates(phi.getParent(), from);
       if (from->getSingleSuccessor() == nullptr) add(from->getTerminator(), group);
-      add_deciders(from, group, [&](const BasicBlock* block) { return dominators.dominates(returns ? phi.getParent() : start, block); });
+      add_deciders(from, group, [&](const BasicBlock* block) {
+        return dominators.dominates(returns ? phi.getParent() : start, block);
+      });
     }
   }
 
@@ -145,7 +158,8 @@ private:
       auto* writer = llvm::cast<Instruction>(write->getUser());
       const BasicBlock* start = tracer_.dominators_.findNearestCommonDominator(writer->getParent(), read.getParent());
       add(writer, group);
-      add_deciders(writer->getParent(), group, [&](const BasicBlock* block) { return tracer_.dominators_.dominates(start, block); });
+      add_deciders(writer->getParent(), group,
+                   [&](const BasicBlock* block) { return tracer_.dominators_.dominates(start, block); });
     }
   }
 
@@ -154,12 +168,14 @@ private:
   Dependences found_;
 };
 
-DependenceTracer::DependenceTracer(llvm::Function& function, const llvm::DominatorTree& dominators, const Dialect& dialect)
+DependenceTracer::DependenceTracer(llvm::Function& function, const llvm::DominatorTree& dominators,
+                                   const Dialect& dialect)
     : function_(function), dominators_(dominators), dialect_(dialect) {
   const llvm::PostDominatorTree tree(function);
   for (BasicBlock& block : function)
     for (BasicBlock* arm : llvm::successors(&block))
-      for (const auto* node = tree.getNode(arm); node != nullptr && node != tree.getNode(&block)->getIDom(); node = node->getIDom())
+      for (const auto* node = tree.getNode(arm); node != nullptr && node != tree.getNode(&block)->getIDom();
+           node = node->getIDom())
         deciders_[node->getBlock()].push_back(&block);
   for (Instruction& instruction : llvm::instructions(function)) {
     const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
@@ -174,7 +190,8 @@ DependenceTracer::DependenceTracer(llvm::Function& function, const llvm::Dominat
 
 const verifier::Targets& DependenceTracer::targets() {
   if (targets_) return *targets_;
-  const verifier::Targets& targets = targets_.emplace(function_, std::vector<verifier::Parameter>(function_.arg_size()));
+  const verifier::Targets& targets =
+      targets_.emplace(function_, std::vector<verifier::Parameter>(function_.arg_size()));
   for (const llvm::Use* write : writes_) written_.emplace_back(*write, targets);
   return targets;
 }
@@ -183,7 +200,8 @@ Dependences DependenceTracer::trace(llvm::ArrayRef<BasicBlock*> blocks, const ll
   Slice slice(*this);
   for (BasicBlock* block : blocks) {
     slice.add(block->getTerminator(), Group::Thread);
-    slice.add_deciders(block, Group::Thread, [&](const BasicBlock* decider) { return cycle != nullptr && cycle->contains(decider); });
+    slice.add_deciders(block, Group::Thread,
+                       [&](const BasicBlock* decider) { return cycle != nullptr && cycle->contains(decider); });
   }
   return slice.complete();
 }

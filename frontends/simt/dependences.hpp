@@ -12,13 +12,11 @@
 namespace ferrule::simt {
 
 struct Dependences {
-  /// Guards and reports, as this thread runs them.
+  /// Guards, reports, and calls of imports, whose own checks cannot be seen. As this thread runs them.
   llvm::SetVector<llvm::Instruction*> checks;
   /// Those whose zeros come from other threads, at one of the `meetings`.
   llvm::SetVector<llvm::Instruction*> checks_of_others;
   llvm::SetVector<llvm::Instruction*> meetings;
-  /// Whether it calls a function of another input, whose checks cannot be seen.
-  bool has_imports = false;
 };
 
 class DependenceTracer {

@@ -144,8 +144,8 @@ private:
       for (const auto& [name, definition] : llvm::make_range(c_definitions_.equal_range(value->getName())))
         if (!checker_->has_checked(*definition)) declaration = definition;
       // One of the library's declarations may stand for several that share its symbol.
-      if (declaration == nullptr || checker_->has_checked(*declaration) || library_->is(declaration, "subscript") || library_->is(declaration, "loop_condition") ||
-          (function->isDeclaration() && library_->owns(*declaration)))
+      if (declaration == nullptr || checker_->has_checked(*declaration) || library_->is(declaration, "subscript") ||
+          library_->is(declaration, "loop_condition") || (function->isDeclaration() && library_->owns(*declaration)))
         continue;
       library_->refuse(declaration->getLocation(),
                        concat(Library::spell(*declaration), " is called in a way that the checker cannot follow"));

@@ -7,6 +7,7 @@
 #include "frontends/simt/library.hpp"
 #include "frontends/simt/lowering.hpp"
 #include "frontends/simt/source.hpp"
+#include "frontends/simt/verifier/verifier.hpp"
 
 #include <clang/AST/GlobalDecl.h>
 
@@ -48,6 +49,7 @@ private:
     for (llvm::Function& function : host) {
       const clang::FunctionDecl* declaration = function.isDeclaration() ? nullptr : declaration_of(function);
       if (declaration != nullptr && declaration->hasAttr<clang::CUDAGlobalAttr>()) rewire(function, *declaration);
+      verifier::remove_annotations(function);
     }
     replace_function(host, marker::fault, "ferrule_host_fault");
     replace_function(host, marker::guard, "ferrule_host_guard");

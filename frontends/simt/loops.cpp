@@ -3,12 +3,13 @@
 // would do, so it is as safe as the rest of the user's code, and runs the same destructors.
 //
 // Which checks clear the flag is the hard part, because threads that meet at a barrier later must still agree on how
-// long the loop ran. The checks that the loop's exits are computed from (dependences.hpp) are as alike in all threads as
-// the exits are, so they always count. Those of other threads count through a vote. And any check in the loop counts
+// long the loop ran. The checks that the loop's exits are computed from (dependences.hpp) are as alike in all threads
+// as the exits are, so they always count. Those of other threads count through a vote. And any check in the loop counts
 // where no later meeting can tell the difference.
 //
 // Safety never rests on the way that a user's branch goes. But that stops being true once the optimiser has drawn
 // conclusions from a loop's condition, so this must come before it.
+#include "frontends/llvm/failure_query.hpp"
 #include "frontends/llvm/safe_code.hpp"
 #include "frontends/simt/dependences.hpp"
 #include "frontends/simt/lowering.hpp"
@@ -48,15 +49,17 @@ class Planner {
 public:
   Planner(llvm::Function& function, llvm::FunctionAnalysisManager& analyses, const Dialect& dialect)
       : function_(function), analyses_(analyses), dialect_(dialect),
-        dominators_(analyses.getResult<llvm::DominatorTreeAnalysis>(function)), tracer_(function, dominators_, dialect) {
+        dominators_(analyses.getResult<llvm::DominatorTreeAnalysis>(function)),
+        tracer_(function, dominators_, dialect) {
     cycles_.compute(function);
   }
 
   void plan(Loop& loop) {
     const llvm::Cycle* cycle = cycles_.getCycle(loop.marker->getParent());
     if (cycle == nullptr || !is_in_every_turn(*loop.marker->getParent(), *cycle)) return;
-    const llvm::Loop* natural =
-        cycle->isReducible() ? analyses_.getResult<llvm::LoopAnalysis>(function_).getLoopFor(cycle->getHeader()) : nullptr;
+    const llvm::Loop* natural = cycle->isReducible()
+                                    ? analyses_.getResult<llvm::LoopAnalysis>(function_).getLoopFor(cycle->getHeader())
+                                    : nullptr;
     if (natural != nullptr && is_at_most(evolution().getConstantMaxBackedgeTakenCount(natural), few_turns)) return;
 
     llvm::SmallVector<BasicBlock*> exits;
@@ -64,14 +67,13 @@ public:
     bool has_bound = false;
     for (BasicBlock* exit : exits) {
       if (!is_in_every_turn(*exit, *cycle)) continue;
-      const Dependences own = tracer_.trace(exit, nullptr);
       const llvm::SCEV* count = natural != nullptr ? evolution().getExitCount(natural, exit) : nullptr;
       const bool is_counted = count != nullptr && !llvm::isa<llvm::SCEVCouldNotCompute>(count);
       if (is_counted && llvm::isa<llvm::SCEVConstant>(count) && !is_at_most(count, endless_turns)) continue;
-      if (is_counted && own.checks.empty() && own.checks_of_others.empty() && !own.has_imports) return;
       const auto* comparison = llvm::dyn_cast<llvm::ICmpInst>(exit->getTerminator()->getOperand(0));
       const auto is_inside = [&](const Instruction* check) { return cycle->contains(check->getParent()); };
-      has_bound |= is_counted || (comparison != nullptr && comparison->isRelational() && llvm::none_of(own.checks, is_inside));
+      has_bound |= is_counted || (comparison != nullptr && comparison->isRelational() &&
+                                  llvm::none_of(tracer_.trace(exit, nullptr).checks, is_inside));
     }
     loop.causes = tracer_.trace(exits, cycle);
     choose_voters(loop, *cycle, has_bound);
@@ -133,10 +135,15 @@ Value* watch(llvm::Function& function, llvm::ArrayRef<Instruction*> checks) {
   ir.CreateStore(ir.getTrue(), flag);
   for (Instruction* check : checks) {
     ir.SetInsertPoint(check);
-    if (is_guard(*check))
+    if (is_guard(*check)) {
       clear_unless(ir, flag, check->getOperand(1));
-    else
+    } else if (is_import(*check)) {
+      ir.SetInsertPoint(check->getNextNode());
+      const llvm::FunctionCallee query = function.getParent()->getOrInsertFunction(failure_query, ir.getInt32Ty());
+      clear_unless(ir, flag, ir.CreateIsNull(ir.CreateCall(query)));
+    } else {
       ir.CreateStore(ir.getFalse(), flag);
+    }
   }
   return flag;
 }
@@ -163,7 +170,14 @@ void add_way_out(const Loop& loop, const Dialect& dialect) {
   }
   ir.SetInsertPoint(loop.marker);
   Value* goes_on = ir.CreateAnd(loop.marker->getArgOperand(0), vote(flag, loop.voters));
-  for (llvm::Use* use : loop.uses) use->set(goes_on);
+  for (llvm::Use* use : loop.uses) {
+    use->set(goes_on);
+    // The flag is true in the body anyway. Saying so keeps it out of the state that goes from turn to turn.
+    const auto* branch = llvm::dyn_cast<llvm::BranchInst>(use->getUser());
+    if (BasicBlock* body = branch != nullptr ? branch->getSuccessor(0) : nullptr;
+        body != nullptr && body->hasNPredecessors(1))
+      Builder(&*body->getFirstInsertionPt()).CreateStore(ir.getTrue(), flag);
+  }
 }
 
 } // namespace

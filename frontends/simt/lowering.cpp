@@ -83,7 +83,8 @@ std::vector<verifier::Parameter> describe_parameters(const llvm::Function& entry
   for (const llvm::Argument& argument : entry.args()) {
     verifier::Parameter& parameter = parameters.emplace_back();
     if (argument.hasByValAttr()) {
-      parameter = {argument.getPassPointeeByValueCopySize(entry.getDataLayout()), argument.getParamAlign().valueOrOne(), true};
+      parameter = {argument.getPassPointeeByValueCopySize(entry.getDataLayout()), argument.getParamAlign().valueOrOne(),
+                   true};
     } else if (argument.getType()->isPointerTy()) {
       const unsigned index = argument.getArgNo();
       const Parameter& array = contract.parameters[contract.recipe ? (*contract.recipe)[index].value.slot : index];
@@ -148,7 +149,6 @@ private:
     if (const llvm::CallInst* call = find_indirect_call(entry))
       throw Error(location_of(*call),
                   "which function this calls is not known at compile time; use a switch, or pass a lambda");
-    if (getenv("DUMPV")) entry.print(llvm::errs());
     verifier::check_accesses(entry, describe_parameters(entry, *boundary_of(entry)));
   }
 
@@ -209,10 +209,11 @@ private:
     for (const llvm::CallGraphNode* node : llvm::to_vector(llvm::post_order(&calls))) {
       llvm::Function* function = node->getFunction();
       if (function == nullptr || function->isDeclaration()) continue;
-      const bool is_librarys = verifier::is_librarys(*function) && function->hasLocalLinkage() && llvm::all_of(*node, [&](const auto& edge) {
-                                 const llvm::Function* callee = edge.second->getFunction();
-                                 return callee == nullptr || callee->isDeclaration() || finished.contains(callee);
-                               });
+      const bool is_librarys =
+          verifier::is_librarys(*function) && function->hasLocalLinkage() && llvm::all_of(*node, [&](const auto& edge) {
+            const llvm::Function* callee = edge.second->getFunction();
+            return callee == nullptr || callee->isDeclaration() || finished.contains(callee);
+          });
       if (!is_librarys) {
         optimise(*function, promotion);
         if (checked.contains(function) && !verifier::is_librarys(*function))

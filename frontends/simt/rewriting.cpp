@@ -20,7 +20,8 @@ public:
     if (auto* loop = dyn_cast<ForStmt>(statement)) mark_condition(*loop);
     if (auto* loop = dyn_cast<WhileStmt>(statement)) mark_condition(*loop);
     if (auto* loop = dyn_cast<DoStmt>(statement)) mark_condition(*loop);
-    if (auto* loop = dyn_cast<CXXForRangeStmt>(statement); loop != nullptr && !has_fixed_end(*loop)) mark_condition(*loop);
+    if (auto* loop = dyn_cast<CXXForRangeStmt>(statement); loop != nullptr && !has_fixed_end(*loop))
+      mark_condition(*loop);
     if (auto* choice = dyn_cast<SwitchStmt>(statement)) statement = hoist_declarations(*choice);
   }
 
@@ -60,7 +61,9 @@ private:
   void find_bypassed(Stmt*& statement, bool is_in_loop, std::vector<Declaration>& scope, std::vector<Stmt*>& found) {
     if (statement == nullptr || isa<Expr, SwitchStmt>(statement)) return;
     if (const auto* group = dyn_cast<DeclStmt>(statement)) {
-      const auto is_local = [](const Decl* each) { return isa<VarDecl>(each) && cast<VarDecl>(each)->hasLocalStorage(); };
+      const auto is_local = [](const Decl* each) {
+        return isa<VarDecl>(each) && cast<VarDecl>(each)->hasLocalStorage();
+      };
       if (llvm::any_of(group->decls(), is_local)) scope.push_back({&statement, is_in_loop});
       return;
     }
@@ -68,8 +71,9 @@ private:
       for (const auto& [place, repeats] : scope) {
         if (!isa<DeclStmt>(*place)) continue;
         if (repeats)
-          library_.refuse((*place)->getBeginLoc(), "a 'case' jumps into this loop and past this declaration; declare the "
-                                                   "variable before the switch");
+          library_.refuse((*place)->getBeginLoc(),
+                          "a 'case' jumps into this loop and past this declaration; declare the "
+                          "variable before the switch");
         found.push_back(std::exchange(*place, new (ast_) NullStmt((*place)->getBeginLoc())));
       }
     }

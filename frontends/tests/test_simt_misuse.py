@@ -45,6 +45,7 @@ POINTERS = [
     case("memcpy", "built-in function that safe code may not call", "«__builtin_memcpy(nullptr, \"ab\", n);|__builtin_popcount(n);»"),
     case("packed", "is packed", "S s{}; double& d = s.d; d = n;", "struct «__attribute__((packed))|» S { char c; double d; };"),
     case("pragma-pack", "is packed", "S s{}; s.d = n;", "«#pragma pack(1)|»\nstruct S { char c; double d; };"),
+    case("packed-member", "'P' is packed", "S s{}; (void)(s == s);", "«#pragma pack(1)|»\nstruct P { char c; double d; bool operator==(const P&) const = default; };\n#pragma pack()\nstruct S { P p; bool operator==(const S&) const = default; };"),
     case("aligned-typedef", "claims an alignment", "float a[8] = {}; F& f = a[n]; f = 1;", "typedef float F «__attribute__((aligned(16)))|»;"),
     case("vector-subscript", "is not a type of safe C++", "V v = {}; v[n] = 1;", "«typedef float V __attribute__((vector_size(16)));|using V = Pack<float, 4>;»"),
     case("variable-length-array", "variable-length arrays", "float a[«n|4»]; a[0] = 1;"),
@@ -97,6 +98,8 @@ LIFETIMES = [
     case("unreachable", "built-in function that safe code may not call", "if (n < 0) «__builtin_unreachable()|return»;"),
     case("assume", "the attribute 'assume'", "«[[assume(n < 4)]]|assert(n < 4)»;"),
     case("noreturn", "the attribute 'noreturn'", "f();", "«[[noreturn]]|» void f() { for (;;) {} }"),
+    case("noreturn-in-the-type", "the attribute 'noreturn'", "f();", "«__attribute__((noreturn))|» void f() { assert(false); }"),
+    case("jump-into-a-loop", "a 'case' jumps into this loop", "switch (n) { case 0: «for (;;) { int a[2];|int a[2]; for (;;) {» case 1: if (a[n]++) return; } }"),
     case("assume-safety", "only '#pragma unroll'", "#pragma «clang loop vectorize(assume_safety)|unroll 2»\nfor (int i = 0; i < n; ++i) {}"),
 ]
 

@@ -66,6 +66,8 @@ STAGES = [
     case("returned", "lasts for one turn", f"[&] {{ for (auto m : {ROWS}) return «m|m.load()»; for (;;); }}();"),
     case("returned-in-a-lambda", "lasts for one turn", f"[&] {{ for (auto m : {ROWS}) return [k = «m|m.load()»] {{ (void)k; }}; for (;;); }}();"),
     case("assigned", "deleted", f"for (auto m : {ROWS}) {{ auto k = m; for (auto l : {ROWS}) «k = l|l.load()»; k.load(); }}"),
+    case("staged-before-it-is-made", "may not be bound yet", f"for (auto m : {ROWS}) y.store(Step(m).values);", "using S = Staged<float, 32, 64>; struct Step { «|S m;» Tile<float, 32, 64> values = read(); «S m;|» Step(S given) : m(given) {} Tile<float, 32, 64> read() const { return m.load(); } };"),
+    case("staged-at-an-index", "an array of things that hold references", f"for (auto m : {ROWS}) {{ «const decltype(m) both[2] = {{m, m}}; y.store(both[n].load());|y.store((n ? m : m).load());» }}"),
     case("temporary-prefetch", "a Prefetched must be a local variable of its own", "«Staged<float, 32, 64> m = Prefetched(x, y)|const Prefetched m(x, y)»; m.load();"),
     case("inherited-prefetch", "a Prefetched must be a local variable of its own", "«const Staged<float, 32, 64> m = D(x, y)|const P m(x, y)»; m.load();", "using P = Prefetched<float, 2, 32, 64>; struct D : P { using P::P; };"),
     case("own-condition", "would take the place of one of the library's functions", f"for (auto m : {ROWS}) m.load();", "template <class T> bool «operator!=|differs»(T&, decltype(nullptr)) { return true; }"),

@@ -139,6 +139,15 @@ TEST(Verifier, CountsTheTurnsOfALoopOverAnArray) {
   };
   expect_twins("outside its object", cursor("«3|2»"));
   expect_twins("outside its object", cursor("2") + "«load float, ptr %at|»");
+  expect_twins("outside its object", R"(br label %test
+                                        test: %i = phi i64 [0, %entry], [%next, %body]
+                                        %more = icmp ne i64 %i, «3|2»
+                                        br i1 %more, label %body, label %done
+                                        body: %at = getelementptr [2 x float], ptr %pair, i64 0, i64 %i
+                                        store float 1.0, ptr %at
+                                        %next = add i64 %i, 1
+                                        br label %test
+                                        done:)");
   expect_twins("an index has no check", cursor("«%n|2»"));
   expect_twins("outside its object", R"(br label %turn
                                         turn: %at = phi ptr [%pair, %entry], [«%next|%pair», %turn]

@@ -31,14 +31,16 @@ public:
     if (const auto* load = llvm::dyn_cast<llvm::LoadInst>(&instruction)) {
       check({load->getOperandUse(0), layout_.getTypeStoreSize(load->getType()), load->getAlign()});
     } else if (const auto* store = llvm::dyn_cast<llvm::StoreInst>(&instruction)) {
-      check({store->getOperandUse(1), layout_.getTypeStoreSize(store->getOperand(0)->getType()), store->getAlign(), true});
+      check({store->getOperandUse(1), layout_.getTypeStoreSize(store->getOperand(0)->getType()), store->getAlign(),
+             true});
     } else if (const auto* bulk = llvm::dyn_cast<llvm::MemIntrinsic>(&instruction)) {
       check({bulk->getRawDestUse(), constant(bulk->getLength()), bulk->getDestAlign().valueOrOne(), true});
       if (const auto* copy = llvm::dyn_cast<llvm::MemTransferInst>(bulk))
         check({copy->getRawSourceUse(), constant(copy->getLength()), copy->getSourceAlign().valueOrOne()});
     } else if (const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction)) {
       visit_call(*call);
-    } else if (llvm::isa<llvm::AddrSpaceCastInst>(instruction) && instruction.getType()->getPointerAddressSpace() != 0) {
+    } else if (llvm::isa<llvm::AddrSpaceCastInst>(instruction) &&
+               instruction.getType()->getPointerAddressSpace() != 0) {
       // The library is about to give it to an instruction of its own, perhaps as an integer.
       check({instruction.getOperandUse(0), 0});
     } else if (llvm::isa<llvm::UnreachableInst>(instruction)) {
@@ -90,8 +92,8 @@ private:
           (!access.bytes || target.before < 0 || std::cmp_less(target.after, *access.bytes)))
         refuse(instruction, "an access lies outside its object");
       if (target.alignment() < access.align.value())
-        refuse(instruction, concat("an access needs an address aligned to ", access.align.value(), " bytes, but has only ",
-                                   target.alignment()));
+        refuse(instruction, concat("an access needs an address aligned to ", access.align.value(),
+                                   " bytes, but has only ", target.alignment()));
       if (access.writes && !target.is_writable) refuse(instruction, "it writes to what it may only read");
     }
   }

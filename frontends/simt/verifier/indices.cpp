@@ -36,7 +36,9 @@ void oblige(Instruction& before, Value* start, std::int64_t offset, std::uint64_
 
 /// The size of what its last index counts, if all the others are zero.
 std::optional<std::uint64_t> element_size(const GetElementPtrInst& step) {
-  const auto is_zero = [](const Value* index) { return llvm::PatternMatch::match(index, llvm::PatternMatch::m_Zero()); };
+  const auto is_zero = [](const Value* index) {
+    return llvm::PatternMatch::match(index, llvm::PatternMatch::m_Zero());
+  };
   const std::uint64_t size = step.getDataLayout().getTypeAllocSize(step.getResultElementType());
   const bool is_plain = step.getNumIndices() == 1 || (step.getNumIndices() == 2 && is_zero(step.getOperand(1)) &&
                                                       step.getSourceElementType()->isArrayTy());
@@ -68,10 +70,13 @@ void check_guard(llvm::CallInst& guard) {
 
 void check_counted(GetElementPtrInst& step, llvm::ScalarEvolution& evolution) {
   const auto size = element_size(step);
-  const llvm::ConstantRange range = evolution.getSignedRange(evolution.getSCEV(last_index(step)));
-  if (!size || !range.isAllNonNegative() || range.getSignedMax().uge(max_span))
-    refuse(step, "an index has no check");
-  oblige(step, step.getPointerOperand(), 0, (range.getSignedMax().getZExtValue() + 1) * *size);
+  const llvm::SCEV* index = evolution.getSCEV(last_index(step));
+  const llvm::ConstantRange range = evolution.getSignedRange(index);
+  if (!size || !range.isAllNonNegative() || range.getSignedMax().uge(max_span)) refuse(step, "an index has no check");
+  // A loop that tests at its top counts one further than it goes.
+  const bool skips_last =
+      evolution.isKnownPredicateAt(llvm::CmpInst::ICMP_NE, index, evolution.getConstant(range.getSignedMax()), &step);
+  oblige(step, step.getPointerOperand(), 0, (range.getSignedMax().getZExtValue() + (skips_last ? 0 : 1)) * *size);
 }
 
 /// Whether the cursor is used only after the test at the top of its loop, so that its last value is only compared.
@@ -95,15 +100,18 @@ bool check_cursor(GetElementPtrInst& step, llvm::FunctionAnalysisManager& analys
   llvm::Function& function = *step.getFunction();
   const llvm::Loop* loop = analyses.getResult<llvm::LoopAnalysis>(function).getLoopFor(cursor->getParent());
   llvm::BasicBlock* before = loop != nullptr ? loop->getLoopPredecessor() : nullptr;
-  if (before == nullptr || loop->getHeader() != cursor->getParent() || cursor->getNumIncomingValues() != 2) return false;
+  if (before == nullptr || loop->getHeader() != cursor->getParent() || cursor->getNumIncomingValues() != 2)
+    return false;
   auto& evolution = analyses.getResult<llvm::ScalarEvolutionAnalysis>(function);
   const auto* returns = llvm::dyn_cast<llvm::SCEVConstant>(evolution.getConstantMaxBackedgeTakenCount(loop));
   llvm::APInt distance(64, 0);
   if (returns == nullptr || returns->getAPInt().uge(max_span) ||
       !step.accumulateConstantOffset(step.getDataLayout(), distance) || distance.abs().uge(max_span))
     return false;
-  const bool skips_last = is_tested_first(*cursor, *loop, evolution, analyses.getResult<llvm::DominatorTreeAnalysis>(function));
-  const std::uint64_t bytes = (returns->getAPInt().getZExtValue() + (skips_last ? 0 : 1)) * distance.abs().getZExtValue();
+  const bool skips_last =
+      is_tested_first(*cursor, *loop, evolution, analyses.getResult<llvm::DominatorTreeAnalysis>(function));
+  const std::uint64_t bytes =
+      (returns->getAPInt().getZExtValue() + (skips_last ? 0 : 1)) * distance.abs().getZExtValue();
   oblige(*before->getTerminator(), cursor->getIncomingValueForBlock(before),
          distance.isNegative() ? -static_cast<std::int64_t>(bytes) : 0, bytes);
   return true;
@@ -115,7 +123,8 @@ void check_indices(llvm::Function& function, llvm::FunctionAnalysisManager& anal
   for (Instruction* instruction : llvm::to_vector(llvm::make_pointer_range(llvm::instructions(function)))) {
     if (is_guard(*instruction)) check_guard(*llvm::cast<llvm::CallInst>(instruction));
     auto* step = llvm::dyn_cast<GetElementPtrInst>(instruction);
-    if (step == nullptr || llvm::all_of(step->users(), [](const llvm::User* user) { return is_guard(*user); })) continue;
+    if (step == nullptr || llvm::all_of(step->users(), [](const llvm::User* user) { return is_guard(*user); }))
+      continue;
     if (!step->hasAllConstantIndices())
       check_counted(*step, analyses.getResult<llvm::ScalarEvolutionAnalysis>(function));
     else if (!check_cursor(*step, analyses))

@@ -34,12 +34,13 @@ constexpr auto admitted_opcodes = std::to_array<unsigned>(
      Instruction::Trunc,         Instruction::UIToFP, Instruction::ZExt});
 
 constexpr auto admitted_intrinsics = std::to_array<intrinsic::ID>(
-    {intrinsic::abs,    intrinsic::bitreverse, intrinsic::bswap,      intrinsic::copysign,
-     intrinsic::ctlz,   intrinsic::ctpop,      intrinsic::cttz,       intrinsic::expect,
-     intrinsic::fabs,   intrinsic::fma,        intrinsic::fmuladd,    intrinsic::fshl,
-     intrinsic::fshr,   intrinsic::maxnum,     intrinsic::is_fpclass, intrinsic::memcpy,
-     intrinsic::memset, intrinsic::memmove,    intrinsic::minnum,     intrinsic::sqrt,
-     intrinsic::nvvm_barrier_cta_sync_aligned_all});
+    {intrinsic::abs,      intrinsic::bitreverse, intrinsic::bswap,
+     intrinsic::copysign, intrinsic::ctlz,       intrinsic::ctpop,
+     intrinsic::cttz,     intrinsic::expect,     intrinsic::fabs,
+     intrinsic::fma,      intrinsic::fmuladd,    intrinsic::fshl,
+     intrinsic::fshr,     intrinsic::maxnum,     intrinsic::is_fpclass,
+     intrinsic::memcpy,   intrinsic::memset,     intrinsic::memmove,
+     intrinsic::minnum,   intrinsic::sqrt,       intrinsic::nvvm_barrier_cta_sync_aligned_all});
 
 /// They say how a call is made. `align` is a promise, which the third step proves of each access.
 constexpr auto admitted_attributes = std::to_array<Attribute::AttrKind>(
@@ -193,7 +194,8 @@ void check_zeroed(const llvm::AllocaInst& variable, const llvm::DominatorTree& d
     return loop == nullptr || loop->contains(zeros->getParent());
   };
   if (!variable.use_empty() && llvm::none_of(variable.users(), zeroes_first))
-    refuse(*llvm::cast<Instruction>(variable.user_back()), "a variable does not start as zeros whenever its life begins");
+    refuse(*llvm::cast<Instruction>(variable.user_back()),
+           "a variable does not start as zeros whenever its life begins");
 }
 
 } // namespace

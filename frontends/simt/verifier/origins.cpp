@@ -44,7 +44,9 @@ bool leads_to(const Instruction& branch, const llvm::ConstantInt& condition, con
   return branch.getSuccessor(condition.isOne() ? 0 : 1) == taken;
 }
 
-bool holds_addresses(const llvm::Type* type) { return type->isPointerTy() || llvm::any_of(type->subtypes(), holds_addresses); }
+bool holds_addresses(const llvm::Type* type) {
+  return type->isPointerTy() || llvm::any_of(type->subtypes(), holds_addresses);
+}
 
 class Search {
 public:
@@ -83,7 +85,8 @@ private:
     if (constant == nullptr) return Origin::Forged;
     if (!targets_.of(constant).empty()) return Origin::Computed;
     const Value* base = constant;
-    while (llvm::isa<llvm::GEPOperator, llvm::AddrSpaceCastOperator>(base)) base = llvm::cast<llvm::User>(base)->getOperand(0);
+    while (llvm::isa<llvm::GEPOperator, llvm::AddrSpaceCastOperator>(base))
+      base = llvm::cast<llvm::User>(base)->getOperand(0);
     return llvm::cast<llvm::Constant>(base)->isNullValue() ? Origin::Null : Origin::Forged;
   }
 
@@ -141,8 +144,9 @@ private:
         find(Origin::Forged, state);
       } else if (!source.is_exact) {
         // An element of an array of views, or the zeros that a failed check gives.
-        const bool has_views = holds_addresses(table != nullptr ? table->getValueType() : variable->getAllocatedType()) ||
-                               !targets_.of(state.next).empty();
+        const bool has_views =
+            holds_addresses(table != nullptr ? table->getValueType() : variable->getAllocatedType()) ||
+            !targets_.of(state.next).empty();
         find(has_views ? Origin::Null : Origin::Forged, state);
       } else if (table != nullptr) {
         follow(table->getInitializer(), source.before + offset, state);
@@ -157,7 +161,9 @@ private:
     switch (definition.getOpcode()) {
     case Instruction::Alloca: return;
     case Instruction::Load: return follow_read(definition.getOperand(0), offset, std::move(state));
-    case Instruction::Select: follow(definition.getOperand(1), offset, state); return follow(definition.getOperand(2), offset, state);
+    case Instruction::Select:
+      follow(definition.getOperand(1), offset, state);
+      return follow(definition.getOperand(2), offset, state);
     case Instruction::AddrSpaceCast:
     case Instruction::Freeze:
     case Instruction::GetElementPtr:
@@ -166,7 +172,8 @@ private:
     case Instruction::ExtractValue: {
       const auto& part = llvm::cast<llvm::ExtractValueInst>(definition);
       const Value* aggregate = part.getAggregateOperand();
-      return follow(aggregate, offset + offset_of_part(aggregate->getType(), part.getIndices(), layout_), std::move(state));
+      return follow(aggregate, offset + offset_of_part(aggregate->getType(), part.getIndices(), layout_),
+                    std::move(state));
     }
     case Instruction::InsertValue: {
       const auto& part = llvm::cast<llvm::InsertValueInst>(definition);
@@ -186,7 +193,9 @@ private:
     }
   }
 
-  std::int64_t size_of(const Value* value) const { return static_cast<std::int64_t>(layout_.getTypeStoreSize(value->getType())); }
+  std::int64_t size_of(const Value* value) const {
+    return static_cast<std::int64_t>(layout_.getTypeStoreSize(value->getType()));
+  }
 
   /// Returns whether the instruction is sure to overwrite the address. One at a run-time index stays in its own array.
   bool follow_write(const Instruction& instruction, const State& state) {
@@ -199,7 +208,8 @@ private:
     bool is_hit = false;
     for (const Target& destination : destinations) {
       const std::int64_t inner = state.offset - destination.before;
-      if (destination.object != state.holder || !destination.is_exact || inner <= -address_bytes || inner >= bytes) continue;
+      if (destination.object != state.holder || !destination.is_exact || inner <= -address_bytes || inner >= bytes)
+        continue;
       is_hit = true;
       const auto* fill = llvm::dyn_cast<llvm::MemSetInst>(&instruction);
       const Value* data = store != nullptr ? store->getValueOperand() : instruction.getOperand(1);

@@ -97,7 +97,8 @@ Targets::Targets(const llvm::Function& entry, llvm::ArrayRef<Parameter> paramete
           changed |= write(store->getPointerOperand(), contents_of(store->getValueOperand()));
         } else if (const auto* copy = llvm::dyn_cast<llvm::MemTransferInst>(&instruction)) {
           const auto* length = llvm::dyn_cast<llvm::ConstantInt>(copy->getLength());
-          changed |= write(copy->getRawDest(), read(copy->getRawSource(), length != nullptr ? length->getSExtValue() : 0));
+          changed |=
+              write(copy->getRawDest(), read(copy->getRawSource(), length != nullptr ? length->getSExtValue() : 0));
         } else if (const Contents found = evaluate(instruction); !found.empty()) {
           changed |= merge(values_[&instruction], found, 0);
         }
@@ -120,7 +121,9 @@ Targets::Contents Targets::contents_of_constant(const llvm::Constant& constant) 
   if (const auto* table = llvm::dyn_cast<llvm::GlobalVariable>(&constant)) {
     // Any thread could write a variable that is not constant.
     if (!table->isConstant() || !table->hasDefinitiveInitializer()) return {};
-    return {{0, {whole(*table, layout_.getTypeAllocSize(table->getValueType()), table->getPointerAlignment(layout_), false)}}};
+    return {
+        {0,
+         {whole(*table, layout_.getTypeAllocSize(table->getValueType()), table->getPointerAlignment(layout_), false)}}};
   }
   if (const auto* step = llvm::dyn_cast<llvm::GEPOperator>(&constant)) return {{0, evaluate_step(*step)}};
   if (llvm::isa<llvm::AddrSpaceCastOperator>(constant)) return contents_of(constant.getOperand(0));
@@ -156,7 +159,8 @@ Targets::Contents Targets::evaluate(const Instruction& instruction) const {
   case Instruction::InsertValue: {
     const auto& part = llvm::cast<llvm::InsertValueInst>(instruction);
     contents = contents_of(part.getAggregateOperand());
-    merge(contents, contents_of(part.getInsertedValueOperand()), offset_of_part(part.getType(), part.getIndices(), layout_));
+    merge(contents, contents_of(part.getInsertedValueOperand()),
+          offset_of_part(part.getType(), part.getIndices(), layout_));
     return contents;
   }
   // SROA may carry an address in an integer, from one copy to the next.
@@ -195,7 +199,10 @@ TargetSet Targets::evaluate_step(const llvm::GEPOperator& step) const {
 TargetSet Targets::evaluate_call(const llvm::CallInst& call) const {
   const llvm::StringRef name = call.getCalledOperand()->getName();
   if (name == marker::shared || !tile::marker_of(call).empty())
-    return {{.object = &call, .reach = Reach::Vouched, .is_writable = name != tile::marker::tensor_map, .align = any_alignment}};
+    return {{.object = &call,
+             .reach = Reach::Vouched,
+             .is_writable = name != tile::marker::tensor_map,
+             .align = any_alignment}};
   if (!llvm::is_contained({marker::guard, marker::masked, marker::phase}, name)) return {};
   const auto* last = llvm::dyn_cast<llvm::ConstantInt>(call.getArgOperand(call.arg_size() - 1));
   if (name != marker::masked && last == nullptr) return {};

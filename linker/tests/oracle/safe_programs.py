@@ -101,7 +101,20 @@ class SimtGenerator(Generator):
         return self.pick("n > w", "v & 1", "t < 40", "x[0] > 5")
 
     def index(self, usual="v & 3"):
-        hostile = ["n", "w", "v", "i", "-t", "t + j", "x[i]", "n * w", "n / w", "1 << n", "Index{n} << 32", "Index{n} << 62"]
+        hostile = [
+            "n",
+            "w",
+            "v",
+            "i",
+            "-t",
+            "t + j",
+            "x[i]",
+            "n * w",
+            "n / w",
+            "1 << n",
+            "Index{n} << 32",
+            "Index{n} << 62",
+        ]
         return "(" + self.pick(usual, *hostile, "x.size()", "x.size() - 1", "uint64_t(w)", "int(1e30f * n)") + ")"
 
     def simple(self):
@@ -173,7 +186,19 @@ class TileGenerator(Generator):
         return self.pick("n > w", "sum(t) > 0", "k(0) > 5", "program_index() == 1")
 
     def index(self, usual="0"):
-        hostile = ["n", "w", "v", "-j", "k(n)", "n * w", "n / w", "Index{n} << 32", "Index{n} << 62", "x.rows() - 1", "-3"]
+        hostile = [
+            "n",
+            "w",
+            "v",
+            "-j",
+            "k(n)",
+            "n * w",
+            "n / w",
+            "Index{n} << 32",
+            "Index{n} << 62",
+            "x.rows() - 1",
+            "-3",
+        ]
         return "(" + self.pick(usual, *hostile, "x.columns() - 1", "uint64_t(w)", "-(Index{1} << 62) * 2") + ")"
 
     def simple(self):
@@ -227,14 +252,22 @@ def link_what_links(bench, file, prelude, kernels, architecture):
     """Each kernel has a line of its own, so that an error tells which to leave out. Returns the others."""
     while kernels:
         source = prelude + "\n".join(kernels.values()) + "\n"
-        done = execute(bench, ["link", bench.write(file, source), "--strict", "--arch", architecture, "-o", "app.fer"], source)
+        done = execute(
+            bench, ["link", bench.write(file, source), "--strict", "--arch", architecture, "-o", "app.fer"], source
+        )
         if done.returncode == 0:
             break
         report = f"exit {done.returncode}\n{done.stderr}\n{source}"
-        assert done.returncode == 1 and not re.search("verifier|LLVM could not|ptxas|fault in Ferrule", done.stderr), report
+        assert done.returncode == 1 and not re.search("verifier|LLVM could not|ptxas|fault in Ferrule", done.stderr), (
+            report
+        )
         errors = re.findall(r"^\S.*error: .*\n(?:  .*\n)*|^error: .*\n(?:  .*\n)*", done.stderr, re.MULTILINE)
         lines = {int(line) for line in re.findall(rf"{re.escape(file)}:(\d+)", "".join(errors))}
-        kept = {name: text for line, (name, text) in enumerate(kernels.items(), prelude.count("\n") + 1) if line not in lines}
+        kept = {
+            name: text
+            for line, (name, text) in enumerate(kernels.items(), prelude.count("\n") + 1)
+            if line not in lines
+        }
         assert len(kept) < len(kernels), report
         kernels = kept
     return kernels
@@ -251,7 +284,9 @@ def run_checked(bench, name, text, generator):
     what = f"{text}\n{ {key: getattr(value, 'shape', value) for key, value in arguments.items()} }"
     done = execute(bench, [*bench.command(name, arguments, "cpu").split(), "--checked"], what)
     is_own_check = re.fullmatch(rf".*error: kernel '{name}' faulted: (?!.*\"always\").*\n", done.stderr)
-    assert done.returncode == 0 or (done.returncode == 1 and is_own_check), f"exit {done.returncode}\n{done.stderr}\n{what}"
+    assert done.returncode == 0 or (done.returncode == 1 and is_own_check), (
+        f"exit {done.returncode}\n{done.stderr}\n{what}"
+    )
 
 
 def check(bench, generator, file, prelude, count, architecture):

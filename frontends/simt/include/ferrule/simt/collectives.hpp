@@ -106,7 +106,8 @@ template <Plain T, class Operator> T block_reduce(T value, Operator combine) {
   const T own = detail::reduce_to_first_lane(value, combine);
   const T* totals = detail::publish(own, lane_index() == 0, warp_index(), warp_count(), 32);
   T result = detail::read_shared(totals);
-  for (int warp = 1; warp < warp_count(); ++warp) result = combine(static_cast<const T&>(result), detail::read_shared(totals + warp));
+  for (int warp = 1; warp < warp_count(); ++warp)
+    result = combine(static_cast<const T&>(result), detail::read_shared(totals + warp));
   detail::release_shared();
   return result;
 }

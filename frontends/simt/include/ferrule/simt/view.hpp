@@ -157,7 +157,8 @@ public:
     const bool is_valid = check_run<N>(indices...);
     T* address = locate(indices...);
     if (__builtin_is_aligned(address, sizeof(T) * N))
-      *detail::guarded(reinterpret_cast<Lanes<N>*>(detail::masked(address)), is_valid) = __builtin_bit_cast(Lanes<N>, values);
+      *detail::guarded(reinterpret_cast<Lanes<N>*>(detail::masked(address)), is_valid) =
+          __builtin_bit_cast(Lanes<N>, values);
     else
       *detail::guarded(reinterpret_cast<Array<T, N>*>(address), is_valid) = __builtin_bit_cast(Array<T, N>, values);
   }

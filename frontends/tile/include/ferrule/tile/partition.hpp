@@ -132,7 +132,8 @@ private:
   static constexpr bool is_tile() { return ((Cell != whole) && ...); }
 
   static constexpr detail::Text odd_cell(const char* remedy) {
-    return {"a Partition's ", cell, " elements are no tile, whose extents are powers of two with at most 65536 in all; ",
+    return {"a Partition's ", cell,
+            " elements are no tile, whose extents are powers of two with at most 65536 in all; ",
             "take them in pieces: ", remedy};
   }
 

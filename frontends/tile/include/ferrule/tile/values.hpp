@@ -7,8 +7,7 @@ namespace ferrule::tile {
 
 template <class T, int... Extents> class __attribute__((annotate("ferrule.tile"))) FERRULE_SHARES Tile {
   static_assert(sizeof...(Extents) >= 1 && sizeof...(Extents) <= detail::max_rank, "a tile has one to four dimensions");
-  static_assert(detail::shape_of<Extents...>.is_valid(),
-detail::invalid_shape(detail::shape_of<Extents...>));
+  static_assert(detail::shape_of<Extents...>.is_valid(), detail::invalid_shape(detail::shape_of<Extents...>));
   static_assert(Plain<T>, "the elements of a tile must be plain data, which is not const and borrows nothing");
 
 public:
