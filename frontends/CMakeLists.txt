@@ -43,7 +43,7 @@ ferrule_library(ferrule_frontends
   python/description.cpp python/frontend.cpp python/tuning.cpp simt/definedness.cpp simt/entries.cpp
   simt/guards.cpp simt/launch_facts.cpp simt/loops.cpp simt/lowering.cpp simt/shared_memory.cpp tile/frontend.cpp
   tile/markers.cpp tile/producer.cpp tile/programs.cpp tile/shared_memory.cpp tile/uniformity.cpp tile/variation.cpp
-  simt/dependences.cpp simt/dialect.cpp simt/verifier/accesses.cpp simt/verifier/indices.cpp
+  simt/dependences.cpp simt/dialect.cpp simt/verifier/accesses.cpp simt/verifier/formats.cpp simt/verifier/indices.cpp
   simt/verifier/operations.cpp simt/verifier/origins.cpp simt/verifier/targets.cpp
   tile/wgmma.cpp $<TARGET_OBJECTS:ferrule_clang>)
 target_link_libraries(ferrule_frontends PUBLIC ferrule_ptx PRIVATE ${clang_libraries} ${CMAKE_DL_LIBS})

@@ -121,6 +121,7 @@ private:
       // Without lines of their own, the library's instructions take the line of the user's call.
       if (library_->owns(*declaration)) llvm::stripDebugInfo(function);
       if (library_->owns(*declaration) && !function.isDeclaration()) function.addFnAttr(verifier::library_attribute);
+      if (is_raw(*declaration) && !function.isDeclaration()) function.addFnAttr(verifier::raw_attribute);
       if (library_->owns(*declaration) || !function.isDeclaration()) continue;
       // What only unsafe blocks call may take anything.
       Diagnostics ignored;
@@ -134,6 +135,17 @@ private:
       if (const auto& safety = boundary.symbol.safety;
           safety && !safety->unsafe_block && module.getFunction(symbol) != nullptr)
         confirm_coverage(*module.getFunction(symbol));
+  }
+
+  /// The frontend puts calls of two such functions into the user's code, and a range-based loop steps a pipeline.
+  bool is_raw(const FunctionDecl& function) const {
+    const auto* owner = dyn_cast<CXXRecordDecl>(function.getDeclContext());
+    if (library_->is(&function, "subscript") || library_->is(&function, "loop_condition") ||
+        (owner != nullptr && library_->is_in_namespace(*owner, "tile") &&
+         llvm::is_contained({"Pipeline", "Turns"}, owner->getName())))
+      return false;
+    return library_->owns(function) &&
+           (find_mark(function, "raw") != nullptr || library_->is_in_namespace(function, "detail"));
   }
 
   /// Holds the checker's idea of what is called against the code that Clang really made.

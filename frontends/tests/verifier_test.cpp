@@ -18,6 +18,9 @@ constexpr const char* heading = R"(
   @table = constant [2 x i32] [i32 1, i32 2]
   @counter = global i32 0
   @format = constant [3 x i8] c"hi\00"
+  @word = constant [3 x i8] c"%s\00"
+  @number = constant [4 x i8] c"%ld\00"
+  define void @make_view() "ferrule.raw" { ret void }
   declare ptr @ferrule.guard(ptr, i1, i64)
   declare ptr @ferrule.masked(ptr)
   declare ptr @ferrule.shared(i64, i64, i64)
@@ -76,6 +79,7 @@ TEST(Verifier, RefusesWhatIsUndefined) {
                                         %ok = icmp ult i64 %n, «65|64»
                                         %r = select i1 %ok, i64 %s, i64 0)");
   expect_twins("'fptosi' is undefined", "%i = fptosi float 1.0 to i32 \n %j = «add i32 1,|freeze i32» %i");
+  expect_inlined_twins("undefined value", "%m = add i64 %n, «poison|1»");
   expect_twins("undefined value", "store i32 «poison|0», ptr %pair");
 }
 
@@ -91,6 +95,15 @@ TEST(Verifier, RefusesWhatTheDriverOrTheLibrarySupplies) {
   expect_twins("'malloc'", "«call ptr @malloc(i64 4)|»");
   expect_twins("'malloc'", "%a = alloca ptr \n zero(%a, 8) \n store ptr «@malloc|@__nv_expf», ptr %a");
   expect_twins("format of 'vprintf'", "call i32 @vprintf(ptr «%pair|@format», ptr null)");
+  expect_twins("does not fit its arguments", "call i32 @vprintf(ptr «@number|@format», ptr null)");
+  expect_twins("does not fit its arguments", R"(%a = alloca {i64}
+                                                zero(%a, 8)
+                                                call i32 @vprintf(ptr «@word|@number», ptr %a))");
+  expect_twins("does not fit its arguments", R"(%a = alloca {ptr}
+                                                zero(%a, 8)
+                                                store ptr «%pair|@format», ptr %a
+                                                call i32 @vprintf(ptr @word, ptr %a))");
+  expect_twins("only the library may", "«call void @make_view()|»");
   expect_twins("'ferrule.masked'", "«call ptr @ferrule.masked(ptr %view)|»");
   expect_twins("inline assembly", R"(«call void asm "trap;", ""()|»)");
 }

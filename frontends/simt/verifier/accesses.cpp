@@ -28,6 +28,11 @@ public:
       : layout_(entry.getDataLayout()), targets_(entry, parameters) {}
 
   void visit(const Instruction& instruction) {
+    // This is what SROA has left of a read beyond a variable. The exceptions build a value, or choose another.
+    if (llvm::any_of(instruction.operand_values(), llvm::IsaPred<llvm::PoisonValue>) &&
+        !llvm::isa<llvm::InsertValueInst, llvm::InsertElementInst, llvm::ShuffleVectorInst, llvm::PHINode,
+                   llvm::SelectInst, llvm::FreezeInst>(instruction))
+      refuse(instruction, "it uses an undefined value");
     if (const auto* load = llvm::dyn_cast<llvm::LoadInst>(&instruction)) {
       check({load->getOperandUse(0), layout_.getTypeStoreSize(load->getType()), load->getAlign()});
     } else if (const auto* store = llvm::dyn_cast<llvm::StoreInst>(&instruction)) {
@@ -118,6 +123,7 @@ void check_accesses(const llvm::Function& entry, llvm::ArrayRef<Parameter> param
 
 void remove_annotations(llvm::Function& function) {
   function.removeFnAttr(library_attribute);
+  function.removeFnAttr(raw_attribute);
   const unsigned fixed_step = function.getContext().getMDKindID(fixed_step_metadata);
   for (Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
     instruction.setMetadata(fixed_step, nullptr);

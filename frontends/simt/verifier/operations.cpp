@@ -5,7 +5,7 @@
 #include "frontends/simt/lowering.hpp"
 #include "frontends/simt/verifier/verifier.hpp"
 
-#include <llvm/Analysis/ValueTracking.h>
+#include <llvm/Demangle/Demangle.h>
 #include <llvm/IR/CycleInfo.h>
 #include <llvm/IR/Dominators.h>
 #include <llvm/IR/InstIterator.h>
@@ -71,6 +71,8 @@ void check_constant(const llvm::Constant& constant, const Instruction& user, boo
                     llvm::SmallPtrSetImpl<const Value*>& seen) {
   if (llvm::isa<llvm::ConstantData>(constant) || (!is_callee && !seen.insert(&constant).second)) return;
   if (const auto* function = llvm::dyn_cast<llvm::Function>(&constant)) {
+    if (function->hasFnAttribute(raw_attribute))
+      refuse(user, concat("it uses ", quote(llvm::demangle(function->getName())), ", which only the library may"));
     // What is checked at a call must not be called through a pointer.
     const bool may_be_passed = function->getName().starts_with("__nv_");
     if (function->isDeclaration() && !(may_name(*function) && (is_callee || may_be_passed)))
@@ -93,11 +95,8 @@ void check_call(const llvm::CallInst& call) {
   if (llvm::is_contained({intrinsic::abs, intrinsic::ctlz, intrinsic::cttz}, call.getIntrinsicID()) &&
       !pattern::match(call.getArgOperand(1), pattern::m_Zero()))
     refuse(call, "an intrinsic is undefined for one of its arguments");
-  if (call.getCalledOperand()->getName() != "vprintf") return check_attributes(call.getAttributes(), location_of(call));
-  llvm::StringRef format;
-  if (call.arg_size() != 2 || !call.getArgOperand(0)->getType()->isPointerTy() ||
-      !llvm::getConstantStringInfo(call.getArgOperand(0)->stripPointerCasts(), format))
-    refuse(call, "the format of 'vprintf' is not a constant");
+  if (call.getCalledOperand()->getName() == "vprintf") check_format(call);
+  check_attributes(call.getAttributes(), location_of(call));
 }
 
 /// By a constant that is harmless, or behind a test for zero and with the one quotient that overflows taken out.

@@ -35,6 +35,8 @@ namespace ferrule::simt::verifier {
 
 /// The function attribute of the library's code, and of the frontend's own. No source text can spell it.
 constexpr llvm::StringLiteral library_attribute = "ferrule.library";
+/// That of the library's functions that take an address or an extent on trust, and so are only for its own use.
+constexpr llvm::StringLiteral raw_attribute = "ferrule.raw";
 /// The metadata of a constant step by the user's code. It may move an address within an object, but not along a loop.
 constexpr llvm::StringLiteral fixed_step_metadata = "ferrule.fixed";
 
@@ -51,6 +53,7 @@ struct Parameter {
 // Each of these throws an Error for the first thing that it cannot admit.
 
 void check_operations(const llvm::Function& function);
+void check_format(const llvm::CallInst& call);
 /// Adds the obligations to the function, as calls of marker::spans.
 void check_indices(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
 /// `parameters` has an element for each of the entry's own.
