@@ -171,3 +171,22 @@ def test_what_the_host_lacks_is_said(bench):
     assert "a program needs main()" in build(bench, "", status=1)
     done = bench.ferrule("build app.simt.cpp -o app", 2, env=os.environ | {"CXX": "no-such-compiler"})
     assert "set CXX to a C++ compiler" in done.stderr
+
+
+def test_a_lambda_must_capture_the_same_on_both_sides(bench):
+    text = """
+        template <class F> FERRULE_KERNEL() void fill(Disjoint<int> y, F f) { if (auto s = y.mine()) *s = f(); }
+        int main(int count, char**) {
+          const auto stream = open_stream();
+          ferrule::Buffer<int> y(stream, 2);
+          int fast = count + 1, plain = count + 2;
+          FERRULE_LAUNCH(fill)(stream, y, [=] {
+        #ifdef __CUDA_ARCH__
+            return fast;
+        #else
+            return plain;
+        #endif
+          });
+        }
+    """
+    assert "'f' has other fields on the host than on the device" in build(bench, text, status=1)

@@ -20,6 +20,14 @@ constexpr auto scalar_records = std::to_array<std::pair<llvm::StringRef, Scalar>
     {"c10::Float8_e5m2", Scalar::F8E5M2},
 });
 
+/// A lambda's fields go by the variables that they capture.
+std::string name_of(const clang::FieldDecl& field) {
+  const auto& record = *llvm::cast<clang::CXXRecordDecl>(field.getParent());
+  const clang::LambdaCapture* capture = record.isLambda() ? record.getCapture(field.getFieldIndex()) : nullptr;
+  return (capture != nullptr && capture->capturesVariable() ? capture->getCapturedVar()->getName() : field.getName())
+      .str();
+}
+
 class Converter {
 public:
   explicit Converter(const clang::ASTContext& context) : context_(context) {}
@@ -82,7 +90,7 @@ private:
     for (const clang::FieldDecl* field : record.fields())
       if (!field->isZeroSize(context_))
         type.fields.push_back(
-            {field->getName().str(), convert(field->getType()), layout.getFieldOffset(field->getFieldIndex()) / 8});
+            {name_of(*field), convert(field->getType()), layout.getFieldOffset(field->getFieldIndex()) / 8});
     return type;
   }
 

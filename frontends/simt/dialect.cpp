@@ -11,8 +11,9 @@ Group Dialect::group_of(const llvm::Instruction& instruction) const {
   if (is_import(instruction)) return Group::Unknown;
   const auto* intrinsic = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
   if (intrinsic == nullptr || !intrinsic->getCalledFunction()->isConvergent()) return Group::Thread;
-  if (intrinsic->getCalledFunction()->getName().contains("barrier.cta")) return Group::Block;
-  // An unsafe block may name a part of the warp.
+  // An unsafe block may name a part of the block, or of the warp.
+  if (const llvm::StringRef name = intrinsic->getCalledFunction()->getName(); name.contains("barrier.cta"))
+    return name.ends_with("aligned.all") ? Group::Block : Group::Unknown;
   const auto* lanes = intrinsic->arg_empty() ? nullptr : llvm::dyn_cast<llvm::ConstantInt>(intrinsic->getArgOperand(0));
   return lanes != nullptr && lanes->isMinusOne() ? Group::Warp : Group::Unknown;
 }

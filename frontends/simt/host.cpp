@@ -4,6 +4,7 @@
 
 #include "abi/text.hpp"
 #include "frontends/cuda/ast_types.hpp"
+#include "frontends/draft.hpp"
 #include "frontends/simt/library.hpp"
 #include "frontends/simt/lowering.hpp"
 #include "frontends/simt/source.hpp"
@@ -69,6 +70,27 @@ private:
     return nullptr;
   }
 
+  /// The launch copies bytes, so a struct or a lambda that differs by __CUDA_ARCH__ would arrive as something else.
+  void check_layout(const clang::ParmVarDecl& parameter, const Contract& contract) const {
+    const std::optional<std::size_t> slot = contract.find_parameter(parameter.getName());
+    if (!slot || library_->mark_of(parameter.getType(), "dynamic") != nullptr) return;
+    const Parameter& theirs = contract.parameters[*slot];
+    clang::QualType type = parameter.getType();
+    if (const auto* view = llvm::dyn_cast_or_null<clang::ClassTemplateSpecializationDecl>(type->getAsCXXRecordDecl());
+        view != nullptr && theirs.array)
+      type = view->getTemplateArgs()[0].getAsType();
+    const Type ours = spellable(type_of(type, library_->ast));
+    const auto is_same = [](const Field& left, const Field& right) {
+      return left.name == right.name && left.offset == right.offset && left.type.kind == right.type.kind &&
+             left.type.scalar == right.type.scalar;
+    };
+    if (ours.size != theirs.type.size || !std::ranges::equal(leaves(ours), leaves(theirs.type), is_same))
+      library_->refuse(parameter.getLocation(),
+                       concat(Library::spell(parameter),
+                              " has other fields on the host than on the device; a type, or what a "
+                              "lambda captures, must not depend on __CUDA_ARCH__"));
+  }
+
   void rewire(llvm::Function& stub, const clang::FunctionDecl& kernel) const {
     const Body* body = find_body(kernel);
     if (body == nullptr) {
@@ -80,6 +102,7 @@ private:
     stub.addFnAttr(stub_attribute);
     const auto parameters = kernel.getDefinition()->parameters();
     for (const auto& [call, parameter] : llvm::zip(find_calls(stub, "cudaSetupArgument"), parameters)) {
+      check_layout(*parameter, body->contract);
       const bool is_absorbed = library_->mark_of(parameter->getType(), "dynamic") != nullptr &&
                                !parameter->getName().empty() && !body->contract.find_parameter(parameter->getName());
       redirect(*call, is_absorbed ? "ferrule_stub_skip" : "ferrule_stub_take");

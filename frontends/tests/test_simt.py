@@ -292,6 +292,7 @@ def grouped(function, size):
         ("warp_shuffle(v, lane_index() + 1)", grouped(lambda part: np.roll(part, -1), 32)),
         ("warp_shuffle_up(v, 2)", grouped(lambda part: np.r_[part[:2], part[:-2]], 32)),
         ("warp_shuffle_down(v, 2)", grouped(lambda part: np.r_[part[2:], part[-2:]], 32)),
+        ("warp_shuffle_up(v, 33) + warp_shuffle_down(v, -1) - warp_shuffle_xor(v, 34)", lambda x: x),
         ("warp_shuffle_xor(v, 31)", grouped(np.flip, 32)),
         ("__popc(warp_ballot(v > 0)) + warp_all(v > 0)", grouped(lambda part: (part > 0).sum(), 32)),
         ("block_sum(v)", grouped(np.sum, 64)),

@@ -23,6 +23,9 @@ template <class T, class Shuffle> FERRULE_SHARES T shuffle_words(const T& value,
   return result;
 }
 
+/// The instruction looks only at the lowest five bits, and would take a distance of 33 for one of 1.
+constexpr int within_warp(int distance) { return unsigned(distance) < 32 ? distance : 0; }
+
 } // namespace detail
 
 /// The value of another lane, counted modulo 32. With the same `lane` in all threads, it is a broadcast.
@@ -32,16 +35,19 @@ template <Plain T> T warp_shuffle(T value, int lane) {
 }
 /// A lane with no such neighbour keeps its own value.
 template <Plain T> T warp_shuffle_up(T value, int distance) {
-  return detail::shuffle_words(value,
-                               [=](int word) { return __nvvm_shfl_sync_up_i32(detail::all_lanes, word, distance, 0); });
+  return detail::shuffle_words(value, [=](int word) {
+    return __nvvm_shfl_sync_up_i32(detail::all_lanes, word, detail::within_warp(distance), 0);
+  });
 }
 template <Plain T> T warp_shuffle_down(T value, int distance) {
-  return detail::shuffle_words(
-      value, [=](int word) { return __nvvm_shfl_sync_down_i32(detail::all_lanes, word, distance, 31); });
+  return detail::shuffle_words(value, [=](int word) {
+    return __nvvm_shfl_sync_down_i32(detail::all_lanes, word, detail::within_warp(distance), 31);
+  });
 }
 template <Plain T> T warp_shuffle_xor(T value, int mask) {
-  return detail::shuffle_words(value,
-                               [=](int word) { return __nvvm_shfl_sync_bfly_i32(detail::all_lanes, word, mask, 31); });
+  return detail::shuffle_words(value, [=](int word) {
+    return __nvvm_shfl_sync_bfly_i32(detail::all_lanes, word, detail::within_warp(mask), 31);
+  });
 }
 
 inline bool warp_any(bool vote) { return __nvvm_vote_any_sync(detail::all_lanes, vote); }
