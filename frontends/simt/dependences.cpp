@@ -42,7 +42,10 @@ std::optional<std::int64_t> constant_offset(Value* address, const llvm::DataLayo
 DependenceTracer::Place::Place(const llvm::Use& address, const verifier::Targets& targets) {
   const auto& access = *llvm::cast<Instruction>(address.getUser());
   const verifier::TargetSet found = targets.of(address);
-  for (const verifier::Target& target : found) objects.insert(target.object);
+  for (const verifier::Target& target : found) {
+    objects.insert(target.object);
+    is_writable |= target.is_writable;
+  }
   if (!llvm::isa<llvm::LoadInst, llvm::StoreInst>(access)) return;
   const llvm::DataLayout& layout = access.getDataLayout();
   const bool is_exact = found.size() == 1 && found.begin()->is_exact;
@@ -149,10 +152,14 @@ private:
   void visit_read(const llvm::Use& address, Group group) {
     const Place place(address, tracer_.targets());
     const auto& read = *llvm::cast<Instruction>(address.getUser());
-    if (place.is_shared()) {
-      group = Group::Block;
-      found_.meetings.insert_range(tracer_.barriers_);
-    }
+    // Shared memory that this thread may write can change between two barriers too.
+    if (!place.is_shared() || place.is_writable) add_writers(place, read, group);
+    if (!place.is_shared()) return;
+    found_.meetings.insert_range(tracer_.barriers_);
+    add_writers(place, read, Group::Block);
+  }
+
+  void add_writers(const Place& place, const Instruction& read, Group group) {
     for (const auto& [write, written] : llvm::zip(tracer_.writes_, tracer_.written_)) {
       if (!place.may_overlap(written, is_kernel(*read.getFunction()))) continue;
       auto* writer = llvm::cast<Instruction>(write->getUser());

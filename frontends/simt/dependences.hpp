@@ -36,6 +36,7 @@ private:
     bool may_overlap(const Place& other, bool is_in_kernel) const;
 
     llvm::SmallPtrSet<const llvm::Value*, 2> objects;
+    bool is_writable = false;
     /// From the start of the object, if that is known.
     std::optional<std::pair<std::int64_t, std::int64_t>> bytes;
   };

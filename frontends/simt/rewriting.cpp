@@ -34,8 +34,7 @@ private:
 
   /// Built-in arrays and the library's ranges end whatever their elements are.
   bool has_fixed_end(const CXXForRangeStmt& loop) const {
-    const QualType cursor = cast<VarDecl>(loop.getBeginStmt()->getSingleDecl())->getType();
-    const CXXRecordDecl* record = cursor->getAsCXXRecordDecl();
+    const CXXRecordDecl* record = loop.getRangeInit()->getType()->getAsCXXRecordDecl();
     return record == nullptr || library_.owns(*record);
   }
 

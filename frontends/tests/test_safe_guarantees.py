@@ -47,6 +47,8 @@ SEARCHES = {
     "assertion": "for (Index k = 0;; ++k) { assert(k < x.size()); if (x.contains(k) && x[k] == 5) break; }",
     "jump": "Index k = 0; switch (n) { case 0: do { ++v; case 1: ++k; } while (x[k] != 5); }",
     "shared": "Shared<int, 64> s; *s.mine() = x[t]; sync_block(); for (int k = 0; k < 9; k += s[9]) v += v / 3 + 1; if (v > 5) sync_block();",
+    "own": "Shared<int, 64> s; for (Index k = 0; *s.mine() != 5; ++k) *s.mine() = x[k]; sync_block(); v = s[1];",
+    "cursor": "struct All { Slice<int> x; auto begin() { return x.begin(); } Index end() { return Index{1} << 62; } }; for (int e : All{x}) { if (e == 5) break; ++v; }",
     "shuffled": "const int step = warp_min(x[t]); for (int k = 0; k < 9; k += step) v += v / 3 + 1;",
     "import": "for (Index k = 0; lookup(x, k) != 5; ++k) ++v;",
 }
