@@ -4,8 +4,10 @@
 #include "frontends/python/frontend.hpp"
 #include "linker/cache.hpp"
 #include "linker/codegen.hpp"
+#include "linker/failure_queries.hpp"
 #include "linker/linker.hpp"
 #include "linker/llvm_guard.hpp"
+#include "linker/local_memory.hpp"
 #include "linker/module_cache.hpp"
 #include "linker/passes.hpp"
 
@@ -128,6 +130,7 @@ public:
     run("promise launch shapes", promise_launch_shapes);
     run("promise ownership", promise_ownership);
     run("detach binaries", detach_binaries);
+    run("prepare failure queries", [](Program& program) { prepare_failure_queries(*program.ir); });
     run("optimise", optimise);
     credit_removed_checks(*program_, module);
     run("check shared memory", [&](Program& program) { check_shared_memory(program, module); });
@@ -140,6 +143,7 @@ public:
     run("assemble", [&](Program& program) { assemble_images(program, module); });
     blames_compiler_ = false;
     run("link binaries", [&](Program& program) { link_binaries(program, module); });
+    run("check local memory", [&](Program&) { check_local_memory(module); });
     return module;
   }
 

@@ -8,6 +8,7 @@
 #include "frontends/simt/lowering.hpp"
 #include "frontends/simt/source.hpp"
 #include "frontends/simt/symbols.hpp"
+#include "frontends/simt/verifier/verifier.hpp"
 
 #include <clang/AST/GlobalDecl.h>
 #include <llvm/IR/DebugInfo.h>
@@ -45,7 +46,7 @@ private:
       if (!is_variant(*function) || templates.insert(function->getPrimaryTemplate()).second)
         ++claims[function->getNameAsString()];
     for (const FunctionDecl* function : functions) examine(*function, claims[function->getNameAsString()] == 1);
-    checker_->mark_subscripts();
+    checker_->mark_code();
   }
 
   /// A specialisation, or a definition of what the library only declares, would be inside the library's walls.
@@ -119,6 +120,8 @@ private:
       if (declaration == nullptr) continue;
       // Without lines of their own, the library's instructions take the line of the user's call.
       if (library_->owns(*declaration)) llvm::stripDebugInfo(function);
+      if (library_->owns(*declaration) && !function.isDeclaration()) function.addFnAttr(verifier::library_attribute);
+      if (is_raw(*declaration) && !function.isDeclaration()) function.addFnAttr(verifier::raw_attribute);
       if (library_->owns(*declaration) || !function.isDeclaration()) continue;
       // What only unsafe blocks call may take anything.
       Diagnostics ignored;
@@ -134,6 +137,17 @@ private:
         confirm_coverage(*module.getFunction(symbol));
   }
 
+  /// The frontend puts calls of two such functions into the user's code, and a range-based loop steps a pipeline.
+  bool is_raw(const FunctionDecl& function) const {
+    const auto* owner = dyn_cast<CXXRecordDecl>(function.getDeclContext());
+    if (library_->is(&function, "subscript") || library_->is(&function, "loop_condition") ||
+        (owner != nullptr && library_->is_in_namespace(*owner, "tile") &&
+         llvm::is_contained({"Pipeline", "Turns"}, owner->getName())))
+      return false;
+    return library_->owns(function) &&
+           (find_mark(function, "raw") != nullptr || library_->is_in_namespace(function, "detail"));
+  }
+
   /// Holds the checker's idea of what is called against the code that Clang really made.
   void confirm_coverage(llvm::Function& entry) {
     for (const llvm::GlobalValue* value : reachable_from({&entry})) {
@@ -143,7 +157,7 @@ private:
         if (!checker_->has_checked(*definition)) declaration = definition;
       // One of the library's declarations may stand for several that share its symbol.
       if (declaration == nullptr || checker_->has_checked(*declaration) || library_->is(declaration, "subscript") ||
-          (function->isDeclaration() && library_->owns(*declaration)))
+          library_->is(declaration, "loop_condition") || (function->isDeclaration() && library_->owns(*declaration)))
         continue;
       library_->refuse(declaration->getLocation(),
                        concat(Library::spell(*declaration), " is called in a way that the checker cannot follow"));

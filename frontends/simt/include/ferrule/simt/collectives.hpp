@@ -23,6 +23,9 @@ template <class T, class Shuffle> FERRULE_SHARES T shuffle_words(const T& value,
   return result;
 }
 
+/// The instruction looks only at the lowest five bits, and would take a distance of 33 for one of 1.
+constexpr int within_warp(int distance) { return unsigned(distance) < 32 ? distance : 0; }
+
 } // namespace detail
 
 /// The value of another lane, counted modulo 32. With the same `lane` in all threads, it is a broadcast.
@@ -32,16 +35,19 @@ template <Plain T> T warp_shuffle(T value, int lane) {
 }
 /// A lane with no such neighbour keeps its own value.
 template <Plain T> T warp_shuffle_up(T value, int distance) {
-  return detail::shuffle_words(value,
-                               [=](int word) { return __nvvm_shfl_sync_up_i32(detail::all_lanes, word, distance, 0); });
+  return detail::shuffle_words(value, [=](int word) {
+    return __nvvm_shfl_sync_up_i32(detail::all_lanes, word, detail::within_warp(distance), 0);
+  });
 }
 template <Plain T> T warp_shuffle_down(T value, int distance) {
-  return detail::shuffle_words(
-      value, [=](int word) { return __nvvm_shfl_sync_down_i32(detail::all_lanes, word, distance, 31); });
+  return detail::shuffle_words(value, [=](int word) {
+    return __nvvm_shfl_sync_down_i32(detail::all_lanes, word, detail::within_warp(distance), 31);
+  });
 }
 template <Plain T> T warp_shuffle_xor(T value, int mask) {
-  return detail::shuffle_words(value,
-                               [=](int word) { return __nvvm_shfl_sync_bfly_i32(detail::all_lanes, word, mask, 31); });
+  return detail::shuffle_words(value, [=](int word) {
+    return __nvvm_shfl_sync_bfly_i32(detail::all_lanes, word, detail::within_warp(mask), 31);
+  });
 }
 
 inline bool warp_any(bool vote) { return __nvvm_vote_any_sync(detail::all_lanes, vote); }
@@ -66,8 +72,8 @@ template <class T, class Operator> T reduce_to_first_lane(T value, Operator& com
   return value;
 }
 
-/// `count` values, each of which one thread has put there. They may be read until release_shared(). A user's
-/// operator gets only copies of them, since it could write to a `mutable` member.
+/// `count` values, each of which one thread has put there. They may be read, by read_shared(), until
+/// release_shared().
 template <class T> FERRULE_SHARES const T* publish(const T& value, bool is_writer, int place, int count, int most) {
   T* values = static_cast<T*>(detail::allocate_shared(count * sizeof(T), most * sizeof(T), simt::max(alignof(T), 16U)));
   if (is_writer)
@@ -96,7 +102,7 @@ template <Plain T, class Operator> T warp_scan(T value, Operator combine) {
 /// The value of another thread of the block. With the same `thread` in all threads, it is a broadcast.
 template <Plain T> T block_shuffle(T value, int thread) {
   const T* values = detail::publish(value, true, thread_index(), block_size(), 1024);
-  const T result = *detail::guarded(values + thread, detail::check_index(thread, block_size()));
+  const T result = detail::read_shared(detail::guarded(values + thread, detail::check_index(thread, block_size())));
   detail::release_shared();
   return result;
 }
@@ -105,8 +111,9 @@ template <Plain T> T block_shuffle(T value, int thread) {
 template <Plain T, class Operator> T block_reduce(T value, Operator combine) {
   const T own = detail::reduce_to_first_lane(value, combine);
   const T* totals = detail::publish(own, lane_index() == 0, warp_index(), warp_count(), 32);
-  T result = totals[0];
-  for (int warp = 1; warp < warp_count(); ++warp) result = combine(static_cast<const T&>(result), T(totals[warp]));
+  T result = detail::read_shared(totals);
+  for (int warp = 1; warp < warp_count(); ++warp)
+    result = combine(static_cast<const T&>(result), detail::read_shared(totals + warp));
   detail::release_shared();
   return result;
 }
@@ -120,10 +127,10 @@ template <class T> struct Scanned {
 template <Plain T, class Operator> Scanned<T> block_scan_and_total(T value, Operator combine) {
   const T own = simt::warp_scan(value, combine);
   const T* totals = detail::publish(own, lane_index() == 31, warp_index(), warp_count(), 32);
-  T total = totals[0];
-  T before = totals[0];
+  T total = detail::read_shared(totals);
+  T before = detail::read_shared(totals);
   for (int warp = 1; warp < warp_count(); ++warp) {
-    total = combine(static_cast<const T&>(total), T(totals[warp]));
+    total = combine(static_cast<const T&>(total), detail::read_shared(totals + warp));
     if (warp < warp_index()) before = total;
   }
   detail::release_shared();
