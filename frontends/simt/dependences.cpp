@@ -95,6 +95,7 @@ public:
   }
 
   Dependences complete() {
+    // NOLINTNEXTLINE(modernize-loop-convert): the list grows meanwhile
     for (std::size_t next = 0; next < pending_.size(); ++next) {
       const auto [instruction, group] = pending_[next];
       visit(*instruction, static_cast<Group>(group));

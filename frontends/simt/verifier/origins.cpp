@@ -136,7 +136,7 @@ private:
     add(std::move(state));
   }
 
-  void follow_read(const Value* address, std::int64_t offset, State state) {
+  void follow_read(const Value* address, std::int64_t offset, const State& state) {
     for (const Target& source : targets_.of(address)) {
       const auto* table = llvm::dyn_cast<llvm::GlobalVariable>(source.object);
       const auto* variable = llvm::dyn_cast<llvm::AllocaInst>(source.object);
@@ -160,7 +160,7 @@ private:
     const std::int64_t offset = state.offset;
     switch (definition.getOpcode()) {
     case Instruction::Alloca: return;
-    case Instruction::Load: return follow_read(definition.getOperand(0), offset, std::move(state));
+    case Instruction::Load: return follow_read(definition.getOperand(0), offset, state);
     case Instruction::Select:
       follow(definition.getOperand(1), offset, state);
       return follow(definition.getOperand(2), offset, state);
