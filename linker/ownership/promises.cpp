@@ -82,7 +82,7 @@ void promise_ownership(Program& program) {
   const llvm::SetVector<llvm::Function*> communicating = find_communicating(*program.ir);
   for (llvm::Function& function : *program.ir) {
     const LinkedFunction* linked = program.find(function);
-    if (linked != nullptr && linked->is_kernel && linked->is_defined)
+    if (linked != nullptr && linked->is_kernel && linked->is_defined && linked->ir != nullptr)
       annotate_kernel(*linked, communicating.contains(&function));
     else if (linked == nullptr || !linked->is_defined || !linked->is_libdevice())
       drop_claims(function);
