@@ -31,7 +31,7 @@ public:
   }
 
 private:
-  std::string name() { return dice_.pick({"a", "%r1", "$L__BB0_2", "_Z1fv", "%tid.x", "generic"}); }
+  std::string name() { return dice_.pick({"a", "%r1", "$L__BB0_2", "_Z1fv", "generic"}); }
 
   std::string constant(int depth) {
     if (depth == 0) return dice_.pick({"1", "-7", "0x80000000U", "017", "0b11", "WARP_SZ", "18446744073709551615"});
@@ -41,7 +41,7 @@ private:
   }
 
   std::string operand() {
-    std::string first = name();
+    std::string first = dice_.pick({"%tid.x", "%v.w", "a", "%r1", "$L__BB0_2", "generic"});
     switch (dice_.below(8)) {
     case 0: return '+' + constant(static_cast<int>(dice_.below(3)));
     case 1: return dice_.pick({"0f7fc00001", "-0f3f800000", "0d8000000000000000", "1e-3", "1.5 * -2."});

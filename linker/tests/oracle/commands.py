@@ -24,7 +24,7 @@ def link_what_links(bench, names, write):
     while errors := run_ferrule(
         bench, f"link {' '.join(write([name for name in names if name not in refused]))} --arch sm_80 -o app.fer"
     ):
-        found = re.findall(r"^error: '(k\d+)'(.*\n(?:  .*\n)*)", errors, re.MULTILINE)
+        found = re.findall(r"^error: .*?'(k\d+)'(.*\n(?:  .*\n)*)", errors, re.MULTILINE)
         assert len(found) == len(re.findall("^error: ", errors, re.MULTILINE)), errors
         refused |= dict(found)
     return refused
