@@ -10,10 +10,11 @@ ferrule_library(ferrule_linker
   ownership/effects.cpp ownership/folding.cpp ownership/lending.cpp ownership/noncoherent.cpp ownership/normalise.cpp
   ownership/original_ptx.cpp ownership/phases.cpp ownership/places.cpp ownership/promises.cpp ownership/provenance.cpp
   ownership/subject.cpp
-  proof/aliasing.cpp proof/arithmetic.cpp proof/barriers.cpp proof/bounds.cpp proof/demands.cpp proof/evaluator.cpp
-  proof/executor.cpp proof/findings.cpp proof/formula.cpp proof/guard.cpp proof/inlining.cpp proof/launch.cpp
-  proof/layout.cpp proof/lemmas.cpp proof/machine.cpp proof/problem.cpp proof/prover.cpp proof/races.cpp
-  proof/recurrence.cpp proof/script.cpp proof/solver.cpp proof/substitution.cpp proof/term.cpp proof/thread_tables.cpp)
+  proof/aliasing.cpp proof/arithmetic.cpp proof/barriers.cpp proof/bounds.cpp proof/demands.cpp proof/divisors.cpp
+  proof/evaluator.cpp proof/executor.cpp proof/findings.cpp proof/formula.cpp proof/guard.cpp proof/inlining.cpp
+  proof/launch.cpp proof/layout.cpp proof/lemmas.cpp proof/machine.cpp proof/problem.cpp proof/prover.cpp
+  proof/races.cpp proof/recurrence.cpp proof/script.cpp proof/solver.cpp proof/substitution.cpp proof/term.cpp
+  proof/thread_tables.cpp)
 target_link_libraries(ferrule_linker PUBLIC ferrule_abi PRIVATE ferrule_frontends Threads::Threads)
 target_precompile_headers(ferrule_linker REUSE_FROM ferrule_ptx)
 ferrule_tests(linker_tests ferrule_linker ferrule_ptx)

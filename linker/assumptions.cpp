@@ -34,8 +34,7 @@ void define_variables(llvm::Function& function) {
   if (llvm::any_of(llvm::instructions(function), is_safe)) return;
   for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function)))
     if (instruction.isLifetimeStartOrEnd()) instruction.eraseFromParent();
-  llvm::BasicBlock& entry = function.getEntryBlock();
-  for (llvm::Instruction& instruction : llvm::make_early_inc_range(entry)) {
+  for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
     auto* variable = llvm::dyn_cast<llvm::AllocaInst>(&instruction);
     if (variable == nullptr) continue;
     llvm::IRBuilder<> ir(variable->getNextNode());
@@ -88,7 +87,7 @@ void settle_assumptions(Program& program) {
     withdraw_assumptions(*function);
   for (llvm::Function* function : reached_where(program, std::mem_fn(&LinkedFunction::has_proofs)))
     define_variables(*function);
-  for (llvm::Function* function : reached_where(program, has_bounds)) keep_indices_wrapping(*function);
+  for (llvm::Function* function : reached_where(program, has_bounds)) mark_relied_on(*function);
   settle_divisions(program);
 }
 

@@ -26,7 +26,7 @@ std::string generate_ptx(Program& program, llvm::Module& module, Architecture ar
   passes.add(new llvm::TargetLibraryInfoWrapperPass(library));
   if (machine->addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::AssemblyFile))
     throw EnvironmentError("this LLVM cannot emit PTX");
-  const WrappingIndices wrapping(module);
+  const WrappingIndices wrapping(module, program.mode == LinkMode::Module);
   passes.run(module);
   program.diagnostics.throw_if_errors();
   // Inline assembly may be newer than any PTX that LLVM knows.

@@ -1,11 +1,12 @@
-// Loops that do nothing but wait for their condition.
+// Loops that may never end, and that ptxas could delete.
 #pragma once
 
-#include <llvm/IR/Function.h>
+#include <llvm/IR/PassManager.h>
 
 namespace ferrule {
 
-/// The header of each loop that has no effect and no result, and so would be deleted by ptxas.
-llvm::SmallVector<llvm::BasicBlock*, 1> find_idle_loops(llvm::Function& function);
+/// The header of each. With `doubts_results`, also of those that only compute, since ptxas may find no use for that.
+llvm::SmallVector<llvm::BasicBlock*, 1> find_idle_loops(llvm::Function& function,
+                                                        llvm::FunctionAnalysisManager& analyses, bool doubts_results);
 
 } // namespace ferrule

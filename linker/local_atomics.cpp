@@ -115,6 +115,28 @@ std::optional<std::string> spell_plain(const llvm::CallInst& call) {
                 operands[0] == "_" ? "" : concat("mov.", bits, ' ', operands[0].str(), ", old; "), '}');
 }
 
+/// Of such as `llvm.nvvm.atomic.add.gen.i.cta`.
+bool make_intrinsic_plain(llvm::CallInst& call) {
+  using Update = llvm::AtomicRMWInst;
+  static const llvm::StringMap<Update::BinOp> updates = {
+      {"add", Update::Add}, {"exch", Update::Xchg},    {"max", Update::Max},
+      {"min", Update::Min}, {"and", Update::And},      {"or", Update::Or},
+      {"xor", Update::Xor}, {"inc", Update::UIncWrap}, {"dec", Update::UDecWrap}};
+  const llvm::StringRef name = call.getCalledFunction()->getName().split("atomic.").second.split('.').first;
+  if (name != "cas" && !updates.contains(name)) return false;
+  llvm::IRBuilder<> ir(&call);
+  Value* old = ir.CreateLoad(call.getType(), call.getArgOperand(0));
+  Value* operand = call.getArgOperand(1);
+  Value* next = name == "cas"
+                    ? ir.CreateSelect(ir.CreateICmpEQ(old, operand), call.getArgOperand(2), old)
+                    : llvm::buildAtomicRMWValue(old->getType()->isIntegerTy() ? updates.lookup(name) : Update::FAdd, ir,
+                                                old, operand);
+  ir.CreateStore(next, call.getArgOperand(0));
+  call.replaceAllUsesWith(old);
+  call.eraseFromParent();
+  return true;
+}
+
 /// Returns false if it cannot.
 bool make_plain(Instruction& atomic) {
   if (auto* update = llvm::dyn_cast<llvm::AtomicRMWInst>(&atomic)) return llvm::lowerAtomicRMWInst(update);
@@ -123,7 +145,8 @@ bool make_plain(Instruction& atomic) {
   if (auto* store = llvm::dyn_cast<llvm::StoreInst>(&atomic)) store->setAtomic(llvm::AtomicOrdering::NotAtomic);
   auto* call = llvm::dyn_cast<llvm::CallInst>(&atomic);
   if (call == nullptr) return true;
-  const auto text = call->isInlineAsm() ? spell_plain(*call) : std::nullopt;
+  if (!call->isInlineAsm()) return make_intrinsic_plain(*call);
+  const auto text = spell_plain(*call);
   if (!text) return false;
   const auto& old = llvm::cast<llvm::InlineAsm>(*call->getCalledOperand());
   call->setCalledOperand(llvm::InlineAsm::get(old.getFunctionType(), *text, old.getConstraintString(), true));

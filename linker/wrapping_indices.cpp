@@ -2,7 +2,8 @@
 // i = s = -2^31 a test of `i + s` then sees 0, and the access is 2^32 elements before the array.
 //
 // nvcc does the same, since the overflow is undefined in C++, and it saves instructions. So the pass is held back only
-// in functions whose bounds are proved or guarded, and only if an index there may wrap.
+// in functions whose bounds are proved or guarded, and only if an index there may wrap. It never runs on a compiled
+// unit, whose indices are not yet plain to see and whose proofs are yet to come.
 #include "linker/wrapping_indices.hpp"
 
 #include "abi/text.hpp"
@@ -14,7 +15,7 @@
 namespace ferrule {
 namespace {
 
-constexpr llvm::StringLiteral wraps_attribute = "ferrule.wraps";
+constexpr llvm::StringLiteral relied_on_attribute = "ferrule.relied-on";
 
 /// Scalar evolution moves an extension down to the operands of whatever cannot overflow.
 bool may_wrap(llvm::Value& index, llvm::ScalarEvolution& evolution) {
@@ -27,20 +28,22 @@ bool may_wrap(llvm::Value& index, llvm::ScalarEvolution& evolution) {
 
 } // namespace
 
-void keep_indices_wrapping(llvm::Function& function) { function.addFnAttr(wraps_attribute); }
+void mark_relied_on(llvm::Function& function) { function.addFnAttr(relied_on_attribute); }
 
-WrappingIndices::WrappingIndices(llvm::Module& module)
+bool is_relied_on(const llvm::Function& function) { return function.hasFnAttribute(relied_on_attribute); }
+
+WrappingIndices::WrappingIndices(llvm::Module& module, bool is_optimised)
     : context_(module.getContext()), previous_(context_.getOptPassGate()) {
   llvm::PassBuilder builder;
   Analyses analyses(builder);
   for (llvm::Function& function : module) {
-    if (function.isDeclaration() || !function.hasFnAttribute(wraps_attribute)) continue;
+    if (function.isDeclaration() || (is_optimised && !is_relied_on(function))) continue;
     auto& evolution = analyses.functions.getResult<llvm::ScalarEvolutionAnalysis>(function);
     const auto has_wrapping_index = [&](llvm::Instruction& instruction) {
       return llvm::isa<llvm::GetElementPtrInst>(instruction) &&
              llvm::any_of(instruction.operands(), [&](llvm::Value* index) { return may_wrap(*index, evolution); });
     };
-    if (llvm::any_of(llvm::instructions(function), has_wrapping_index))
+    if (!is_optimised || llvm::any_of(llvm::instructions(function), has_wrapping_index))
       functions_.insert(concat("function (", function.getName().str(), ')'));
   }
   context_.setOptPassGate(*this);

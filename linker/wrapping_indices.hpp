@@ -7,13 +7,15 @@
 
 namespace ferrule {
 
-/// Asks for that in this function.
-void keep_indices_wrapping(llvm::Function& function);
+/// Says that a verdict on bounds rests on the function's code, to the passes that run once the verdicts are out of
+/// sight.
+void mark_relied_on(llvm::Function& function);
+bool is_relied_on(const llvm::Function& function);
 
 /// It is in force in the module's context for as long as it lives.
 class WrappingIndices : public llvm::OptPassGate {
 public:
-  explicit WrappingIndices(llvm::Module& module);
+  WrappingIndices(llvm::Module& module, bool is_optimised);
   ~WrappingIndices() override { context_.setOptPassGate(previous_); }
   WrappingIndices(const WrappingIndices&) = delete;
   WrappingIndices& operator=(const WrappingIndices&) = delete;

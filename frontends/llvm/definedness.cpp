@@ -79,7 +79,7 @@ void follow_with(Instruction& instruction, llvm::function_ref<Value*(Builder&)> 
 Value* select_for_division(Builder& ir, Value* is_special, Value* special, Value* usual) {
   Value* choice = ir.CreateSelect(is_special, special, usual);
   if (auto* select = llvm::dyn_cast<llvm::SelectInst>(choice);
-      select != nullptr && is_special->getType()->isIntegerTy())
+      select != nullptr && is_special->getType()->isIntegerTy() && !llvm::isa<Constant>(is_special))
     select->setMetadata(division_metadata, llvm::MDNode::get(ir.getContext(), {}));
   return choice;
 }

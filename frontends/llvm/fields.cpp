@@ -6,6 +6,7 @@
 #include "frontends/llvm/fields.hpp"
 
 #include <llvm/ADT/SetVector.h>
+#include <llvm/Analysis/MemoryBuiltins.h>
 #include <llvm/IR/GetElementPtrTypeIterator.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
@@ -37,45 +38,64 @@ std::optional<ArrayField> field_at(const Value& value, const llvm::DataLayout& l
                     owner->getNumElements() > 1};
 }
 
-/// The address of a global's field is folded into a constant. A subscript still names the array's type, and the
-/// global's own type tells whether that is a field.
-std::optional<ArrayField> field_of_global(llvm::GEPOperator& subscript, const llvm::DataLayout& layout) {
+/// The address of a global's field is folded into a constant offset, which the global's own type tells the meaning of.
+/// At the start of a struct it is also that struct's address, and counts only under a subscript of the field's type or
+/// its elements'.
+std::optional<ArrayField> field_of_global(llvm::Constant& address, const llvm::Type* subscripted,
+                                          const llvm::DataLayout& layout) {
   llvm::APInt offset(64, 0);
-  Value* start = subscript.getPointerOperand();
   const auto* global =
-      llvm::dyn_cast<llvm::GlobalVariable>(start->stripAndAccumulateConstantOffsets(layout, offset, true));
-  if (global == nullptr || !subscript.getSourceElementType()->isArrayTy() || subscript.getNumIndices() < 2)
-    return std::nullopt;
+      llvm::dyn_cast<llvm::GlobalVariable>(address.stripAndAccumulateConstantOffsets(layout, offset, true));
+  if (global == nullptr || offset.isNegative()) return std::nullopt;
+  std::optional<ArrayField> innermost;
   for (llvm::Type* type = global->getValueType(); type->isAggregateType();) {
     const auto* owner = llvm::dyn_cast<llvm::StructType>(type);
+    const bool is_at_start = offset.isZero();
     const std::optional<llvm::APInt> index = layout.getGEPIndexForOffset(type, offset);
     if (!index) break;
-    if (owner != nullptr && offset.isZero() && type == subscript.getSourceElementType() &&
-        is_bounded_array(*owner, index->getZExtValue()))
-      return ArrayField{start, layout.getTypeAllocSize(type), owner->getNumElements() > 1};
+    if (owner == nullptr || !offset.isZero() || !is_bounded_array(*owner, index->getZExtValue())) continue;
+    const bool is_sure = !is_at_start || type == subscripted;
+    if (is_sure || type->getArrayElementType() == subscripted)
+      innermost = {&address, layout.getTypeAllocSize(type), is_sure && owner->getNumElements() > 1};
   }
-  return std::nullopt;
+  return innermost;
 }
 
-/// The nearest field on each way back from `address`. Nothing if some way has none.
+std::optional<ArrayField> field_before(Value& value, const llvm::DataLayout& layout) {
+  auto* step = llvm::dyn_cast<llvm::GEPOperator>(&value);
+  auto* base = step != nullptr ? llvm::dyn_cast<llvm::Constant>(step->getPointerOperand()) : nullptr;
+  if (base == nullptr) return std::nullopt;
+  return field_of_global(*base, step->getSourceElementType(), layout);
+}
+
+/// Stands for a field where an address may also come straight from an object.
+ArrayField whole(Value& object, const llvm::DataLayout& layout) {
+  std::uint64_t size = 0;
+  return {&object, llvm::getObjectSize(&object, size, layout, nullptr) && size != 0 ? size : unbounded_field, false};
+}
+
+/// The nearest field on each way back from `address`. Nothing if no way has one.
 llvm::SmallVector<ArrayField, 1> nearest_fields(Value* address, const llvm::DataLayout& layout) {
   llvm::SmallVector<ArrayField, 1> found;
+  llvm::SmallVector<Value*, 1> others;
   llvm::SmallSetVector<Value*, 8> seen;
   seen.insert(address);
   for (std::size_t next = 0; next < seen.size(); ++next) {
-    auto* op = llvm::dyn_cast<llvm::Operator>(seen[next]);
-    auto* step = llvm::dyn_cast<llvm::GEPOperator>(seen[next]);
-    std::optional<ArrayField> field = field_at(*seen[next], layout);
-    if (!field && step != nullptr) field = field_of_global(*step, layout);
+    Value& value = *seen[next];
+    std::optional<ArrayField> field = field_at(value, layout);
+    if (!field) field = field_before(value, layout);
     if (field)
       found.push_back(*field);
-    else if (step != nullptr || llvm::isa<llvm::AddrSpaceCastOperator>(seen[next]))
-      seen.insert(op->getOperand(0));
-    else if (llvm::isa<llvm::PHINode, llvm::SelectInst>(seen[next]))
-      seen.insert_range(llvm::drop_begin(op->operands(), llvm::isa<llvm::SelectInst>(op) ? 1 : 0));
-    else
-      return {};
+    else if (llvm::isa<llvm::GEPOperator, llvm::AddrSpaceCastOperator>(value))
+      seen.insert(llvm::cast<llvm::User>(value).getOperand(0));
+    else if (llvm::isa<llvm::PHINode, llvm::SelectInst>(value))
+      seen.insert_range(
+          llvm::drop_begin(llvm::cast<llvm::User>(value).operands(), llvm::isa<llvm::SelectInst>(value) ? 1 : 0));
+    else if (!llvm::isa<llvm::ConstantPointerNull>(value))
+      others.push_back(&value);
   }
+  if (!found.empty())
+    for (Value* object : others) found.push_back(whole(*object, layout));
   return found;
 }
 

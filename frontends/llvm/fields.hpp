@@ -5,11 +5,14 @@
 
 namespace ferrule {
 
+/// The size of an object whose own is not a constant.
+constexpr std::uint64_t unbounded_field = std::uint64_t{1} << 57;
+
 struct ArrayField {
   /// Its address.
   llvm::Value* start;
   std::uint64_t size;
-  /// If its struct has nothing else, running past it reaches the same field of the next one.
+  /// Running past it surely reaches another field, and not just the same one of the next struct.
   bool has_neighbours;
 };
 

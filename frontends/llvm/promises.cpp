@@ -18,6 +18,7 @@
 
 #include <llvm/IR/AttributeMask.h>
 #include <llvm/IR/DebugInfoMetadata.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
 
@@ -99,8 +100,10 @@ llvm::MDNode* filter_loop(llvm::MDNode& loop) {
 }
 
 void filter_call(llvm::CallBase& call) {
-  // Either the lifter has described it, or it has no model, and then nothing is proved of its kernel.
-  if (call.isInlineAsm()) return;
+  // Either the lifter has described it, or it has no model, and then nothing is proved of its kernel. But for empty
+  // assembly, which is only there to stop the optimiser.
+  const auto* assembly = llvm::dyn_cast<llvm::InlineAsm>(call.getCalledOperand());
+  if (assembly != nullptr && !assembly->getAsmString().trim().empty()) return;
   // The alignments of a copy are checked like those of a load and a store.
   const bool is_copy = llvm::isa<llvm::MemIntrinsic>(call);
   filter_attributes(call, [&](Attribute attribute, llvm::AttributeSet beside) {

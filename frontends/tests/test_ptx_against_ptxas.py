@@ -123,6 +123,17 @@ def test_ptx_is_compiled_from_its_lifted_form_where_ptxas_would_take_liberties(b
     [
         ("k.ptx", kernel(f"mov.u32 %r1, %n; setp.ge.u32 %p, %n, 4; wait: @%p bra wait; {MARK}")),
         (
+            "k.ptx",
+            kernel(
+                "mov.u32 %r1, %n; mov.u32 %r2, 1; setp.ge.u32 %p, %n, 4; wait: mad.lo.u32 %r2, %r2, %r2, 3; @%p bra wait;"
+                f"mul24.lo.u32 %r2, %r2, 0; st.u32 [%y], %r2; {MARK}"
+            ),
+        ),
+        (
+            "k.cu",
+            'extern "C" __global__ void k(int* y, unsigned n) { volatile int own; while (n >= 4) own = 1; y[n] = 1; }',
+        ),
+        (
             "k.cu",
             'extern "C" __global__ void k(int* y, unsigned n) { for (unsigned i = n; i != 0; i += 2); y[n & 1 ? 9 : 0] = 1; }',
         ),

@@ -24,6 +24,11 @@ bool is_constant_memory(const Value* object) {
          (global->isConstant() || global->getAddressSpace() == static_cast<unsigned>(ptx::Space::Const));
 }
 
+bool is_unused_load(const Instruction& instruction) {
+  const auto* load = llvm::dyn_cast<llvm::LoadInst>(&instruction);
+  return load != nullptr && load->isSimple() && load->use_empty();
+}
+
 bool is_swap(const Instruction& instruction) {
   const auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction);
   return llvm::isa<llvm::AtomicCmpXchgInst>(instruction) ||
@@ -121,6 +126,11 @@ private:
 
   void check_access(const Instruction& instruction, const MemoryAccess& access) {
     const Pointees pointees = subject_.provenance.of(access.address);
+    // A load whose value goes nowhere needs no rights, and races with nothing.
+    if (is_unused_load(instruction)) {
+      if (pointees.is_traceable()) return check_bounds(instruction, access, pointees);
+      return subject_.doubt(Property::Bounds, "it reads through a pointer of unknown origin", instruction);
+    }
     if (!pointees.is_traceable()) {
       if (!is_safe(instruction))
         doubt_memory(instruction, concat("it ", verb(access.use), " a pointer of unknown origin"));
@@ -128,10 +138,6 @@ private:
     }
     for (const Origin& origin : pointees.origins) {
       check_scope(instruction, access, origin.object);
-      // A `__grid_constant__` struct is read where the launch put it. One that is written needs its copy after all.
-      if (const auto* parameter = llvm::dyn_cast<llvm::Argument>(origin.object);
-          parameter != nullptr && writes(access.use))
-        subject_.function.ir->removeParamAttr(parameter->getArgNo(), "nvvm.grid_constant");
       // Libraries build their atomics as a plain load, and then a loop of compare-and-swap.
       const bool may_seed_swap = access.use == Use::Load && swapped_.contains(origin.object);
       const Parameter* forbidden =
@@ -168,6 +174,13 @@ private:
            llvm::isa<llvm::Argument>(object);
   }
 
+  /// The same for each step from the object to an address at a constant offset.
+  bool stays_in_space(const Value* object, const Value* address) const {
+    for (; address != object; address = llvm::cast<llvm::User>(address)->getOperand(0))
+      if (!is_in_space(object, address->getType()->getPointerAddressSpace())) return false;
+    return true;
+  }
+
   void check_bounds(const Instruction& instruction, const MemoryAccess& access, const Pointees& pointees) {
     llvm::APInt distance(64, 0);
     const Value* object =
@@ -182,7 +195,7 @@ private:
       ArraySummary& array = summary_.arrays[*slot];
       array.has_variable_offsets |= !is_constant || start < 0 || start % access.align != 0;
       if (is_constant && start >= 0) array.reach = std::max(array.reach, end);
-      if (is_constant && start >= 0 && subject_.is_certain(instruction))
+      if (is_constant && start >= 0 && subject_.is_certain(instruction) && !is_unused_load(instruction))
         array.certain_reach = std::max(array.certain_reach, end);
     }
     if (is_safe(instruction)) return;
@@ -195,13 +208,13 @@ private:
     if (size && (start < 0 || end > *size)) {
       const std::string fault = concat(name_, ' ', writes(access.use) ? "writes" : "reads", " at byte ", start, " of ",
                                        what, ", which has ", plural(*size, "byte"));
-      if (!subject_.is_certain(instruction))
+      if (!subject_.is_certain(instruction) || is_unused_load(instruction))
         return subject_.doubt(Property::Bounds, fault + ", if it gets there", instruction);
       return subject_.violate(Property::Bounds, fault, {subject_.note(instruction, noun(access.use))});
     }
     if (!stays_in_array_fields(access.address, access.bytes, subject_.ir.getDataLayout()))
       subject_.doubt(Property::Bounds, concat("an access may leave an array field of ", what), instruction);
-    if (!is_in_space(object, access.address->getType()->getPointerAddressSpace())) {
+    if (!stays_in_space(object, access.address)) {
       subject_.doubt(Property::Bounds, concat("it takes ", what, " to be in a state space that it may not be in"),
                      instruction);
       summary_.needs_context |= !subject_.function.is_kernel;
@@ -311,6 +324,9 @@ private:
 const Parameter* record_use(Subject& subject, const Origin& origin, Use use, const Instruction& instruction) {
   Summary& summary = subject.summary;
   const Value* object = origin.object;
+  // A `__grid_constant__` struct is read where the launch put it. One that is written needs its copy after all.
+  if (const auto* parameter = llvm::dyn_cast<llvm::Argument>(object); parameter != nullptr && writes(use))
+    subject.function.ir->removeParamAttr(parameter->getArgNo(), "nvvm.grid_constant");
   if (is_private(object) || (is_constant_memory(object) && !writes(use))) return nullptr;
   const auto slot = subject.slot_of(object);
   const auto race = [&] { return concat("other threads may use ", subject.describe(object), " too"); };

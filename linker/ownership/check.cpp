@@ -15,6 +15,7 @@
 #include "linker/ownership/subject.hpp"
 #include "linker/ownership/wording.hpp"
 #include "linker/passes.hpp"
+#include "linker/proof/divisors.hpp"
 #include "linker/proof/prover.hpp"
 
 #include <llvm/ADT/SCCIterator.h>
@@ -143,6 +144,7 @@ public:
   OwnershipChecker& operator=(const OwnershipChecker&) = delete;
 
   void run() {
+    const proof::DivisorMarkers markers(*program_.ir);
     std::vector<llvm::Function*> order;
     const llvm::CallGraph calls(*copy_);
     for (auto group = llvm::scc_begin(&calls); !group.isAtEnd(); ++group) {

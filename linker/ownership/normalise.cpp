@@ -38,7 +38,7 @@ bool stays_inside(llvm::Value& pointer, std::int64_t offset, std::uint64_t size)
     }
     const bool is_address = llvm::isa<llvm::LoadInst, llvm::MemIntrinsic>(user) ||
                             (llvm::isa<llvm::StoreInst>(user) && use.getOperandNo() == 1);
-    if (!is_address || user.isVolatile()) return false;
+    if (!is_address || user.isVolatile() || user.hasMetadata(llvm::LLVMContext::MD_invariant_load)) return false;
     const std::uint64_t bytes = effects_of(user).accesses.front().bytes;
     if (!stays_in_array_fields(&pointer, bytes, user.getDataLayout())) return false;
     return offset >= 0 && bytes != 0 && bytes <= size && static_cast<std::uint64_t>(offset) <= size - bytes;
@@ -89,6 +89,20 @@ bool promote_variables(llvm::Function& function, llvm::FunctionAnalysisManager& 
   return changed;
 }
 
+/// A foreign load stays, even if its value is not used here. It may be in a function that is never inlined, and LLVM
+/// concludes from it that its address is not null.
+void delete_unused(llvm::SmallVectorImpl<llvm::WeakTrackingVH>& pending) {
+  while (!pending.empty()) {
+    auto* instruction = llvm::dyn_cast_or_null<llvm::Instruction>(pending.pop_back_val());
+    if (instruction == nullptr || !llvm::isInstructionTriviallyDead(instruction) ||
+        (llvm::isa<llvm::LoadInst>(instruction) && !is_safe(*instruction)))
+      continue;
+    for (llvm::Value* operand : instruction->operands())
+      if (llvm::isa<llvm::Instruction>(operand)) pending.emplace_back(operand);
+    instruction->eraseFromParent();
+  }
+}
+
 void fold_constants(llvm::Function& function) {
   const llvm::SimplifyQuery query = llvm::SimplifyQuery(function.getDataLayout()).getWithoutUndef();
   for (bool cut = true; cut;) {
@@ -108,8 +122,7 @@ void fold_constants(llvm::Function& function) {
         if (instruction.use_empty() && !instruction.getType()->isVoidTy()) unused.emplace_back(&instruction);
       }
     }
-    // This takes loads whose value is never used, as ptxas will.
-    llvm::RecursivelyDeleteTriviallyDeadInstructionsPermissive(unused);
+    delete_unused(unused);
     for (llvm::BasicBlock& block : function) cut |= llvm::ConstantFoldTerminator(&block);
   }
 }

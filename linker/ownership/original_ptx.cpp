@@ -76,7 +76,8 @@ bool may_differ_as_it_came(Subject& subject) {
   // These give wrong results. The rest only undermine a proof.
   if (has_local_atomic(subject) || overstates_alignment(subject, *ptx)) return true;
   return (subject.function.has_proofs() || !subject.function.is_kernel) &&
-         (ptx->has_unchecked_promises || is_steered_by_unwritten(subject) || !find_idle_loops(subject.ir).empty());
+         (ptx->has_unchecked_promises || is_steered_by_unwritten(subject) ||
+          !find_idle_loops(subject.ir, subject.analyses, /*doubts_results=*/true).empty());
 }
 
 } // namespace ferrule::ownership

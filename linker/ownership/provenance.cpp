@@ -189,10 +189,9 @@ Provenance::Fact Provenance::derive(const llvm::Operator& op) {
     for (auto index = llvm::gep_type_begin(&op); index != llvm::gep_type_end(&op); ++index) {
       const Fact step = fact(index.getOperand());
       if (!step.has_origins()) continue;
-      if (index.isSequential() && index.getSequentialElementStride(layout_) == 1)
-        result = sum(result, step, 1);
-      else
-        result.tangle(step);
+      if (index.isSequential() && index.getSequentialElementStride(layout_) == 1) result = sum(result, step, 1);
+      // LLVM takes `x + (y - x)` to point into x, and so may drop or move an access that in truth goes to y.
+      result.tangle(step);
     }
     return result;
   case Instruction::Add:

@@ -3,6 +3,8 @@
 #include "linker/ownership/wording.hpp"
 #include "linker/proof/machine.hpp"
 
+#include <llvm/Transforms/Utils/Local.h>
+
 namespace ferrule::proof {
 namespace {
 
@@ -34,9 +36,11 @@ bool is_stated(const Parameter& parameter) {
                       [](const Size& size) { return size.has_value(); });
 }
 
-/// A matrix load uses the addresses of only some lanes, and a library need not write all that it may.
+/// A matrix load uses the addresses of only some lanes, a library need not write all that it may, and a load whose
+/// value is not used will hardly run.
 bool is_exact(const Touch& touch) {
-  return ownership::effects_of(*touch.instruction).meeting == Meeting::None &&
+  return !llvm::isInstructionTriviallyDead(touch.instruction) &&
+         ownership::effects_of(*touch.instruction).meeting == Meeting::None &&
          ownership::direct_callee(*touch.instruction) == nullptr;
 }
 

@@ -1,11 +1,11 @@
 // Runs a function on terms. Blocks are taken in order, and where paths join so do their values, so each instruction is
 // met once, with one guard. A loop is run twice: once to see what an iteration does, and once for any iteration.
 #include "abi/text.hpp"
-#include "frontends/llvm/definedness.hpp"
 #include "frontends/llvm/fields.hpp"
 #include "frontends/llvm/lines.hpp"
 #include "frontends/llvm/safe_code.hpp"
 #include "frontends/ptx/assembly.hpp"
+#include "linker/proof/divisors.hpp"
 #include "linker/proof/evaluator.hpp"
 #include "linker/proof/machine.hpp"
 #include "linker/proof/recurrence.hpp"
@@ -283,8 +283,9 @@ private:
 
   void run_instruction(Instruction& instruction) {
     if (is_fault_report(instruction)) return;
-    if (is_recording() && trace_.has_proper_divisors && is_division_test(instruction))
+    if (is_recording() && trace_.has_proper_divisors && is_divisor_marker(instruction))
       trace_.has_proper_divisors = decide(values_.truth(instruction.getOperand(0))).is_false();
+    if (!is_safe(instruction)) check_casts(instruction);
     const ownership::Effects effects = ownership::effects_of(instruction);
     if (ownership::direct_callee(instruction) != nullptr && !run_call(llvm::cast<llvm::CallBase>(instruction))) return;
     if (const unsigned barrier = barriers_.lookup(&instruction); barrier != 0 && effects.meeting != Meeting::Some) {
@@ -297,6 +298,28 @@ private:
     for (const auto& [part, access] : llvm::enumerate(effects.accesses)) touch(instruction, part, access);
     if (!instruction.getType()->isVoidTy() && effects.accesses.empty())
       values_.set(instruction, values_.compute(instruction));
+  }
+
+  /// Addresses are numbers here, so a cast into the wrong state space and back would change nothing. On a GPU it does.
+  void check_space(const llvm::Value* pointer, const Instruction& place) {
+    const unsigned space = pointer->getType()->getPointerAddressSpace();
+    const auto is_elsewhere = [&](const Pointer& target) {
+      return target.region != nullptr && target.region->space != space;
+    };
+    if (space != 0 && llvm::any_of(values_.resolve(values_.generic_address(pointer)), is_elsewhere))
+      throw Undecided{"it takes an address to be in a state space that it may not be in", location_of(place)};
+  }
+
+  /// The source of each cast in the instruction or in its constants.
+  void check_casts(const Instruction& instruction) {
+    llvm::SmallVector<const llvm::User*, 4> pending = {&instruction};
+    while (!pending.empty()) {
+      const llvm::User* user = pending.pop_back_val();
+      if (llvm::isa<llvm::AddrSpaceCastOperator>(user) && user->getType()->isPointerTy())
+        check_space(user->getOperand(0), instruction);
+      for (const llvm::Value* operand : user->operands())
+        if (const auto* constant = llvm::dyn_cast<llvm::ConstantExpr>(operand)) pending.push_back(constant);
+    }
   }
 
   Term size_of(const Instruction& instruction, unsigned part, std::uint64_t bytes) {
@@ -312,12 +335,7 @@ private:
   void touch(Instruction& instruction, unsigned part, const ownership::MemoryAccess& access) {
     const Term address = values_.generic_address(access.address);
     const auto targets = values_.resolve(address);
-    const unsigned space = access.address->getType()->getPointerAddressSpace();
-    const auto is_elsewhere = [&](const Pointer& target) {
-      return target.region != nullptr && target.region->space != space;
-    };
-    if (space != 0 && !is_safe(instruction) && llvm::any_of(targets, is_elsewhere))
-      throw Undecided{"it takes an address to be in a state space that it may not be in", location_of(instruction)};
+    if (!is_safe(instruction)) check_space(access.address, instruction);
     Words value;
     if (access.use == Use::Load && !instruction.getType()->isVoidTy())
       values_.set(instruction, value = values_.load(instruction, address, targets));

@@ -114,7 +114,8 @@ private:
     for (const auto& choices : array_fields_around(access.address, copy_.ir.getDataLayout())) {
       std::vector<Fence> fences;
       for (const ArrayField& field : choices) {
-        if (!copy_.analyses.getResult<llvm::DominatorTreeAnalysis>(copy_.ir).dominates(field.start, &instruction))
+        if (field.size == unbounded_field ||
+            !copy_.analyses.getResult<llvm::DominatorTreeAnalysis>(copy_.ir).dominates(field.start, &instruction))
           return left_.doubt("it cannot be checked which array field an access must stay in", instruction);
         fences.push_back(
             {field.start, {{ir_.getInt64(field.size), ir_.getInt64(1)}}, std::max<std::uint64_t>(access.bytes, 1)});

@@ -50,12 +50,19 @@ UNPROVED = {
     "unwritten": ("int i; set_if(n == 0, &i); y[i] = 1;", "not known whether"),
     "stale": ("for (int turn = 0; turn < 2; ++turn) y[second_time(turn)] = 1;", "not known whether"),
     "dangling": ("y[*own_address()] = 1;", "outlives its function"),
+    "ignored": ("load(y + n); y[0] = 1;", "not known whether the load"),
+    "round_trip": ("*(int*)__cvta_shared_to_generic(__cvta_generic_to_shared(y) + 4) = 1;", "state space"),
+    "difference": ("char own[4]; *(int*)(own + ((char*)y - own)) = 1;", "unknown origin"),
+    "first_field": ("__shared__ Pair common; for (int i = 0; i < 5; ++i) *(common.lanes + i) = 0;", "array field"),
+    "chosen_field": ("Pair own; int other[8]; (n ? own.lanes : other)[4] = 0; y[0] = own.id;", "array field"),
 }
 
 
 def test_what_rests_on_a_promise_is_trusted_and_the_promise_is_withdrawn(bench):
     source = """
         struct Row { int lanes[4]; };
+        struct Pair { int lanes[4], id; };
+        __device__ __noinline__ int load(const int* x) { return *x; }
         __device__ __noinline__ void set_if(bool does, int* i) { if (does) *i = 2; }
         __device__ int second_time(int turn) { int kept; if (turn == 0) kept = 1; return kept; }
         __device__ int* own_address() { int own = 0; return &own; }
@@ -242,3 +249,25 @@ def test_a_divisor_is_tested_only_where_a_proof_rests_on_that(bench):
         bench.link(bench.write("k.cu", source.replace("INDEX", index)), bench.contract(heading + clause))
         assert ("selp" in bench.final_ptx()) == is_tested
     assert bench.run("k", a=1, n=0)[1] == 0
+
+
+def test_a_division_that_the_checks_fold_away_keeps_its_test(bench):
+    source = """
+        __device__ int share(int total, int n, int* y) { const int each = total / n; if (n != 0) y[(n - 1) & 1] = 1; return each; }
+        extern "C" __global__ void k(int* y, int a, int n) { share(a, n, y); y[2] = a / -1; }"""
+    bench.link(
+        bench.write("k.cu", source), bench.contract(one_thread("k(y: write i32[3], a: i32, n: i32)")), "--strict"
+    )
+    assert bench.run("k", a=5, n=0).tolist() == [0, 0, -5]
+
+
+def test_a_grid_constant_that_a_callee_writes_gets_a_copy(bench):
+    caller = """
+        struct Row { int lanes[4]; };
+        extern "C" __device__ void bump(int* lane);
+        extern "C" __global__ void k(int* y, const __grid_constant__ Row row) { bump(const_cast<int*>(row.lanes)); *y = row.lanes[0]; }"""
+    callee = "define void @bump(ptr %lane) noinline {\n%old = call i32 @llvm.nvvm.atomic.add.gen.i.cta(ptr %lane, i32 1)\nret void }"
+    contract = "struct Row { lanes: i32[4] }\n" + one_thread("k(y: write i32[1], row: Row)")
+    bench.link(bench.write("k.cu", caller), bench.write("bump.ll", callee, IR), bench.contract(contract))
+    assert "cvta.param" not in bench.final_ptx()
+    assert bench.run("k", row="41,0,0,0").tolist() == [42]

@@ -63,3 +63,18 @@ def test_a_units_contract_cannot_be_replaced_silently(bench):
     assert "'apply' has two contracts that differ" in bench.refuse(
         "unit.ptx", bench.contract(elementwise().replace("128", "64"))
     )
+
+
+def test_an_index_of_safe_code_wraps_in_a_unit_as_in_its_source(bench):
+    source = """
+        #include <ferrule/simt.hpp>
+        FERRULE_KERNEL(block(1)) void k(Slice<int> x, Disjoint<int> y, int i, int s) {
+          int sum = 0;
+          if (x.contains(i)) sum = x[i];
+          if (x.contains(i + s)) sum += x[i + s];
+          if (auto slot = y.mine()) *slot = sum;
+        }"""
+    bench.ferrule(f"compile {bench.write('k.simt.cpp', source)} -o k.ptx")
+    bench.link("k.ptx", "--strict")
+    arguments = {"x": np.array([7], np.int32), "y": np.zeros(1, np.int32), "i": -(2**31), "s": -(2**31)}
+    assert bench.run("k", **arguments).tolist() == [7]
