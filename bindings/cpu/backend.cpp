@@ -39,7 +39,7 @@ public:
       activity->running = false;
       static_cast<void>(std::fflush(stdout));
     });
-    if (checked_ == nullptr) return run_grid(compiled_, shape, parameters, activity_.stop);
+    if (checked_ == nullptr) return run_grid(compiled_, shape, parameters, activity_.stop, activity_.setup);
     std::vector<NamedMemory> memory = checked_->variables();
     {
       const std::scoped_lock lock(activity_.setup);
@@ -50,7 +50,7 @@ public:
     watched.checker = &checker;
     checker.run(watched.name, [&] {
       activity_.stop = false;
-      run_grid(watched, shape, parameters, activity_.stop);
+      run_grid(watched, shape, parameters, activity_.stop, activity_.setup);
     });
   }
 

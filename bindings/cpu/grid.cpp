@@ -102,7 +102,8 @@ void abandon_grid() {
   }
 }
 
-void run_grid(const CompiledKernel& kernel, const LaunchShape& shape, void** parameters, std::atomic<bool>& stop) {
+void run_grid(const CompiledKernel& kernel, const LaunchShape& shape, void** parameters, std::atomic<bool>& stop,
+              std::recursive_mutex& setup) {
   const std::uint64_t blocks = shape.blocks();
   const std::uint64_t most =
       std::min(kernel.needs_fibers ? max_fibers / shape.threads_per_block() : max_fibers, max_workers);
@@ -134,8 +135,11 @@ void run_grid(const CompiledKernel& kernel, const LaunchShape& shape, void** par
   const MemoryFaults memory_faults;
   std::vector<std::future<void>> running;
   running.reserve(workers);
-  for (std::uint64_t worker = 0; worker < workers; ++worker)
+  for (std::uint64_t worker = 0; worker < workers; ++worker) {
+    // glibc frees a reused stack's thread-local storage here. A child that is forked meanwhile would free it again.
+    const std::scoped_lock no_fork(setup);
     running.push_back(std::async(std::launch::async, work, worker));
+  }
   for (std::future<void>& worker : running) worker.get();
   if (stacks->is_worth_keeping()) kept_stacks = stacks.release();
   if (stop) throw KernelFault(concat("kernel ", quote(kernel.name), " was interrupted"));

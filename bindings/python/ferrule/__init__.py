@@ -1,10 +1,10 @@
 """Ferrule: one module from GPU code in several languages, and checked launches of its kernels."""
 
-import importlib
 from typing import TYPE_CHECKING
 
 from ferrule._declarations import contract, declare
 from ferrule._errors import ContractError, Error, KernelFault, LinkError
+from ferrule._imports import import_late
 from ferrule._linking import link
 
 __all__ = [
@@ -28,7 +28,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module("ferrule._module"), name)
+        globals()[name] = getattr(import_late("ferrule._module"), name)
         return globals()[name]
 
     def __dir__() -> list[str]:

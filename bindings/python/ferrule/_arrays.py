@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.ma import MaskedArray
 
 from ferrule._native import ForeignArray, Interface, Type
 from ferrule._streams import LEGACY_STREAM, default_stream_of
@@ -66,7 +67,7 @@ def from_interface(owner: object, interface: Mapping[str, Any], kind: Interface)
         dtype = np.lib.format.descr_to_dtype(interface["descr"] if is_struct else interface["typestr"])
     element = element_type(dtype)
     shape, strides = interface["shape"], interface.get("strides") or ()
-    if interface.get("mask") is not None or isinstance(owner, np.ma.MaskedArray):
+    if interface.get("mask") is not None or isinstance(owner, MaskedArray):
         raise ValueError("has a mask, which a kernel would not see")
     if strides and any(stride % dtype.itemsize for extent, stride in zip(shape, strides, strict=True) if extent > 1):
         raise ValueError(f"has strides of {list(strides)} bytes, which are not whole elements of {dtype.itemsize}")

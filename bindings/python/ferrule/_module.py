@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from ferrule import _native
+# The extension calls into _arrays, and must find it imported: see _imports.py.
+from ferrule import _arrays, _native  # noqa: F401
 from ferrule._errors import ContractError
 from ferrule._files import replace_file
 from ferrule._streams import stream_handle

@@ -82,7 +82,8 @@ bool lies_in_storage(const void* tensor, const Argument& array) {
 
 py::object rule(const char* name) {
   static PyObject* rules = nullptr;
-  if (rules == nullptr) rules = py::module_::import("ferrule._tensors").release().ptr();
+  if (rules == nullptr)
+    rules = py::module_::import("ferrule._imports").attr("import_late")("ferrule._tensors").release().ptr();
   return py::handle(rules).attr(name);
 }
 
