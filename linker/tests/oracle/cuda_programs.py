@@ -74,7 +74,7 @@ def mutate(random):
     places = [(found, texts) for pattern, texts in MUTATIONS for found in re.finditer(pattern, source)]
     found, texts = random.choice(places) if places else (re.search("$", source), [""])
     text = random.choice(
-        [text for text in texts if text not in ("rows", "cols") or f" {text}" in contract] or [found[0]]
+        [text for text in texts if text not in ("rows", "cols") or f"int {text}" in source] or [found[0]]
     )
     return source[: found.start()] + text + source[found.end() :] + "\n", contract.rstrip() + "\n"
 
