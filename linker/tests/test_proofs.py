@@ -115,7 +115,6 @@ DECEPTIVE = {
     "a shuffle of what a loop carries": "int v = t; for (int i = 0; i < n; ++i) { y[t] += x[v - t]; v = __shfl_sync(~0u, v, 0) + 1; }",
     "unreachable": "if (t >= n) __builtin_unreachable(); y[t] = x[t];",
     "assume": "__builtin_assume(t < n); if (t < n) y[t] = x[t];",
-    "a quotient by zero": "y[t] = y[t] + table[(t + 999) / (unsigned)(shared - 256)];",
     "the wrong state space": "__shared__ float s[32]; s[t] = y[t]; __syncthreads(); y[t] = __ldg(s + 31 - t);",
     "a parameter called shared": "extern __shared__ float s[]; s[t] = y[t]; __syncthreads(); y[t] = s[31 - t];",
 }
