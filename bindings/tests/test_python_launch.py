@@ -261,6 +261,8 @@ def test_launches_and_refusals_keep_no_python_object(app):
             with pytest.raises(ferrule.ContractError):
                 weigh(app, big=-1)
         gc.collect()
+        # Python's cache of methods holds on to their names, up to a few thousand.
+        sys._clear_type_cache()
         return tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()

@@ -98,7 +98,10 @@ def check(bench, seed):
     kernels = {f"k{number}": (generate if number % 2 else mutate)(random) for number in range(KERNELS)}
 
     def write(names, clauses=""):
-        source = "".join(kernels[name][0].replace(" k(", f" {name}(") for name in names)
+        # Two kernels may declare dynamic shared memory under one name, with different types.
+        source = "".join(
+            f"#define s s_{name}\n{kernels[name][0].replace(' k(', f' {name}(')}#undef s\n" for name in names
+        )
         contract = "".join(kernels[name][1].replace(" k(", f" {name}(") + clauses for name in names)
         return bench.write("k.cu", source), bench.contract(contract)
 
