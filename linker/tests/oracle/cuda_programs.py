@@ -113,6 +113,9 @@ def check(bench, seed):
             sizes = {size: random.choice([1, 2, 3, 17, 64, 65, 128, 130]) for size in names}
             if "d" in sizes:
                 sizes["d"] %= 4
+            # Three loops over w in each other would take many minutes.
+            if "w" in sizes and kernels[name][0].count("for (") > 2:
+                sizes["w"] = min(sizes["w"], 17)
             said = run_with_sizes(bench, name, body, sizes, seed)
             assert not said or "which nothing had written" in said, f"{kernels[name][0]}\n{sizes}\n{said}"
             if said is not None:
