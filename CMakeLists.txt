@@ -19,6 +19,8 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+# With a time stamp in a precompiled header, ccache could not serve what uses it.
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 add_compile_definitions(FERRULE_VERSION="${PROJECT_VERSION}")
 
 # The build tree has the layout of an installation, so the tool finds its parts the same way in both.
@@ -40,6 +42,13 @@ function(ferrule_data folder destination)
     set(destination ${ARGN})
   endif()
   install(DIRECTORY ${folder}/ DESTINATION ${destination} PATTERN __pycache__ EXCLUDE)
+endfunction()
+
+# Sets VARIABLE to the .cpp files in these folders.
+function(ferrule_sources variable)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${patterns})
+  set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
 
 function(ferrule_library name)

@@ -1,6 +1,6 @@
 #include "abi/contract.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <algorithm>
 

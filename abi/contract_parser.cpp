@@ -1,7 +1,7 @@
 // The contract language's declarations and clauses. Names are resolved afterwards, in contract_resolver.cpp.
 #include "abi/contract_resolver.hpp"
 #include "abi/contract_terms.hpp"
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <algorithm>
 #include <bit>

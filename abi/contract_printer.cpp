@@ -1,6 +1,6 @@
 // Contracts back to text. Modules and compiled units store this text, so it must parse to the same contract.
 #include "abi/contract.hpp"
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <algorithm>
 

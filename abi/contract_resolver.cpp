@@ -1,8 +1,8 @@
 #include "abi/contract_resolver.hpp"
 
 #include "abi/limits.hpp"
+#include "abi/support/text.hpp"
 #include "abi/tensor_map.hpp"
-#include "abi/text.hpp"
 
 #include <algorithm>
 #include <bit>

@@ -1,6 +1,6 @@
 #include "abi/contract_terms.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "abi/expression.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // The contract language's expressions: exact integers, where overflow is an error.
 #pragma once
 
-#include "abi/diagnostic.hpp"
+#include "abi/support/diagnostic.hpp"
 
 #include <array>
 #include <optional>

@@ -1,6 +1,6 @@
 #include "abi/fault.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 namespace ferrule {
 

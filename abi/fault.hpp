@@ -2,7 +2,7 @@
 // first fault in a variable of its image, skips what it was about to do, and goes on. docs/abi.md specifies the record.
 #pragma once
 
-#include "abi/diagnostic.hpp"
+#include "abi/support/diagnostic.hpp"
 
 #include <string_view>
 

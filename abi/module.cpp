@@ -1,8 +1,8 @@
 #include "abi/module.hpp"
 
 #include "abi/contract_terms.hpp"
-#include "abi/files.hpp"
-#include "abi/text.hpp"
+#include "abi/support/files.hpp"
+#include "abi/support/text.hpp"
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "abi/module_json.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <bit>
 #include <iomanip>

@@ -1,6 +1,6 @@
 #include "abi/type_match.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <algorithm>
 #include <map>

@@ -1,7 +1,7 @@
 // What the linker established about a function.
 #pragma once
 
-#include "abi/diagnostic.hpp"
+#include "abi/support/diagnostic.hpp"
 
 #include <array>
 #include <string_view>

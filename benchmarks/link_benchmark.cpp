@@ -1,6 +1,6 @@
 // How the time and memory of a link grow with the number of functions.
-#include "abi/files.hpp"
-#include "abi/text.hpp"
+#include "abi/support/files.hpp"
+#include "abi/support/text.hpp"
 #include "linker/linker.hpp"
 
 #include <benchmark/benchmark.h>

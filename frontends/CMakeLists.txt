@@ -10,13 +10,10 @@ else()
   set(clang_libraries ${FERRULE_CLANG_LIBRARY})
 endif()
 
-# The PTX parser and lifter, which the CPU device shares.
-ferrule_library(ferrule_ptx
-  llvm/float_modes.cpp llvm/lines.cpp llvm/references.cpp llvm/target.cpp
-  ptx/assembly.cpp ptx/frame.cpp ptx/inline_ptx.cpp ptx/instructions.cpp ptx/lifter.cpp ptx/line_table.cpp
-  ptx/models_arithmetic.cpp ptx/models_bits.cpp ptx/models_control.cpp ptx/models_memory.cpp ptx/models_simd.cpp
-  ptx/models_values.cpp ptx/operand_parser.cpp ptx/parser.cpp ptx/pointer_recovery.cpp ptx/site.cpp ptx/syntax.cpp ptx/tokens.cpp
-  ptx/variables.cpp)
+# The IR's vocabulary and the PTX lifter, which the CPU device shares.
+ferrule_sources(sources ir ptx)
+list(REMOVE_ITEM sources ptx/frontend.cpp)
+ferrule_library(ferrule_ptx ${sources})
 target_include_directories(ferrule_ptx SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS})
 target_link_libraries(ferrule_ptx PUBLIC ferrule_abi ${llvm_libraries})
 # Every library that uses LLVM shares these.
@@ -25,28 +22,20 @@ target_precompile_headers(ferrule_ptx PRIVATE
   <llvm/IR/PassManager.h>)
 
 # The files that read Clang's AST, whose headers are worth precompiling too.
-add_library(ferrule_clang OBJECT
+set(clang_sources
   cuda/action.cpp cuda/ast_types.cpp cuda/clang.cpp cuda/dialect.cpp cuda/instantiation.cpp cuda/shared_objects.cpp
   cuda/frontend.cpp cuda/nvcc.cpp
   simt/admission.cpp simt/checker.cpp simt/clauses.cpp
   simt/formats.cpp simt/frontend.cpp simt/host.cpp simt/interface.cpp simt/library.cpp simt/lifetimes.cpp
   simt/rewriting.cpp simt/source.cpp simt/symbols.cpp)
+add_library(ferrule_clang OBJECT ${clang_sources})
 target_link_libraries(ferrule_clang PRIVATE ferrule_ptx)
 target_precompile_headers(ferrule_clang PRIVATE
   <filesystem> <map> <sstream> <clang/AST/ASTContext.h> <clang/AST/Attr.h> <clang/AST/ExprCXX.h> <llvm/IR/Module.h>)
 
-ferrule_library(ferrule_frontends
-  binary/cubin.cpp binary/fatbin.cpp binary/frontend.cpp binary/jit_link.cpp binary/stand_ins.cpp
-  cuda/compile_commands.cpp cuda/lowering.cpp cuda/options.cpp observations.cpp
-  conversation.cpp draft.cpp frontend.cpp toolkit.cpp unit.cpp unit_notes.cpp llvm/expression_ir.cpp llvm/frontend.cpp llvm/safe_code.cpp
-  llvm/definedness.cpp llvm/fields.cpp llvm/promises.cpp
-  llvm/bitcode_reader.cpp llvm/parsing.cpp llvm/types.cpp ptx/frontend.cpp rust/frontend.cpp rust/panics.cpp rust/signatures.cpp
-  python/description.cpp python/frontend.cpp python/tuning.cpp simt/definedness.cpp simt/entries.cpp
-  simt/guards.cpp simt/launch_facts.cpp simt/loops.cpp simt/lowering.cpp simt/shared_memory.cpp tile/frontend.cpp
-  tile/markers.cpp tile/producer.cpp tile/programs.cpp tile/shared_memory.cpp tile/uniformity.cpp tile/variation.cpp
-  simt/dependences.cpp simt/dialect.cpp simt/verifier/accesses.cpp simt/verifier/formats.cpp simt/verifier/indices.cpp
-  simt/verifier/operations.cpp simt/verifier/origins.cpp simt/verifier/targets.cpp
-  tile/wgmma.cpp $<TARGET_OBJECTS:ferrule_clang>)
+ferrule_sources(sources . binary context cuda llvm python rust simt simt/verifier tile)
+list(REMOVE_ITEM sources ${clang_sources})
+ferrule_library(ferrule_frontends ${sources} ptx/frontend.cpp $<TARGET_OBJECTS:ferrule_clang>)
 target_link_libraries(ferrule_frontends PUBLIC ferrule_ptx PRIVATE ${clang_libraries} ${CMAKE_DL_LIBS})
 target_precompile_headers(ferrule_frontends REUSE_FROM ferrule_ptx)
 

@@ -1,7 +1,7 @@
 #include "frontends/frontend.hpp"
 
-#include "abi/files.hpp"
-#include "abi/text.hpp"
+#include "abi/support/files.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/binary/frontend.hpp"
 #include "frontends/cuda/frontend.hpp"
 #include "frontends/llvm/frontend.hpp"
@@ -39,14 +39,6 @@ constexpr auto frontends = std::to_array<Frontend>({
 });
 
 } // namespace
-
-std::vector<Contract> FrontendContext::parse_embedded(std::string_view text, const Location& origin) {
-  return parse_contracts(text, origin, structs);
-}
-
-bool is_cuda_file(const std::string& path) {
-  return llvm::StringRef(path).ends_with_insensitive(".cu") || llvm::StringRef(path).ends_with_insensitive(".cuh");
-}
 
 bool is_contract_file(const std::string& path) { return llvm::StringRef(path).ends_with_insensitive(".contract"); }
 

@@ -1,20 +1,6 @@
-ferrule_library(ferrule_linker
-  adapters.cpp assumptions.cpp binaries.cpp binary_images.cpp cache.cpp codegen.cpp contracts.cpp conversion.cpp
-  driver.cpp failure_queries.cpp fault_reports.cpp idle_loops.cpp images.cpp launch_shapes.cpp liveness.cpp
-  llvm_guard.cpp local_atomics.cpp local_memory.cpp merge.cpp module_cache.cpp narrowing.cpp occupancy.cpp optimise.cpp
-  pointer_parameters.cpp ptx_usage.cpp ptx_version.cpp safe_calls.cpp signatures.cpp symbols.cpp unit_writer.cpp
-  variants.cpp verdicts.cpp wgmma_operands.cpp wrapping_indices.cpp
-  optimiser/copies.cpp optimiser/division_tests.cpp optimiser/full_unrolling.cpp optimiser/launch_facts.cpp
-  optimiser/packing.cpp optimiser/partial_unrolling.cpp optimiser/rematerialisation.cpp
-  ownership/accesses.cpp ownership/check.cpp ownership/collectives.cpp ownership/dangling.cpp ownership/divergence.cpp
-  ownership/effects.cpp ownership/folding.cpp ownership/lending.cpp ownership/noncoherent.cpp ownership/normalise.cpp
-  ownership/original_ptx.cpp ownership/phases.cpp ownership/places.cpp ownership/promises.cpp ownership/provenance.cpp
-  ownership/subject.cpp
-  proof/aliasing.cpp proof/arithmetic.cpp proof/barriers.cpp proof/bounds.cpp proof/demands.cpp proof/divisors.cpp
-  proof/evaluator.cpp proof/executor.cpp proof/findings.cpp proof/formula.cpp proof/guard.cpp proof/inlining.cpp
-  proof/launch.cpp proof/layout.cpp proof/lemmas.cpp proof/machine.cpp proof/problem.cpp proof/prover.cpp
-  proof/races.cpp proof/recurrence.cpp proof/script.cpp proof/solver.cpp proof/substitution.cpp proof/term.cpp
-  proof/thread_tables.cpp)
+ferrule_sources(sources . analysis cache checks checks/static checks/symbolic emit guard optimiser ownership program proof
+  proof/explain proof/smt report resolve)
+ferrule_library(ferrule_linker ${sources})
 target_link_libraries(ferrule_linker PUBLIC ferrule_abi PRIVATE ferrule_frontends Threads::Threads)
 target_precompile_headers(ferrule_linker REUSE_FROM ferrule_ptx)
 ferrule_tests(linker_tests ferrule_linker ferrule_ptx)

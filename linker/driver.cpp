@@ -1,15 +1,19 @@
 // The linker as a list of passes. Each architecture is a link of its own, since sources may differ by it.
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/cuda/nvcc.hpp"
+#include "frontends/frontend.hpp"
 #include "frontends/python/frontend.hpp"
-#include "linker/cache.hpp"
-#include "linker/codegen.hpp"
-#include "linker/failure_queries.hpp"
+#include "linker/cache/cache.hpp"
+#include "linker/cache/module_cache.hpp"
+#include "linker/check.hpp"
+#include "linker/emit/codegen.hpp"
+#include "linker/emit/local_memory.hpp"
+#include "linker/emit/passes.hpp"
 #include "linker/linker.hpp"
-#include "linker/llvm_guard.hpp"
-#include "linker/local_memory.hpp"
-#include "linker/module_cache.hpp"
-#include "linker/passes.hpp"
+#include "linker/optimiser/failure_queries.hpp"
+#include "linker/optimiser/passes.hpp"
+#include "linker/program/crash_recovery.hpp"
+#include "linker/resolve/passes.hpp"
 
 #include <future>
 
@@ -92,7 +96,7 @@ public:
     run("choose untouched units", choose_untouched_units);
     run("adapt calls", adapt_calls);
     run("merge units", merge_units);
-    run("settle stand-ins", settle_stand_ins);
+    run("settle stubs", settle_stubs);
     diagnostics_.throw_if_errors();
 
     // No pass has yet taken advantage of undefined behaviour: this is the code as it was written.
@@ -183,7 +187,7 @@ private:
   void run(const std::string& name, llvm::function_ref<void(Program&)> pass) {
     const auto start = std::chrono::steady_clock::now();
     if (job_.options.progress) job_.options.progress(concat(to_string(context_.architecture), ": ", quote(name)));
-    if (const auto failure = run_guarded([&] { pass(*program_); })) {
+    if (const auto failure = run_with_crash_recovery([&] { pass(*program_); })) {
       blames_compiler_ = true;
       const std::vector<Note> notes = note_newer_inputs(*program_);
       // Their state is unknown, and destroying them could crash again.
@@ -262,15 +266,6 @@ Module finish_links(std::deque<Link>& links, LinkReport& report) {
 }
 
 } // namespace
-
-void LinkReport::add(const std::vector<Diagnostic>& more_warnings, const std::vector<std::string>& files) {
-  const auto add_new = [](auto& list, const auto& items) {
-    for (const auto& item : items)
-      if (!llvm::is_contained(list, item)) list.push_back(item);
-  };
-  add_new(warnings, more_warnings);
-  add_new(dependencies, files);
-}
 
 Module link(const LinkOptions& options, LinkReport& report) {
   const Job job(options);

@@ -1,7 +1,7 @@
 // What becomes of the verdicts once the checks have run.
 #include "abi/fault.hpp"
-#include "abi/text.hpp"
-#include "linker/passes.hpp"
+#include "abi/support/text.hpp"
+#include "linker/check.hpp"
 
 namespace ferrule {
 

@@ -1,5 +1,5 @@
 // The contract parser's fuzz target. Its input is a .contract file, in any encoding.
-#include "abi/files.hpp"
+#include "abi/support/files.hpp"
 #include "abi/tests/fuzzing.hpp"
 #include "abi/tests/round_trips.hpp"
 

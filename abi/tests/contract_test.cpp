@@ -1,5 +1,5 @@
 #include "abi/contract.hpp"
-#include "abi/files.hpp"
+#include "abi/support/files.hpp"
 
 #include <gmock/gmock.h>
 

@@ -2,7 +2,7 @@
 // fails a test.
 #pragma once
 
-#include "abi/diagnostic.hpp"
+#include "abi/support/diagnostic.hpp"
 
 #include <algorithm>
 #include <optional>

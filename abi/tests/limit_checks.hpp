@@ -1,7 +1,7 @@
 // For testing a parser's limits from both sides.
 #pragma once
 
-#include "abi/diagnostic.hpp"
+#include "abi/support/diagnostic.hpp"
 
 #include <gmock/gmock.h>
 

@@ -1,9 +1,9 @@
 // The limits of docs/limits.md, from both sides.
 #include "abi/limits.hpp"
 #include "abi/module.hpp"
+#include "abi/support/text.hpp"
 #include "abi/tests/limit_checks.hpp"
 #include "abi/tests/round_trips.hpp"
-#include "abi/text.hpp"
 
 #include <gmock/gmock.h>
 

@@ -1,7 +1,7 @@
 // Generated contracts and modules, each from a seed, have the properties that the fuzzers check.
+#include "abi/support/text.hpp"
 #include "abi/tests/dice.hpp"
 #include "abi/tests/round_trips.hpp"
-#include "abi/text.hpp"
 
 #include <gmock/gmock.h>
 

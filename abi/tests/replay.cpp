@@ -1,5 +1,5 @@
 // In libFuzzer's place in an ordinary build: runs a fuzz target once on each file that is named.
-#include "abi/files.hpp"
+#include "abi/support/files.hpp"
 #include "abi/tests/fuzzing.hpp"
 
 #include <iostream>

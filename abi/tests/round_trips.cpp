@@ -1,8 +1,8 @@
 #include "abi/tests/round_trips.hpp"
 
 #include "abi/module_json.hpp"
+#include "abi/support/text.hpp"
 #include "abi/tests/fuzzing.hpp"
-#include "abi/text.hpp"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // The C API, on the runtime's own classes. No exception leaves it.
 #include "abi/fault.hpp"
 #include "abi/module_json.hpp"
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "bindings/c/handles.hpp"
 #include "bindings/runtime/gpus.hpp"
 #include "bindings/runtime/loaded_module.hpp"

@@ -1,6 +1,6 @@
 #include "bindings/cli/command_line.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <algorithm>
 #include <filesystem>

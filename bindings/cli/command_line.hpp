@@ -1,7 +1,7 @@
 // Commands and their flags as tables, from which both parsing and --help follow.
 #pragma once
 
-#include "abi/diagnostic.hpp"
+#include "abi/support/diagnostic.hpp"
 
 #include <map>
 #include <optional>

@@ -1,8 +1,8 @@
 // `ferrule conform`. The suite is a Python program that drives this command as any user would.
-#include "abi/installation.hpp"
-#include "abi/text.hpp"
+#include "abi/support/installation.hpp"
+#include "abi/support/text.hpp"
 #include "bindings/cli/commands.hpp"
-#include "frontends/toolkit.hpp"
+#include "frontends/context/toolkit.hpp"
 
 #include <cstdlib>
 #include <system_error>

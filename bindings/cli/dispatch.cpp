@@ -1,8 +1,8 @@
 #include "bindings/cli/dispatch.hpp"
 
-#include "abi/installation.hpp"
-#include "abi/interruption.hpp"
-#include "abi/text.hpp"
+#include "abi/support/installation.hpp"
+#include "abi/support/interruption.hpp"
+#include "abi/support/text.hpp"
 #include "bindings/cli/commands.hpp"
 #include "bindings/runtime/interrupt.hpp"
 

@@ -1,5 +1,5 @@
 // `ferrule doctor`
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "bindings/cli/commands.hpp"
 #include "bindings/runtime/device.hpp"
 #include "bindings/runtime/gpus.hpp"

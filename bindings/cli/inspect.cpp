@@ -1,7 +1,7 @@
 // `ferrule inspect`
-#include "abi/files.hpp"
 #include "abi/module_json.hpp"
-#include "abi/text.hpp"
+#include "abi/support/files.hpp"
+#include "abi/support/text.hpp"
 #include "bindings/cli/commands.hpp"
 
 #include <algorithm>

@@ -1,8 +1,8 @@
 #include "bindings/cli/npy.hpp"
 
-#include "abi/diagnostic.hpp"
-#include "abi/files.hpp"
-#include "abi/text.hpp"
+#include "abi/support/diagnostic.hpp"
+#include "abi/support/files.hpp"
+#include "abi/support/text.hpp"
 
 #include <algorithm>
 #include <charconv>

@@ -1,6 +1,6 @@
 // `ferrule run`
-#include "abi/outputs.hpp"
-#include "abi/text.hpp"
+#include "abi/support/outputs.hpp"
+#include "abi/support/text.hpp"
 #include "bindings/cli/commands.hpp"
 #include "bindings/cli/npy.hpp"
 #include "bindings/runtime/assumptions.hpp"

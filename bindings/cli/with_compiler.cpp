@@ -1,7 +1,7 @@
 // `ferrule link`, `compile` and `build`, and the parts of the other commands that need the compiler.
-#include "abi/installation.hpp"
-#include "abi/outputs.hpp"
-#include "abi/text.hpp"
+#include "abi/support/installation.hpp"
+#include "abi/support/outputs.hpp"
+#include "abi/support/text.hpp"
 #include "bindings/cli/commands.hpp"
 #include "bindings/cli/progress.hpp"
 #include "bindings/embed/cpp_names.hpp"
@@ -9,8 +9,8 @@
 #include "bindings/embed/object.hpp"
 #include "bindings/embed/program.hpp"
 #include "bindings/runtime/gpus.hpp"
+#include "frontends/context/toolkit.hpp"
 #include "frontends/cuda/options.hpp"
-#include "frontends/toolkit.hpp"
 #include "linker/linker.hpp"
 
 #include <algorithm>

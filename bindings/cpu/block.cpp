@@ -1,6 +1,6 @@
 #include "bindings/cpu/block.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "bindings/cpu/checker.hpp"
 
 #include <boost/context/detail/fcontext.hpp>

@@ -2,7 +2,7 @@
 #include "bindings/cpu/checker.hpp"
 
 #include "abi/fault.hpp"
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <algorithm>
 #include <cstring>

@@ -1,6 +1,6 @@
 // Within a block, the accesses between two barriers are sorted and compared. Between blocks nothing orders them, so
 // each byte remembers who wrote it. The first pass learns all the writes, and the second holds the reads against them.
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "bindings/cpu/checker.hpp"
 
 #include <algorithm>

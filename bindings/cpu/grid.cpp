@@ -1,7 +1,7 @@
 #include "bindings/cpu/grid.hpp"
 
 #include "abi/fault.hpp"
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <algorithm>
 #include <csignal>

@@ -1,7 +1,7 @@
 #include "bindings/cpu/instrumentation.hpp"
 
-#include "abi/text.hpp"
-#include "frontends/llvm/references.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/references.hpp"
 
 #include <llvm/Analysis/ValueTracking.h>
 #include <llvm/IR/InstIterator.h>

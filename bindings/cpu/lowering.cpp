@@ -6,10 +6,10 @@
 #include "bindings/cpu/instrumentation.hpp"
 #include "bindings/cpu/nans.hpp"
 #include "bindings/cpu/system_calls.hpp"
-#include "frontends/llvm/lines.hpp"
-#include "frontends/llvm/references.hpp"
+#include "frontends/ir/lines.hpp"
+#include "frontends/ir/pointer_recovery.hpp"
+#include "frontends/ir/references.hpp"
 #include "frontends/ptx/assembly.hpp"
-#include "frontends/ptx/pointer_recovery.hpp"
 
 #include <llvm/Analysis/CFG.h>
 #include <llvm/IR/InstIterator.h>
@@ -21,7 +21,6 @@ namespace ferrule::cpu {
 namespace {
 
 using llvm::Value;
-using ptx::Space;
 
 Space space_of(const Value& pointer) { return static_cast<Space>(pointer.getType()->getPointerAddressSpace()); }
 
@@ -165,7 +164,7 @@ void for_each_thread(llvm::IRBuilder<>& ir, int axis, Value* outer_index, llvm::
 
 Lowered lower_for_host(llvm::Module& module, HostMachine& machine) {
   define_system_calls(module, machine);
-  for (llvm::Function& function : module) ptx::recover_pointers(function);
+  for (llvm::Function& function : module) recover_pointers(function);
   expand_constant_addresses(module);
   const auto constant = llvm::find_if(
       module.globals(), [](const llvm::GlobalVariable& variable) { return space_of(variable) == Space::Const; });

@@ -1,7 +1,7 @@
 #include "bindings/cpu/mapping.hpp"
 
-#include "abi/diagnostic.hpp"
-#include "abi/text.hpp"
+#include "abi/support/diagnostic.hpp"
+#include "abi/support/text.hpp"
 #include "abi/type.hpp"
 
 #include <sys/mman.h>

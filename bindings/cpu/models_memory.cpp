@@ -1,6 +1,6 @@
 // Ordered and hinted accesses, asynchronous copies, atomics and fences. Every order is strengthened to sequential
 // consistency.
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "bindings/cpu/host_machine.hpp"
 #include "bindings/cpu/soft_float.hpp"
 #include "frontends/ptx/models.hpp"
@@ -143,8 +143,8 @@ bool atomic(Site& site, HostMachine& machine) {
 
 bool is_in_space(Site& site, HostMachine& machine) {
   const auto test = [space = site.space()](ThreadState& thread, const Operands& in) {
-    if (thread.block->is_shared(in[0])) return space == ptx::Space::Shared;
-    return space == (thread.block->is_local(in[0]) ? ptx::Space::Local : ptx::Space::Global);
+    if (thread.block->is_shared(in[0])) return space == Space::Shared;
+    return space == (thread.block->is_local(in[0]) ? Space::Local : Space::Global);
   };
   return site.write(
       0, site.ir().CreateIsNotNull(machine.call(site.ir(), test, {site.read(1, ptx::DataType::untyped(64))})));
@@ -163,10 +163,10 @@ bool start_copy(Site& site, HostMachine& machine) {
                                                                : site.read(3, ptx::DataType::untyped(32));
   }
   const auto align = static_cast<std::uint32_t>(size);
-  Value* to = machine.check_access(ir, {AccessSite::Kind::Store, align},
-                                   site.address(site.operand(0), ptx::Space::Shared), ir.getInt64(size));
-  Value* from = machine.check_access(ir, {AccessSite::Kind::Load, align},
-                                     site.address(site.operand(1), ptx::Space::Global), given);
+  Value* to = machine.check_access(ir, {AccessSite::Kind::Store, align}, site.address(site.operand(0), Space::Shared),
+                                   ir.getInt64(size));
+  Value* from =
+      machine.check_access(ir, {AccessSite::Kind::Load, align}, site.address(site.operand(1), Space::Global), given);
   machine.call_waiting(
       ir,
       [size, location = current_location(ir)](ThreadState& thread, const Operands& in) {

@@ -1,6 +1,6 @@
 // Barriers, warp operations, and the ways in which a thread ends.
 #include "bindings/cpu/host_machine.hpp"
-#include "frontends/llvm/target.hpp"
+#include "frontends/ir/target.hpp"
 
 namespace ferrule::cpu {
 namespace {

@@ -1,9 +1,9 @@
 #include "bindings/cpu/program.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "bindings/cpu/lowering.hpp"
-#include "frontends/llvm/analyses.hpp"
-#include "frontends/llvm/references.hpp"
+#include "frontends/ir/analyses.hpp"
+#include "frontends/ir/references.hpp"
 
 #include <llvm/ExecutionEngine/Orc/CompileUtils.h>
 #include <llvm/ExecutionEngine/Orc/LLJIT.h>

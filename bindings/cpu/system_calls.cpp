@@ -1,6 +1,6 @@
 #include "bindings/cpu/system_calls.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <cstdio>
 #include <cstring>

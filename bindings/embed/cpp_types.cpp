@@ -1,6 +1,6 @@
 #include "bindings/embed/cpp_types.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <array>
 

@@ -1,8 +1,8 @@
 #include "bindings/embed/header.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "bindings/embed/cpp_types.hpp"
-#include "frontends/unit.hpp"
+#include "frontends/ir/unit.hpp"
 
 #include <algorithm>
 #include <set>

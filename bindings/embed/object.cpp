@@ -1,8 +1,8 @@
 #include "bindings/embed/object.hpp"
 
-#include "abi/diagnostic.hpp"
+#include "abi/support/diagnostic.hpp"
 #include "bindings/embed/cpp_names.hpp"
-#include "frontends/llvm/analyses.hpp"
+#include "frontends/ir/analyses.hpp"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/LegacyPassManager.h>

@@ -1,11 +1,11 @@
 #include "bindings/embed/program.hpp"
 
-#include "abi/files.hpp"
-#include "abi/installation.hpp"
-#include "abi/text.hpp"
+#include "abi/support/files.hpp"
+#include "abi/support/installation.hpp"
+#include "abi/support/text.hpp"
 #include "bindings/embed/object.hpp"
 #include "frontends/simt/host.hpp"
-#include "linker/llvm_guard.hpp"
+#include "linker/program/crash_recovery.hpp"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Linker/Linker.h>

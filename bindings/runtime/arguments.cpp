@@ -1,6 +1,6 @@
 #include "bindings/runtime/arguments.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <algorithm>
 #include <bit>

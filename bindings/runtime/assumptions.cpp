@@ -1,6 +1,6 @@
 #include "bindings/runtime/assumptions.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 namespace ferrule {
 namespace {

@@ -1,6 +1,6 @@
 #include "bindings/runtime/binding.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "abi/type_match.hpp"
 #include "bindings/runtime/device.hpp"
 #include "bindings/runtime/gpus.hpp"

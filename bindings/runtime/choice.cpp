@@ -2,7 +2,7 @@
 // apart, without any, and those with the same shapes share one binding for that.
 #include "bindings/runtime/choice.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <algorithm>
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "abi/fault.hpp"
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "bindings/runtime/backend.hpp"
 
 #include <array>

@@ -1,6 +1,6 @@
 #include "bindings/runtime/device.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "bindings/runtime/fork.hpp"
 #include "bindings/runtime/gpus.hpp"
 

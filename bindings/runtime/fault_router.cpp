@@ -14,7 +14,7 @@
 #include "bindings/runtime/fault_router.hpp"
 
 #include "abi/fault.hpp"
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 namespace ferrule {
 namespace {

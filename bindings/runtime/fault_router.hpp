@@ -1,7 +1,7 @@
 // Takes each failed check to the launch that caused it, or on a GPU to that launch's stream.
 #pragma once
 
-#include "abi/diagnostic.hpp"
+#include "abi/support/diagnostic.hpp"
 #include "bindings/runtime/backend.hpp"
 
 #include <algorithm>

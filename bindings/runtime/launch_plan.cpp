@@ -1,6 +1,6 @@
 #include "bindings/runtime/launch_plan.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "abi/type_match.hpp"
 
 #include <algorithm>

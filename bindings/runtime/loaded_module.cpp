@@ -1,6 +1,6 @@
 #include "bindings/runtime/loaded_module.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "bindings/runtime/choice.hpp"
 #include "bindings/runtime/fork.hpp"
 

@@ -1,8 +1,8 @@
 // For the tests that link a source and launch it through the public API. FERRULE_TEST_DEVICE chooses the device.
 #pragma once
 
-#include "abi/files.hpp"
-#include "abi/installation.hpp"
+#include "abi/support/files.hpp"
+#include "abi/support/installation.hpp"
 
 #include <ferrule/runtime.hpp>
 #include <gmock/gmock.h>

@@ -1,7 +1,7 @@
 // Reading a binary file that may be cut short or damaged.
 #pragma once
 
-#include "abi/diagnostic.hpp"
+#include "abi/support/diagnostic.hpp"
 
 #include <llvm/ADT/StringRef.h>
 #include <llvm/Support/Endian.h>

@@ -5,9 +5,9 @@
 #include "frontends/binary/cubin.hpp"
 
 #include "abi/fault.hpp"
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/binary/bytes.hpp"
-#include "frontends/llvm/failure_query.hpp"
+#include "frontends/ir/failure_query.hpp"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Object/ELF.h>

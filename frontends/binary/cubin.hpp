@@ -1,7 +1,7 @@
 // What a cubin says about its functions and variables.
 #pragma once
 
-#include "frontends/unit.hpp"
+#include "frontends/ir/unit.hpp"
 
 namespace ferrule::binary {
 

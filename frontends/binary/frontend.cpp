@@ -1,9 +1,9 @@
 #include "frontends/binary/frontend.hpp"
 
-#include "abi/files.hpp"
+#include "abi/support/files.hpp"
 #include "frontends/binary/fatbin.hpp"
 #include "frontends/binary/jit_link.hpp"
-#include "frontends/binary/stand_ins.hpp"
+#include "frontends/binary/stubs.hpp"
 #include "frontends/ptx/frontend.hpp"
 
 namespace ferrule {
@@ -22,7 +22,7 @@ Unit unit_from_cubin(std::string bytes, const std::string& path, FrontendContext
                    cubin.architecture.cubin_runs_on(context.architecture)};
   code.offers[cubin.architecture] = false;
   for (const FatbinEntry& entry : others) code.offers[entry.architecture] |= entry.kind != FatbinEntry::Kind::Cubin;
-  Unit unit = binary::stand_in_for(cubin, std::move(code), path, context.llvm);
+  Unit unit = binary::stub_for(cubin, std::move(code), path, context.llvm);
   unit.selects_kernels = true;
   return unit;
 }

@@ -1,7 +1,7 @@
 // The frontends for NVIDIA's binaries.
 #pragma once
 
-#include "frontends/frontend.hpp"
+#include "frontends/context/context.hpp"
 
 namespace ferrule {
 

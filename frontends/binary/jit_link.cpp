@@ -1,8 +1,8 @@
 #include "frontends/binary/jit_link.hpp"
 
-#include "abi/diagnostic.hpp"
-#include "abi/text.hpp"
-#include "frontends/observations.hpp"
+#include "abi/support/diagnostic.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/context/observations.hpp"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "abi/architecture.hpp"
-#include "frontends/toolkit.hpp"
+#include "frontends/context/toolkit.hpp"
 
 namespace ferrule::binary {
 

@@ -1,13 +1,13 @@
 #include "frontends/cuda/action.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/cuda/ast_types.hpp"
 #include "frontends/cuda/dialect.hpp"
 #include "frontends/cuda/instantiation.hpp"
 #include "frontends/cuda/lowering.hpp"
 #include "frontends/cuda/shared_objects.hpp"
-#include "frontends/llvm/target.hpp"
-#include "frontends/ptx/syntax.hpp"
+#include "frontends/ir/space.hpp"
+#include "frontends/ir/target.hpp"
 
 #include <clang/AST/DeclCXX.h>
 #include <clang/AST/Expr.h>
@@ -138,7 +138,7 @@ private:
       const clang::Decl* declaration = generator().GetDeclForMangledName(variable.getName());
       const auto* qualifier = declaration != nullptr ? declaration->getAttr<clang::CUDAConstantAttr>() : nullptr;
       // One that other files may name must stay where they expect it.
-      if (variable.getAddressSpace() == static_cast<unsigned>(ptx::Space::Const) && variable.isConstant() &&
+      if (variable.getAddressSpace() == static_cast<unsigned>(Space::Const) && variable.isConstant() &&
           variable.hasInitializer() && variable.isDiscardableIfUnused() &&
           (qualifier == nullptr || qualifier->isImplicit()))
         move_to_global_memory(variable);

@@ -1,7 +1,7 @@
 // Signatures and locations from Clang's AST.
 #pragma once
 
-#include "frontends/unit.hpp"
+#include "frontends/ir/unit.hpp"
 
 namespace clang {
 class ASTContext;

@@ -1,9 +1,9 @@
 #include "frontends/cuda/clang.hpp"
 
-#include "abi/installation.hpp"
+#include "abi/support/installation.hpp"
+#include "frontends/context/observations.hpp"
 #include "frontends/cuda/ast_types.hpp"
-#include "frontends/llvm/target.hpp"
-#include "frontends/observations.hpp"
+#include "frontends/ir/target.hpp"
 
 #include <clang/AST/Decl.h>
 #include <clang/Driver/CreateInvocationFromArgs.h>

@@ -1,7 +1,7 @@
 // Clang inside this process, for CUDA C++ and for the safe frontends.
 #pragma once
 
-#include "frontends/frontend.hpp"
+#include "frontends/context/context.hpp"
 
 #include <clang/CodeGen/ModuleBuilder.h>
 #include <clang/Frontend/FrontendAction.h>

@@ -1,8 +1,8 @@
 #include "frontends/cuda/compile_commands.hpp"
 
-#include "abi/files.hpp"
-#include "abi/text.hpp"
-#include "frontends/observations.hpp"
+#include "abi/support/files.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/context/observations.hpp"
 
 #include <clang/Tooling/JSONCompilationDatabase.h>
 #include <llvm/Support/JSON.h>

@@ -1,8 +1,8 @@
 // A file's flags, from the compilation database of the project that it belongs to.
 #pragma once
 
+#include "frontends/context/context.hpp"
 #include "frontends/cuda/options.hpp"
-#include "frontends/frontend.hpp"
 
 namespace ferrule {
 

@@ -1,7 +1,7 @@
 #include "frontends/cuda/dialect.hpp"
 
-#include "abi/installation.hpp"
-#include "abi/text.hpp"
+#include "abi/support/installation.hpp"
+#include "abi/support/text.hpp"
 
 #include <clang/Lex/HeaderSearchOptions.h>
 #include <clang/Lex/Preprocessor.h>

@@ -1,8 +1,8 @@
 // The places where nvcc's C++ differs from Clang's. The headers in prelude/ mend the rest.
 #pragma once
 
+#include "frontends/context/context.hpp"
 #include "frontends/cuda/options.hpp"
-#include "frontends/frontend.hpp"
 
 #include <clang/Frontend/CompilerInstance.h>
 

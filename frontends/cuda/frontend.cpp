@@ -7,18 +7,18 @@
 //   3. nvcc, whose PTX is lifted like any other.
 #include "frontends/cuda/frontend.hpp"
 
-#include "abi/files.hpp"
-#include "abi/text.hpp"
+#include "abi/support/files.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/cuda/action.hpp"
 #include "frontends/cuda/compile_commands.hpp"
 #include "frontends/cuda/instantiation.hpp"
 #include "frontends/cuda/lowering.hpp"
 #include "frontends/cuda/nvcc.hpp"
 #include "frontends/cuda/shared_objects.hpp"
+#include "frontends/ir/promises.hpp"
+#include "frontends/ir/target.hpp"
+#include "frontends/ir/types.hpp"
 #include "frontends/llvm/frontend.hpp"
-#include "frontends/llvm/promises.hpp"
-#include "frontends/llvm/target.hpp"
-#include "frontends/llvm/types.hpp"
 #include "frontends/ptx/frontend.hpp"
 
 #include <llvm/Transforms/Utils/Cloning.h>

@@ -1,7 +1,7 @@
 // The frontend for CUDA C++: Clang, in this process.
 #pragma once
 
-#include "frontends/frontend.hpp"
+#include "frontends/context/context.hpp"
 
 namespace ferrule {
 

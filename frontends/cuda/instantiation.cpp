@@ -1,6 +1,6 @@
 #include "frontends/cuda/instantiation.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/cuda/dialect.hpp"
 
 #include <clang/AST/DeclCXX.h>

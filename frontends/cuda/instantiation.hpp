@@ -2,7 +2,7 @@
 #pragma once
 
 #include "abi/contract.hpp"
-#include "frontends/toolkit.hpp"
+#include "frontends/context/toolkit.hpp"
 
 #include <clang/AST/Decl.h>
 

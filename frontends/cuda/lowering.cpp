@@ -1,8 +1,8 @@
 #include "frontends/cuda/lowering.hpp"
 
-#include "abi/text.hpp"
-#include "frontends/llvm/target.hpp"
-#include "frontends/ptx/syntax.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/space.hpp"
+#include "frontends/ir/target.hpp"
 
 #include <llvm/IR/DebugInfoMetadata.h>
 #include <llvm/IR/IRBuilder.h>
@@ -141,7 +141,7 @@ void lower_as_nvcc(llvm::Module& module, const CudaOptions& options) {
 void move_to_global_memory(llvm::GlobalVariable& table) {
   auto* moved = new llvm::GlobalVariable(*table.getParent(), table.getValueType(), true,
                                          llvm::GlobalValue::InternalLinkage, table.getInitializer(), "", &table,
-                                         llvm::GlobalValue::NotThreadLocal, static_cast<unsigned>(ptx::Space::Global));
+                                         llvm::GlobalValue::NotThreadLocal, static_cast<unsigned>(Space::Global));
   moved->setAlignment(table.getAlign());
   moved->takeName(&table);
   llvm::Constant* generic = llvm::ConstantExpr::getAddrSpaceCast(moved, llvm::PointerType::get(table.getContext(), 0));

@@ -1,10 +1,10 @@
 #include "frontends/cuda/nvcc.hpp"
 
-#include "abi/files.hpp"
-#include "abi/installation.hpp"
-#include "abi/text.hpp"
+#include "abi/support/files.hpp"
+#include "abi/support/installation.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/context/observations.hpp"
 #include "frontends/cuda/instantiation.hpp"
-#include "frontends/observations.hpp"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/FormatVariadic.h>

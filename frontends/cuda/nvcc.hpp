@@ -1,8 +1,8 @@
 // The way round for CUDA C++ that Clang cannot take: nvcc compiles it to PTX, which is then lifted.
 #pragma once
 
+#include "frontends/context/context.hpp"
 #include "frontends/cuda/options.hpp"
-#include "frontends/frontend.hpp"
 
 namespace ferrule {
 

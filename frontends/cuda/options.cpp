@@ -1,9 +1,9 @@
 #include "frontends/cuda/options.hpp"
 
-#include "abi/diagnostic.hpp"
-#include "abi/files.hpp"
-#include "abi/text.hpp"
-#include "frontends/observations.hpp"
+#include "abi/support/diagnostic.hpp"
+#include "abi/support/files.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/context/observations.hpp"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/CommandLine.h>

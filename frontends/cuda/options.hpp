@@ -1,7 +1,7 @@
 // How one CUDA C++ file is compiled, read from flags in nvcc's spelling.
 #pragma once
 
-#include "frontends/llvm/float_modes.hpp"
+#include "frontends/ir/float_modes.hpp"
 
 #include <optional>
 #include <span>

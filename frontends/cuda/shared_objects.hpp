@@ -1,7 +1,7 @@
 // __shared__ variables of classes that have constructors.
 #pragma once
 
-#include "abi/diagnostic.hpp"
+#include "abi/support/diagnostic.hpp"
 
 #include <clang/AST/ASTConsumer.h>
 #include <clang/Frontend/CompilerInvocation.h>

@@ -2,10 +2,10 @@
 // So a copy of this process reads the file, under limits, and sends back what LLVM's own writer makes of it.
 #include "frontends/llvm/bitcode_reader.hpp"
 
-#include "abi/diagnostic.hpp"
-#include "abi/files.hpp"
-#include "abi/interruption.hpp"
-#include "abi/text.hpp"
+#include "abi/support/diagnostic.hpp"
+#include "abi/support/files.hpp"
+#include "abi/support/interruption.hpp"
+#include "abi/support/text.hpp"
 
 #include <llvm/ADT/ScopeExit.h>
 #include <llvm/Bitcode/BitcodeReader.h>

@@ -1,18 +1,18 @@
 #include "frontends/llvm/frontend.hpp"
 
-#include "abi/files.hpp"
-#include "abi/text.hpp"
-#include "frontends/llvm/definedness.hpp"
-#include "frontends/llvm/fields.hpp"
-#include "frontends/llvm/lines.hpp"
+#include "abi/support/files.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/context/unit_notes.hpp"
+#include "frontends/ir/definedness.hpp"
+#include "frontends/ir/fields.hpp"
+#include "frontends/ir/lines.hpp"
+#include "frontends/ir/promises.hpp"
+#include "frontends/ir/safe_code.hpp"
+#include "frontends/ir/target.hpp"
+#include "frontends/ir/types.hpp"
 #include "frontends/llvm/parsing.hpp"
-#include "frontends/llvm/promises.hpp"
-#include "frontends/llvm/safe_code.hpp"
-#include "frontends/llvm/target.hpp"
-#include "frontends/llvm/types.hpp"
 #include "frontends/ptx/inline_ptx.hpp"
 #include "frontends/rust/frontend.hpp"
-#include "frontends/unit_notes.hpp"
 
 #include <llvm/ADT/SetVector.h>
 #include <llvm/Analysis/ValueTracking.h>
@@ -97,6 +97,14 @@ void answer_reflection(llvm::Module& module, Architecture architecture, FloatMod
   }
 }
 
+Unit unit_from_rustc(std::unique_ptr<llvm::Module> module, const std::string& path, const FrontendContext& context) {
+  refuse_what_cannot_run(*module, path);
+  rust::Interfaces interfaces = rust::read_interfaces(*module);
+  Unit unit = unit_from_ir(std::move(module), path, language::rust);
+  rust::apply_interfaces(unit, std::move(interfaces), context.contract_files.contracts);
+  return unit;
+}
+
 } // namespace
 
 void refuse_what_cannot_run(const llvm::Module& module, const std::string& path) {
@@ -147,7 +155,7 @@ void distrust(Unit& unit) {
 Unit read_bitcode(const std::string& path, FrontendContext& context) {
   auto module = parse_ir_file(path, context.llvm);
   drop_private_marks(*module, path);
-  Unit unit = rust::is_from_rustc(*module) ? rust::unit_from_rustc(std::move(module), path, context)
+  Unit unit = rust::is_from_rustc(*module) ? unit_from_rustc(std::move(module), path, context)
                                            : unit_from_ir(std::move(module), path, language::bitcode);
   rust::report_panics(unit);
   answer_reflection(*unit.ir, context.architecture);

@@ -1,8 +1,8 @@
 // The frontend for LLVM bitcode and textual IR.
 #pragma once
 
-#include "frontends/frontend.hpp"
-#include "frontends/llvm/float_modes.hpp"
+#include "frontends/context/context.hpp"
+#include "frontends/ir/float_modes.hpp"
 
 namespace ferrule {
 

@@ -1,9 +1,9 @@
 #include "frontends/llvm/parsing.hpp"
 
-#include "abi/diagnostic.hpp"
-#include "abi/files.hpp"
 #include "abi/limits.hpp"
-#include "abi/text.hpp"
+#include "abi/support/diagnostic.hpp"
+#include "abi/support/files.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/llvm/bitcode_reader.hpp"
 
 #include <llvm/AsmParser/Parser.h>

@@ -1,7 +1,7 @@
 #include "frontends/ptx/assembly.hpp"
 
-#include "abi/text.hpp"
-#include "frontends/llvm/target.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/target.hpp"
 #include "frontends/ptx/site.hpp"
 
 #include <llvm/Analysis/ValueTracking.h>

@@ -1,8 +1,8 @@
 #include "frontends/ptx/frame.hpp"
 
-#include "abi/text.hpp"
-#include "frontends/llvm/arbitrary.hpp"
-#include "frontends/llvm/float_modes.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/arbitrary.hpp"
+#include "frontends/ir/float_modes.hpp"
 #include "frontends/ptx/assembly.hpp"
 #include "frontends/ptx/line_table.hpp"
 #include "frontends/ptx/site.hpp"

@@ -1,12 +1,12 @@
 #include "frontends/ptx/frontend.hpp"
 
-#include "abi/files.hpp"
-#include "abi/text.hpp"
-#include "frontends/llvm/lines.hpp"
+#include "abi/support/files.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/context/unit_notes.hpp"
+#include "frontends/ir/lines.hpp"
 #include "frontends/ptx/lifter.hpp"
 #include "frontends/ptx/tokens.hpp"
 #include "frontends/rust/frontend.hpp"
-#include "frontends/unit_notes.hpp"
 
 #include <llvm/IR/Verifier.h>
 
@@ -21,7 +21,7 @@ Type type_of(const ptx::Variable& variable, bool of_kernel) {
   if (variable.type.is_native_float()) return Type::of(variable.type.bits == 32 ? Scalar::F32 : Scalar::F64);
   // Compilers give a kernel's parameters their types, and a device function's only a size.
   const bool is_integer = variable.type.is_integer() && variable.type.category != ptx::DataType::Class::Bits;
-  return Type::slot(variable.size(), is_integer && (of_kernel || variable.space == ptx::Space::Register));
+  return Type::slot(variable.size(), is_integer && (of_kernel || variable.space == Space::Register));
 }
 
 std::set<std::string> parameters_used_as_floats(const std::vector<ptx::Statement>& body) {
@@ -73,7 +73,7 @@ OriginalPtx describe_original(std::string text, const ptx::Module& source) {
     promises |= function.directives.contains("noreturn") && function.linkage != ptx::Linkage::Extern;
     if (!function.body) continue;
     for (const ptx::Variable& parameter : function.prototype.parameters) {
-      promises |= parameter.pointee_space != ptx::Space::Generic && parameter.pointee_space != ptx::Space::Global;
+      promises |= parameter.pointee_space != Space::Generic && parameter.pointee_space != Space::Global;
       if (function.is_kernel) original.pointee_alignments[function.prototype.name].push_back(parameter.pointee_align);
     }
     for (const ptx::Statement& statement : *function.body)
@@ -111,6 +111,8 @@ Unit read_ptx(const std::string& path, FrontendContext& context) {
   rust::report_panics(unit);
   return unit;
 }
+
+std::string without_notes(std::string_view text) { return ptx::with_quotes_in_octal(without_note_lines(text)); }
 
 std::string retarget_ptx(std::string_view text, int version, Architecture architecture) {
   // The parser has seen to it that the text opens with: .version X .target A, B .address_size

@@ -1,7 +1,7 @@
 #include "frontends/ptx/inline_ptx.hpp"
 
-#include "abi/text.hpp"
-#include "frontends/llvm/float_modes.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/float_modes.hpp"
 #include "frontends/ptx/assembly.hpp"
 #include "frontends/ptx/site.hpp"
 

@@ -1,8 +1,8 @@
 #include "frontends/ptx/lifter.hpp"
 
-#include "abi/text.hpp"
-#include "frontends/llvm/lines.hpp"
-#include "frontends/llvm/target.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/lines.hpp"
+#include "frontends/ir/target.hpp"
 #include "frontends/ptx/frame.hpp"
 #include "frontends/ptx/line_table.hpp"
 #include "frontends/ptx/variables.hpp"

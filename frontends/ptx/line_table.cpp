@@ -1,6 +1,6 @@
 #include "frontends/ptx/line_table.hpp"
 
-#include "frontends/llvm/lines.hpp"
+#include "frontends/ir/lines.hpp"
 
 #include <llvm/IR/Function.h>
 

@@ -1,5 +1,5 @@
 // Branches, calls and returns.
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/ptx/models.hpp"
 #include "frontends/ptx/site.hpp"
 

@@ -1,5 +1,5 @@
 // Plain loads and stores, address conversions, and the stack.
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/ptx/models.hpp"
 #include "frontends/ptx/site.hpp"
 

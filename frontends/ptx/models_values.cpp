@@ -1,5 +1,5 @@
 // Comparisons, selections, moves and the conversions that LLVM performs as PTX does.
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/ptx/models.hpp"
 #include "frontends/ptx/site.hpp"
 

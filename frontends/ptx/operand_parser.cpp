@@ -1,6 +1,6 @@
 #include "frontends/ptx/operand_parser.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <algorithm>
 #include <bit>

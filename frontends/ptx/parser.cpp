@@ -1,5 +1,5 @@
 // The grammar of PTX's directives, declarations and statements.
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/ptx/operand_parser.hpp"
 
 #include <algorithm>

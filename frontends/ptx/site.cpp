@@ -1,6 +1,6 @@
 #include "frontends/ptx/site.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/ptx/assembly.hpp"
 
 #include <llvm/IR/IntrinsicsNVPTX.h>

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "abi/architecture.hpp"
-#include "abi/diagnostic.hpp"
+#include "abi/support/diagnostic.hpp"
+#include "frontends/ir/space.hpp"
 
 #include <array>
 #include <map>
@@ -18,8 +19,6 @@ struct Position {
   std::uint32_t column = 0;
 };
 
-/// Those that LLVM's NVPTX target has carry its number for them.
-enum class Space : std::uint8_t { Generic = 0, Global = 1, Shared = 3, Const = 4, Local = 5, Param, Register };
 std::optional<Space> space_named(std::string_view name);
 
 struct DataType {

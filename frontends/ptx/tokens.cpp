@@ -1,7 +1,7 @@
 #include "frontends/ptx/tokens.hpp"
 
 #include "abi/limits.hpp"
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <algorithm>
 #include <cctype>

@@ -1,6 +1,6 @@
 #include "frontends/ptx/variables.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/ptx/site.hpp"
 
 #include <llvm/IR/Constants.h>

@@ -1,7 +1,7 @@
 #include "frontends/python/description.hpp"
 
 #include "abi/contract_resolver.hpp"
-#include "frontends/unit_notes.hpp"
+#include "frontends/context/unit_notes.hpp"
 
 namespace ferrule {
 namespace {

@@ -9,11 +9,11 @@
 #include "frontends/python/frontend.hpp"
 
 #include "abi/contract_resolver.hpp"
-#include "abi/files.hpp"
-#include "abi/installation.hpp"
-#include "abi/text.hpp"
-#include "frontends/conversation.hpp"
-#include "frontends/llvm/target.hpp"
+#include "abi/support/files.hpp"
+#include "abi/support/installation.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/context/child_process.hpp"
+#include "frontends/ir/target.hpp"
 #include "frontends/ptx/frontend.hpp"
 #include "frontends/python/description.hpp"
 #include "frontends/python/tuning.hpp"
@@ -185,7 +185,7 @@ private:
 
   const std::string& path_;
   FrontendContext& context_;
-  Conversation producer_;
+  ChildProcess producer_;
   std::vector<Contract> beside_;
   std::vector<Contract> imported_;
   std::vector<Contract> compiled_;

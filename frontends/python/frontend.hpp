@@ -1,7 +1,7 @@
 // The frontend for Python: Triton kernels, Numba kernels and Numba device functions.
 #pragma once
 
-#include "frontends/frontend.hpp"
+#include "frontends/context/context.hpp"
 
 namespace ferrule {
 

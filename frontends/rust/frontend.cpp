@@ -1,7 +1,5 @@
 #include "frontends/rust/frontend.hpp"
 
-#include "frontends/llvm/frontend.hpp"
-
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
@@ -65,22 +63,22 @@ bool is_from_rustc(const llvm::Module& module) {
          });
 }
 
-Unit unit_from_rustc(std::unique_ptr<llvm::Module> module, const std::string& path, const FrontendContext& context) {
-  // The types must be read before the debug information is cut down to lines.
-  std::map<std::string, Interface> interfaces;
-  refuse_what_cannot_run(*module, path);
-  for (const llvm::Function& function : *module)
+Interfaces read_interfaces(const llvm::Module& module) {
+  Interfaces interfaces;
+  for (const llvm::Function& function : module)
     if (!function.hasLocalLinkage() && !function.isIntrinsic())
       interfaces[function.getName().str()] = interface_of(function);
-  Unit unit = unit_from_ir(std::move(module), path, language::rust);
+  return interfaces;
+}
+
+void apply_interfaces(Unit& unit, Interfaces interfaces, llvm::ArrayRef<Contract> stated_contracts) {
   drop_assumptions(*unit.ir);
   for (auto& [name, interface] : interfaces) {
     unit.symbols.at(name).signature = std::move(interface.signature);
     const auto names_it = [&](const Contract& stated) { return stated.function_name() == name; };
-    if (interface.contract && llvm::none_of(context.contract_files.contracts, names_it))
+    if (interface.contract && llvm::none_of(stated_contracts, names_it))
       unit.contracts.push_back(std::move(*interface.contract));
   }
-  return unit;
 }
 
 bool may_be_slice(const Type& type) {

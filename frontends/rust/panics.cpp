@@ -3,11 +3,11 @@
 //
 // Rust code must not go on after it. An exported function returns zero, as a call that is skipped does, so its caller's
 // threads stay together. Where threads meet inside it, or it would have to return a pointer, the thread exits.
-#include "frontends/llvm/references.hpp"
-#include "frontends/llvm/safe_code.hpp"
-#include "frontends/llvm/target.hpp"
-#include "frontends/llvm/types.hpp"
-#include "frontends/ptx/pointer_recovery.hpp"
+#include "frontends/ir/pointer_recovery.hpp"
+#include "frontends/ir/references.hpp"
+#include "frontends/ir/safe_code.hpp"
+#include "frontends/ir/target.hpp"
+#include "frontends/ir/types.hpp"
 #include "frontends/rust/frontend.hpp"
 
 #include <llvm/Analysis/ConstantFolding.h>
@@ -204,19 +204,13 @@ void return_after_panics(Function& function) {
 
 } // namespace
 
-bool is_exit_after_panic(const llvm::Instruction& instruction) {
-  const auto* call = llvm::dyn_cast<CallInst>(&instruction);
-  return call != nullptr && call->getIntrinsicID() == llvm::Intrinsic::nvvm_exit &&
-         llvm::any_of(*call->getParent(), is_fault_report);
-}
-
 void report_panics(Unit& unit) {
   std::vector<std::pair<Function*, std::string>> panics;
   for (Function& function : *unit.ir)
     if (const auto name = panic_name(&function)) panics.emplace_back(&function, *name);
   if (panics.empty()) return;
   // In PTX a message's arguments are stored through integers.
-  for (Function& function : *unit.ir) ptx::recover_pointers(function);
+  for (Function& function : *unit.ir) recover_pointers(function);
   for (const auto& [function, name] : panics) {
     // Reporting one call erases whatever follows it.
     for (const llvm::WeakVH& user : llvm::to_vector_of<llvm::WeakVH>(function->users())) {

@@ -1,9 +1,9 @@
 // A Rust function's signature. rustc passes each aggregate as integers of its alignment, which say nothing of its
 // fields, so the types come from the debug information where there is any.
-#include "frontends/draft.hpp"
-#include "frontends/llvm/lines.hpp"
-#include "frontends/llvm/target.hpp"
-#include "frontends/llvm/types.hpp"
+#include "frontends/ir/draft.hpp"
+#include "frontends/ir/lines.hpp"
+#include "frontends/ir/target.hpp"
+#include "frontends/ir/types.hpp"
 #include "frontends/rust/frontend.hpp"
 
 #include "abi/type_match.hpp"

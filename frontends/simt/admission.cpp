@@ -1,6 +1,6 @@
 #include "frontends/simt/admission.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <clang/Basic/Builtins.h>
 

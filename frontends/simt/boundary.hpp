@@ -1,7 +1,7 @@
 // A function that safe code defines for others, or imports: all that the lowering needs once the AST is gone.
 #pragma once
 
-#include "frontends/unit.hpp"
+#include "frontends/ir/unit.hpp"
 
 namespace ferrule::simt {
 

@@ -4,7 +4,7 @@
 // A pointer may be held and copied, because that harms nothing. It may not be made from an object, moved or followed.
 #include "frontends/simt/checker.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/simt/rewriting.hpp"
 
 #include <clang/AST/StmtCXX.h>

@@ -2,7 +2,7 @@
 // make the kernel unsafe, because what the optimiser is told comes from the contract too.
 #include "frontends/simt/clauses.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/cuda/ast_types.hpp"
 
 namespace ferrule::simt {

@@ -1,6 +1,6 @@
 // Signed arithmetic already wraps, and loops may already be endless: Clang was told so. This closes the rest.
-#include "frontends/llvm/lines.hpp"
-#include "frontends/llvm/safe_code.hpp"
+#include "frontends/ir/lines.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "frontends/simt/lowering.hpp"
 
 #include <llvm/IR/AttributeMask.h>

@@ -1,7 +1,7 @@
 #include "frontends/simt/dependences.hpp"
 
-#include "frontends/llvm/safe_code.hpp"
-#include "frontends/llvm/target.hpp"
+#include "frontends/ir/safe_code.hpp"
+#include "frontends/ir/target.hpp"
 #include "frontends/simt/lowering.hpp"
 
 #include <llvm/Analysis/ValueTracking.h>

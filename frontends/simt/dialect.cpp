@@ -1,6 +1,6 @@
 #include "frontends/simt/dialect.hpp"
 
-#include "frontends/llvm/safe_code.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "frontends/simt/lowering.hpp"
 
 #include <llvm/IR/IntrinsicInst.h>

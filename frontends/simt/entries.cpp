@@ -1,7 +1,7 @@
 // In C++ a view is one struct, and at a boundary it is an address and its sizes. Each boundary gets a small function
 // that turns the one into the other, and that is inlined with everything else.
-#include "frontends/llvm/target.hpp"
-#include "frontends/llvm/types.hpp"
+#include "frontends/ir/target.hpp"
+#include "frontends/ir/types.hpp"
 #include "frontends/simt/lowering.hpp"
 #include "frontends/simt/verifier/verifier.hpp"
 

@@ -1,5 +1,5 @@
 // printf reads as much memory as its format says, so safe code must give it exactly that.
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/simt/admission.hpp"
 
 namespace ferrule::simt {

@@ -1,8 +1,8 @@
 #include "frontends/simt/frontend.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/cuda/ast_types.hpp"
-#include "frontends/llvm/references.hpp"
+#include "frontends/ir/references.hpp"
 #include "frontends/simt/checker.hpp"
 #include "frontends/simt/interface.hpp"
 #include "frontends/simt/lowering.hpp"

@@ -1,7 +1,7 @@
 // Safe per-thread C++. Clang parses it, the checker admits it, and the lowering gives its checks their meaning.
 #pragma once
 
-#include "frontends/frontend.hpp"
+#include "frontends/context/context.hpp"
 #include "frontends/simt/dialect.hpp"
 
 namespace ferrule {

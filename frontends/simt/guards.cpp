@@ -1,6 +1,6 @@
 // An access through a reference that failed its check must do nothing. The library cannot say that in C++, so it passes
 // the address through a marker together with the outcome, and here each load and store behind it gets a condition.
-#include "frontends/llvm/safe_code.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "frontends/simt/lowering.hpp"
 
 #include <llvm/Analysis/ValueTracking.h>

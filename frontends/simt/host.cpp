@@ -2,9 +2,9 @@
 // cudaLaunch. Those calls are pointed at their counterparts in <ferrule/host.hpp>, which go through the checked launch.
 #include "frontends/simt/host.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/cuda/ast_types.hpp"
-#include "frontends/draft.hpp"
+#include "frontends/ir/draft.hpp"
 #include "frontends/simt/library.hpp"
 #include "frontends/simt/lowering.hpp"
 #include "frontends/simt/source.hpp"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "abi/module.hpp"
-#include "frontends/frontend.hpp"
+#include "frontends/context/context.hpp"
 
 namespace ferrule::simt {
 

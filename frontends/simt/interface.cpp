@@ -3,9 +3,9 @@
 #include "frontends/simt/interface.hpp"
 
 #include "abi/contract_resolver.hpp"
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/cuda/ast_types.hpp"
-#include "frontends/draft.hpp"
+#include "frontends/ir/draft.hpp"
 #include "frontends/simt/admission.hpp"
 #include "frontends/simt/clauses.hpp"
 

@@ -1,5 +1,5 @@
 // What the launcher has checked, told to the optimiser. This is how a check moves out of a kernel and into its launch.
-#include "frontends/llvm/expression_ir.hpp"
+#include "frontends/ir/expression_ir.hpp"
 #include "frontends/simt/lowering.hpp"
 
 #include <llvm/IR/InstIterator.h>

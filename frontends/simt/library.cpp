@@ -1,6 +1,6 @@
 #include "frontends/simt/library.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <clang/Basic/SourceManager.h>
 

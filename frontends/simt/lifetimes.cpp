@@ -5,7 +5,7 @@
 // call, the callee's return statements say which arguments count.
 #include "frontends/simt/lifetimes.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 namespace ferrule::simt {
 

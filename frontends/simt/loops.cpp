@@ -9,8 +9,8 @@
 //
 // Safety never rests on the way that a user's branch goes. But that stops being true once the optimiser has drawn
 // conclusions from a loop's condition, so this must come before it.
-#include "frontends/llvm/failure_query.hpp"
-#include "frontends/llvm/safe_code.hpp"
+#include "frontends/ir/failure_query.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "frontends/simt/dependences.hpp"
 #include "frontends/simt/lowering.hpp"
 

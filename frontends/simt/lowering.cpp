@@ -4,14 +4,14 @@
 // guarded. Before that, the verifier has its three looks at the code (verifier/verifier.hpp).
 #include "frontends/simt/lowering.hpp"
 
-#include "abi/text.hpp"
-#include "frontends/llvm/analyses.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/analyses.hpp"
+#include "frontends/ir/lines.hpp"
+#include "frontends/ir/pointer_recovery.hpp"
+#include "frontends/ir/references.hpp"
+#include "frontends/ir/target.hpp"
+#include "frontends/ir/types.hpp"
 #include "frontends/llvm/frontend.hpp"
-#include "frontends/llvm/lines.hpp"
-#include "frontends/llvm/references.hpp"
-#include "frontends/llvm/target.hpp"
-#include "frontends/llvm/types.hpp"
-#include "frontends/ptx/pointer_recovery.hpp"
 #include "frontends/simt/verifier/verifier.hpp"
 
 #include <llvm/ADT/PostOrderIterator.h>
@@ -269,7 +269,7 @@ private:
     if (has_launch && !dialect_.is_tile) fold_launch_shape(inlined, boundary->contract);
     // The library's inline PTX has been lifted, and took its addresses as integers.
     optimise(inlined, promotion);
-    ptx::recover_pointers(inlined);
+    recover_pointers(inlined);
     optimise(inlined, "dce");
     locate_faults(inlined);
     bound_loops(inlined, analyses_.functions, dialect_);

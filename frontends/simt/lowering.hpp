@@ -1,7 +1,7 @@
 // From Clang's IR of checked code to a unit. lowering.cpp runs the steps below in order.
 #pragma once
 
-#include "frontends/frontend.hpp"
+#include "frontends/context/context.hpp"
 #include "frontends/simt/dialect.hpp"
 
 #include <llvm/IR/IRBuilder.h>

@@ -1,10 +1,10 @@
 // The library passes each address in shared memory through a marker that says in which phase it is used. Following the
 // marker's result to the loads and stores gives each of them its array and its use, which the linker then holds against
 // the barriers. An address that cannot be followed is an error.
-#include "frontends/llvm/lines.hpp"
-#include "frontends/llvm/safe_code.hpp"
-#include "frontends/llvm/target.hpp"
-#include "frontends/ptx/syntax.hpp"
+#include "frontends/ir/lines.hpp"
+#include "frontends/ir/safe_code.hpp"
+#include "frontends/ir/space.hpp"
+#include "frontends/ir/target.hpp"
 #include "frontends/simt/lowering.hpp"
 
 #include <llvm/Analysis/ValueTracking.h>
@@ -69,7 +69,7 @@ Value* create_memory(CallInst& allocation) {
   auto* memory = new llvm::GlobalVariable(
       module, type, false, is_dynamic ? llvm::GlobalValue::ExternalLinkage : llvm::GlobalValue::InternalLinkage,
       is_dynamic ? nullptr : llvm::UndefValue::get(type), is_dynamic ? "dynamic_shared" : "shared", nullptr,
-      llvm::GlobalValue::NotThreadLocal, static_cast<unsigned>(ptx::Space::Shared));
+      llvm::GlobalValue::NotThreadLocal, static_cast<unsigned>(Space::Shared));
   memory->setAlignment(llvm::Align(operand(2)));
   Value* start = ir.CreateAddrSpaceCast(memory, ir.getPtrTy());
   return is_dynamic ? ir.CreatePtrAdd(start, allocation.getArgOperand(0)) : start;

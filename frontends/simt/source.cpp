@@ -2,9 +2,9 @@
 // Clang does just that for inline functions: it reports what is wrong for a side only once that side calls them.
 #include "frontends/simt/source.hpp"
 
-#include "abi/files.hpp"
-#include "abi/installation.hpp"
-#include "abi/text.hpp"
+#include "abi/support/files.hpp"
+#include "abi/support/installation.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/simt/library.hpp"
 
 #include <clang/Basic/TargetInfo.h>

@@ -1,6 +1,6 @@
 #include "frontends/simt/symbols.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <clang/AST/DeclFriend.h>
 #include <clang/AST/DeclTemplate.h>

@@ -1,7 +1,7 @@
 // The PTX parser's limits, its round trip on generated files, and what fuzzing has found in it.
+#include "abi/support/text.hpp"
 #include "abi/tests/dice.hpp"
 #include "abi/tests/limit_checks.hpp"
-#include "abi/text.hpp"
 #include "frontends/tests/ptx_round_trip.hpp"
 
 #include <gmock/gmock.h>

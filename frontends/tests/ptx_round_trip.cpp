@@ -1,7 +1,7 @@
 #include "frontends/tests/ptx_round_trip.hpp"
 
+#include "abi/support/text.hpp"
 #include "abi/tests/fuzzing.hpp"
-#include "abi/text.hpp"
 
 #include <bit>
 #include <iomanip>

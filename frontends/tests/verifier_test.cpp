@@ -1,5 +1,5 @@
 // The verifier of safe code on IR that no AST checker has seen. In a case, «wrong|right» marks where the twins differ.
-#include "frontends/llvm/analyses.hpp"
+#include "frontends/ir/analyses.hpp"
 #include "frontends/simt/verifier/verifier.hpp"
 
 #include <gmock/gmock.h>

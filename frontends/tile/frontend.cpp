@@ -2,8 +2,8 @@
 // takes the whole program, is settled here.
 #include "frontends/tile/frontend.hpp"
 
-#include "abi/text.hpp"
-#include "frontends/llvm/lines.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/lines.hpp"
 #include "frontends/simt/frontend.hpp"
 #include "frontends/tile/steps.hpp"
 

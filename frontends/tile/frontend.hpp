@@ -1,7 +1,7 @@
 // Safe C++ on whole tiles. It is read and checked as safe SIMT code is, with another library.
 #pragma once
 
-#include "frontends/frontend.hpp"
+#include "frontends/context/context.hpp"
 
 namespace ferrule {
 

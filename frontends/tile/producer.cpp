@@ -1,8 +1,8 @@
 // Warp specialisation. The producer is a copy of the kernel from which all that touches a tile has been cut, so what
 // remains takes the same turns through the same pipelines as the consumers do, and waits for nothing but free stages.
+#include "abi/support/text.hpp"
 #include "abi/tensor_map.hpp"
-#include "abi/text.hpp"
-#include "frontends/llvm/safe_code.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "frontends/tile/steps.hpp"
 #include "frontends/tile/variation.hpp"
 

@@ -1,8 +1,8 @@
 // A program's shared memory: its rings, with as many stages as fit, then the outbox, the scratch area and the barriers.
-#include "abi/text.hpp"
-#include "frontends/llvm/lines.hpp"
-#include "frontends/llvm/target.hpp"
-#include "frontends/ptx/syntax.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/lines.hpp"
+#include "frontends/ir/space.hpp"
+#include "frontends/ir/target.hpp"
 #include "frontends/tile/steps.hpp"
 
 #include <llvm/IR/Dominators.h>
@@ -118,7 +118,7 @@ Value* SharedMemory::allocate(llvm::Function& function, Contract& contract) {
         new llvm::GlobalVariable(*function.getParent(), type, false,
                                  is_dynamic ? llvm::GlobalValue::ExternalLinkage : llvm::GlobalValue::InternalLinkage,
                                  is_dynamic ? nullptr : llvm::UndefValue::get(type), "tile_shared", nullptr,
-                                 llvm::GlobalValue::NotThreadLocal, static_cast<unsigned>(ptx::Space::Shared));
+                                 llvm::GlobalValue::NotThreadLocal, static_cast<unsigned>(Space::Shared));
     memory->setAlignment(llvm::Align(is_dynamic ? alignment : std::min(llvm::PowerOf2Ceil(total), alignment)));
     start_ = memory;
     if (is_dynamic) contract.shared = Expression::constant(total);

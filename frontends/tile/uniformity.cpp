@@ -1,8 +1,8 @@
 // A tile program reads as the work of one agent, and runs in many threads. Its scalars are the same in all of them,
 // unless an element has leaked out of a function that was mapped, or a foreign function has looked at its thread. This
 // finds where that would matter, which is why the linker need not check a tile program's barriers again.
-#include "frontends/llvm/lines.hpp"
-#include "frontends/llvm/safe_code.hpp"
+#include "frontends/ir/lines.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "frontends/tile/steps.hpp"
 #include "frontends/tile/variation.hpp"
 

@@ -1,6 +1,6 @@
 // Writes a whole product as one piece of assembly, from its fence to its wait, so that no compiler can put a move of
 // the sums between two instructions, which would make ptxas serialise them.
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/tile/steps.hpp"
 
 #include <llvm/Analysis/ValueTracking.h>

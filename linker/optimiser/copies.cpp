@@ -5,7 +5,7 @@
 //   memcpy(variable, p, 16)   becomes   v = load <4 x i32> p;  variable[0] = v[0];  ...  variable[3] = v[3]
 //
 // A variable gets words, which SROA can split further or join, and which are what registers hold.
-#include "linker/optimiser/passes.hpp"
+#include "linker/optimiser/function_passes.hpp"
 
 #include <llvm/Analysis/ValueTracking.h>
 #include <llvm/IR/IRBuilder.h>

@@ -9,8 +9,8 @@
 // only ptxas sees through.
 #include "linker/optimiser/division_tests.hpp"
 
-#include "abi/text.hpp"
-#include "frontends/llvm/definedness.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/definedness.hpp"
 
 #include <llvm/Analysis/InstructionSimplify.h>
 #include <llvm/IR/InlineAsm.h>

@@ -7,8 +7,8 @@
 // LLVM weighs only the size of the code, against a limit that suits a CPU, and leaves `sums` in local memory. So a loop
 // gets a far higher limit here if it steps through an array that would fit in registers. The decision is written as a
 // pragma, which LLVM's own unroller then follows.
-#include "frontends/llvm/safe_code.hpp"
-#include "linker/optimiser/passes.hpp"
+#include "frontends/ir/safe_code.hpp"
+#include "linker/optimiser/function_passes.hpp"
 
 #include <llvm/Analysis/ScalarEvolution.h>
 #include <llvm/Analysis/ValueTracking.h>

@@ -10,6 +10,8 @@
 // those LLVM works out for itself that `blockIdx.x * cols + i` cannot overflow, and knows more than nvcc can.
 #include "linker/optimiser/launch_facts.hpp"
 
+#include "frontends/ir/target.hpp"
+
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
@@ -128,14 +130,6 @@ void promise_range(llvm::Argument& argument, const Range& range) {
 }
 
 } // namespace
-
-std::vector<Expression> sizes_in(const llvm::Function& kernel, llvm::StringRef attribute) {
-  std::vector<Expression> sizes;
-  for (const llvm::StringRef text : llvm::split(kernel.getFnAttribute(attribute).getValueAsString(), ','))
-    if (std::uint32_t size = 0; !text.getAsInteger(10, size) && sizes.size() < 3)
-      sizes.push_back(Expression::constant(size));
-  return sizes;
-}
 
 void promise_ranges(llvm::Function& kernel, const Contract& contract) {
   const Ranges ranges(contract);

@@ -7,9 +7,6 @@
 
 namespace ferrule::optimiser {
 
-/// The sizes in an attribute such as "nvvm.reqntid". None if the kernel does not have it.
-std::vector<Expression> sizes_in(const llvm::Function& kernel, llvm::StringRef attribute);
-
 /// Bounds the kernel's integer parameters, and notes the bounds of its grid for `fold_launch_shape`.
 void promise_ranges(llvm::Function& kernel, const Contract& contract);
 

@@ -1,7 +1,7 @@
 // Two f16 or bf16 values that share a word reach the back end as `low | high << 16`, or as `x * 65537` if they are one
 // value. ptxas takes that literally. Given `mov.b32 word, {low, high}` instead, it folds the move into the conversion
 // that makes the halves, or into the instruction that uses them.
-#include "linker/optimiser/passes.hpp"
+#include "linker/optimiser/function_passes.hpp"
 
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>

@@ -10,7 +10,7 @@
 //
 // The loop as it was written does the rest, and with it any wrapping. This also needs no division, which nvcc's does.
 #include "frontends/ptx/assembly.hpp"
-#include "linker/optimiser/passes.hpp"
+#include "linker/optimiser/function_passes.hpp"
 
 #include <llvm/Analysis/AssumptionCache.h>
 #include <llvm/Analysis/LoopIterator.h>

@@ -1,40 +1,36 @@
-// What LLVM's pipeline needs in order to make of foreign code what nvcc makes of it. optimise.cpp says where each
-// runs. Safe code has been shaped by its own frontend, and is left alone.
+// The passes between the checks and code generation. They tell LLVM only what the checks have established.
 #pragma once
 
-#include <llvm/IR/PassManager.h>
-#include <llvm/Transforms/Scalar/LoopPassManager.h>
+#include "linker/program/program.hpp"
 
-namespace ferrule::optimiser {
+namespace ferrule {
 
-// copies.cpp
-/// Turns the copy of a small aligned struct into one vector access.
-bool widen_copies(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
+// assumptions.cpp
+/// Withdraws the assumptions that were not proved, and gives unwritten variables the values that the proofs took.
+void settle_assumptions(Program& program);
 
-// full_unrolling.cpp
-/// Marks the loops that LLVM is to unroll fully, beyond those that it would.
-struct PlanFullUnrollingPass : llvm::PassInfoMixin<PlanFullUnrollingPass> {
-  static llvm::PreservedAnalyses run(llvm::Loop& loop, llvm::LoopAnalysisManager& analyses,
-                                     llvm::LoopStandardAnalysisResults& results, llvm::LPMUpdater& updater);
-};
-/// In instructions, roughly. Nothing if the loop cannot be copied.
-std::optional<std::uint64_t> measure_loop(const llvm::Loop& loop, const llvm::TargetTransformInfo& target);
+// parameter_attributes.cpp
+void promise_ownership(Program& program);
 
-// partial_unrolling.cpp
-/// Unrolls the short inner loops that remain, so that several of their loads are in flight at once.
-bool unroll_partially(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
+// launch_shapes.cpp
+void promise_launch_shapes(Program& program);
 
-// ../ownership/promises.cpp
-/// Gives `__restrict__` back to a kernel's `read` array, once LLVM has found that it is only read.
-bool restore_noalias(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
+// optimise.cpp
+/// Removes what the kernels do not reach, and inlines and optimises the rest.
+void optimise(Program& program);
 
-// rematerialisation.cpp
-/// Computes a cheap value again where LLVM would carry it there in a register.
-bool rematerialise(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
+// local_atomics.cpp
+void steer_local_atomics(Program& program);
 
-// packing.cpp
-/// Spells the packing of halves into words so that ptxas sees it. It comes last, since LLVM's canonical form is
-/// another.
-bool simplify_packing(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
+// idle_loops.cpp
+void keep_idle_loops(Program& program);
 
-} // namespace ferrule::optimiser
+// narrowing.cpp
+void narrow_indices(Program& program);
+
+// fault_reports.cpp
+/// Takes out the body that a compiled unit carries for other linkers.
+void reclaim_fault_reports(Program& program);
+void expand_fault_reports(Program& program);
+
+} // namespace ferrule

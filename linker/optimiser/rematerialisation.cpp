@@ -8,7 +8,7 @@
 //
 // Likewise an index that was widened before a loop takes two registers throughout it. Widened where it is used, it
 // takes one, and the widening is part of the multiply-add that makes the address.
-#include "linker/optimiser/passes.hpp"
+#include "linker/optimiser/function_passes.hpp"
 
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/Instructions.h>

@@ -1,9 +1,9 @@
 // A function's own loads, stores and atomics against its contract, and the escape of its borrows.
-#include "abi/text.hpp"
-#include "frontends/llvm/fields.hpp"
-#include "frontends/llvm/lines.hpp"
-#include "frontends/llvm/safe_code.hpp"
-#include "frontends/llvm/types.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/fields.hpp"
+#include "frontends/ir/lines.hpp"
+#include "frontends/ir/safe_code.hpp"
+#include "frontends/ir/types.hpp"
 #include "frontends/ptx/assembly.hpp"
 #include "frontends/ptx/syntax.hpp"
 #include "linker/ownership/subject.hpp"
@@ -21,7 +21,7 @@ using llvm::Value;
 bool is_constant_memory(const Value* object) {
   const auto* global = llvm::dyn_cast<llvm::GlobalVariable>(object);
   return global != nullptr &&
-         (global->isConstant() || global->getAddressSpace() == static_cast<unsigned>(ptx::Space::Const));
+         (global->isConstant() || global->getAddressSpace() == static_cast<unsigned>(Space::Const));
 }
 
 bool is_unused_load(const Instruction& instruction) {
@@ -169,8 +169,8 @@ private:
   /// Whether an access in this state space reaches the object. A device function's array may be in any.
   bool is_in_space(const Value* object, unsigned space) const {
     if (space == 0 || space == object->getType()->getPointerAddressSpace()) return true;
-    if (is_private(object)) return space == static_cast<unsigned>(ptx::Space::Local);
-    return space == static_cast<unsigned>(ptx::Space::Global) && subject_.function.is_kernel &&
+    if (is_private(object)) return space == static_cast<unsigned>(Space::Local);
+    return space == static_cast<unsigned>(Space::Global) && subject_.function.is_kernel &&
            llvm::isa<llvm::Argument>(object);
   }
 

@@ -3,18 +3,18 @@
 // Private helpers are inlined, so that what they do is seen in context. A call across a boundary stays a call, and is
 // checked against the callee's contract, completed by what its body showed. A callee that cannot be understood alone is
 // inlined as well. What is then still trusted goes to the prover.
-#include "frontends/llvm/analyses.hpp"
-#include "frontends/llvm/lines.hpp"
-#include "frontends/llvm/promises.hpp"
-#include "frontends/llvm/safe_code.hpp"
-#include "frontends/llvm/target.hpp"
+#include "linker/check.hpp"
+#include "frontends/ir/analyses.hpp"
+#include "frontends/ir/lines.hpp"
+#include "frontends/ir/promises.hpp"
+#include "frontends/ir/safe_code.hpp"
+#include "frontends/ir/target.hpp"
 #include "linker/ownership/dangling.hpp"
 #include "linker/ownership/noncoherent.hpp"
 #include "linker/ownership/normalise.hpp"
 #include "linker/ownership/original_ptx.hpp"
 #include "linker/ownership/subject.hpp"
 #include "linker/ownership/wording.hpp"
-#include "linker/passes.hpp"
 #include "linker/proof/divisors.hpp"
 #include "linker/proof/prover.hpp"
 

@@ -1,8 +1,8 @@
 // Whether all threads that a barrier, a warp operation or a collective function needs get to it together, in a block of
 // the size that it needs.
-#include "abi/text.hpp"
-#include "frontends/llvm/lines.hpp"
-#include "frontends/llvm/safe_code.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/lines.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "linker/ownership/divergence.hpp"
 
 #include <llvm/IR/InstIterator.h>

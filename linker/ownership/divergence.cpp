@@ -9,10 +9,9 @@
 // block, which every launch has. Evaluating also clears branches such as `threadIdx.x < 256` in a block of 256.
 #include "linker/ownership/divergence.hpp"
 
-#include "frontends/llvm/arbitrary.hpp"
-#include "frontends/llvm/safe_code.hpp"
-#include "frontends/ptx/syntax.hpp"
-#include "frontends/rust/frontend.hpp"
+#include "frontends/ir/arbitrary.hpp"
+#include "frontends/ir/safe_code.hpp"
+#include "frontends/ir/space.hpp"
 
 #include <llvm/ADT/DepthFirstIterator.h>
 #include <llvm/ADT/PostOrderIterator.h>
@@ -67,7 +66,7 @@ bool ends_in_trap(const BasicBlock& block) {
            (callee->getIntrinsicID() == llvm::Intrinsic::trap || callee->getName() == "__assertfail");
   };
   // A barrier does not wait for a thread that has exited, but the pipelines of tile code would.
-  return llvm::any_of(block, is_trap) || (llvm::any_of(block, rust::is_exit_after_panic) &&
+  return llvm::any_of(block, is_trap) || (llvm::any_of(block, is_exit_after_panic) &&
                                           llvm::none_of(llvm::instructions(block.getParent()), is_tile_code));
 }
 
@@ -199,7 +198,7 @@ bool Divergence::is_source(Instruction& instruction) {
         llvm::all_of(phases, [](const SharedAccess& access) { return access.use == SharedUse::ReadAny; }))
       return false;
     return !pointees.is_traceable() || !llvm::all_of(pointees.origins, [&](const Origin& origin) {
-      if (origin.object->getType()->getPointerAddressSpace() == static_cast<unsigned>(ptx::Space::Const)) return true;
+      if (origin.object->getType()->getPointerAddressSpace() == static_cast<unsigned>(Space::Const)) return true;
       if (const auto* table = llvm::dyn_cast<llvm::GlobalVariable>(origin.object);
           table != nullptr && table->isConstant())
         return true;

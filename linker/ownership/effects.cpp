@@ -1,7 +1,7 @@
 #include "linker/ownership/effects.hpp"
 
-#include "abi/text.hpp"
-#include "frontends/llvm/safe_code.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "frontends/ptx/assembly.hpp"
 
 #include <llvm/IR/InlineAsm.h>

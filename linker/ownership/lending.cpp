@@ -1,7 +1,7 @@
 // At a call: whether the caller has what it lends. Constant sizes and offsets are decided, and the rest is trusted.
-#include "abi/text.hpp"
-#include "frontends/llvm/fields.hpp"
-#include "frontends/llvm/safe_code.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/fields.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "linker/ownership/folding.hpp"
 #include "linker/ownership/subject.hpp"
 #include "linker/ownership/wording.hpp"

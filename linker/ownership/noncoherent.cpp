@@ -6,7 +6,7 @@
 // adds one. The load is only a hint about speed, so where its promise may be false it becomes a plain load.
 #include "linker/ownership/noncoherent.hpp"
 
-#include "frontends/llvm/safe_code.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "frontends/ptx/assembly.hpp"
 #include "frontends/ptx/syntax.hpp"
 

@@ -4,10 +4,10 @@
 // not always written to hold what it is sometimes given, so each is filled with an arbitrary value first.
 #include "linker/ownership/normalise.hpp"
 
-#include "frontends/llvm/arbitrary.hpp"
-#include "frontends/llvm/fields.hpp"
-#include "frontends/llvm/safe_code.hpp"
-#include "frontends/ptx/pointer_recovery.hpp"
+#include "frontends/ir/arbitrary.hpp"
+#include "frontends/ir/fields.hpp"
+#include "frontends/ir/pointer_recovery.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "linker/ownership/effects.hpp"
 
 #include <llvm/ADT/PostOrderIterator.h>
@@ -162,7 +162,7 @@ void normalise(llvm::Function& function, llvm::FunctionAnalysisManager& analyses
     bool changed = promote_variables(function, analyses);
     if (!changed && round > 0) break;
     fold_constants(function);
-    if (ptx::recover_pointers(function)) {
+    if (recover_pointers(function)) {
       fold_constants(function);
       changed = true;
     }

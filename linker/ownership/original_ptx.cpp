@@ -8,8 +8,8 @@
 // so where it could matter, that form is compiled. Compilers' PTX hardly ever has these things.
 #include "linker/ownership/original_ptx.hpp"
 
-#include "frontends/llvm/arbitrary.hpp"
-#include "linker/idle_loops.hpp"
+#include "frontends/ir/arbitrary.hpp"
+#include "linker/optimiser/idle_loops.hpp"
 
 #include <llvm/IR/InstIterator.h>
 

@@ -2,9 +2,9 @@
 //
 // All threads pass the same barriers, so two accesses can be concurrent in only two ways: a path without a barrier
 // leads from one to the other, or both lie in code that threads enter by different branches.
-#include "abi/text.hpp"
-#include "frontends/llvm/lines.hpp"
-#include "frontends/llvm/safe_code.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/lines.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "linker/ownership/divergence.hpp"
 
 #include <llvm/ADT/EquivalenceClasses.h>

@@ -7,7 +7,7 @@
 // offset. Where that could mix up two things that the program keeps apart, the origin is marked as not plausible.
 #include "linker/ownership/provenance.hpp"
 
-#include "frontends/llvm/safe_code.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "frontends/ptx/assembly.hpp"
 #include "frontends/ptx/syntax.hpp"
 
@@ -31,7 +31,7 @@ constexpr unsigned harmless_bits = 16;
 
 bool has_short_addresses(const Value* object) {
   return llvm::isa<llvm::AllocaInst>(object) ||
-         object->getType()->getPointerAddressSpace() > static_cast<unsigned>(ptx::Space::Global);
+         object->getType()->getPointerAddressSpace() > static_cast<unsigned>(Space::Global);
 }
 
 } // namespace
@@ -123,7 +123,7 @@ bool Provenance::is_tracked(const Value* object) const {
   const auto* argument = llvm::dyn_cast<llvm::Argument>(object);
   if (argument != nullptr) return argument->hasByValAttr();
   return llvm::isa<llvm::AllocaInst>(object) ||
-         (tracks_shared_ && object->getType()->getPointerAddressSpace() == static_cast<unsigned>(ptx::Space::Shared));
+         (tracks_shared_ && object->getType()->getPointerAddressSpace() == static_cast<unsigned>(Space::Shared));
 }
 
 Provenance::Fact Provenance::fact(const Value* value) {

@@ -1,7 +1,7 @@
 // Where each value of a function may point.
 #pragma once
 
-#include "frontends/llvm/references.hpp"
+#include "frontends/ir/references.hpp"
 #include "linker/ownership/effects.hpp"
 #include "linker/ownership/places.hpp"
 

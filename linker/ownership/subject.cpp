@@ -1,7 +1,7 @@
 #include "linker/ownership/subject.hpp"
 
-#include "abi/text.hpp"
-#include "frontends/llvm/lines.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/lines.hpp"
 
 #include <llvm/Analysis/PostDominators.h>
 

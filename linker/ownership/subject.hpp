@@ -2,7 +2,7 @@
 #pragma once
 
 #include "linker/ownership/provenance.hpp"
-#include "linker/program.hpp"
+#include "linker/program/program.hpp"
 
 namespace ferrule::ownership {
 

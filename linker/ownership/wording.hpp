@@ -2,7 +2,7 @@
 #pragma once
 
 #include "abi/contract.hpp"
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "linker/ownership/effects.hpp"
 
 namespace ferrule::ownership {

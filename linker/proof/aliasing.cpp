@@ -1,5 +1,5 @@
 // Whether the arrays that a call lends are apart, where its callee needs them to be.
-#include "frontends/llvm/safe_code.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "linker/proof/checks.hpp"
 
 namespace ferrule::proof {

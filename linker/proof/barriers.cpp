@@ -1,7 +1,7 @@
 // The ownership checks find which branches could split a block. Here the solver shows that, under the contract, they do
 // not: any two threads that get to such a branch together go the same way.
-#include "abi/text.hpp"
-#include "frontends/llvm/lines.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/lines.hpp"
 #include "linker/ownership/divergence.hpp"
 #include "linker/proof/checks.hpp"
 

@@ -1,6 +1,6 @@
 // Proves each demand on the accesses and calls, or finds out how it can fail.
-#include "abi/text.hpp"
-#include "frontends/llvm/safe_code.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "linker/ownership/wording.hpp"
 #include "linker/proof/checks.hpp"
 #include "linker/proof/demands.hpp"

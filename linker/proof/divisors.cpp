@@ -1,6 +1,6 @@
 #include "linker/proof/divisors.hpp"
 
-#include "frontends/llvm/definedness.hpp"
+#include "frontends/ir/definedness.hpp"
 
 #include <llvm/IR/InstIterator.h>
 

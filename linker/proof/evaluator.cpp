@@ -2,7 +2,7 @@
 // operands, which is enough to tell that two threads store the same.
 #include "linker/proof/evaluator.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/ptx/assembly.hpp"
 #include "linker/proof/machine.hpp"
 

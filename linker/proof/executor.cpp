@@ -1,9 +1,9 @@
 // Runs a function on terms. Blocks are taken in order, and where paths join so do their values, so each instruction is
 // met once, with one guard. A loop is run twice: once to see what an iteration does, and once for any iteration.
-#include "abi/text.hpp"
-#include "frontends/llvm/fields.hpp"
-#include "frontends/llvm/lines.hpp"
-#include "frontends/llvm/safe_code.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/fields.hpp"
+#include "frontends/ir/lines.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "frontends/ptx/assembly.hpp"
 #include "linker/proof/divisors.hpp"
 #include "linker/proof/evaluator.hpp"

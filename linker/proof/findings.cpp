@@ -1,7 +1,7 @@
 #include "linker/proof/findings.hpp"
 
-#include "abi/text.hpp"
-#include "frontends/llvm/lines.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/lines.hpp"
 
 namespace ferrule::proof {
 namespace {

@@ -1,9 +1,9 @@
 // `--guard`: a check before each access that was not proved. The sizes of the arrays come in as further parameters,
 // which the kernel's recipe computes, so even an extent that the contract leaves open is checked.
-#include "abi/text.hpp"
-#include "frontends/llvm/expression_ir.hpp"
-#include "frontends/llvm/fields.hpp"
-#include "frontends/llvm/safe_code.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/expression_ir.hpp"
+#include "frontends/ir/fields.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "linker/ownership/wording.hpp"
 #include "linker/proof/checks.hpp"
 

@@ -1,8 +1,8 @@
 #include "linker/proof/inlining.hpp"
 
-#include "abi/text.hpp"
-#include "frontends/llvm/promises.hpp"
-#include "frontends/llvm/safe_code.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/promises.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "frontends/ptx/assembly.hpp"
 #include "linker/ownership/normalise.hpp"
 #include "linker/ownership/subject.hpp"

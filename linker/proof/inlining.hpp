@@ -3,7 +3,7 @@
 #pragma once
 
 #include "linker/ownership/effects.hpp"
-#include "linker/program.hpp"
+#include "linker/program/program.hpp"
 
 #include <llvm/IR/Dominators.h>
 #include <llvm/IR/PassManager.h>

@@ -1,8 +1,8 @@
 #include "linker/proof/launch.hpp"
 
-#include "abi/text.hpp"
-#include "frontends/llvm/references.hpp"
-#include "frontends/ptx/syntax.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/references.hpp"
+#include "frontends/ir/space.hpp"
 #include "linker/proof/machine.hpp"
 
 #include <llvm/IR/Instructions.h>
@@ -166,7 +166,7 @@ void Launch::declare_arrays() {
     Region& region =
         regions_.emplace_back(nullptr, Region::Reach::Grid, base, base, parameter.alignment(), parameter.type.size);
     region.slot = slot;
-    region.space = static_cast<unsigned>(contract.is_kernel() ? ptx::Space::Global : ptx::Space::Generic);
+    region.space = static_cast<unsigned>(contract.is_kernel() ? Space::Global : Space::Generic);
     add_anchor(base, region);
     const auto may_be_same = [&](const auto& pair) { return pair[0].slot == slot || pair[1].slot == slot; };
     region.is_input =
@@ -214,11 +214,11 @@ unsigned space_of(const llvm::Value& object) {
   if (global != nullptr && global->getAddressSpace() != 0) return global->getAddressSpace();
   const auto* parameter = llvm::dyn_cast<llvm::Argument>(&object);
   const bool is_global = global != nullptr || (parameter != nullptr && !parameter->hasByValAttr());
-  return static_cast<unsigned>(is_global ? ptx::Space::Global : ptx::Space::Local);
+  return static_cast<unsigned>(is_global ? Space::Global : Space::Local);
 }
 
 Term Launch::window(unsigned space) {
-  if (space <= static_cast<unsigned>(ptx::Space::Global)) return terms.constant(0);
+  if (space <= static_cast<unsigned>(Space::Global)) return terms.constant(0);
   Term& start = windows_[space];
   return start ? start : start = terms.variable("", {1, address_limit / window_size}, on::address) * window_size;
 }
@@ -235,18 +235,18 @@ Region& Launch::region_of(const llvm::Value& object) {
   llvm::Type* type = global != nullptr  ? global->getValueType()
                      : local != nullptr ? local->getAllocatedType()
                                         : copy->getParamByValType();
-  const auto space = global != nullptr ? static_cast<ptx::Space>(global->getAddressSpace()) : ptx::Space::Local;
+  const auto space = global != nullptr ? static_cast<Space>(global->getAddressSpace()) : Space::Local;
   const std::uint64_t align = object.getPointerAlignment(data).value();
   const Term start = window(static_cast<unsigned>(space));
   const Term anchor = terms.variable(
       "", start.constant() ? Range{1, address_limit / align} : Range{0, window_size / align}, on::address);
-  Region::Reach reach = space == ptx::Space::Shared ? Region::Reach::Block : Region::Reach::Grid;
+  Region::Reach reach = space == Space::Shared ? Region::Reach::Block : Region::Reach::Grid;
   if (global == nullptr) reach = Region::Reach::Thread;
   known = &regions_.emplace_back(&object, reach, anchor, start + anchor * align, align);
   add_anchor(anchor, *known);
   known->space = space_of(object);
 
-  known->is_input = global != nullptr && (global->isConstant() || space == ptx::Space::Const);
+  known->is_input = global != nullptr && (global->isConstant() || space == Space::Const);
   if (global != nullptr && is_dynamic_shared(*global))
     known->layout = Layout::of_bytes(dynamic_shared);
   else if (global != nullptr ? !global->isDeclaration() : local == nullptr || !local->isArrayAllocation())

@@ -1,5 +1,5 @@
 // A contract's expressions and arrays, as terms.
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "linker/proof/launch.hpp"
 
 namespace ferrule::proof {

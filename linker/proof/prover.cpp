@@ -1,8 +1,8 @@
 #include "linker/proof/prover.hpp"
 
-#include "abi/text.hpp"
-#include "frontends/llvm/lines.hpp"
-#include "frontends/llvm/safe_code.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/lines.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "linker/proof/checks.hpp"
 
 #include <llvm/IR/InstIterator.h>

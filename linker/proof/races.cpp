@@ -1,6 +1,6 @@
 // Two threads, which stand for any two, and each pair of accesses that they could make to one place.
-#include "abi/text.hpp"
-#include "frontends/llvm/safe_code.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/safe_code.hpp"
 #include "frontends/ptx/assembly.hpp"
 #include "linker/ownership/wording.hpp"
 #include "linker/proof/checks.hpp"

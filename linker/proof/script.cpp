@@ -1,5 +1,5 @@
 // Terms as SMT-LIB. No name from the input goes into it.
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "linker/proof/solver.hpp"
 
 #include <llvm/ADT/DenseSet.h>

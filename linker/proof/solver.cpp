@@ -1,9 +1,9 @@
 // Z3 runs in a process of its own, so that it can be stopped if it ignores its limit.
 #include "linker/proof/solver.hpp"
 
-#include "abi/installation.hpp"
-#include "abi/text.hpp"
-#include "frontends/observations.hpp"
+#include "abi/support/installation.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/context/observations.hpp"
 
 namespace ferrule::proof {
 namespace {
@@ -50,7 +50,7 @@ Answer Solver::ask(const std::string& script, std::int64_t limit) {
   // What Z3 has learnt from one function must not decide what it finds in the next.
   if (std::exchange(is_fresh_, false)) {
     process_.emplace(std::vector<std::string>{installation_prefix() / "lib/ferrule/z3", "-in"},
-                     Conversation::Channel::StandardStreams);
+                     ChildProcess::Channel::StandardStreams);
     process_->send_text("(set-logic ALL)(push)");
     work_counted_ = 0;
   }

@@ -2,7 +2,7 @@
 // not depend on the machine or its load.
 #pragma once
 
-#include "frontends/conversation.hpp"
+#include "frontends/context/child_process.hpp"
 #include "linker/proof/term.hpp"
 
 #include <map>
@@ -33,7 +33,7 @@ private:
   Answer ask(const std::string& script, std::int64_t limit);
   std::optional<std::string> receive();
 
-  std::optional<Conversation> process_;
+  std::optional<ChildProcess> process_;
   bool is_fresh_ = true;
   Term facts_;
   std::int64_t work_left_ = 0;

@@ -1,6 +1,6 @@
-#include "linker/occupancy.hpp"
+#include "linker/emit/occupancy.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <gmock/gmock.h>
 

@@ -1,6 +1,6 @@
 #include "bindings/python/native/arrays.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "bindings/runtime/gpus.hpp"
 
 namespace ferrule::python {

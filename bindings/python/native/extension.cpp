@@ -1,7 +1,7 @@
 // ferrule._native. _native.pyi lists what it defines.
 #include "abi/fault.hpp"
 #include "abi/module_json.hpp"
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "bindings/python/native/launcher.hpp"
 
 #include <pybind11/stl.h>

@@ -1,7 +1,7 @@
 #include "bindings/python/native/launcher.hpp"
 
 #include "abi/fault.hpp"
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "bindings/python/native/loans.hpp"
 #include "bindings/runtime/gpus.hpp"
 #include "bindings/runtime/interrupt.hpp"

@@ -1,6 +1,6 @@
 #include "bindings/python/native/operand.hpp"
 
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 
 #include <cstring>
 

@@ -1,4 +1,4 @@
-"""Entries of the linker's cache, for workers that cannot ask the linker. linker/cache.hpp has the format."""
+"""Entries of the linker's cache, for workers that cannot ask the linker. linker/cache/cache.hpp has the format."""
 
 import contextlib
 import hashlib

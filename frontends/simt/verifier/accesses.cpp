@@ -1,5 +1,5 @@
 // The verifier's third step: every use of an address, in an entry that has everything inlined.
-#include "abi/text.hpp"
+#include "abi/support/text.hpp"
 #include "frontends/simt/lowering.hpp"
 #include "frontends/simt/verifier/origins.hpp"
 #include "frontends/tile/markers.hpp"

@@ -1,7 +1,7 @@
 // The verifier's first step: what a function may be made of. Everything is refused unless a list here admits it, so
 // whatever a later Clang learns to emit is refused too.
-#include "abi/text.hpp"
-#include "frontends/llvm/lines.hpp"
+#include "abi/support/text.hpp"
+#include "frontends/ir/lines.hpp"
 #include "frontends/simt/lowering.hpp"
 #include "frontends/simt/verifier/verifier.hpp"
 

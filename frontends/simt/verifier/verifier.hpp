@@ -26,7 +26,7 @@
 // outlasts its entry. A reference that dangles would still refer to the thread's own object of its type.
 #pragma once
 
-#include "abi/diagnostic.hpp"
+#include "abi/support/diagnostic.hpp"
 
 #include <llvm/IR/Instructions.h>
 #include <llvm/IR/PassManager.h>

@@ -1,0 +1,13 @@
+// From the merged module to PTX.
+#pragma once
+
+#include "linker/program/program.hpp"
+
+namespace ferrule {
+
+std::string generate_ptx(Program& program, llvm::Module& module, Architecture architecture);
+
+/// For each input that was made for something newer than the target, a note that names both versions.
+std::vector<Note> note_newer_inputs(const Program& program);
+
+} // namespace ferrule

@@ -1,0 +1,56 @@
+// Up to at least CUDA 13.0, ptxas takes a register that wgmma reads as its left factor to be dead once the product is
+// done. A factor that the next turn of a loop needs again is then overwritten, with no warning. So each such operand
+// that outlives its product is replaced by a copy, made in a way that ptxas can neither fold nor hoist.
+#include "linker/emit/wgmma_operands.hpp"
+
+#include <llvm/Analysis/LoopInfo.h>
+#include <llvm/IR/Dominators.h>
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/InstIterator.h>
+
+namespace ferrule {
+namespace {
+
+/// As frontends/tile/wgmma.cpp writes one. Its only 32-bit integers are the left factor.
+bool is_tile_product(const llvm::Instruction& instruction) {
+  const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+  const auto* assembly = call != nullptr ? llvm::dyn_cast<llvm::InlineAsm>(call->getCalledOperand()) : nullptr;
+  return assembly != nullptr && assembly->getAsmString().starts_with("wgmma.fence.sync.aligned;\n\twgmma.mma_async");
+}
+
+bool dies_there(const llvm::Value* operand, const llvm::Loop* loop) {
+  const auto* made = llvm::dyn_cast<llvm::Instruction>(operand);
+  if (made == nullptr || !made->hasOneUse() || llvm::isa<llvm::PHINode>(made) ||
+      (loop != nullptr && !loop->contains(made)))
+    return false;
+  // These are no instruction to ptxas.
+  return !llvm::isa<llvm::BitCastInst, llvm::FreezeInst>(made) || dies_there(made->getOperand(0), loop);
+}
+
+void copy_operands(llvm::CallInst& product, const llvm::Loop* loop) {
+  llvm::IRBuilder<> ir(&product);
+  llvm::Value* zero = nullptr;
+  for (llvm::Use& operand : product.args()) {
+    if (!operand->getType()->isIntegerTy(32) || dies_there(operand, loop)) continue;
+    if (zero == nullptr)
+      zero = ir.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(ir.getInt32Ty(), false),
+                                                "mov.u32 $0, %smid; shr.u32 $0, $0, 31;", "=r", true));
+    operand.set(ir.CreateXor(operand, zero));
+  }
+}
+
+} // namespace
+
+void copy_lasting_wgmma_operands(llvm::Module& module) {
+  for (llvm::Function& function : module) {
+    const auto products = llvm::to_vector(
+        llvm::make_pointer_range(llvm::make_filter_range(llvm::instructions(function), is_tile_product)));
+    if (products.empty()) continue;
+    const llvm::LoopInfo loops{llvm::DominatorTree(function)};
+    for (llvm::Instruction* product : products)
+      copy_operands(*llvm::cast<llvm::CallInst>(product), loops.getLoopFor(product->getParent()));
+  }
+}
+
+} // namespace ferrule

@@ -1,0 +1,142 @@
+// Whole-program optimisation. With every language in one module, LLVM's inliner crosses all boundaries.
+#include "frontends/ir/analyses.hpp"
+#include "frontends/ir/pointer_recovery.hpp"
+#include "frontends/ir/safe_code.hpp"
+#include "frontends/ir/target.hpp"
+#include "frontends/ptx/assembly.hpp"
+#include "frontends/ptx/syntax.hpp"
+#include "linker/optimiser/division_tests.hpp"
+#include "linker/optimiser/function_passes.hpp"
+#include "linker/optimiser/launch_facts.hpp"
+#include "linker/optimiser/passes.hpp"
+
+#include <llvm/IR/InstIterator.h>
+#include <llvm/Passes/PassBuilder.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/IPO/GlobalDCE.h>
+#include <llvm/Transforms/Scalar/InferAddressSpaces.h>
+#include <llvm/Transforms/Scalar/InferAlignment.h>
+#include <llvm/Transforms/Scalar/Sink.h>
+#include <llvm/Transforms/Utils/LCSSA.h>
+#include <llvm/Transforms/Utils/LoopSimplify.h>
+#include <llvm/Transforms/Utils/Mem2Reg.h>
+
+namespace ferrule {
+namespace {
+
+/// A call costs a GPU far more than a CPU. NVPTX multiplies this again.
+constexpr int inline_threshold = 1000;
+
+/// Exports only the kernels that this module's own image will hold, the variables that they use, and what machine code
+/// refers to.
+void internalize(Program& program) {
+  const auto may_hide = [&](const llvm::GlobalValue& value) {
+    return !value.isDeclaration() && !program.binaries.exports.contains(std::string_view(value.getName()));
+  };
+  for (const auto& [symbol, function] : program.functions) {
+    if (function.ir == nullptr || !may_hide(*function.ir)) continue;
+    if (!function.is_kernel || llvm::is_contained(program.untouched, function.definition().unit))
+      function.ir->setLinkage(llvm::GlobalValue::InternalLinkage);
+  }
+  std::vector<llvm::GlobalValue*> kernels;
+  for (llvm::Function& function : *program.ir)
+    if (is_kernel(function) && !function.hasLocalLinkage()) kernels.push_back(&function);
+  const GlobalSet live = reachable_from(kernels);
+  for (llvm::GlobalVariable& variable : program.ir->globals())
+    if (may_hide(variable) && !live.contains(&variable)) variable.setLinkage(llvm::GlobalValue::InternalLinkage);
+}
+
+/// The layout of shared memory is the linker's to choose, and neighbouring elements can then move as one vector.
+void align_shared_arrays(llvm::Module& module) {
+  const llvm::Align vector(16);
+  for (llvm::GlobalVariable& array : module.globals())
+    if (array.getAddressSpace() == static_cast<unsigned>(Space::Shared) && !array.isDeclaration() &&
+        llvm::isAligned(vector, module.getDataLayout().getTypeAllocSize(array.getValueType())))
+      array.setAlignment(std::max(vector, array.getAlign().valueOrOne()));
+}
+
+/// A pass for foreign code, made of a function that returns whether it changed anything.
+template <bool (*Run)(llvm::Function&, llvm::FunctionAnalysisManager&)>
+struct ForeignPass : llvm::PassInfoMixin<ForeignPass<Run>> {
+  static llvm::PreservedAnalyses run(llvm::Function& function, llvm::FunctionAnalysisManager& analyses) {
+    return llvm::none_of(llvm::instructions(function), is_safe) && Run(function, analyses)
+               ? llvm::PreservedAnalyses::none()
+               : llvm::PreservedAnalyses::all();
+  }
+};
+
+/// Alignment is not followed through a cast between address spaces. So an access to a shared array gets the array's
+/// only once the cast is gone, which the back end would see to too late.
+bool align_shared_accesses(llvm::Function& function, llvm::FunctionAnalysisManager& analyses) {
+  llvm::FunctionPassManager passes;
+  passes.addPass(llvm::InferAddressSpacesPass());
+  passes.addPass(llvm::InferAlignmentPass());
+  return !passes.run(function, analyses).areAllPreserved();
+}
+
+void extend_pipeline(llvm::PassBuilder& builder) {
+  using namespace optimiser;
+  using llvm::OptimizationLevel;
+  builder.registerPipelineStartEPCallback([](llvm::ModulePassManager& passes, OptimizationLevel) {
+    llvm::FunctionPassManager early;
+    // This shows which addresses are those of variables, and splits none of them.
+    early.addPass(llvm::PromotePass());
+    early.addPass(ForeignPass<widen_copies>());
+    early.addPass(ForeignPass<fold_launch_shape>());
+    passes.addPass(llvm::createModuleToFunctionPassAdaptor(std::move(early)));
+  });
+  builder.registerPeepholeEPCallback([](llvm::FunctionPassManager& passes, OptimizationLevel) {
+    // Inlining shows a callee's integer addresses the pointers that they came from.
+    passes.addPass(RecoverPointersPass());
+    passes.addPass(ForeignPass<fold_launch_shape>());
+  });
+  builder.registerLateLoopOptimizationsEPCallback(
+      [](llvm::LoopPassManager& passes, OptimizationLevel) { passes.addPass(PlanFullUnrollingPass()); });
+  builder.registerVectorizerStartEPCallback([](llvm::FunctionPassManager& passes, OptimizationLevel) {
+    passes.addPass(ForeignPass<restore_noalias>());
+    passes.addPass(ForeignPass<widen_copies>());
+    passes.addPass(llvm::LoopSimplifyPass());
+    passes.addPass(llvm::LCSSAPass());
+    passes.addPass(ForeignPass<unroll_partially>());
+  });
+  builder.registerOptimizerLastEPCallback(
+      [](llvm::ModulePassManager& passes, OptimizationLevel, llvm::ThinOrFullLTOPhase) {
+        llvm::FunctionPassManager last;
+        last.addPass(ForeignPass<rematerialise>());
+        last.addPass(ForeignPass<align_shared_accesses>());
+        last.addPass(ForeignPass<simplify_packing>());
+        passes.addPass(llvm::createModuleToFunctionPassAdaptor(std::move(last)));
+      });
+}
+
+} // namespace
+
+void optimise(Program& program) {
+  internalize(program);
+  align_shared_arrays(*program.ir);
+  // No diagnostic needs them from here on.
+  program.context.llvm.setDiscardValueNames(true);
+  for (auto& [symbol, function] : program.functions) function.ir = nullptr;
+
+  const auto machine = create_target_machine(program.context.architecture, program.context.toolkit.ptx_version);
+  llvm::PipelineTuningOptions tuning;
+  tuning.InlinerThreshold = inline_threshold;
+  tuning.LoopVectorization = false;
+  tuning.LoopInterleaving = false;
+  llvm::PassBuilder builder(machine.get(), tuning);
+  extend_pipeline(builder);
+  Analyses analyses(builder);
+  llvm::ModulePassManager passes;
+  passes.addPass(llvm::GlobalDCEPass());
+  passes.addPass(builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O3));
+  passes.run(*program.ir, analyses.modules);
+  optimiser::drop_deferred_division_tests(*program.ir);
+  // A tile's elements are then unpacked where they are used, so that waiting for one load does not hold up the next.
+  for (llvm::Function& function : *program.ir)
+    if (llvm::any_of(llvm::instructions(function), is_tile_code)) llvm::SinkingPass().run(function, analyses.functions);
+  for (llvm::Function& function : *program.ir)
+    for (llvm::Instruction& instruction : llvm::instructions(function))
+      if (auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction)) ptx::narrow_to_global(*call);
+}
+
+} // namespace ferrule
