@@ -23,10 +23,13 @@ namespace {
 /// What all architectures share.
 struct Job {
   explicit Job(const LinkOptions& options)
-      : options(options),
-        sources{options.include_folders, options.definitions, options.uses_cache ? cache_folder() : "",
-                options.nvcc_flags, options.compile_commands},
+      : options(options), sources{options.include_folders, options.definitions,
+                                  options.uses_cache && !options.dumps() ? cache_folder() : "", options.nvcc_flags,
+                                  options.compile_commands},
         cache_limit(sources.cache), contracts(read_contract_files(options.inputs)), toolkit(Toolkit::find()) {
+    if (std::error_code problem;
+        !options.query_folder.empty() && !create_directories(options.query_folder, problem) && problem)
+      throw EnvironmentError(concat("cannot create ", quote(options.query_folder.string()), ": ", problem.message()));
     // Every toolkit has this one, so the usual link need not ask.
     if (options.architectures == std::vector{baseline_architecture}) return;
     const std::set<Architecture> known = toolkit.architectures();

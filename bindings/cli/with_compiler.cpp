@@ -70,6 +70,8 @@ LinkOptions options_from(const CommandLine& line, bool for_several) {
   CudaOptions().read(options.nvcc_flags);
   options.uses_cache = !line.has("--no-cache");
   options.guards = line.has("--guard");
+  options.query_folder = line.one("--dump-queries").value_or("");
+  if (line.has("--dump-queries") && options.query_folder.empty()) line.fail("--dump-queries needs a folder");
   if (line.operands().empty()) line.fail("no input is given");
   if (!for_several && options.architectures.size() != 1) line.fail("this command takes one architecture");
   // Overlapping patterns in a shell name a file twice.
@@ -174,7 +176,7 @@ void summarise_trust(const Module& module, const std::string& advice) {
 Module link_with_progress(LinkOptions options, LinkReport& report, bool may_reuse = false) {
   ProgressLine line;
   options.progress = [&](const std::string& step) { line.show(step); };
-  return may_reuse && options.uses_cache ? link_with_cache(options, report) : link(options, report);
+  return may_reuse && options.uses_cache && !options.dumps() ? link_with_cache(options, report) : link(options, report);
 }
 
 void run_link(const CommandLine& line) {
@@ -247,7 +249,8 @@ std::vector<Flag> source_flags() {
           {"--std", "c++NN", "the standard of CUDA C++ inputs; by default c++20"},
           {"--compile-commands", "PATH", "take a .cu file's flags from here, not from the nearest one; or 'none'"},
           {"--use_fast_math", "", "as in nvcc. So are -U, -include, -isystem, -ftz, -maxrregcount and its other flags"},
-          {"--no-cache", "", "neither read nor write the cache"}};
+          {"--no-cache", "", "neither read nor write the cache"},
+          {"--dump-queries", "DIR", "write each of the solver's queries to a file in DIR"}};
 }
 
 std::size_t measure_source_flag(std::span<const std::string> words) { return measure_nvcc_flag(words); }

@@ -49,8 +49,8 @@ fs::path find_root() {
 
 Toolkit Toolkit::find() {
   Toolkit toolkit{find_root()};
-  const std::string banner = run_program({toolkit.ptxas(), "--version"}).output;
-  const llvm::StringRef release = llvm::StringRef(banner).split("release ").second.split(',').first;
+  toolkit.banner = run_program({toolkit.ptxas(), "--version"}).output;
+  const llvm::StringRef release = llvm::StringRef(toolkit.banner).split("release ").second.split(',').first;
   int major = 0;
   int minor = 0;
   if (release.split('.').first.getAsInteger(10, major) || release.split('.').second.getAsInteger(10, minor) ||

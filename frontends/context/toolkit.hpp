@@ -17,6 +17,8 @@ struct Toolkit {
   std::string release;
   /// The newest PTX that its assembler takes: 90 for 9.0.
   int ptx_version = 0;
+  /// What `ptxas --version` prints.
+  std::string banner;
 
   std::filesystem::path ptxas() const { return root / "bin/ptxas"; }
   std::filesystem::path libdevice() const { return root / "nvvm/libdevice/libdevice.10.bc"; }

@@ -109,9 +109,10 @@ std::string identify_tools(const Toolkit& toolkit) {
     return files;
   }();
   const auto stamp = [](const std::string& path) { return ask_file_system(Query::Stamp, path).value_or(""); };
-  // Its file may be a script that runs the real one.
-  const std::string version = run_program({toolkit.ptxas(), "--version"}).output;
-  return concat(join(own_files, "\n", stamp), '\n', toolkit.root, version, stamp(toolkit.ptxas()), '\n');
+  // The code that is loaded stays the same, whatever happens to its files.
+  static const std::string own_build = digest(join(own_files, "\n", stamp));
+  // ptxas may be a script that runs the real one, so its file alone does not identify it.
+  return concat(own_build, '\n', toolkit.root, toolkit.banner, stamp(toolkit.ptxas()), '\n');
 }
 
 CacheEntry::CacheEntry(const fs::path& folder, std::string_view key)

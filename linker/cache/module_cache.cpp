@@ -69,7 +69,7 @@ Observations unpack_observations(const std::string& bytes) {
 std::string make_key(const LinkOptions& options, const Toolkit& toolkit, const Texts& python_output) {
   // All are named, so that a new option cannot be left out by mistake.
   const auto& [inputs, architectures, include_folders, definitions, strict, nvcc_flags, compile_commands, uses_cache,
-               guards, progress] = options;
+               guards, progress, print_after, prints_after_all, query_folder] = options;
   const auto identify_input = [](const std::string& path) {
     return pack({path, ask_file_system(Query::RealPath, path).value_or(""),
                  ask_file_system(Query::Contents, path).value_or("")});

@@ -90,17 +90,22 @@ private:
 std::optional<std::string> run_with_crash_recovery(llvm::function_ref<void()> work) {
   const Handlers handlers;
   const SpareStack stack;
-  last_words = "it crashed, perhaps on input that is damaged or nested too deeply";
+  last_words.clear();
+  std::optional<std::string> elsewhere;
   std::exception_ptr thrown;
   const bool survived = llvm::CrashRecoveryContext().RunSafely([&] {
     try {
       work();
+    } catch (const Crash& crash) {
+      elsewhere = crash.what();
     } catch (...) {
       thrown = std::current_exception();
     }
   });
   if (thrown) std::rethrow_exception(thrown);
-  return survived ? std::nullopt : std::optional(last_words);
+  if (survived) return elsewhere;
+  if (last_words.empty()) return "it crashed, perhaps on input that is damaged or nested too deeply";
+  return std::exchange(last_words, "");
 }
 
 void forward_diagnostics(llvm::LLVMContext& context, Diagnostics& diagnostics) {

@@ -6,7 +6,14 @@
 #include <llvm/ADT/STLFunctionalExtras.h>
 #include <llvm/IR/LLVMContext.h>
 
+#include <stdexcept>
+
 namespace ferrule {
+
+/// Carries a crash from one thread to another, where the enclosing `run_with_crash_recovery` reports it as its own.
+struct Crash : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
 /// Runs `work`, and passes its exceptions on. If LLVM gives up or crashes, returns its last words, and what `work` was
 /// changing must never be touched again.

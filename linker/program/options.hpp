@@ -1,4 +1,4 @@
-// What a link is asked to do, and what it tells besides its result.
+// What a link is asked to do, and what it reports besides its result.
 #pragma once
 
 #include "abi/module.hpp"
@@ -16,15 +16,23 @@ struct LinkOptions {
   std::vector<std::string> definitions;
   /// Makes every `trusted` verdict an error.
   bool strict = false;
-  /// These two are of CUDA C++, as in SourceOptions.
+  /// These two apply to CUDA C++ inputs. SourceOptions describes them.
   std::vector<std::string> nvcc_flags;
   std::string compile_commands;
-  /// For the compiled variants of kernels.
+  /// Whether compiled inputs, proofs and images are looked up in the cache, and added to it.
   bool uses_cache = true;
-  /// Puts a check on each access that is not proved.
+  /// Puts a run-time check on each access that is not proved.
   bool guards = false;
-  /// Is told, from any thread, of each step that may take long.
+  /// Called, from any thread, at the start of each step that may take long.
   std::function<void(const std::string&)> progress;
+  /// The passes after which the IR is printed to standard error.
+  std::vector<std::string> print_after;
+  bool prints_after_all = false;
+  /// Where the solver's queries are written, or empty. It exists by the time that a pass runs.
+  std::filesystem::path query_folder;
+
+  /// A link that dumps its IR or its queries does all of its work, and so does not use the cache.
+  bool dumps() const { return prints_after_all || !print_after.empty() || !query_folder.empty(); }
 };
 
 struct LinkReport {
@@ -34,7 +42,7 @@ struct LinkReport {
   /// Each pass in order, summed over the architectures.
   std::vector<std::pair<std::string, std::chrono::duration<double>>> timings;
 
-  /// Those that it does not have yet.
+  /// Appends the warnings and files that are not in the report yet.
   void add(const std::vector<Diagnostic>& more_warnings, const std::vector<std::string>& files);
 };
 
