@@ -56,6 +56,19 @@ function(ferrule_library name)
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
 endfunction()
 
+# Makes the target headers::NAME for the header-only library that has HEADER, and that PACKAGE installs. It needs no
+# package file, so a copy of the headers in the include/ folder of a CMAKE_PREFIX_PATH will do. Further arguments go to
+# find_path.
+function(ferrule_header_library name header package)
+  string(TOUPPER FERRULE_${name}_INCLUDE_DIR folder)
+  find_path(${folder} ${header} ${ARGN} DOC "The folder that has ${header}")
+  if(NOT ${folder})
+    message(FATAL_ERROR "Ferrule needs <${header}>: install ${package}, or set ${folder} to the folder that has it")
+  endif()
+  add_library(headers::${name} INTERFACE IMPORTED GLOBAL)
+  target_include_directories(headers::${name} INTERFACE ${${folder}})
+endfunction()
+
 # One GoogleTest program from the *_test.cpp files in this part's tests/ folder.
 function(ferrule_tests name)
   if(FERRULE_TESTS AND NOT FERRULE_FUZZERS)

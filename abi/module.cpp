@@ -4,6 +4,8 @@
 #include "abi/support/files.hpp"
 #include "abi/support/text.hpp"
 
+#include <boost/crc.hpp>
+
 #include <algorithm>
 
 namespace ferrule {
@@ -14,19 +16,10 @@ constexpr std::string_view magic = "\x89"
                                    "FER\r\n\x1a\n";
 constexpr std::size_t header_size = 24;
 
-/// CRC-32 as in zlib, which the runtime does not depend on.
 std::uint32_t checksum(std::string_view bytes) {
-  static constexpr auto table = [] {
-    std::array<std::uint32_t, 256> entries{};
-    for (std::uint32_t index = 0; index < entries.size(); ++index) {
-      entries[index] = index;
-      for (int bit = 0; bit < 8; ++bit) entries[index] = (entries[index] >> 1) ^ ((entries[index] & 1) * 0xedb88320U);
-    }
-    return entries;
-  }();
-  std::uint32_t sum = ~0U;
-  for (const unsigned char byte : bytes) sum = table[(sum ^ byte) & 0xff] ^ (sum >> 8);
-  return ~sum;
+  boost::crc_32_type crc;
+  crc.process_bytes(bytes.data(), bytes.size());
+  return crc.checksum();
 }
 
 class Writer {

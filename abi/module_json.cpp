@@ -1,124 +1,92 @@
 #include "abi/module_json.hpp"
 
-#include "abi/support/text.hpp"
-
-#include <bit>
-#include <iomanip>
+#include <nlohmann/json.hpp>
 
 namespace ferrule {
 namespace {
 
-/// Each key with its value, already spelled.
-using Members = std::vector<std::pair<std::string_view, std::string>>;
+/// Keeps the keys in the order in which they are written here.
+using Json = nlohmann::ordered_json;
 
-/// Of the character that `text` starts with. Zero if that is not UTF-8, as a file's name need not be.
-std::size_t utf8_length(std::string_view text) {
-  const std::size_t length = std::countl_one(static_cast<unsigned char>(text.front()));
-  if (length == 0) return 1;
-  if (length == 1 || length > 4 || length > text.size()) return 0;
-  char32_t point = text.front() & (0x7f >> length);
-  for (const char trailing : text.substr(1, length - 1)) {
-    if ((trailing & 0xc0) != 0x80) return 0;
-    point = point << 6 | (trailing & 0x3f);
+template <class Items, class Convert> Json array(const Items& items, Convert convert) {
+  Json elements = Json::array();
+  for (const auto& item : items) elements.push_back(convert(item));
+  return elements;
+}
+
+Json expression(const Size& size) { return size ? Json(to_string(*size)) : Json(); }
+
+Json location(const Location& place) {
+  if (place.file.empty()) return nullptr;
+  return {{"file", place.file}, {"line", place.line}, {"column", place.column}};
+}
+
+Json parameter(const Parameter& entry) {
+  Json object = {{"name", entry.name}, {"type", to_string(entry.type)}};
+  if (const auto& spec = entry.array) {
+    object["access"] = spec->access ? Json(to_string(*spec->access)) : Json();
+    object["extents"] = array(spec->extents, expression);
+    object["strides"] = spec->strides.empty() ? Json() : array(spec->strides, expression);
+    object["align"] = entry.alignment();
+    object["optional"] = spec->optional;
+    object["flattens"] = spec->flattens;
   }
-  constexpr std::array<char32_t, 3> least = {0x80, 0x800, 0x10000};
-  return point >= least[length - 2] && point <= 0x10ffff && (point < 0xd800 || point > 0xdfff) ? length : 0;
+  return object;
 }
 
-std::string string(std::string_view text) {
-  std::string spelled = "\"";
-  for (std::size_t length = 0; !text.empty(); text.remove_prefix(std::max<std::size_t>(length, 1))) {
-    const auto letter = static_cast<unsigned char>(text.front());
-    length = utf8_length(text);
-    if (length == 0)
-      spelled += "\\ufffd";
-    else if (letter == '"' || letter == '\\' || letter == '\n')
-      spelled += {'\\', letter == '\n' ? 'n' : text.front()};
-    else if (letter < ' ')
-      spelled += concat("\\u", std::hex, std::setw(4), std::setfill('0'), int{letter});
-    else
-      spelled += text.substr(0, length);
-  }
-  return spelled + '"';
-}
-
-std::string object(const Members& members) {
-  return concat(
-      '{', join(members, ", ", [](const auto& member) { return concat(string(member.first), ": ", member.second); }),
-      '}');
-}
-
-template <class Items, class Spell> std::string array(const Items& items, Spell spell) {
-  return concat('[', join(items, ", ", spell), ']');
-}
-
-std::string expression(const Size& size) { return size ? string(to_string(*size)) : "null"; }
-
-std::string location(const Location& place) {
-  return place.file.empty()
-             ? "null"
-             : object({{"file", string(place.file)}, {"line", concat(place.line)}, {"column", concat(place.column)}});
-}
-
-std::string parameter(const Parameter& entry) {
-  Members members = {{"name", string(entry.name)}, {"type", string(to_string(entry.type))}};
-  if (const auto& spec = entry.array)
-    members.insert(members.end(), {{"access", spec->access ? string(to_string(*spec->access)) : "null"},
-                                   {"extents", array(spec->extents, expression)},
-                                   {"strides", spec->strides.empty() ? "null" : array(spec->strides, expression)},
-                                   {"align", concat(entry.alignment())},
-                                   {"optional", spec->optional ? "true" : "false"},
-                                   {"flattens", spec->flattens ? "true" : "false"}});
-  return object(members);
-}
-
-std::string body(const Body& entry) {
-  Members verdicts;
+Json verdicts(const Body& entry) {
+  Json object;
   for (std::size_t property = 0; property < property_names.size(); ++property) {
     const Verdict& verdict = entry.verdicts.all[property];
-    verdicts.emplace_back(property_names[property], object({{"verdict", string(to_string(verdict.status))},
-                                                            {"reason", string(verdict.reason)},
-                                                            {"location", location(verdict.location)}}));
+    object[std::string(property_names[property])] = {
+        {"verdict", to_string(verdict.status)}, {"reason", verdict.reason}, {"location", location(verdict.location)}};
   }
+  return object;
+}
+
+Json body(const Body& entry) {
   const Contract& contract = entry.contract;
-  Members members = {{"architecture", string(to_string(entry.architecture))},
-                     {"language", string(entry.language)},
-                     {"location", location(entry.location)},
-                     {"contract", string(to_string(contract))},
-                     {"parameters", array(contract.parameters, parameter)},
-                     {"verdicts", object(verdicts)}};
-  if (contract.is_kernel())
-    members.insert(members.end(), {{"variant", string(describe_variant(contract))},
-                                   {"when", array(contract.conditions, expression)},
-                                   {"cluster", array(contract.cluster, expression)},
-                                   {"cooperative", contract.is_cooperative ? "true" : "false"},
-                                   {"block", array(contract.block, expression)},
-                                   {"grid", array(contract.grid, expression)},
-                                   {"shared", expression(contract.shared)},
-                                   {"recipe", string(to_string(contract.effective_recipe()))},
-                                   {"image", concat(entry.image)},
-                                   {"entry", string(entry.entry)}});
-  else
-    members.emplace_back("result", string(to_string(contract.result)));
-  return object(members);
+  Json object = {{"architecture", to_string(entry.architecture)},
+                 {"language", entry.language},
+                 {"location", location(entry.location)},
+                 {"contract", to_string(contract)},
+                 {"parameters", array(contract.parameters, parameter)},
+                 {"verdicts", verdicts(entry)}};
+  if (!contract.is_kernel()) {
+    object["result"] = to_string(contract.result);
+    return object;
+  }
+  object["variant"] = describe_variant(contract);
+  object["when"] = array(contract.conditions, expression);
+  object["cluster"] = array(contract.cluster, expression);
+  object["cooperative"] = contract.is_cooperative;
+  object["block"] = array(contract.block, expression);
+  object["grid"] = array(contract.grid, expression);
+  object["shared"] = expression(contract.shared);
+  object["recipe"] = to_string(contract.effective_recipe());
+  object["image"] = entry.image;
+  object["entry"] = entry.entry;
+  return object;
+}
+
+Json function(const Function& entry) {
+  return {{"name", entry.name}, {"kind", entry.is_kernel() ? "kernel" : "device"}, {"bodies", array(entry.bodies, body)}};
+}
+
+Json image(const Image& entry) {
+  return {{"architecture", to_string(entry.architecture)},
+          {"ptx_bytes", entry.ptx.size()},
+          {"cubin_bytes", entry.cubin.size()}};
 }
 
 } // namespace
 
 std::string to_json(const Module& module) {
-  const auto function = [](const Function& entry) {
-    return object({{"name", string(entry.name)},
-                   {"kind", string(entry.is_kernel() ? "kernel" : "device")},
-                   {"bodies", array(entry.bodies, body)}});
-  };
-  const auto image = [](const Image& entry) {
-    return object({{"architecture", string(to_string(entry.architecture))},
-                   {"ptx_bytes", concat(entry.ptx.size())},
-                   {"cubin_bytes", concat(entry.cubin.size())}});
-  };
-  return object({{"format", concat(module_format_version)},
-                 {"functions", array(module.functions, function)},
-                 {"images", array(module.images, image)}});
+  const Json description = {{"format", module_format_version},
+                            {"functions", array(module.functions, function)},
+                            {"images", array(module.images, image)}};
+  // One line. A file's name need not be UTF-8, so bytes that are not become U+FFFD.
+  return description.dump(/*indent=*/-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
 
 } // namespace ferrule

@@ -3,7 +3,8 @@ find_package(LLVM 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22)
 if(FERRULE_STATIC_LLVM)
   file(GLOB archives ${LLVM_LIBRARY_DIR}/libLLVM*.a ${LLVM_LIBRARY_DIR}/libclang*.a ${LLVM_LIBRARY_DIR}/libPolly*.a)
   # Symbols stay hidden, because Triton and llvmlite bring their own LLVM into a process.
-  set(llvm_libraries -Wl,--start-group ${archives} -Wl,--end-group z zstd -Wl,--gc-sections,--exclude-libs,ALL)
+  set(llvm_libraries -Wl,--start-group ${archives} -Wl,--end-group -l:libz.a -l:libzstd.a
+    -Wl,--gc-sections,--exclude-libs,ALL)
 else()
   find_library(FERRULE_CLANG_LIBRARY NAMES clang-cpp libclang-cpp.so.22.1 HINTS ${LLVM_LIBRARY_DIR} REQUIRED)
   set(llvm_libraries LLVM)
@@ -33,10 +34,19 @@ target_link_libraries(ferrule_clang PRIVATE ferrule_ptx)
 target_precompile_headers(ferrule_clang PRIVATE
   <filesystem> <map> <sstream> <clang/AST/ASTContext.h> <clang/AST/Attr.h> <clang/AST/ExprCXX.h> <llvm/IR/Module.h>)
 
+# nvcc packs the entries of a fatbin with LZ4, or with zstd, which LLVM has.
+ferrule_header_library(lz4 lz4.h "Debian's liblz4-dev")
+if(FERRULE_STATIC_LLVM)
+  find_library(FERRULE_LZ4_LIBRARY liblz4.a REQUIRED)
+else()
+  find_library(FERRULE_LZ4_LIBRARY lz4 REQUIRED)
+endif()
+
 ferrule_sources(sources . binary context cuda llvm python rust simt simt/verifier tile)
 list(REMOVE_ITEM sources ${clang_sources})
 ferrule_library(ferrule_frontends ${sources} ptx/frontend.cpp $<TARGET_OBJECTS:ferrule_clang>)
 target_link_libraries(ferrule_frontends PUBLIC ferrule_ptx PRIVATE ${clang_libraries} ${CMAKE_DL_LIBS})
+target_link_libraries(ferrule_frontends PRIVATE headers::lz4 ${FERRULE_LZ4_LIBRARY})
 target_precompile_headers(ferrule_frontends REUSE_FROM ferrule_ptx)
 
 # Clang's own headers ship with it, less those for other processors and languages.

@@ -5,6 +5,12 @@
 #include "abi/support/outputs.hpp"
 #include "abi/support/text.hpp"
 
+// A program that links libferrule.a may use another version of RapidJSON.
+#define RAPIDJSON_NAMESPACE ferrule::rapidjson
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/stringbuffer.h>
+
 #include <array>
 #include <cerrno>
 #include <cstdio>
@@ -23,31 +29,19 @@ struct CloseFile {
 };
 using File = std::unique_ptr<std::FILE, CloseFile>;
 
-void append_utf8(std::string& text, char32_t point) {
-  if (point < 0x80) {
-    text += static_cast<char>(point);
-    return;
-  }
-  const int trailing = 1 + static_cast<int>(point >= 0x800) + static_cast<int>(point >= 0x10000);
-  text += static_cast<char>((0xff80U >> trailing) | (point >> (6 * trailing)));
-  for (int rest = trailing - 1; rest >= 0; --rest) text += static_cast<char>(0x80 | ((point >> (6 * rest)) & 0x3f));
-}
-
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](std::size_t at) -> char32_t {
-    return static_cast<unsigned char>(bytes[at + (big_endian ? 0 : 1)]) << 8 |
-           static_cast<unsigned char>(bytes[at + (big_endian ? 1 : 0)]);
-  };
-  std::string text;
-  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    char32_t point = unit(at);
-    if ((point & 0xfc00) == 0xd800 && at + 3 < bytes.size()) {
-      at += 2;
-      point = 0x10000 + ((point & 0x3ff) << 10) + (unit(at) & 0x3ff);
-    }
-    append_utf8(text, point);
-  }
-  return text;
+/// RapidJSON's input stream recognises the encoding and skips the byte-order mark.
+std::string to_utf8(std::string bytes) {
+  const std::size_t size = bytes.size();
+  // The stream wants four bytes to look at, and reads one code unit ahead.
+  bytes.append(4, ' ');
+  rapidjson::MemoryStream memory(bytes.data(), bytes.size());
+  rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> input(memory);
+  // UTF-8 is not validated, because compilers accept any bytes in a comment.
+  if (input.GetType() == rapidjson::kUTF8) return bytes.substr(input.Tell() - 1, size - (input.Tell() - 1));
+  rapidjson::StringBuffer output;
+  while (input.Tell() <= size)
+    rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>::Transcode(input, output);
+  return {output.GetString(), output.GetSize()};
 }
 
 fs::path make_temporary_folder() {
@@ -92,9 +86,9 @@ std::string read_file(const fs::path& path, std::uint64_t max_size) {
 }
 
 std::string normalize_text(std::string bytes) {
-  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) bytes = from_utf16(bytes, bytes[0] == '\xfe');
+  bytes = to_utf8(std::move(bytes));
   std::size_t kept = 0;
-  for (std::size_t at = bytes.starts_with("\xef\xbb\xbf") ? 3 : 0; at < bytes.size(); ++at) {
+  for (std::size_t at = 0; at < bytes.size(); ++at) {
     if (bytes[at] != '\r')
       bytes[kept++] = bytes[at];
     else if (bytes[at + 1] != '\n')

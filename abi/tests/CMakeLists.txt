@@ -1,5 +1,5 @@
 ferrule_library(round_trips round_trips.cpp)
-target_link_libraries(round_trips PUBLIC ferrule_abi)
+target_link_libraries(round_trips PUBLIC ferrule_abi PRIVATE headers::boost_crc headers::nlohmann_json)
 if(NOT FERRULE_FUZZERS)
   ferrule_library(replay replay.cpp)
 endif()

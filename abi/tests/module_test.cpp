@@ -1,4 +1,5 @@
 #include "abi/module.hpp"
+#include "abi/module_json.hpp"
 
 #include <gmock/gmock.h>
 
@@ -38,6 +39,16 @@ TEST(ModuleFile, NamesBothVersions) {
   bytes[8] = 9;
   EXPECT_THAT([&] { decode_module(bytes, "app.fer"); },
               testing::ThrowsMessage<Error>(testing::HasSubstr("format version 9, and this Ferrule reads version 1")));
+}
+
+TEST(ModuleJson, KeepsItsKeysInOrderAndReplacesBytesThatAreNotUtf8) {
+  Module module = example();
+  module.functions.front().bodies.front().location.file = "\"caf\xe9\"\n.ptx";
+  EXPECT_THAT(to_json(module),
+              testing::StartsWith(R"({"format":1,"functions":[{"name":"k","kind":"kernel","bodies":[{)"
+                                  R"("architecture":"sm_90a","language":"PTX","location":{"file":"\"caf)"
+                                  "\ufffd"
+                                  R"(\"\n.ptx","line":3,"column":4},"contract":)"));
 }
 
 TEST(Architecture, PortableSharedMemoryIsThatOfTheSmallestGpuThatRunsItsCode) {

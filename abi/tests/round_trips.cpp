@@ -4,6 +4,9 @@
 #include "abi/support/text.hpp"
 #include "abi/tests/fuzzing.hpp"
 
+#include <boost/crc.hpp>
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 
 namespace ferrule::fuzzing {
@@ -80,17 +83,6 @@ void check_print(std::span<const Contract> contracts) {
   require_same(printed, print_contracts(again), "a print prints as it is");
 }
 
-/// JSON is UTF-8, and has no control character as it is.
-bool is_clean_text(std::string_view text) {
-  for (std::size_t at = 0; at < text.size();) {
-    const auto first = static_cast<unsigned char>(text[at++]);
-    if (first < ' ' || (first >= 0x80 && first < 0xc2) || first > 0xf4) return false;
-    for (int trailing = first < 0x80 ? 0 : 1 + int{first >= 0xe0} + int{first >= 0xf0}; trailing > 0; --trailing, ++at)
-      if (at == text.size() || (text[at] & 0xc0) != 0x80) return false;
-  }
-  return true;
-}
-
 } // namespace
 
 std::string outline(const Expression& expression) {
@@ -138,7 +130,7 @@ bool check_module_bytes(std::string_view bytes) {
   const Module again = never_refused("", [&] { return decode_module(encoded, "encoded"); });
   require_same(outline(*module), outline(again), "a module decodes to what was encoded");
   require(encode_module(again) == encoded, "the same module has the same bytes");
-  require(is_clean_text(to_json(*module)), "a module's JSON is text");
+  require(nlohmann::json::accept(to_json(*module)), "a module's description is JSON");
   for (const Function& function : module->functions)
     for (const Body& body : function.bodies)
       require(body.contract.is_kernel() == function.is_kernel() &&
@@ -150,12 +142,9 @@ bool check_module_bytes(std::string_view bytes) {
 std::string reseal_module(std::string bytes) {
   constexpr std::size_t header_size = 24;
   if (bytes.size() < header_size) return bytes;
-  std::uint32_t sum = ~0U;
-  for (const unsigned char byte : std::string_view(bytes).substr(header_size)) {
-    sum ^= byte;
-    for (int bit = 0; bit < 8; ++bit) sum = (sum >> 1) ^ ((sum & 1) * 0xedb88320U);
-  }
-  for (std::size_t byte = 0; byte < 4; ++byte) bytes[12 + byte] = static_cast<char>(~sum >> (8 * byte));
+  boost::crc_32_type crc;
+  crc.process_bytes(bytes.data() + header_size, bytes.size() - header_size);
+  for (std::size_t byte = 0; byte < 4; ++byte) bytes[12 + byte] = static_cast<char>(crc.checksum() >> (8 * byte));
   for (std::size_t byte = 0; byte < 8; ++byte)
     bytes[16 + byte] = static_cast<char>((bytes.size() - header_size) >> (8 * byte));
   return bytes;

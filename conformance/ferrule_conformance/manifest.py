@@ -1,6 +1,7 @@
 """A frontend's manifest: how its sources are spelled and built. docs/conformance.md specifies the format."""
 
 import fnmatch
+import json
 import re
 import textwrap
 import tomllib
@@ -90,7 +91,7 @@ class Frontend:
 def read_table(path: Path) -> dict[str, Any]:
     try:
         raw = path.read_bytes()
-        table = tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        table = tomllib.loads(raw.decode(json.detect_encoding(raw)))
     except OSError as error:
         raise UsageError(f"cannot read '{path}': {error.strerror}") from None
     except (tomllib.TOMLDecodeError, UnicodeError) as error:

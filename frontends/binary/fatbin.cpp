@@ -6,6 +6,7 @@
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/Compression.h>
+#include <lz4.h>
 
 namespace ferrule::binary {
 namespace {
@@ -20,27 +21,14 @@ constexpr std::uint64_t packed_by_zstd = 1 << 15;
 constexpr std::uint64_t for_one_chip = 1 << 20;
 constexpr std::uint64_t for_one_family = 1 << 21;
 
-/// One LZ4 block: runs of literal bytes, each but the last followed by a copy of earlier output.
-std::string unpack_lz4(const Bytes& packed, std::uint64_t size) {
-  std::string output;
-  std::uint64_t next = 0;
-  const auto length = [&](std::uint64_t total) {
-    for (bool goes_on = total == 15; goes_on; goes_on = packed.at<std::uint8_t>(next++) == 255)
-      total += packed.at<std::uint8_t>(next);
-    return total;
-  };
-  while (true) {
-    const auto token = packed.at<std::uint8_t>(next++);
-    const std::uint64_t literals = length(token >> 4);
-    output += packed.part(next, literals).data();
-    next += literals;
-    if (next == packed.size()) return output;
-    const auto distance = packed.at<std::uint16_t>(next);
-    next += 2;
-    const std::uint64_t end = output.size() + length(token & 15) + 4;
-    if (distance == 0 || distance > output.size() || end > size) packed.fail("an entry cannot be unpacked");
-    while (output.size() < end) output += output[output.size() - distance];
-  }
+/// The payload is one LZ4 block, without a frame around it.
+std::string unpack_lz4(const Bytes& packed, std::size_t size) {
+  std::string output(size, '\0');
+  const int written =
+      LZ4_decompress_safe(packed.data().data(), output.data(), static_cast<int>(packed.size()), static_cast<int>(size));
+  if (written < 0) packed.fail("an entry cannot be unpacked");
+  output.resize(written);
+  return output;
 }
 
 std::string unpack_zstd(const Bytes& packed, std::size_t size) {

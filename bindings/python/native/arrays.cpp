@@ -6,65 +6,64 @@
 namespace ferrule::python {
 namespace {
 
-using dlpack::Code;
-using dlpack::DeviceKind;
-
 struct Element {
-  Code code;
+  DLDataTypeCode code;
   std::uint8_t bits;
   Scalar scalar;
 };
 
 /// The common ones first.
-constexpr auto elements = std::to_array<Element>({{Code::Float, 32, Scalar::F32},
-                                                  {Code::BFloat, 16, Scalar::BF16},
-                                                  {Code::Float, 16, Scalar::F16},
-                                                  {Code::Int, 32, Scalar::I32},
-                                                  {Code::Int, 64, Scalar::I64},
-                                                  {Code::Float, 64, Scalar::F64},
-                                                  {Code::Bool, 8, Scalar::Bool},
-                                                  {Code::Int, 8, Scalar::I8},
-                                                  {Code::Int, 16, Scalar::I16},
-                                                  {Code::Unsigned, 8, Scalar::U8},
-                                                  {Code::Unsigned, 16, Scalar::U16},
-                                                  {Code::Unsigned, 32, Scalar::U32},
-                                                  {Code::Unsigned, 64, Scalar::U64},
-                                                  {Code::E4M3, 8, Scalar::F8E4M3},
-                                                  {Code::E5M2, 8, Scalar::F8E5M2}});
+constexpr auto elements = std::to_array<Element>({{kDLFloat, 32, Scalar::F32},
+                                                  {kDLBfloat, 16, Scalar::BF16},
+                                                  {kDLFloat, 16, Scalar::F16},
+                                                  {kDLInt, 32, Scalar::I32},
+                                                  {kDLInt, 64, Scalar::I64},
+                                                  {kDLFloat, 64, Scalar::F64},
+                                                  {kDLBool, 8, Scalar::Bool},
+                                                  {kDLInt, 8, Scalar::I8},
+                                                  {kDLInt, 16, Scalar::I16},
+                                                  {kDLUInt, 8, Scalar::U8},
+                                                  {kDLUInt, 16, Scalar::U16},
+                                                  {kDLUInt, 32, Scalar::U32},
+                                                  {kDLUInt, 64, Scalar::U64},
+                                                  {kDLFloat8_e4m3fn, 8, Scalar::F8E4M3},
+                                                  {kDLFloat8_e5m2, 8, Scalar::F8E5M2}});
 
 Type complex_of(Scalar part) {
   return Type::lay_out(concat("complex", 16 * info(part).size), {{"real", Type::of(part)}, {"imag", Type::of(part)}});
 }
 
-const Type& element_of(const dlpack::Tensor& tensor) {
+const Type& element_of(DLDataType given) {
   for (const Element& element : elements)
-    if (element.code == tensor.code && element.bits == tensor.bits && tensor.lanes == 1)
+    if (element.code == given.code && element.bits == given.bits && given.lanes == 1)
       return scalar_type(element.scalar);
   static const auto& complex = *new std::array{complex_of(Scalar::F32), complex_of(Scalar::F64)};
   for (const Type& type : complex)
-    if (tensor.code == Code::Complex && tensor.bits == 8 * type.size && tensor.lanes == 1) return type;
-  throw Unusable{concat("holds elements that no contract can name, of DLPack type ", static_cast<int>(tensor.code),
-                        " with ", tensor.bits * tensor.lanes, " bits")};
+    if (given.code == kDLComplex && given.bits == 8 * type.size && given.lanes == 1) return type;
+  throw Unusable{concat("holds elements that no contract can name, of DLPack type ", static_cast<int>(given.code),
+                        " with ", given.bits * given.lanes, " bits")};
 }
 
-Argument to_argument(const dlpack::Tensor& tensor) {
-  const DeviceKind kind = tensor.device_kind;
-  const bool is_on_gpu = kind == DeviceKind::Cuda || kind == DeviceKind::Managed;
-  if (!is_on_gpu && kind != DeviceKind::Cpu && kind != DeviceKind::Pinned)
+Argument to_argument(const DLTensor& tensor) {
+  const DLDeviceType kind = tensor.device.device_type;
+  const bool is_on_gpu = kind == kDLCUDA || kind == kDLCUDAManaged;
+  if (!is_on_gpu && kind != kDLCPU && kind != kDLCUDAHost)
     throw Unusable{
         concat("must be in host memory or on a CUDA device, but is on DLPack device ", static_cast<int>(kind))};
   Argument argument =
-      Argument::array(is_on_gpu ? tensor.ordinal : on_host, address_of(tensor.data) + tensor.byte_offset,
-                      element_of(tensor), {tensor.shape, static_cast<std::size_t>(tensor.rank)});
+      Argument::array(is_on_gpu ? tensor.device.device_id : on_host, address_of(tensor.data) + tensor.byte_offset,
+                      element_of(tensor.dtype), {tensor.shape, static_cast<std::size_t>(tensor.ndim)});
   argument.strides = tensor.strides;
   return argument;
 }
 
-const dlpack::Exchange* open_exchange(const py::object& capsule) {
+/// A framework exports a chain of function tables, one for each major version of DLPack that it supports.
+const DLPackExchangeAPI* open_exchange(const py::object& capsule) {
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
-  const auto* table = capsule.cast<py::capsule>().get_pointer<const dlpack::Exchange>();
-  while (table != nullptr && table->major != dlpack::major_version) table = table->older;
-  return table != nullptr && table->borrow != nullptr ? table : nullptr;
+  const auto* header = capsule.cast<py::capsule>().get_pointer<const DLPackExchangeAPIHeader>();
+  while (header != nullptr && header->version.major != DLPACK_MAJOR_VERSION) header = header->prev_api;
+  const auto* table = reinterpret_cast<const DLPackExchangeAPI*>(header);
+  return table != nullptr && table->dltensor_from_py_object_no_sync != nullptr ? table : nullptr;
 }
 
 [[noreturn]] void refuse_for_framework() {
@@ -101,13 +100,13 @@ ForeignArray::ForeignArray(std::uint64_t address, Type element, std::vector<std:
 
 ForeignArray::ForeignArray(py::capsule capsule, bool is_writable, std::uintptr_t stream, bool is_current) {
   if (PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned") != 0) {
-    const auto& versioned = *capsule.get_pointer<const dlpack::VersionedTensor>();
-    if (versioned.major != dlpack::major_version)
-      throw Unusable{concat("comes as DLPack ", versioned.major, ", and not 1")};
-    argument = to_argument(versioned.tensor);
-    argument.is_writable = is_writable && (versioned.flags & (dlpack::read_only_flag | dlpack::copied_flag)) == 0;
+    const auto& versioned = *capsule.get_pointer<const DLManagedTensorVersioned>();
+    if (versioned.version.major != DLPACK_MAJOR_VERSION)
+      throw Unusable{concat("comes as DLPack ", versioned.version.major, ", and not 1")};
+    argument = to_argument(versioned.dl_tensor);
+    argument.is_writable = is_writable && (versioned.flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) == 0;
   } else if (PyCapsule_IsValid(capsule.ptr(), "dltensor") != 0) {
-    argument = to_argument(*capsule.get_pointer<const dlpack::Tensor>());
+    argument = to_argument(capsule.get_pointer<const DLManagedTensor>()->dl_tensor);
     argument.is_writable = is_writable;
   } else {
     throw Unusable{"gives a capsule that is not DLPack's"};
@@ -132,14 +131,14 @@ ArrayClass classify(py::handle value) {
   return found;
 }
 
-void Borrower::borrow(const dlpack::Exchange& exchange, py::handle value, Argument& argument, Home& home) {
-  dlpack::Tensor tensor;
-  if (exchange.borrow(value.ptr(), &tensor) != 0) refuse_for_framework();
+void Borrower::borrow(const DLPackExchangeAPI& exchange, py::handle value, Argument& argument, Home& home) {
+  DLTensor tensor;
+  if (exchange.dltensor_from_py_object_no_sync(value.ptr(), &tensor) != 0) refuse_for_framework();
   argument = to_argument(tensor);
   if (argument.place == on_host) return;
   if (last_asked_ != &exchange || last_home_.place != argument.place) {
     void* stream = nullptr;
-    if (exchange.current_stream(DeviceKind::Cuda, argument.place, &stream) != 0) refuse_for_framework();
+    if (exchange.current_work_stream(kDLCUDA, argument.place, &stream) != 0) refuse_for_framework();
     last_asked_ = &exchange;
     last_home_ = {argument.place, stream_at(address_of(stream)), true};
   }

@@ -1,9 +1,9 @@
 // A framework's array as an argument, without a copy.
 #pragma once
 
-#include "bindings/python/native/dlpack.hpp"
 #include "bindings/runtime/arguments.hpp"
 
+#include <dlpack/dlpack.h>
 #include <pybind11/pybind11.h>
 
 namespace ferrule::python {
@@ -63,7 +63,7 @@ private:
 /// What a value's class tells.
 struct ArrayClass {
   /// Null unless it has a table that can be used.
-  const dlpack::Exchange* exchange;
+  const DLPackExchangeAPI* exchange;
   /// PyTorch's, and of those Tensor or Parameter itself.
   bool is_tensor;
   bool is_plain_tensor;
@@ -74,10 +74,10 @@ ArrayClass classify(py::handle value);
 class Borrower {
 public:
   /// Makes no Python call. `argument` borrows from the value.
-  void borrow(const dlpack::Exchange& exchange, py::handle value, Argument& argument, Home& home);
+  void borrow(const DLPackExchangeAPI& exchange, py::handle value, Argument& argument, Home& home);
 
 private:
-  const dlpack::Exchange* last_asked_ = nullptr;
+  const DLPackExchangeAPI* last_asked_ = nullptr;
   Home last_home_;
 };
 
