@@ -1,10 +1,6 @@
 # The runtime needs neither LLVM nor the CUDA toolkit.
-ferrule_library(ferrule_runtime
-  runtime/arguments.cpp runtime/assumptions.cpp runtime/binding.cpp runtime/choice.cpp
-  runtime/cuda_backend.cpp runtime/cuda_driver.cpp runtime/cuda_image.cpp runtime/cuda_memory.cpp runtime/device.cpp
-  runtime/fault_router.cpp runtime/fork.cpp runtime/gpus.cpp runtime/interrupt.cpp runtime/launch_plan.cpp
-  runtime/loaded_module.cpp runtime/overlap.cpp runtime/precedents.cpp runtime/resident_image.cpp
-  runtime/stream_order.cpp)
+ferrule_sources(sources runtime)
+ferrule_library(ferrule_runtime ${sources})
 target_link_libraries(ferrule_runtime PUBLIC ferrule_abi PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 
 # libferrule.a and libferrule.so: the runtime behind the C API.

@@ -57,7 +57,7 @@ ferrule_status report_exception() noexcept {
   }
 }
 
-template <class Work> ferrule_status guarded(Work work) noexcept {
+template <class Work> ferrule_status catch_errors(Work work) noexcept {
   try {
     work();
     return FERRULE_OK;
@@ -100,11 +100,11 @@ StreamHandle handle_on(const Device& device, ferrule_stream stream) {
 
 Place locate(const void* memory, std::uint64_t size) {
   const std::uint64_t address = address_of(memory);
-  const Allocation home = find_allocation(address, size);
-  if (size > home.end - address)
-    throw Error(
-        concat("the array at ", memory, " spans ", size, " bytes, but its allocation ends after ", home.end - address));
-  return home.place;
+  const Allocation allocation = find_allocation(address, size);
+  if (size > allocation.end - address)
+    throw Error(concat("the array at ", memory, " spans ", size, " bytes, but its allocation ends after ",
+                       allocation.end - address));
+  return allocation.place;
 }
 
 Argument convert(const ferrule_argument& from, const LaunchPlan& plan, std::size_t slot) {
@@ -150,11 +150,11 @@ uint32_t ferrule_api_version() { return FERRULE_API_VERSION; }
 const char* ferrule_last_error() { return last_error.get(); }
 
 ferrule_status ferrule_device_named(const char* name, ferrule_device* device) {
-  return guarded([&] { *given(device, "device") = device_at(parse_place(name != nullptr ? name : "")); });
+  return catch_errors([&] { *given(device, "device") = device_at(parse_place(name != nullptr ? name : "")); });
 }
 
 ferrule_status ferrule_stream_create(ferrule_device device, ferrule_stream* stream) {
-  return guarded([&] {
+  return catch_errors([&] {
     given(stream, "stream");
     Device& owner = open(device);
     *stream = {device, owner.backend().create_stream()};
@@ -163,13 +163,13 @@ ferrule_status ferrule_stream_create(ferrule_device device, ferrule_stream* stre
 }
 
 ferrule_status ferrule_stream_destroy(ferrule_stream stream) {
-  return guarded([&] {
+  return catch_errors([&] {
     if (Device* owner = issued_streams().remove(stream.handle)) owner->backend().destroy_stream(stream.handle);
   });
 }
 
 ferrule_status ferrule_stream_borrow(void* handle, ferrule_stream* stream) {
-  return guarded([&] {
+  return catch_errors([&] {
     const Place place = gpu_of_stream(handle);
     *given(stream, "stream") = {device_at(place), handle};
     if (Device::last_opened(place) != nullptr) issued_streams().forget_if_stale(handle, Device::at(place));
@@ -177,14 +177,14 @@ ferrule_status ferrule_stream_borrow(void* handle, ferrule_stream* stream) {
 }
 
 ferrule_status ferrule_stream_synchronize(ferrule_stream stream) {
-  return guarded([&] {
+  return catch_errors([&] {
     Device& device = open(stream.device);
     device.synchronize(handle_on(device, stream));
   });
 }
 
 ferrule_status ferrule_allocate(ferrule_stream stream, uint64_t size, void** memory) {
-  return guarded([&] {
+  return catch_errors([&] {
     if (size >> 62 != 0) throw EnvironmentError(concat("cannot allocate ", size, " bytes"));
     const Device& device = open(stream.device);
     *given(memory, "memory") = reinterpret_cast<void*>(device.backend().allocate(handle_on(device, stream), size));
@@ -192,7 +192,7 @@ ferrule_status ferrule_allocate(ferrule_stream stream, uint64_t size, void** mem
 }
 
 ferrule_status ferrule_release(ferrule_stream stream, void* memory, uint64_t size) {
-  return guarded([&] {
+  return catch_errors([&] {
     if (memory == nullptr) return;
     // A destructor that runs after cudaDeviceReset must not bring the context back.
     const Device* last = Device::last_opened(place_of(stream.device));
@@ -202,7 +202,7 @@ ferrule_status ferrule_release(ferrule_stream stream, void* memory, uint64_t siz
 }
 
 ferrule_status ferrule_copy(ferrule_stream stream, void* to, const void* from, uint64_t size) {
-  return guarded([&] {
+  return catch_errors([&] {
     if (size == 0) return;
     for (const void* side : {static_cast<const void*>(given(to, "to")), given(from, "from")})
       if (const Place place = locate(side, size); place != on_host && place != place_of(stream.device))
@@ -216,7 +216,7 @@ ferrule_status ferrule_copy(ferrule_stream stream, void* to, const void* from, u
 }
 
 ferrule_status ferrule_allocate_pinned(ferrule_device device, uint64_t size, void** memory) {
-  return guarded([&] {
+  return catch_errors([&] {
     if (size >> 62 != 0) throw EnvironmentError(concat("cannot pin ", size, " bytes"));
     given(memory, "memory");
     Device& owner = open(device);
@@ -226,22 +226,22 @@ ferrule_status ferrule_allocate_pinned(ferrule_device device, uint64_t size, voi
 }
 
 ferrule_status ferrule_release_pinned(ferrule_device /*device*/, void* memory) {
-  return guarded([&] {
+  return catch_errors([&] {
     if (Device* owner = issued_pinned_memory().remove(memory)) owner->backend().release_pinned(memory);
   });
 }
 
 ferrule_status ferrule_locate(const void* memory, uint64_t size, ferrule_device* device) {
-  return guarded([&] { *given(device, "device") = device_at(locate(memory, size)); });
+  return catch_errors([&] { *given(device, "device") = device_at(locate(memory, size)); });
 }
 
 ferrule_status ferrule_module_read(const char* path, ferrule_module** module) {
-  return guarded(
+  return catch_errors(
       [&] { *given(module, "module") = new ferrule_module{LoadedModule(read_module(given(path, "path")))}; });
 }
 
 ferrule_status ferrule_module_decode(const void* bytes, uint64_t size, ferrule_module** module) {
-  return guarded([&] {
+  return catch_errors([&] {
     const std::string_view text(static_cast<const char*>(given(bytes, "bytes")), size);
     *given(module, "module") = new ferrule_module{LoadedModule(decode_module(text, "the module in memory"))};
   });
@@ -250,14 +250,14 @@ ferrule_status ferrule_module_decode(const void* bytes, uint64_t size, ferrule_m
 void ferrule_module_free(ferrule_module* module) { delete module; }
 
 ferrule_status ferrule_module_kernel(ferrule_module* module, const char* name, ferrule_kernel** kernel) {
-  return guarded([&] {
+  return catch_errors([&] {
     *given(kernel, "kernel") =
         reinterpret_cast<ferrule_kernel*>(&given(module, "module")->loaded.kernel(given(name, "name")));
   });
 }
 
 ferrule_status ferrule_module_describe(ferrule_module* module, const char** json) {
-  return guarded([&] {
+  return catch_errors([&] {
     std::call_once(given(module, "module")->is_described,
                    [&] { module->description = to_json(module->loaded.contents()); });
     *given(json, "json") = module->description.c_str();
@@ -266,7 +266,7 @@ ferrule_status ferrule_module_describe(ferrule_module* module, const char** json
 
 ferrule_status ferrule_launch(ferrule_kernel* kernel, ferrule_stream stream, const ferrule_argument* arguments,
                               uint32_t count, const ferrule_sizes* sizes) {
-  return guarded([&] {
+  return catch_errors([&] {
     LoadedKernel& loaded = *reinterpret_cast<LoadedKernel*>(given(kernel, "kernel"));
     if (count != 0) given(arguments, "arguments");
     const SmallArray<Argument> list(

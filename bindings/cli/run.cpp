@@ -4,7 +4,7 @@
 #include "bindings/cli/commands.hpp"
 #include "bindings/cli/npy.hpp"
 #include "bindings/runtime/assumptions.hpp"
-#include "bindings/runtime/choice.hpp"
+#include "bindings/runtime/body_selection.hpp"
 #include "bindings/runtime/interrupt.hpp"
 #include "bindings/runtime/loaded_module.hpp"
 
@@ -185,7 +185,7 @@ private:
       if (parameter.array->optional && !saves.contains(slot))
         arguments_[slot] = {.kind = Kind::None};
       else if (parameter.access() == Access::Write)
-        upload(slot, {parameter.type, Binding(*plan_, arguments_, device_.properties()).required_shape(slot)});
+        upload(slot, {parameter.type, BoundArguments(*plan_, arguments_, device_.properties()).required_shape(slot)});
     }
   }
 
@@ -195,8 +195,8 @@ private:
     for (const auto& [slot, buffer] : buffers_)
       arrays.push_back({names_[slot], buffer.address(), buffer.size(), values_.at(slot).element.size});
     if (!device_.backend().check_launches(arrays)) line_.fail("--checked needs the CPU device");
-    const Choice choice(bodies_, arguments_, device_.properties(), options);
-    check_assumptions(*choice.body, choice.binding(), arguments_);
+    const BodySelection selection(bodies_, arguments_, device_.properties(), options);
+    check_assumptions(*selection.body, selection.bound(), arguments_);
   }
 
   std::optional<std::int64_t> size_option(std::string_view flag) const {

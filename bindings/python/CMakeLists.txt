@@ -28,9 +28,8 @@ if(FERRULE_PYTHON_EXTENSION)
   ferrule_header_library(dlpack dlpack/dlpack.h "PyPI's apache-tvm-ffi, which has DLPack 1.3 or newer"
     HINTS ${tvm_ffi} PATH_SUFFIXES include VALIDATOR has_exchange_api)
 
-  Python_add_library(_native MODULE WITH_SOABI
-    native/arrays.cpp native/extension.cpp native/launcher.cpp native/loans.cpp native/operand.cpp
-    native/tensors.cpp)
+  ferrule_sources(sources native)
+  Python_add_library(_native MODULE WITH_SOABI ${sources})
   target_link_libraries(_native PRIVATE ferrule_runtime headers::dlpack pybind11::headers ${CMAKE_DL_LIBS})
   # The run path is for the CPU device.
   set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${package}

@@ -5,32 +5,28 @@
 namespace ferrule {
 namespace {
 
-/// A launch's values, and one element, whose slot follows theirs.
+/// The environment of an `assume` clause: the launch's values, and the element under test in the slot after them.
 class WithElement : public Environment {
 public:
-  WithElement(const Binding& binding, std::size_t slot, Integer element)
-      : binding_(binding), slot_(slot), element_(element) {}
+  WithElement(const BoundArguments& bound, std::size_t slot, Integer element)
+      : bound_(bound), slot_(slot), element_(element) {}
 
   std::optional<Integer> value(std::size_t slot) const override {
-    return slot == slot_ ? element_ : binding_.value(slot);
+    return slot == slot_ ? element_ : bound_.value(slot);
   }
-  std::optional<Integer> extent(std::size_t slot, std::size_t axis) const override {
-    return binding_.extent(slot, axis);
-  }
-  std::optional<Integer> stride(std::size_t slot, std::size_t axis) const override {
-    return binding_.stride(slot, axis);
-  }
-  std::optional<Integer> sm_count() const override { return binding_.sm_count(); }
+  std::optional<Integer> extent(std::size_t slot, std::size_t axis) const override { return bound_.extent(slot, axis); }
+  std::optional<Integer> stride(std::size_t slot, std::size_t axis) const override { return bound_.stride(slot, axis); }
+  std::optional<Integer> sm_count() const override { return bound_.sm_count(); }
 
 private:
-  const Binding& binding_;
+  const BoundArguments& bound_;
   std::size_t slot_;
   Integer element_;
 };
 
 } // namespace
 
-void check_assumptions(const LaunchPlan& plan, const Binding& binding, std::span<const Argument> arguments) {
+void check_assumptions(const LaunchPlan& plan, const BoundArguments& bound, std::span<const Argument> arguments) {
   for (const Assumption& assumption : plan.contract.assumptions) {
     const std::size_t slot = assumption.array.slot;
     const Argument& array = arguments[slot];
@@ -47,7 +43,7 @@ void check_assumptions(const LaunchPlan& plan, const Binding& binding, std::span
     std::map<Integer, std::uint64_t> seen;
     for (std::uint64_t index = 0; index < count; ++index) {
       if (assumption.kind == Assumption::Kind::All) {
-        if (evaluate(assumption.condition, WithElement(binding, plan.slots.size(), element(index))) == 0)
+        if (evaluate(assumption.condition, WithElement(bound, plan.slots.size(), element(index))) == 0)
           plan.refuse(concat("it assumes ", to_string(assumption.condition), " of each element, but ", spell(index)),
                       slot);
         continue;

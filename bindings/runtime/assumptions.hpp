@@ -1,11 +1,11 @@
-// Holds a contract's `assume` clauses against the data.
+// Checks a contract's `assume` clauses against the contents of the arrays.
 #pragma once
 
-#include "bindings/runtime/binding.hpp"
+#include "bindings/runtime/bound_arguments.hpp"
 
 namespace ferrule {
 
 /// The arrays are dense, and in host memory. Refuses the launch, naming the first element at fault.
-void check_assumptions(const LaunchPlan& plan, const Binding& binding, std::span<const Argument> arguments);
+void check_assumptions(const LaunchPlan& plan, const BoundArguments& bound, std::span<const Argument> arguments);
 
 } // namespace ferrule

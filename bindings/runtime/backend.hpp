@@ -43,7 +43,7 @@ struct MemoryUse {
   bool is_written;
 };
 
-/// An array as the copy engine sees it: the last axis first, and strides in bytes.
+/// An array as a tensor map describes it to TMA: the last axis first, and strides in bytes.
 struct MappedArray {
   std::uint64_t address;
   const Type* element;
@@ -52,7 +52,7 @@ struct MappedArray {
   std::array<std::uint64_t, max_tensor_map_rank> strides;
 };
 
-/// For a checked launch's messages.
+/// An array's name and size, for the errors of `ferrule run --checked`.
 struct NamedMemory {
   std::string name;
   std::uint64_t address;
@@ -90,14 +90,14 @@ public:
   virtual bool is_in_graph() const { return false; }
 };
 
-/// Tells when the work that a stream had been given is done.
-class Milestone {
+/// Tells when the work that was in a stream at `record_completion` has finished.
+class CompletionEvent {
 public:
-  virtual ~Milestone() = default;
-  virtual bool is_reached() = 0;
+  virtual ~CompletionEvent() = default;
+  virtual bool is_complete() = 0;
 };
 
-/// What takes a stream happens in that stream's order, and after conflicting work on the others.
+/// A function that takes a stream runs in that stream's order, and after conflicting work on other streams.
 class Backend {
 public:
   virtual ~Backend() = default;
@@ -124,25 +124,26 @@ public:
   virtual void synchronize(StreamHandle stream) = 0;
   virtual void synchronize_all() = 0;
 
-  /// It is not usable where the device has no copy engine, or that cannot take the array.
+  /// The result has `is_usable` zero if the device has no TMA, or if the array breaks TMA's rules.
   virtual TensorMap map_tensor(const MappedArray& /*array*/, const RecipeStep& /*step*/) { return {}; }
 
   // The defaults suit a device whose work has ended when the call returns.
-  /// Waits for what this backend has given to any stream. Returns false if a capture hides some of it.
+  /// Waits for the work that this backend has submitted to any stream. Returns false if a graph capture on one of them
+  /// made it impossible to wait for that stream.
   virtual bool finish_own_work() { return true; }
   virtual StreamId identify(StreamHandle /*stream*/) { return default_stream_id; }
-  /// Whether all that this backend has given the stream is known to be done. The stream need not exist any more.
+  /// Whether this backend's work on the stream is known to be done. The stream may have been destroyed.
   virtual bool has_finished(StreamId /*stream*/) { return true; }
-  /// Whether a conflict has made the stream wait for all that this backend has given the other.
+  /// Whether a conflict has made the stream wait for all of this backend's work on the other.
   virtual bool has_awaited(StreamId /*stream*/, StreamId /*other*/) { return true; }
   virtual StreamHandle create_stream() { return nullptr; }
   virtual void destroy_stream(StreamHandle /*stream*/) {}
   /// Whether its work goes into a CUDA graph, and does not run.
   virtual bool is_capturing(StreamHandle /*stream*/) { return false; }
-  /// Makes `later` wait for all that `earlier` has been given.
+  /// Makes `later` wait for the work that is now in `earlier`.
   virtual void order(StreamHandle /*earlier*/, StreamHandle /*later*/) {}
   /// Null if there is nothing to wait for.
-  virtual std::unique_ptr<Milestone> mark(StreamHandle /*stream*/) { return nullptr; }
+  virtual std::unique_ptr<CompletionEvent> record_completion(StreamHandle /*stream*/) { return nullptr; }
 
   /// Makes the images that are loaded from now on watch for faults. Returns false if the device cannot.
   virtual bool check_launches(std::span<const NamedMemory> /*arrays*/) { return false; }

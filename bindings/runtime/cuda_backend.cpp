@@ -11,7 +11,7 @@
 namespace ferrule::cuda {
 namespace {
 
-/// A CUtensorMapDataType. Only a reduction minds more than the size.
+/// A CUtensorMapDataType. Loads and stores depend only on its size; reductions need the exact type.
 int tensor_map_type(const Type& element) {
   using enum Scalar;
   constexpr auto types = std::to_array({U8, U16, U32, I32, U64, I64, F16, F32, F64, BF16});
@@ -21,19 +21,19 @@ int tensor_map_type(const Type& element) {
                               : std::array{0, 1, 2, 4}[std::countr_zero(element.size)];
 }
 
-class CudaMilestone final : public Milestone {
+class CudaCompletionEvent final : public CompletionEvent {
 public:
-  CudaMilestone(const Context& context, StreamHandle stream) : context_(context), event_(create_event()) {
+  CudaCompletionEvent(const Context& context, StreamHandle stream) : context_(context), event_(create_event()) {
     check(record_event(event_.get(), stream), "cannot record an event");
   }
-  ~CudaMilestone() override {
-    // The event went with its context.
+  ~CudaCompletionEvent() override {
+    // A reset has destroyed the event with its context.
     if (!context_.is_alive()) std::ignore = event_.release();
   }
-  CudaMilestone(const CudaMilestone&) = delete;
-  CudaMilestone& operator=(const CudaMilestone&) = delete;
+  CudaCompletionEvent(const CudaCompletionEvent&) = delete;
+  CudaCompletionEvent& operator=(const CudaCompletionEvent&) = delete;
 
-  bool is_reached() override {
+  bool is_complete() override {
     if (!context_.is_alive()) return true;
     const HousekeepingScope scope(context_.handle);
     return driver().query_event(event_.get()) != not_ready;
@@ -67,7 +67,8 @@ public:
 
   void copy(StreamHandle stream, std::uint64_t to, std::uint64_t from, std::uint64_t size) override {
     const ContextScope scope(context_.handle);
-    const StreamOrder::Turn turn(context_.order, stream, {{{to, to + size, true}, {from, from + size, false}}});
+    const StreamOrder::Submission submission(context_.order, stream,
+                                             {{{to, to + size, true}, {from, from + size, false}}});
     check(driver().copy(to, from, size, stream), "cannot copy with ", properties_.name);
   }
 
@@ -163,9 +164,9 @@ public:
     check(wait_for_event(later, event.get()), "cannot order two streams");
   }
 
-  std::unique_ptr<Milestone> mark(StreamHandle stream) override {
+  std::unique_ptr<CompletionEvent> record_completion(StreamHandle stream) override {
     const ContextScope scope(context_.handle);
-    return capture_of(stream) ? nullptr : std::make_unique<CudaMilestone>(context_, stream);
+    return capture_of(stream) ? nullptr : std::make_unique<CudaCompletionEvent>(context_, stream);
   }
 
 private:

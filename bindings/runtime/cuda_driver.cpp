@@ -90,7 +90,7 @@ Status on_stream_or_proxy(Handle stream, const auto& work) {
 
 const Driver& load_driver() {
   static constinit std::mutex loading;
-  // A child that is forked from here on never comes for the lock.
+  // A child that is forked after this point never tries to take the lock.
   is_started = true;
   const std::scoped_lock lock(loading);
   if (loaded_driver == nullptr) loaded_driver = new Driver(open_driver());

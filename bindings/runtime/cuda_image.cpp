@@ -17,8 +17,8 @@ public:
               std::span<const MemoryUse> uses) override {
     const ContextScope scope(context_.handle);
     if (shape.shared > granted_shared_.load(std::memory_order_acquire)) grant_shared(shape.shared);
-    const StreamOrder::Turn turn(context_.order, stream, uses);
-    if (turn.is_captured()) is_in_graph_ = true;
+    const StreamOrder::Submission submission(context_.order, stream, uses);
+    if (submission.is_captured()) is_in_graph_ = true;
     const Status status =
         shape.is_cooperative || shape.cluster[0] != 0
             ? launch_together(stream, shape, parameters)

@@ -42,13 +42,13 @@ Address Allocator::allocate(Context& context, StreamHandle stream, std::uint64_t
     if (is_captured) graph_allocations_.insert(address);
     if (pool_ == nullptr) context_allocations_.insert(address);
   }
-  const StreamOrder::Turn turn(context.order, stream, {{{address, address + size, true}}});
+  const StreamOrder::Submission submission(context.order, stream, {{{address, address + size, true}}});
   check(driver().fill(address, 0, size, stream), "cannot clear memory on cuda:", gpu_);
   return address;
 }
 
 void Allocator::release(Context& context, StreamHandle stream, Address address, std::uint64_t size) {
-  // In a forked child the memory is the parent's, and so may the lock be.
+  // In a forked child the memory belongs to the parent, one of whose threads may have held the lock.
   if (!driver().problem.empty()) return;
   std::vector<MemoryUse> ranges = {{address, address + std::max<std::uint64_t>(size, 1), true}};
   if (!context.is_alive()) {
@@ -70,7 +70,7 @@ void Allocator::release(Context& context, StreamHandle stream, Address address, 
     }
     if (!is_captured) std::ranges::copy(std::exchange(postponed_releases_, {}), std::back_inserter(ranges));
   }
-  const StreamOrder::Turn turn(context.order, stream, ranges);
+  const StreamOrder::Submission submission(context.order, stream, ranges);
   for (const MemoryUse& range : ranges)
     check(pool_ != nullptr ? driver().release_to_pool(range.begin, stream) : driver().release(range.begin),
           "cannot free memory on cuda:", gpu_);

@@ -4,7 +4,7 @@
 //
 //   stream A launches    copy 0 is A's
 //   stream B launches    A is still busy, so copy 1 is B's
-//   the alarm rings      copy 1's record is taken: the fault waits, as a report, for B's next launch or synchronisation
+//   the alarm is set     copy 1's record is taken: the fault waits, as a report, for B's next launch or synchronisation
 //   stream C launches    if no copy is free, it takes one whose stream has finished
 //
 // Where the copies run out, streams share a record, and its fault goes to each of them, so the right one never misses
@@ -129,14 +129,14 @@ void FaultRouter::drop_finished_sources(std::span<Record> records, StreamId laun
       if (source.stream != launching && source.stream != captured_streams && record.launching == 0 &&
           backend_.has_finished(source.stream))
         finished.emplace_back(&record, source.stream);
-  // Their alarms have rung by now, and the reports must name them.
+  // Their alarms have been set by now, and the reports must name them.
   if (has_faults()) collect_reports();
   for (const auto& [record, stream] : finished)
     std::erase_if(record->sources, [&](const LaunchSource& source) { return source.stream == stream; });
 }
 
 void FaultRouter::collect_reports() {
-  // Another thread that finds the alarm silent must still come and wait for the lock.
+  // Another thread that finds the alarm clear must still come and wait for the lock.
   has_reports_ = true;
   if (std::atomic_ref(alarm_).exchange(0) != 0)
     for (const Records& image : images_)

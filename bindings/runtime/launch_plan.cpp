@@ -93,7 +93,7 @@ void LaunchPlan::note_significant_bits(const Expression& expression) {
   for (const Expression& operand : operands) note_significant_bits(operand);
 }
 
-void relate(std::span<LaunchPlan> bodies) {
+void group_into_families(std::span<LaunchPlan> bodies) {
   const auto are_alike = [](const LaunchPlan::Slot& left, const LaunchPlan::Slot& right) {
     const auto form = [](const ArraySpec* array) {
       return array != nullptr ? std::tuple(array->extents.size(), array->flattens, array->optional)

@@ -20,13 +20,13 @@ struct LaunchPlan {
     Access access;
     /// `[?]` says nothing of the shape, so any dense array will do.
     bool takes_any_shape;
-    /// Those of its value or address that the contract looks at.
+    /// The bits of its value or address that the contract depends on: the low four for an array with `align 16`.
     std::uint64_t significant_bits;
-    /// Where a binding keeps its extents and strides, if it flattens them.
+    /// Where `BoundArguments` keeps its extents and strides, if it flattens them.
     std::uint32_t flat_offset;
   };
 
-  /// An extent or a stride that is a plain name, and so tells its value.
+  /// An extent or a stride that is a plain name, and so gives that name its value.
   struct Source {
     std::uint32_t array;
     std::uint32_t axis;
@@ -58,7 +58,8 @@ struct LaunchPlan {
   std::array<std::uint32_t, 3> cluster = {};
   /// Triton's `num_ctas`. The contract's grid counts blocks, but a caller's counts programs.
   std::uint32_t blocks_per_program = 1;
-  /// Bodies of one family make the same of any arguments, and differ only in what they then check and compute.
+  /// Bodies of one family have parameters of the same types and ranks, and derive the same sizes from them. So they
+  /// can share one `BoundArguments`.
   std::size_t family = 0;
 
 private:
@@ -66,7 +67,7 @@ private:
   void note_significant_bits(const Expression& expression);
 };
 
-/// Sorts a kernel's bodies into families. What is significant to one of them decides which is chosen, and so is to all.
-void relate(std::span<LaunchPlan> bodies);
+/// Sets `family` in a kernel's bodies, and gives each the significant bits of all, since those select the body.
+void group_into_families(std::span<LaunchPlan> bodies);
 
 } // namespace ferrule

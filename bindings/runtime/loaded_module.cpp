@@ -1,7 +1,7 @@
 #include "bindings/runtime/loaded_module.hpp"
 
 #include "abi/support/text.hpp"
-#include "bindings/runtime/choice.hpp"
+#include "bindings/runtime/body_selection.hpp"
 #include "bindings/runtime/fork.hpp"
 
 #include <algorithm>
@@ -32,7 +32,7 @@ struct LoadedKernel::OnDevice {
   std::vector<const LaunchPlan*> without_descriptor_stores;
   /// For each of the kernel's plans, null until it is launched.
   std::vector<std::atomic<ResidentKernel*>> code;
-  Precedents precedents;
+  LaunchCache launch_cache;
   /// From before the GPU was reset. Another thread may still be finding that out.
   std::unique_ptr<OnDevice> replaced;
 };
@@ -40,7 +40,7 @@ struct LoadedKernel::OnDevice {
 LoadedKernel::LoadedKernel(LoadedModule& module, std::span<const Body* const> bodies) : module_(module) {
   plans_.reserve(bodies.size());
   for (const Body* body : bodies) plans_.emplace_back(*body, module.contents().images[body->image].ptx);
-  relate(plans_);
+  group_into_families(plans_);
   const Contract& first = signature().contract;
   const bool agree = std::ranges::all_of(
       plans_, [&](const LaunchPlan& plan) { return plan.contract.bound_names == first.bound_names; });
@@ -118,35 +118,34 @@ void LoadedKernel::launch(Device& device, StreamHandle stream, std::span<const A
     device.faults().raise_own(stream);
   OnDevice* known = on_device_[device.properties().place + 1].load(std::memory_order_acquire);
   OnDevice& state = known != nullptr && &known->device == &device ? *known : open_on(device);
-  const Precedents::Hold precedents(state.precedents);
-  if (Precedent* same = precedents ? precedents->find(arguments, options) : nullptr)
-    same->code->launch(stream, same->shape(), same->parameters(), same->uses());
+  const LaunchCache::TryLock cache(state.launch_cache);
+  if (LaunchCacheEntry* hit = cache ? cache->find(arguments, options) : nullptr)
+    hit->code->launch(stream, hit->shape(), hit->parameters(), hit->uses());
   else
-    check_and_launch(state, device, stream, arguments, options, precedents);
+    check_and_launch(state, device, stream, arguments, options, cache);
 }
 
 [[gnu::noinline]] void LoadedKernel::check_and_launch(OnDevice& state, Device& device, StreamHandle stream,
                                                       std::span<const Argument> arguments, const LaunchOptions& options,
-                                                      const Precedents::Hold& precedents) {
-  const Choice choice(state.bodies, arguments, device.properties(), options, state.without_descriptor_stores);
-  const LaunchPlan& chosen = *choice.body;
-  const Binding& binding = choice.binding();
+                                                      const LaunchCache::TryLock& cache) {
+  const BodySelection selection(state.bodies, arguments, device.properties(), options, state.without_descriptor_stores);
+  const LaunchPlan& chosen = *selection.body;
+  const BoundArguments& bound = selection.bound();
   const SmallArray<std::uint64_t> words(chosen.recipe.size());
   const SmallArray<void*> parameters(words.size());
   for (std::size_t step = 0; step < words.size(); ++step)
-    parameters[step] = const_cast<void*>(binding.physical_value(chosen.recipe[step], words[step]));
-  if (choice.shape.blocks() == 0) return;
+    parameters[step] = const_cast<void*>(bound.physical_value(chosen.recipe[step], words[step]));
+  if (selection.shape.blocks() == 0) return;
   ResidentKernel& code = load(state, chosen, device, stream);
-  if (Precedent* fresh = precedents && choice.is_repeatable
-                             ? precedents->add(chosen, arguments, options, binding, choice.shape)
-                             : nullptr)
+  if (LaunchCacheEntry* fresh =
+          cache && selection.is_cacheable ? cache->add(chosen, arguments, options, bound, selection.shape) : nullptr)
     fresh->code = &code;
 
   const SmallArray<TensorMap, 8> maps(chosen.tensor_map_count);
   for (std::size_t index = 0, next = 0; next < maps.size(); ++index) {
     const RecipeStep& step = chosen.recipe[index];
     if (!step.is_map()) continue;
-    const auto array = binding.map_array(step.value.slot);
+    const auto array = bound.map_array(step.value.slot);
     maps[next] = array ? device.backend().map_tensor(*array, step) : TensorMap();
     if (step.kind == RecipeStep::Kind::Descriptor && maps[next].is_usable == 0)
       chosen.refuse(concat(quote(step.value.name),
@@ -160,12 +159,12 @@ void LoadedKernel::launch(Device& device, StreamHandle stream, std::span<const A
   const SmallArray<std::optional<DeviceMemory>, 2> scratch(chosen.scratch_count);
   for (std::size_t step = 0, next = 0; next < scratch.size(); ++step) {
     if (chosen.recipe[step].kind != RecipeStep::Kind::Scratch) continue;
-    const Integer size = Integer{words[step]} * choice.shape.blocks();
+    const Integer size = Integer{words[step]} * selection.shape.blocks();
     if (size >> 62 != 0) chosen.refuse(concat("it needs ", to_string(size), " bytes of scratch memory"));
     words[step] = scratch[next++].emplace(device, stream, static_cast<std::uint64_t>(size)).address();
   }
   const SmallArray<MemoryUse> uses(chosen.arrays.size());
-  code.launch(stream, choice.shape, parameters.data(), {uses.data(), binding.list_uses(uses.data())});
+  code.launch(stream, selection.shape, parameters.data(), {uses.data(), bound.list_uses(uses.data())});
 }
 
 LoadedModule::LoadedModule(Module module) : module_(std::make_shared<const Module>(std::move(module))) {}

@@ -1,9 +1,9 @@
 // A module whose kernels any thread can launch, on any device. Its code goes to a device when first needed there.
 #pragma once
 
-#include "bindings/runtime/binding.hpp"
+#include "bindings/runtime/bound_arguments.hpp"
 #include "bindings/runtime/device.hpp"
-#include "bindings/runtime/precedents.hpp"
+#include "bindings/runtime/launch_cache.hpp"
 
 namespace ferrule {
 
@@ -35,7 +35,7 @@ private:
   OnDevice& open_on(const Device& device);
   ResidentKernel& load(OnDevice& state, const LaunchPlan& plan, Device& device, StreamHandle stream);
   void check_and_launch(OnDevice& state, Device& device, StreamHandle stream, std::span<const Argument> arguments,
-                        const LaunchOptions& options, const Precedents::Hold& precedents);
+                        const LaunchOptions& options, const LaunchCache::TryLock& cache);
 
   LoadedModule& module_;
   std::vector<LaunchPlan> plans_;

@@ -37,7 +37,7 @@ public:
     }
   }
 
-  /// What it has used after `since`.
+  /// Takes only the ranges that were used after `since`.
   void add(const RangeSet& other, std::uint64_t time, std::uint64_t since = 0) {
     for (const Range& range : other.ranges_)
       if (range.time > since) add(range.begin, range.end, time);

@@ -12,26 +12,26 @@ namespace ferrule::cuda {
 
 /// Each function needs the GPU's context to be current.
 class StreamOrder {
-  struct Lane;
+  struct TrackedStream;
   struct Timeline;
 
 public:
   explicit StreamOrder(Handle context);
   ~StreamOrder();
 
-  /// While it lives, the caller gives the stream work that has these uses.
-  class Turn {
+  /// Makes the stream wait for conflicting work. While this lives, the caller enqueues the work that has these uses.
+  class Submission {
   public:
-    Turn(StreamOrder& order, Handle stream, std::span<const MemoryUse> uses);
-    ~Turn();
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
+    Submission(StreamOrder& order, Handle stream, std::span<const MemoryUse> uses);
+    ~Submission();
+    Submission(const Submission&) = delete;
+    Submission& operator=(const Submission&) = delete;
 
     bool is_captured() const { return is_captured_; }
 
   private:
-    Lane* lane_;
-    bool leaves_event_;
+    TrackedStream* tracked_;
+    bool records_event_;
     bool is_captured_;
   };
 
@@ -42,7 +42,7 @@ public:
   /// Waits for the stream, and forgets what it used.
   Status synchronize(Handle stream);
   Status synchronize_all();
-  /// Waits for the work of all turns so far, and for no other. Returns `not_ready` if a capture hides some of it.
+  /// Waits for all submissions so far, and for no other work. Returns `not_ready` if a capture prevents some of that.
   Status finish_own_work();
 
   /// As Backend's.
@@ -52,13 +52,13 @@ public:
 private:
   StreamId id_of(Handle stream) const;
   Timeline& timeline_of(std::optional<std::uint64_t> capture);
-  Lane& lane_of(Timeline& timeline, Handle stream, std::uint64_t id, bool is_captured);
-  Lane* recycle_lane();
-  void wait(Lane& waiter, Lane& other);
+  TrackedStream& track(Timeline& timeline, Handle stream, std::uint64_t id, bool is_captured);
+  TrackedStream* evict_idle_stream();
+  void wait(TrackedStream& waiter, TrackedStream& other);
 
   Handle context_;
   std::mutex mutex_;
-  /// Counts the turns.
+  /// The logical clock, which counts the submissions.
   std::uint64_t time_ = 0;
   std::set<Handle> adopted_;
   /// The first is for work that runs. The others are for the latest graph captures.

@@ -42,6 +42,8 @@ extern "C" __global__ void spin(volatile int* flag, float* y, long rounds) {
   y[0] += 1;
 }
 """
+SLOW = 300_000
+"""Rounds of `spin` that take a GPU about a tenth of a second."""
 
 
 @functools.cache

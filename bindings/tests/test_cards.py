@@ -1,4 +1,4 @@
-"""A module runs on every GPU that its architecture admits. The stand-in driver plays the cards."""
+"""A module runs on every GPU that its architecture admits. The fake driver plays the cards."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""What only a real driver shows: memory of all kinds, default streams, captures, resets, forks and the copy engine."""
+"""What only a real driver shows: memory of all kinds, default streams, captures, resets, forks and TMA."""
 
 import os
 import sys
@@ -10,17 +10,10 @@ import pytest
 
 import ferrule
 import triton_samples
-from python_kernels import linked
+from python_kernels import SLOW, linked
 from workbench import needs_gpu
 
 pytestmark = needs_gpu
-SLOW = 300_000
-"""Rounds of `spin` that take a GPU about a tenth of a second."""
-
-
-@pytest.fixture
-def app():
-    return linked()
 
 
 @pytest.fixture

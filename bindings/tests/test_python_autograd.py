@@ -196,7 +196,7 @@ def test_a_tensor_whose_memory_does_not_hold_its_values_is_refused(torch):
         (shrunk(31), "needs 32 bytes of its storage, which has 31"),
         (torch._efficientzerotensor(4), ""),
         (torch._subclasses.FakeTensorMode().from_tensor(torch.ones(8))[4:], "is a FakeTensor"),
-        (torch.ones(2, 2).to_sparse_csr(), "cannot be lent"),
+        (torch.ones(2, 2).to_sparse_csr(), "cannot be exported"),
         (torch.nested.nested_tensor([torch.ones(4)], layout=torch.jagged), "is a NestedTensor"),
     ]:
         with pytest.raises(ferrule.ContractError, match=f"'x' {message}"):

@@ -6,17 +6,10 @@ import numpy as np
 import pytest
 
 import ferrule
-from python_kernels import linked
+from python_kernels import SLOW
 from workbench import DEVICE, needs_gpu
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-SLOW = 300_000
-"""Rounds of `spin` that take a GPU about a tenth of a second."""
-
-
-@pytest.fixture
-def app():
-    return linked()
 
 
 @pytest.fixture
@@ -52,8 +45,8 @@ def test_torch_tensors_are_checked(app, torch):
     for x, message in [
         (torch.ones(4, dtype=torch.float64), "must hold f32, but holds f64"),
         (torch.ones(1).expand(4), r"must have strides \[1\], but has \[0\]"),
-        (torch.ones(4, device="meta"), "cannot be lent by its framework"),
-        (torch.ones(4).to_sparse(), "cannot be lent by its framework"),
+        (torch.ones(4, device="meta"), "cannot be exported by its framework"),
+        (torch.ones(4).to_sparse(), "cannot be exported by its framework"),
         (torch.ones(4, dtype=torch.complex64).conj().imag, "has a change of sign"),
         (torch.ones(4, dtype=torch.complex64).conj(), "has a change of sign"),
         (y, "and 'y' overlap"),
@@ -73,7 +66,7 @@ def test_jax_arrays_are_read_and_never_written(app, torch):
     assert y.tolist() == [0, 1, 2]
     with pytest.raises(ferrule.ContractError, match="'y' is written, but the array is read-only"):
         app.saxpy(2, y, x)
-    with pytest.raises(ferrule.ContractError, match="'x' cannot be lent by its framework"):
+    with pytest.raises(ferrule.ContractError, match="'x' cannot be exported by its framework"):
         jax.jit(lambda traced: app.saxpy(2, traced, y))(x)
 
 

@@ -18,14 +18,8 @@ import numpy as np
 import pytest
 
 import ferrule
-from python_kernels import linked
 
 BODY = np.dtype([("kind", "i1"), ("place", "f4", 2), ("mass", "f8")], align=True)
-
-
-@pytest.fixture
-def app():
-    return linked()
 
 
 def floats(*shape):

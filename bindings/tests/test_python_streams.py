@@ -1,4 +1,4 @@
-"""Which stream a launch from Python takes and what it waits for, as the stand-in driver sees it."""
+"""Which stream a launch from Python takes and what it waits for, as the fake driver sees it."""
 
 import sys
 

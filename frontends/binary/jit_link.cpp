@@ -79,9 +79,9 @@ private:
 /// It can crash on a damaged input, and may then hold its locks for ever. So it is never entered again.
 Outcome run_session(const Toolkit& toolkit, const std::vector<const char*>& options,
                     const std::vector<JitInput>& inputs, const std::string& product) {
-  static std::mutex turn;
+  static std::mutex mutex;
   static bool has_crashed = false;
-  const std::scoped_lock lock(turn);
+  const std::scoped_lock lock(mutex);
   Session session(toolkit);
   Outcome outcome{std::nullopt, "it crashed, as it may on a damaged file"};
   std::exception_ptr thrown;

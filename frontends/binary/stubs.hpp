@@ -1,4 +1,4 @@
-// IR that stands in for machine code, so that symbols, contracts and calls go through the passes that all inputs do.
+// IR stubs for the functions of a cubin, so that its symbols, contracts and calls go through the usual passes.
 //
 // A stub's body hands its arguments to a call through a pointer, of which the checks assume the worst. It also
 // mentions a table of all that its cubin takes from other inputs, which keeps those alive.

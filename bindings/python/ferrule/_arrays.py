@@ -139,4 +139,4 @@ def describe(value: object) -> ForeignArray | int | float | str | None:
     except ValueError as error:
         return str(error)
     except Exception as error:
-        return f"cannot be lent by its framework: {type(error).__name__}: {error}"
+        return f"cannot be exported by its framework: {type(error).__name__}: {error}"

@@ -69,7 +69,7 @@ const DLPackExchangeAPI* open_exchange(const py::object& capsule) {
 [[noreturn]] void refuse_for_framework() {
   const py::error_already_set error;
   const std::string text = py::str(error.value());
-  throw Unusable{"cannot be lent by its framework: " + text.substr(0, text.find('\n'))};
+  throw Unusable{"cannot be exported by its framework: " + text.substr(0, text.find('\n'))};
 }
 
 } // namespace
@@ -90,12 +90,12 @@ ForeignArray::ForeignArray(std::uint64_t address, Type element, std::vector<std:
   if (place == on_host) throw Unusable{"has a CUDA array interface, but its memory is on no GPU, and is not pinned"};
   argument.place = unknown_place;
   // Numba names no stream for an array whose work goes to the default one.
-  home = {.place = place,
-          .stream = stream_at(stream.value_or(0)),
-          .is_current = stream.has_value(),
-          .is_unified = memory.unified_gpu.has_value(),
-          .is_host_accessible = memory.is_host_accessible,
-          .is_host_array = interface == Interface::Both};
+  residency = {.place = place,
+               .stream = stream_at(stream.value_or(0)),
+               .is_current = stream.has_value(),
+               .is_unified = memory.unified_gpu.has_value(),
+               .is_host_accessible = memory.is_host_accessible,
+               .is_host_array = interface == Interface::Both};
 }
 
 ForeignArray::ForeignArray(py::capsule capsule, bool is_writable, std::uintptr_t stream, bool is_current) {
@@ -104,14 +104,15 @@ ForeignArray::ForeignArray(py::capsule capsule, bool is_writable, std::uintptr_t
     if (versioned.version.major != DLPACK_MAJOR_VERSION)
       throw Unusable{concat("comes as DLPack ", versioned.version.major, ", and not 1")};
     argument = to_argument(versioned.dl_tensor);
-    argument.is_writable = is_writable && (versioned.flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) == 0;
+    argument.is_writable =
+        is_writable && (versioned.flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) == 0;
   } else if (PyCapsule_IsValid(capsule.ptr(), "dltensor") != 0) {
     argument = to_argument(capsule.get_pointer<const DLManagedTensor>()->dl_tensor);
     argument.is_writable = is_writable;
   } else {
     throw Unusable{"gives a capsule that is not DLPack's"};
   }
-  if (argument.place != on_host) home = {argument.place, stream_at(stream), is_current};
+  if (argument.place != on_host) residency = {argument.place, stream_at(stream), is_current};
   owner_ = std::move(capsule);
 }
 
@@ -131,18 +132,18 @@ ArrayClass classify(py::handle value) {
   return found;
 }
 
-void Borrower::borrow(const DLPackExchangeAPI& exchange, py::handle value, Argument& argument, Home& home) {
+void Borrower::borrow(const DLPackExchangeAPI& exchange, py::handle value, Argument& argument, Residency& residency) {
   DLTensor tensor;
   if (exchange.dltensor_from_py_object_no_sync(value.ptr(), &tensor) != 0) refuse_for_framework();
   argument = to_argument(tensor);
   if (argument.place == on_host) return;
-  if (last_asked_ != &exchange || last_home_.place != argument.place) {
+  if (last_asked_ != &exchange || last_residency_.place != argument.place) {
     void* stream = nullptr;
     if (exchange.current_work_stream(kDLCUDA, argument.place, &stream) != 0) refuse_for_framework();
     last_asked_ = &exchange;
-    last_home_ = {argument.place, stream_at(address_of(stream)), true};
+    last_residency_ = {argument.place, stream_at(address_of(stream)), true};
   }
-  home = last_home_;
+  residency = last_residency_;
 }
 
 } // namespace ferrule::python

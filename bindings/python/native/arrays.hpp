@@ -17,7 +17,7 @@ public:
 };
 
 /// Where an array is, and how its framework orders the work on it.
-struct Home {
+struct Residency {
   Place place = on_host;
   /// Work on it comes after the array's last use.
   std::optional<StreamHandle> stream;
@@ -51,7 +51,7 @@ public:
   ForeignArray& operator=(const ForeignArray&) = delete;
 
   Argument argument;
-  Home home;
+  Residency residency;
 
 private:
   Type element_;
@@ -60,11 +60,11 @@ private:
   py::object owner_;
 };
 
-/// What a value's class tells.
+/// What follows from a value's Python class.
 struct ArrayClass {
-  /// Null unless it has a table that can be used.
+  /// DLPack's table of C functions, if the class has one that can be used.
   const DLPackExchangeAPI* exchange;
-  /// PyTorch's, and of those Tensor or Parameter itself.
+  /// Whether it is a subclass of torch.Tensor, and whether it is exactly Tensor or Parameter.
   bool is_tensor;
   bool is_plain_tensor;
 };
@@ -74,11 +74,11 @@ ArrayClass classify(py::handle value);
 class Borrower {
 public:
   /// Makes no Python call. `argument` borrows from the value.
-  void borrow(const DLPackExchangeAPI& exchange, py::handle value, Argument& argument, Home& home);
+  void borrow(const DLPackExchangeAPI& exchange, py::handle value, Argument& argument, Residency& residency);
 
 private:
   const DLPackExchangeAPI* last_asked_ = nullptr;
-  Home last_home_;
+  Residency last_residency_;
 };
 
 } // namespace ferrule::python

@@ -2,7 +2,7 @@
 
 #include "abi/fault.hpp"
 #include "abi/support/text.hpp"
-#include "bindings/python/native/loans.hpp"
+#include "bindings/python/native/borrowed_arrays.hpp"
 #include "bindings/runtime/gpus.hpp"
 #include "bindings/runtime/interrupt.hpp"
 
@@ -11,10 +11,10 @@
 namespace ferrule::python {
 namespace {
 
-/// On a GPU, since this thread last waited for them all.
+/// Whether this thread has launched on a GPU since it last called `synchronize`.
 thread_local bool has_launched = false;
 
-/// Cheaper than pybind11's, which a launch would notice.
+/// Releases the GIL. pybind11's `gil_scoped_release` would add measurably to the cost of a launch.
 class WithoutGil {
 public:
   WithoutGil() = default;
@@ -26,14 +26,16 @@ private:
   PyThreadState* state_ = PyEval_SaveThread();
 };
 
-/// The first array's, unless another's is being captured: then the launch is meant for that graph.
+/// The first array's stream, unless another array's is being captured: then the launch is meant for that graph.
 StreamHandle choose_stream(const Device& device, std::span<const Operand> operands) {
   std::optional<StreamHandle> first;
   for (const Operand& operand : operands) {
-    const Home& home = operand.home;
-    if (home.place != device.properties().place || !home.is_current || !home.stream || home.stream == first) continue;
-    if (first && device.backend().is_capturing(*home.stream)) return *home.stream;
-    if (!first) first = home.stream;
+    const Residency& residency = operand.residency;
+    if (residency.place != device.properties().place || !residency.is_current || !residency.stream ||
+        residency.stream == first)
+      continue;
+    if (first && device.backend().is_capturing(*residency.stream)) return *residency.stream;
+    if (!first) first = residency.stream;
   }
   return first.value_or(nullptr);
 }
@@ -42,18 +44,18 @@ StreamHandle choose_stream(const Device& device, std::span<const Operand> operan
 /// them.
 void wait_for_other_gpus(Place place, std::span<const Operand> operands) {
   for (const Operand& operand : operands) {
-    const Home& home = operand.home;
-    if (!home.is_unified || home.place == place) continue;
+    const Residency& residency = operand.residency;
+    if (!residency.is_unified || residency.place == place) continue;
     const WithoutGil unlocked;
-    Backend& backend = Device::at(home.place).backend();
-    backend.synchronize(home.stream.value_or(nullptr));
+    Backend& backend = Device::at(residency.place).backend();
+    backend.synchronize(residency.stream.value_or(nullptr));
     // The default stream waits for all of Numba's, any of which may have the array.
     backend.synchronize(nullptr);
     backend.finish_own_work();
   }
 }
 
-/// Those that Python runs, except this one.
+/// Python's threads, except this one.
 std::vector<pthread_t> other_threads() {
   std::vector<pthread_t> others;
   for (const py::handle thread : py::module_::import("threading").attr("enumerate")())
@@ -123,13 +125,14 @@ void Launcher::assign(PyObject* positional, PyObject* keywords, std::span<Operan
 Place Launcher::choose_place(std::span<const Operand> operands, std::span<const Argument> arguments) const {
   if (place_) return *place_;
   for (const Operand& operand : operands)
-    if (operand.home.place != on_host && !operand.home.is_unified) return operand.home.place;
+    if (operand.residency.place != on_host && !operand.residency.is_unified) return operand.residency.place;
   if (stream_) return gpu_of_stream(*stream_);
   const bool has_host_array = std::ranges::any_of(
       arguments, [](const Argument& given) { return given.kind == Argument::Kind::Array && given.place == on_host; });
   // A managed or mapped NumPy array goes where the others are.
   for (const Operand& operand : operands)
-    if (operand.home.is_unified && !(has_host_array && operand.home.is_host_array)) return operand.home.place;
+    if (operand.residency.is_unified && !(has_host_array && operand.residency.is_host_array))
+      return operand.residency.place;
   return has_host_array ? on_host : parse_place("");
 }
 
@@ -140,7 +143,7 @@ void Launcher::note_writes(std::span<const Operand> operands) const {
 
 void Launcher::run_on_cpu(std::span<const Operand> operands, std::span<Argument> arguments) const {
   for (std::size_t slot = 0; slot < operands.size(); ++slot)
-    if (operands[slot].home.is_host_accessible) arguments[slot].place = on_host;
+    if (operands[slot].residency.is_host_accessible) arguments[slot].place = on_host;
   // Python handles signals on its first thread alone.
   const bool takes_signals = gettid() == getpid();
   std::exception_ptr failure;
@@ -168,16 +171,16 @@ void Launcher::run_on_cpu(std::span<const Operand> operands, std::span<Argument>
 void Launcher::run_on_gpu(Device& device, std::span<const Operand> operands,
                           std::span<const Argument> arguments) const {
   const StreamHandle stream = stream_ ? *stream_ : choose_stream(device, operands);
-  const Loan loan(device, stream, operands);
+  const BorrowedArrays borrowed(device, stream, operands);
   {
     const WithoutGil unlocked;
     kernel_.launch(device, stream, arguments, options_);
   }
   has_launched = true;
-  // Who chooses a stream wants the others to go on, and the host too.
-  loan.settle(!stream_);
+  // A caller who names a stream expects concurrency, so neither the arrays' streams nor the host wait for the launch.
+  borrowed.keep_until_done(!stream_);
   note_writes(operands);
-  const auto is_host_array = [](const Operand& operand) { return operand.home.is_host_array; };
+  const auto is_host_array = [](const Operand& operand) { return operand.residency.is_host_array; };
   if (stream_ || std::ranges::none_of(operands, is_host_array) || device.backend().is_capturing(stream)) return;
   const WithoutGil unlocked;
   device.synchronize(stream);
@@ -225,7 +228,7 @@ void synchronize() {
              std::ranges::none_of(others, [&](pthread_t other) { return source.has_thread(other); });
     });
   }
-  Loan::collect();
+  BorrowedArrays::release_finished();
 }
 
 void synchronize_stream(std::uintptr_t stream) {
@@ -233,7 +236,7 @@ void synchronize_stream(std::uintptr_t stream) {
     const WithoutGil unlocked;
     Device::at(gpu_of_stream(stream_at(stream))).synchronize(stream_at(stream));
   }
-  Loan::collect();
+  BorrowedArrays::release_finished();
 }
 
 } // namespace ferrule::python

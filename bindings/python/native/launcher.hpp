@@ -28,7 +28,7 @@ private:
 
   std::shared_ptr<LoadedModule> module_;
   LoadedKernel& kernel_;
-  /// The parameters that no array tells.
+  /// The parameters that are not derived from an array's shape, which the caller passes by position.
   std::vector<std::size_t> positional_slots_;
   /// The arrays that any of its bodies writes.
   std::vector<std::size_t> written_slots_;

@@ -91,7 +91,7 @@ void Operand::read(const LaunchPlan::Slot& slot, Argument& argument, Borrower& b
   const ArrayClass kind = classify(value);
   if (kind.is_tensor) tensor.emplace(value, kind.is_plain_tensor).check_class();
   if (kind.exchange != nullptr)
-    borrower.borrow(*kind.exchange, value, argument, home);
+    borrower.borrow(*kind.exchange, value, argument, residency);
   else if (!read_description(slot, argument))
     return;
   if (tensor) tensor->check_memory(argument);
@@ -107,7 +107,7 @@ bool Operand::read_description(const LaunchPlan::Slot& slot, Argument& argument)
                           ", but is given a value of type ", quote(Py_TYPE(value.ptr())->tp_name))};
   const auto& array = description.cast<const ForeignArray&>();
   argument = array.argument;
-  home = array.home;
+  residency = array.residency;
   return true;
 }
 

@@ -11,7 +11,7 @@ struct Operand {
   py::handle value;
   /// What the argument borrows from, if that is not the value.
   py::object description;
-  Home home;
+  Residency residency;
   /// If the value is PyTorch's.
   std::optional<Tensor> tensor;
 

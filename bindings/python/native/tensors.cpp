@@ -56,7 +56,7 @@ const Library* open_library(py::handle sample) {
   return is_whole ? new Library(library) : nullptr;
 }
 
-/// Not a static in a function, whose guard would be held while the GIL is let go.
+/// Not a function-local static, whose initialisation lock would be held while the GIL is released.
 const Library* library = nullptr;
 bool has_looked_for_library = false;
 

@@ -1,4 +1,4 @@
-// A stand-in for NVIDIA's driver, with two GPUs. It runs no kernel, but knows which work waits for which.
+// A fake of NVIDIA's driver, with two GPUs. It runs no kernel, but knows which work waits for which.
 // They are A100s, unless $FAKE_GPU gives another compute capability and a block's shared memory: "86 101376".
 #pragma once
 

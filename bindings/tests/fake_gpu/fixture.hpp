@@ -1,4 +1,4 @@
-// For the tests that launch on the stand-in driver. Each fails if the runtime misuses that.
+// For the tests that launch on the fake driver. Each fails if the runtime misuses that.
 #pragma once
 
 #include "bindings/tests/fake_gpu/driver.hpp"

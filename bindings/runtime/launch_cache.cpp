@@ -1,9 +1,10 @@
-// The checks read an argument's kind, type, shape and strides, and the bits of its value or address that the plan calls
-// significant. If all of those are as they were, what is left to check is where the arrays lie: in the address space,
-// and either apart or exactly as they lay to each other before.
-#include "bindings/runtime/precedents.hpp"
+// The checks read an argument's kind, type, shape and strides, and those bits of its value or address that the contract
+// depends on (`LaunchPlan::Slot::significant_bits`). If all of these equal an entry's, only the arrays' positions are
+// left to check: none may wrap around the address space, and two that must not overlap either have disjoint ranges or
+// are exactly as far apart as when the entry was recorded.
+#include "bindings/runtime/launch_cache.hpp"
 
-#include "bindings/runtime/binding.hpp"
+#include "bindings/runtime/bound_arguments.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -13,8 +14,8 @@ namespace {
 
 using Kind = Argument::Kind;
 
-bool can_be_recognised(const Argument& given, const LaunchPlan::Slot& needed) {
-  // Any other type may be gone by the next launch, and another have its address.
+bool can_be_cached(const Argument& given, const LaunchPlan::Slot& needed) {
+  // Types are compared by address, and only the plan's own are sure to live until the next launch.
   const bool has_lasting_type = given.type == nullptr || given.type == needed.type;
   if (given.kind == Kind::Bytes)
     return has_lasting_type && (needed.type->is_aggregate() || needed.type->is(ScalarClass::Float));
@@ -24,7 +25,7 @@ bool can_be_recognised(const Argument& given, const LaunchPlan::Slot& needed) {
 
 } // namespace
 
-inline bool Precedent::Slot::admits_array(const Argument& other, const LaunchPlan::Slot& needed) {
+inline bool LaunchCacheEntry::Slot::matches_array(const Argument& other, const LaunchPlan::Slot& needed) {
   if (other.type != given.type || other.size != given.size || other.place != given.place ||
       other.is_writable != given.is_writable || other.shape.size() != given.shape.size() ||
       (other.strides == nullptr) != (given.strides == nullptr) ||
@@ -40,7 +41,7 @@ inline bool Precedent::Slot::admits_array(const Argument& other, const LaunchPla
   return use->begin != 0 && use->begin <= bits && bits < use->end;
 }
 
-bool Precedent::admits(std::span<const Argument> arguments, const LaunchOptions& options) {
+bool LaunchCacheEntry::matches(std::span<const Argument> arguments, const LaunchOptions& options) {
   if (arguments.size() != count_ || options != options_) return false;
   const LaunchPlan& plan = *plan_;
   for (std::size_t index = 0; index < count_; ++index) {
@@ -49,7 +50,7 @@ bool Precedent::admits(std::span<const Argument> arguments, const LaunchOptions&
     Slot& slot = slots_[index];
     if (other.kind != slot.given.kind) return false;
     if (other.kind == Kind::Array) {
-      if (!slot.admits_array(other, needed)) return false;
+      if (!slot.matches_array(other, needed)) return false;
     } else if (other.kind == Kind::Bytes) {
       if (other.type != slot.given.type || other.size != slot.given.size) return false;
       std::memcpy(slot.bytes.data(), reinterpret_cast<const void*>(other.address), slot.bytes.size());
@@ -69,22 +70,22 @@ bool Precedent::admits(std::span<const Argument> arguments, const LaunchOptions&
   return true;
 }
 
-bool Precedent::record(const LaunchPlan& plan, std::span<const Argument> arguments, const LaunchOptions& options,
-                       const Binding& binding, const LaunchShape& shape) {
+bool LaunchCacheEntry::record(const LaunchPlan& plan, std::span<const Argument> arguments, const LaunchOptions& options,
+                              const BoundArguments& bound, const LaunchShape& shape) {
   if (plan.scratch_count != 0 || plan.tensor_map_count != 0) return false;
   for (std::size_t index = 0; index < arguments.size(); ++index)
-    if (!can_be_recognised(arguments[index], plan.slots[index])) return false;
+    if (!can_be_cached(arguments[index], plan.slots[index])) return false;
 
   count_ = ~std::size_t{0};
   uses_.resize(plan.arrays.size());
-  uses_.resize(binding.list_uses(uses_.data()) - uses_.data());
+  uses_.resize(bound.list_uses(uses_.data()) - uses_.data());
   slots_.resize(plan.slots.size());
   MemoryUse* next_use = uses_.data();
   for (std::size_t index = 0; index < slots_.size(); ++index) {
     Slot& slot = slots_[index];
     const Argument given = index < arguments.size() ? arguments[index] : Argument();
     slot.given = given;
-    slot.bits = binding.bits(index);
+    slot.bits = bound.bits(index);
     slot.bytes.resize(given.kind == Kind::Bytes ? plan.slots[index].type->size : 0);
     slot.use = given.kind == Kind::Array ? next_use++ : nullptr;
     if (slot.use == nullptr) continue;
@@ -101,7 +102,7 @@ bool Precedent::record(const LaunchPlan& plan, std::span<const Argument> argumen
   parameters_.resize(plan.recipe.size());
   for (std::size_t index = 0; const RecipeStep& step : plan.recipe) {
     void*& parameter = parameters_[index];
-    parameter = const_cast<void*>(binding.physical_value(step, words_[index++]));
+    parameter = const_cast<void*>(bound.physical_value(step, words_[index++]));
     if (step.kind != RecipeStep::Kind::Argument && step.kind != RecipeStep::Kind::Field) continue;
     Slot& slot = slots_[step.value.slot];
     parameter = (slot.bytes.empty() ? reinterpret_cast<char*>(&slot.bits) : slot.bytes.data()) + step.offset;
@@ -113,18 +114,19 @@ bool Precedent::record(const LaunchPlan& plan, std::span<const Argument> argumen
   return true;
 }
 
-Precedent* Precedents::find(std::span<const Argument> arguments, const LaunchOptions& options) {
-  for (std::size_t tried = 0; tried < kept_.size(); ++tried, last_found_ = (last_found_ + 1) % kept_.size())
-    if (kept_[last_found_].admits(arguments, options)) return &kept_[last_found_];
+LaunchCacheEntry* LaunchCache::find(std::span<const Argument> arguments, const LaunchOptions& options) {
+  for (std::size_t tried = 0; tried < entries_.size(); ++tried, last_found_ = (last_found_ + 1) % entries_.size())
+    if (entries_[last_found_].matches(arguments, options)) return &entries_[last_found_];
   return nullptr;
 }
 
-Precedent* Precedents::add(const LaunchPlan& plan, std::span<const Argument> arguments, const LaunchOptions& options,
-                           const Binding& binding, const LaunchShape& shape) {
-  if (!kept_[oldest_].record(plan, arguments, options, binding, shape)) return nullptr;
+LaunchCacheEntry* LaunchCache::add(const LaunchPlan& plan, std::span<const Argument> arguments,
+                                   const LaunchOptions& options, const BoundArguments& bound,
+                                   const LaunchShape& shape) {
+  if (!entries_[oldest_].record(plan, arguments, options, bound, shape)) return nullptr;
   last_found_ = oldest_;
-  oldest_ = (oldest_ + 1) % kept_.size();
-  return &kept_[last_found_];
+  oldest_ = (oldest_ + 1) % entries_.size();
+  return &entries_[last_found_];
 }
 
 } // namespace ferrule

@@ -1,4 +1,4 @@
-#include "bindings/runtime/binding.hpp"
+#include "bindings/runtime/bound_arguments.hpp"
 
 #include <gmock/gmock.h>
 
@@ -30,7 +30,7 @@ std::string launch(const std::string& heading, const std::vector<Argument>& argu
   const DeviceProperties device{on_host, "a device", {80}, 10, 1000};
   try {
     const Body body{.contract = parse_contracts("kernel k(" + heading + ")\n  block 32\n  " + clauses, {}).front()};
-    return "grid " + std::to_string(Binding(LaunchPlan(body), arguments, device).check({}).grid[0]);
+    return "grid " + std::to_string(BoundArguments(LaunchPlan(body), arguments, device).check({}).grid[0]);
   } catch (const Error& error) {
     return error.what();
   }
@@ -39,19 +39,19 @@ std::string launch(const std::string& heading, const std::vector<Argument>& argu
 constexpr std::uint64_t here = 0x1000;
 constexpr std::uint64_t there = 0x100000;
 
-TEST(Binding, DerivesSizesFromArrays) {
+TEST(BoundArguments, DerivesSizesFromArrays) {
   EXPECT_EQ(launch("x: read f32[rows, n] strides [ld, 1], n: i32", {array(here, {3, 5}, {8, 1}), not_given},
                    "grid 1000 * rows + 100 * n + ld + device.sm_count"),
             "grid 3518");
 }
 
-TEST(Binding, NamesBothSourcesOfAnExtent) {
+TEST(BoundArguments, NamesBothSourcesOfAnExtent) {
   EXPECT_EQ(launch("x: read f32[n], y: write f32[n]", {array(here, {3}), array(there, {4})}),
             "error: cannot launch 'k': 'y' must have extent 3 on axis 0 (n = 3 from 'x'), but has shape [4]\n"
             "  the contract says y: write f32[n]");
 }
 
-TEST(Binding, RefusesTheWrongArray) {
+TEST(BoundArguments, RefusesTheWrongArray) {
   EXPECT_THAT(launch("x: read f32[n]", {array(here, {3}, {}, Scalar::F64)}), HasSubstr("must hold f32, but holds f64"));
   EXPECT_THAT(launch("x: read f32[n]", {array(here, {3, 1})}), HasSubstr("must have 1 dimension"));
   EXPECT_THAT(launch("x: read f32[m, n]", {array(here, {2, 3}, {1, 2})}),
@@ -65,7 +65,7 @@ TEST(Binding, RefusesTheWrongArray) {
   EXPECT_THAT(launch("x: write f32[n]", {frozen}), HasSubstr("is written, but the array is read-only"));
 }
 
-TEST(Binding, RefusesOverlapUnlessBothOnlyReadOrItIsInPlace) {
+TEST(BoundArguments, RefusesOverlapUnlessBothOnlyReadOrItIsInPlace) {
   const std::vector<Argument> shifted = {array(here, {4}), array(here + 12, {4})};
   EXPECT_THAT(launch("x: read f32[n], y: write f32[n]", shifted), HasSubstr("'x' and 'y' overlap, and 'y' is written"));
   EXPECT_EQ(launch("x: read f32[n], y: read f32[n]", shifted), "grid 1");
@@ -73,7 +73,7 @@ TEST(Binding, RefusesOverlapUnlessBothOnlyReadOrItIsInPlace) {
   EXPECT_EQ(launch("x: read f32[n], y: write f32[n]", {shifted[0], shifted[0]}, "grid 1\n  inplace y, x"), "grid 1");
 }
 
-TEST(Binding, RefusesNumbersThatDoNotFit) {
+TEST(BoundArguments, RefusesNumbersThatDoNotFit) {
   EXPECT_THAT(launch("n: u8", {integer(256)}), HasSubstr("'n' must fit u8, but is given 256"));
   EXPECT_THAT(launch("n: i32", {Argument::of(1.5)}), HasSubstr("'n' must fit i32, but is given the float 1.5"));
   EXPECT_THAT(launch("a: f16", {Argument::of(1e5)}), HasSubstr("'a' must fit f16"));
@@ -82,7 +82,7 @@ TEST(Binding, RefusesNumbersThatDoNotFit) {
   EXPECT_THAT(launch("a: f32", {not_given}), HasSubstr("'a' is not given"));
 }
 
-TEST(Binding, RefusesWhatTheClausesOrTheDeviceRuleOut) {
+TEST(BoundArguments, RefusesWhatTheClausesOrTheDeviceRuleOut) {
   EXPECT_THAT(launch("n: i32", {integer(7)}, "grid 1\n  requires n % 2 == 0"),
               HasSubstr("it requires n % 2 == 0 (n = 7)"));
   EXPECT_THAT(launch("n: i32", {integer(70000)}, "grid 1, n"), HasSubstr("from 0 to 65535, but is 70000"));
@@ -90,13 +90,13 @@ TEST(Binding, RefusesWhatTheClausesOrTheDeviceRuleOut) {
   EXPECT_THAT(launch("n: i32", {integer(0)}, "grid 1 / n"), HasSubstr("'1 / n' divides by zero (n = 0)"));
 }
 
-TEST(Binding, MapsOnlyWhatTheCopyEngineCanTake) {
+TEST(BoundArguments, MapsOnlyWhatTmaCanTake) {
   const char* text =
       "kernel k(x: read f32[a, b, c] strides [r, s, t])\n  block 32\n  grid 1\n  recipe tensor_map(x, 8, 32)";
   const Body body{.contract = parse_contracts(text, {}).front()};
   EXPECT_EQ(to_string(body.contract.effective_recipe()), "tensor_map(x, 8, 32)");
   const auto strides_of = [&](const Argument& given) -> std::vector<std::uint64_t> {
-    const auto mapped = Binding(LaunchPlan(body), {&given, 1}, {}).map_array(0);
+    const auto mapped = BoundArguments(LaunchPlan(body), {&given, 1}, {}).map_array(0);
     return mapped ? std::vector{mapped->strides[1], mapped->strides[2]} : std::vector<std::uint64_t>();
   };
   EXPECT_THAT(strides_of(array(here, {2, 3, 5}, {0, 8, 1})), testing::ElementsAre(32, 0));
@@ -112,13 +112,14 @@ TEST(Binding, MapsOnlyWhatTheCopyEngineCanTake) {
                 HasSubstr(cause));
 }
 
-TEST(Binding, MapsNoOutputWhoseRowsAStoreWouldOverrun) {
+TEST(BoundArguments, MapsNoOutputWhoseRowsAStoreWouldOverrun) {
   const char* text = "kernel k(x: mut f32[a, b] strides [r, 1])\n  block 32\n  grid 1\n  recipe tensor_map(x, 8, 32)";
   const Body body{.contract = parse_contracts(text, {}).front()};
   for (const std::int64_t rows : {1, 3}) {
     for (std::int64_t columns = 1; columns <= 8; ++columns) {
       const Argument given = array(here, {rows, columns}, {8, 1});
-      EXPECT_EQ(Binding(LaunchPlan(body), {&given, 1}, {}).map_array(0).has_value(), columns % 4 == 0) << columns;
+      EXPECT_EQ(BoundArguments(LaunchPlan(body), {&given, 1}, {}).map_array(0).has_value(), columns % 4 == 0)
+          << columns;
     }
   }
 }

@@ -1,4 +1,4 @@
-#include "bindings/runtime/binding.hpp"
+#include "bindings/runtime/bound_arguments.hpp"
 
 #include "abi/support/text.hpp"
 #include "abi/type_match.hpp"
@@ -16,10 +16,10 @@ using Kind = Argument::Kind;
 
 constexpr Argument not_given;
 
-/// The unit of the copy engine's addresses, strides and stores, in bytes.
+/// The unit of TMA's addresses, strides and stores, in bytes.
 constexpr std::uint64_t granule = 16;
 
-/// Nothing if the argument has the type, and else what there is to add to the two names.
+/// Nothing if the argument has the type. Otherwise a detail for the error, which already names both types.
 std::optional<std::string> mismatch(const Type& needed, const Argument& given) {
   if (given.type != nullptr) return find_mismatch(needed, *given.type);
   return needed.size == given.size ? std::nullopt : std::optional<std::string>("");
@@ -38,7 +38,7 @@ bool is_dense(const Argument& array) {
   return true;
 }
 
-/// True unless each axis steps over everything that the finer ones span.
+/// True unless each axis's stride exceeds the whole span of the axes with smaller strides.
 bool may_overlap_itself(const std::int64_t* shape, const std::int64_t* strides, std::size_t rank) {
   const auto step = [&](std::size_t axis) { return strides[axis] < 0 ? -Integer{strides[axis]} : strides[axis]; };
   for (std::size_t axis = 0; axis < rank; ++axis) {
@@ -53,11 +53,11 @@ bool may_overlap_itself(const std::int64_t* shape, const std::int64_t* strides, 
 } // namespace
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): a reference would keep the hot path's numbers in memory
-template <class... Parts> void Binding::refuse(std::size_t slot, Parts... parts) const {
+template <class... Parts> void BoundArguments::refuse(std::size_t slot, Parts... parts) const {
   plan_->refuse(concat(quote(plan_->name_of(slot)), ' ', parts...), slot);
 }
 
-std::int64_t Binding::Bound::stride(std::size_t axis) const {
+std::int64_t BoundArguments::Slot::stride(std::size_t axis) const {
   if (strides != nullptr) return strides[axis];
   // This wraps only in an empty array.
   std::uint64_t product = 1;
@@ -65,15 +65,16 @@ std::int64_t Binding::Bound::stride(std::size_t axis) const {
   return static_cast<std::int64_t>(product);
 }
 
-Binding::Binding(const LaunchPlan& plan, std::span<const Argument> arguments, const DeviceProperties& device)
-    : plan_(&plan), arguments_(arguments), device_(device), bound_(plan.slots.size()), flat_(plan.flat_words) {
-  if (arguments.size() > bound_.size())
+BoundArguments::BoundArguments(const LaunchPlan& plan, std::span<const Argument> arguments,
+                               const DeviceProperties& device)
+    : plan_(&plan), arguments_(arguments), device_(device), slots_(plan.slots.size()), flat_(plan.flat_words) {
+  if (arguments.size() > slots_.size())
     plan.refuse(
         concat("it takes ", plural(plan.contract.parameters.size(), "argument"), ", but is given ", arguments.size()));
-  for (std::size_t slot = 0; slot < bound_.size(); ++slot) {
+  for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
     const Argument& argument = slot < arguments.size() ? arguments[slot] : not_given;
     const ArraySpec* array = plan.slots[slot].array;
-    Bound& bound = bound_[slot];
+    Slot& bound = slots_[slot];
     bound.is_known = false;
     bound.bits = 0;
     bound.source = no_source;
@@ -93,9 +94,9 @@ Binding::Binding(const LaunchPlan& plan, std::span<const Argument> arguments, co
   derive_sizes();
 }
 
-void Binding::accept_value(std::size_t slot, const Argument& given) {
+void BoundArguments::accept_value(std::size_t slot, const Argument& given) {
   const Type& type = *plan_->slots[slot].type;
-  Bound& bound = bound_[slot];
+  Slot& bound = slots_[slot];
   if (const auto bits = encode_scalar(given, type)) {
     bound.bits = *bits;
     bound.value = given.integer;
@@ -115,13 +116,13 @@ void Binding::accept_value(std::size_t slot, const Argument& given) {
   if (type.is(ScalarClass::Boolean)) accept_value(slot, Argument::of(bound.value));
 }
 
-void Binding::accept_array(std::size_t slot, const Argument& given) {
+void BoundArguments::accept_array(std::size_t slot, const Argument& given) {
   const LaunchPlan::Slot& needed = plan_->slots[slot];
   if (given.type != needed.type)
     if (const auto detail = mismatch(needed.parameter->type, given))
       refuse(slot, "must hold ", to_string(needed.parameter->type), ", but holds ", spell_element(given),
              detail->empty() ? "" : ": " + *detail);
-  Bound& bound = bound_[slot];
+  Slot& bound = slots_[slot];
   bound.value = bound.bits = given.address;
   bound.is_known = true;
   bound.array = &given;
@@ -149,8 +150,8 @@ void Binding::accept_array(std::size_t slot, const Argument& given) {
   if (needed.array->flattens) flatten(slot);
 }
 
-void Binding::flatten(std::size_t slot) {
-  Bound& bound = bound_[slot];
+void BoundArguments::flatten(std::size_t slot) {
+  Slot& bound = slots_[slot];
   const std::size_t rank = plan_->slots[slot].array->extents.size();
   const std::size_t leading = bound.rank + 1 - rank;
   std::int64_t* shape = flat_.data() + plan_->slots[slot].flat_offset;
@@ -174,13 +175,13 @@ void Binding::flatten(std::size_t slot) {
 }
 
 // The stride of an axis with one element is arbitrary, so it counts only if nothing else gives a value.
-void Binding::derive_sizes() {
+void BoundArguments::derive_sizes() {
   bool has_skipped = true;
   for (const bool takes_arbitrary : {false, true}) {
     if (!std::exchange(has_skipped, false)) return;
     for (const auto& [array_slot, axis, name_slot, is_stride] : plan_->sources) {
-      const Bound& array = bound_[array_slot];
-      Bound& name = bound_[name_slot];
+      const Slot& array = slots_[array_slot];
+      Slot& name = slots_[name_slot];
       if (name.is_known || array.array == nullptr) continue;
       if (is_stride && !takes_arbitrary && (array.shape[axis] == 1 || array.count == 0)) {
         has_skipped = true;
@@ -194,22 +195,22 @@ void Binding::derive_sizes() {
   }
 }
 
-std::optional<Integer> Binding::value(std::size_t slot) const {
-  return bound_[slot].is_known ? std::optional(bound_[slot].value) : std::nullopt;
+std::optional<Integer> BoundArguments::value(std::size_t slot) const {
+  return slots_[slot].is_known ? std::optional(slots_[slot].value) : std::nullopt;
 }
 
-std::optional<Integer> Binding::extent(std::size_t slot, std::size_t axis) const {
-  return bound_[slot].array != nullptr ? bound_[slot].shape[axis] : value(slot);
+std::optional<Integer> BoundArguments::extent(std::size_t slot, std::size_t axis) const {
+  return slots_[slot].array != nullptr ? slots_[slot].shape[axis] : value(slot);
 }
 
-std::optional<Integer> Binding::stride(std::size_t slot, std::size_t axis) const {
-  return bound_[slot].array != nullptr ? bound_[slot].stride(axis) : value(slot);
+std::optional<Integer> BoundArguments::stride(std::size_t slot, std::size_t axis) const {
+  return slots_[slot].array != nullptr ? slots_[slot].stride(axis) : value(slot);
 }
 
-std::string Binding::explain(const Expression& expression) const {
+std::string BoundArguments::explain(const Expression& expression) const {
   std::vector<std::string> facts;
   for_each_name(expression, [&](const Expression& name) {
-    const Bound& bound = bound_[name.slot];
+    const Slot& bound = slots_[name.slot];
     if (!bound.is_known) return;
     const std::string fact =
         bound.array != nullptr
@@ -221,25 +222,25 @@ std::string Binding::explain(const Expression& expression) const {
   return facts.empty() ? "" : concat(" (", join(facts, ", "), ')');
 }
 
-std::string Binding::spell_strides(std::size_t slot) const {
-  std::vector<std::int64_t> strides(bound_[slot].rank);
-  for (std::size_t axis = 0; axis < strides.size(); ++axis) strides[axis] = bound_[slot].stride(axis);
+std::string BoundArguments::spell_strides(std::size_t slot) const {
+  std::vector<std::int64_t> strides(slots_[slot].rank);
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) strides[axis] = slots_[slot].stride(axis);
   return spell_shape(strides);
 }
 
-Integer Binding::compute(const Expression& expression) const {
+Integer BoundArguments::compute(const Expression& expression) const {
   try {
     if (const auto result = evaluate(expression, *this)) return *result;
   } catch (const Error& error) {
     plan_->refuse(error.diagnostics().front().headline + explain(expression));
   }
   for_each_name(expression, [&](const Expression& name) {
-    if (!bound_[name.slot].is_known) plan_->refuse(quote(name.name) + " is not given, and no given array tells it");
+    if (!slots_[name.slot].is_known) plan_->refuse(quote(name.name) + " is not given, and no given array tells it");
   });
   plan_->refuse(quote(to_string(expression)) + " has no value");
 }
 
-std::vector<std::int64_t> Binding::required_shape(std::size_t slot) const {
+std::vector<std::int64_t> BoundArguments::required_shape(std::size_t slot) const {
   std::vector<std::int64_t> shape;
   Integer bytes = plan_->slots[slot].type->size;
   for (const Size& size : plan_->slots[slot].array->extents) {
@@ -252,9 +253,9 @@ std::vector<std::int64_t> Binding::required_shape(std::size_t slot) const {
   return shape;
 }
 
-void Binding::check_layout(std::size_t slot) {
+void BoundArguments::check_layout(std::size_t slot) {
   const LaunchPlan::Slot& needed = plan_->slots[slot];
-  const Bound& array = bound_[slot];
+  const Slot& array = slots_[slot];
   for (std::size_t axis = 0; axis < array.rank; ++axis)
     if (const Size& size = needed.array->extents[axis]; size && require(*size) != array.shape[axis])
       refuse(slot, "must have extent ", to_string(require(*size)), " on axis ", axis, explain(*size),
@@ -268,11 +269,11 @@ void Binding::check_layout(std::size_t slot) {
   check_memory(slot);
 }
 
-void Binding::check_strides(std::size_t slot) const {
+void BoundArguments::check_strides(std::size_t slot) const {
   const LaunchPlan::Slot& needed = plan_->slots[slot];
-  const Bound& array = bound_[slot];
+  const Slot& array = slots_[slot];
   const auto wanted = [&](std::size_t axis) -> Integer {
-    if (needed.array->strides.empty()) return Bound{.shape = array.shape, .rank = array.rank}.stride(axis);
+    if (needed.array->strides.empty()) return Slot{.shape = array.shape, .rank = array.rank}.stride(axis);
     const Size& size = needed.array->strides[axis];
     return size ? require(*size) : array.stride(axis);
   };
@@ -287,8 +288,8 @@ void Binding::check_strides(std::size_t slot) const {
     refuse(slot, "is written, but its strides ", spell_strides(slot), " make its elements overlap");
 }
 
-void Binding::check_memory(std::size_t slot) {
-  Bound& array = bound_[slot];
+void BoundArguments::check_memory(std::size_t slot) {
+  Slot& array = slots_[slot];
   // In elements, from the first.
   Integer lowest = 0;
   Integer highest = array.strides == nullptr ? array.count - 1 : 0;
@@ -304,18 +305,21 @@ void Binding::check_memory(std::size_t slot) {
   array.begin = static_cast<std::uint64_t>(begin);
   array.end = static_cast<std::uint64_t>(end);
 
-  const Allocation home = array.array->place == unknown_place ? find_allocation(array.begin, array.end - array.begin)
-                                                              : Allocation{array.array->place};
-  if (home.place != device_.place && (!home.unified_gpu || device_.place == on_host))
-    refuse(slot, "must be ", spell_memory(device_.place), ", where the launch is, but is ", spell_memory(home.place));
-  if (array.end > home.end)
-    refuse(slot, "spans ", array.end - array.begin, " bytes, but its allocation ends after ", home.end - array.begin);
+  const Allocation allocation = array.array->place == unknown_place
+                                    ? find_allocation(array.begin, array.end - array.begin)
+                                    : Allocation{array.array->place};
+  if (allocation.place != device_.place && (!allocation.unified_gpu || device_.place == on_host))
+    refuse(slot, "must be ", spell_memory(device_.place), ", where the launch is, but is ",
+           spell_memory(allocation.place));
+  if (array.end > allocation.end)
+    refuse(slot, "spans ", array.end - array.begin, " bytes, but its allocation ends after ",
+           allocation.end - array.begin);
 }
 
-void Binding::check_overlap() const {
+void BoundArguments::check_overlap() const {
   for (const auto& [first, second] : plan_->exclusive) {
-    const Bound& left = bound_[first];
-    const Bound& right = bound_[second];
+    const Slot& left = slots_[first];
+    const Slot& right = slots_[second];
     if (left.array == nullptr || right.array == nullptr || left.count == 0 || right.count == 0 ||
         left.end <= right.begin || right.end <= left.begin)
       continue;
@@ -325,7 +329,7 @@ void Binding::check_overlap() const {
           left.shape[axis] == right.shape[axis] && (left.shape[axis] == 1 || left.stride(axis) == right.stride(axis));
     if (is_same && plan_->contract.allows_inplace(first, second)) continue;
     OverlapSearch search;
-    for (const Bound* array : {&left, &right})
+    for (const Slot* array : {&left, &right})
       for (std::size_t axis = 0; axis < array->rank; ++axis)
         search.add_axis(array->shape[axis], Integer{array->stride(axis)} * array->array->size);
     const std::optional<bool> meet = search.run(right.end - 1 - left.begin, left.array->size + right.array->size);
@@ -338,9 +342,11 @@ void Binding::check_overlap() const {
   }
 }
 
-inline std::array<std::uint32_t, 3> Binding::launch_sizes(std::string_view clause, std::span<const Expression> sizes,
-                                                          const std::optional<std::int64_t>& given, Integer lowest,
-                                                          const std::array<Integer, 3>& highest) const {
+inline std::array<std::uint32_t, 3> BoundArguments::launch_sizes(std::string_view clause,
+                                                                 std::span<const Expression> sizes,
+                                                                 const std::optional<std::int64_t>& given,
+                                                                 Integer lowest,
+                                                                 const std::array<Integer, 3>& highest) const {
   if (sizes.empty() && !given)
     plan_->refuse(concat("its contract has no ", quote(clause), " clause, so the caller must give that size"));
   std::array<std::uint32_t, 3> result = {1, 1, 1};
@@ -356,17 +362,17 @@ inline std::array<std::uint32_t, 3> Binding::launch_sizes(std::string_view claus
   return result;
 }
 
-/// A bound on a size, as most are, is told at once.
-inline bool Binding::is_false(const Expression& condition) const {
+/// Most conditions compare one size with a limit, which is decided here without the general evaluator.
+inline bool BoundArguments::is_false(const Expression& condition) const {
   if (condition.op == Operator::LessEqual && condition.operands[0].op == Operator::Name &&
       condition.operands[1].op == Operator::Constant) {
-    const Bound& size = bound_[condition.operands[0].slot];
+    const Slot& size = slots_[condition.operands[0].slot];
     return size.is_known && size.value > condition.operands[1].value;
   }
   return evaluate(condition, *this) == 0;
 }
 
-bool Binding::may_suit(const LaunchPlan& sibling) const {
+bool BoundArguments::may_suit(const LaunchPlan& sibling) const {
   if (const auto& shared = sibling.contract.shared;
       shared && shared->op == Operator::Constant && shared->value > device_.max_shared)
     return false;
@@ -374,7 +380,7 @@ bool Binding::may_suit(const LaunchPlan& sibling) const {
     for (const Expression& condition : *clauses)
       if (is_false(condition)) return false;
   for (const std::uint32_t slot : sibling.arrays) {
-    const Bound& array = bound_[slot];
+    const Slot& array = slots_[slot];
     if (array.array == nullptr || array.count == 0) continue;
     const ArraySpec& needed = *sibling.slots[slot].array;
     if ((array.bits & (sibling.slots[slot].alignment - 1)) != 0) return false;
@@ -389,7 +395,7 @@ bool Binding::may_suit(const LaunchPlan& sibling) const {
   return true;
 }
 
-void Binding::check_cluster(const LaunchShape& shape) const {
+void BoundArguments::check_cluster(const LaunchShape& shape) const {
   if (device_.architecture.number < 90)
     plan_->refuse(concat("it runs in clusters, which ", device_.name, " does not have"));
   for (std::size_t axis = 0; axis < shape.grid.size(); ++axis)
@@ -398,11 +404,11 @@ void Binding::check_cluster(const LaunchShape& shape) const {
                            join(shape.cluster, " x ")));
 }
 
-LaunchShape Binding::check(const LaunchOptions& options) {
+LaunchShape BoundArguments::check(const LaunchOptions& options) {
   const Contract& contract = plan_->contract;
   for (std::size_t slot = 0; slot < contract.parameters.size(); ++slot) {
-    if (bound_[slot].source != no_source) {
-      accept_value(slot, Argument::of(bound_[slot].value));
+    if (slots_[slot].source != no_source) {
+      accept_value(slot, Argument::of(slots_[slot].value));
     } else if (slot >= arguments_.size() || arguments_[slot].kind == Kind::NotGiven) {
       // A struct without fields, such as a functor, has nothing to give.
       const Parameter& parameter = contract.parameters[slot];
@@ -415,7 +421,7 @@ LaunchShape Binding::check(const LaunchOptions& options) {
   for (const Expression& condition : contract.conditions)
     if (require(condition) == 0) plan_->refuse(concat("it is for when ", to_string(condition), explain(condition)));
   for (const std::uint32_t slot : plan_->arrays)
-    if (bound_[slot].array != nullptr) check_layout(slot);
+    if (slots_[slot].array != nullptr) check_layout(slot);
   check_overlap();
   for (const Expression& requirement : contract.requirements)
     if (require(requirement) == 0) plan_->refuse(concat("it requires ", to_string(requirement), explain(requirement)));
@@ -439,11 +445,11 @@ LaunchShape Binding::check(const LaunchOptions& options) {
   return shape;
 }
 
-const void* Binding::physical_value(const RecipeStep& step, std::uint64_t& word) const {
+const void* BoundArguments::physical_value(const RecipeStep& step, std::uint64_t& word) const {
   if (step.kind == RecipeStep::Kind::Argument || step.kind == RecipeStep::Kind::Field) {
     const std::size_t slot = step.value.slot;
     const bool has_bytes = slot < arguments_.size() && arguments_[slot].kind == Kind::Bytes;
-    return reinterpret_cast<const char*>(has_bytes ? arguments_[slot].address : address_of(&bound_[slot].bits)) +
+    return reinterpret_cast<const char*>(has_bytes ? arguments_[slot].address : address_of(&slots_[slot].bits)) +
            step.offset;
   }
   if (step.is_map()) return nullptr;
@@ -456,19 +462,19 @@ const void* Binding::physical_value(const RecipeStep& step, std::uint64_t& word)
   return &word;
 }
 
-std::optional<std::uint64_t> Binding::ragged_output_row(std::size_t slot) const {
+std::optional<std::uint64_t> BoundArguments::ragged_output_row(std::size_t slot) const {
   const auto mapped = plan_->slots[slot].access != Access::Read ? map_for_loads(slot) : std::nullopt;
   const std::uint64_t bytes = mapped ? mapped->extents[0] * mapped->element->size : 0;
   return bytes % granule != 0 ? std::optional(bytes) : std::nullopt;
 }
 
-std::optional<MappedArray> Binding::map_array(std::size_t slot) const {
+std::optional<MappedArray> BoundArguments::map_array(std::size_t slot) const {
   return ragged_output_row(slot) ? std::nullopt : map_for_loads(slot);
 }
 
-std::optional<MappedArray> Binding::map_for_loads(std::size_t slot) const {
+std::optional<MappedArray> BoundArguments::map_for_loads(std::size_t slot) const {
   constexpr Integer stride_limit = Integer{1} << 40;
-  const Bound& array = bound_[slot];
+  const Slot& array = slots_[slot];
   if (array.array == nullptr || array.count == 0 || array.bits % granule != 0 || array.rank > max_tensor_map_rank)
     return std::nullopt;
   MappedArray mapped{array.bits, plan_->slots[slot].type, static_cast<std::uint32_t>(array.rank)};
@@ -485,9 +491,9 @@ std::optional<MappedArray> Binding::map_for_loads(std::size_t slot) const {
   return mapped;
 }
 
-MemoryUse* Binding::list_uses(MemoryUse* uses) const {
+MemoryUse* BoundArguments::list_uses(MemoryUse* uses) const {
   for (const std::uint32_t slot : plan_->arrays)
-    if (const Bound& array = bound_[slot]; array.array != nullptr && array.count != 0)
+    if (const Slot& array = slots_[slot]; array.array != nullptr && array.count != 0)
       *uses++ = {array.begin, array.end, plan_->slots[slot].access != Access::Read};
   return uses;
 }

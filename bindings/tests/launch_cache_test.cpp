@@ -1,6 +1,6 @@
-// `Binding` is the oracle: whatever a precedent admits, it must accept, with the same outcome.
-#include "bindings/runtime/binding.hpp"
-#include "bindings/runtime/precedents.hpp"
+// `BoundArguments` is the oracle: it must accept each launch that hits in the cache, with the same outcome.
+#include "bindings/runtime/bound_arguments.hpp"
+#include "bindings/runtime/launch_cache.hpp"
 
 #include <gmock/gmock.h>
 
@@ -28,16 +28,16 @@ std::string outcome(const LaunchPlan& plan, const LaunchShape& shape, void* cons
   return text;
 }
 
-std::string outcome(const LaunchPlan& plan, const LaunchShape& shape, const Binding& binding) {
+std::string outcome(const LaunchPlan& plan, const LaunchShape& shape, const BoundArguments& bound) {
   std::vector<std::uint64_t> words(plan.recipe.size());
   std::vector<void*> parameters(words.size());
   for (std::size_t step = 0; step < words.size(); ++step)
-    parameters[step] = const_cast<void*>(binding.physical_value(plan.recipe[step], words[step]));
+    parameters[step] = const_cast<void*>(bound.physical_value(plan.recipe[step], words[step]));
   std::array<MemoryUse, 3> uses{};
-  return outcome(plan, shape, parameters.data(), {uses.data(), binding.list_uses(uses.data())});
+  return outcome(plan, shape, parameters.data(), {uses.data(), bound.list_uses(uses.data())});
 }
 
-TEST(Precedents, AdmitOnlyWhatTheChecksAcceptAndGiveTheSameLaunch) {
+TEST(LaunchCache, HitsOnlyWhatTheChecksAcceptAndGivesTheSameLaunch) {
   const Body body{.contract = parse_contracts(contract, {}).front()};
   const LaunchPlan plan(body);
   const DeviceProperties device{on_host, "a device", {80}, 10, 1000};
@@ -49,8 +49,8 @@ TEST(Precedents, AdmitOnlyWhatTheChecksAcceptAndGiveTheSameLaunch) {
     return 0x1000 + 64 * (random() % 6) + (rarely() ? 2 * (random() % 32) : 0);
   };
 
-  Precedents precedents;
-  int admitted = 0;
+  LaunchCache cache;
+  int hits = 0;
   int refused = 0;
   for (int round = 0; round < 50'000; ++round) {
     const std::array<std::int64_t, 2> shape = {rarely() ? 0 : 2, rarely() ? 9 : 4};
@@ -70,22 +70,22 @@ TEST(Precedents, AdmitOnlyWhatTheChecksAcceptAndGiveTheSameLaunch) {
     if (rarely()) arguments.push_back(Argument::of(Integer{4}));
     const LaunchOptions options{.block = rarely() ? std::optional(64) : std::nullopt};
 
-    Precedent* known = precedents.find(arguments, options);
+    LaunchCacheEntry* known = cache.find(arguments, options);
     try {
-      Binding binding(plan, arguments, device);
-      const LaunchShape launched = binding.check(options);
+      BoundArguments bound(plan, arguments, device);
+      const LaunchShape launched = bound.check(options);
       if (known == nullptr) {
-        precedents.add(plan, arguments, options, binding, launched);
+        cache.add(plan, arguments, options, bound, launched);
         continue;
       }
-      ASSERT_EQ(outcome(plan, known->shape(), known->parameters(), known->uses()), outcome(plan, launched, binding));
-      ++admitted;
+      ASSERT_EQ(outcome(plan, known->shape(), known->parameters(), known->uses()), outcome(plan, launched, bound));
+      ++hits;
     } catch (const Error& error) {
       ASSERT_EQ(known, nullptr) << error.what();
       ++refused;
     }
   }
-  EXPECT_GT(admitted, 10'000);
+  EXPECT_GT(hits, 10'000);
   EXPECT_GT(refused, 10'000);
 }
 

@@ -1,6 +1,7 @@
-// A refusal is an exception, which costs more than a launch. So bodies are first sifted by what usually tells them
-// apart, without any, and those with the same shapes share one binding for that.
-#include "bindings/runtime/choice.hpp"
+// `BoundArguments` refuses by throwing, which costs more than a launch. So the bodies are first filtered, without
+// exceptions, by what usually tells them apart: element types and `when` conditions. Bodies of one family (see
+// `LaunchPlan::family`) share one `BoundArguments` for that.
+#include "bindings/runtime/body_selection.hpp"
 
 #include "abi/support/text.hpp"
 
@@ -9,7 +10,7 @@
 namespace ferrule {
 namespace {
 
-/// Alike in kind and element type, as far as that shows at a glance.
+/// A quick test of the argument's kind and element type. The full checks may still refuse what passes it.
 bool seems_to_take(const LaunchPlan& plan, std::size_t slot, std::span<const Argument> arguments) {
   if (slot >= arguments.size()) return true;
   const Argument& given = arguments[slot];
@@ -46,15 +47,15 @@ std::optional<Note> offer_types(std::span<const LaunchPlan* const> bodies, const
   for (const LaunchPlan* body : bodies) {
     std::pair score = {count_taken(*body, arguments), -std::ssize(body->contract.conditions) - 1};
     Diagnostics().attempt([&] {
-      const Binding binding(*body, arguments, device);
+      const BoundArguments bound(*body, arguments, device);
       score.second = -std::ranges::count_if(
-          body->contract.conditions, [&](const Expression& condition) { return evaluate(condition, binding) == 0; });
+          body->contract.conditions, [&](const Expression& condition) { return evaluate(condition, bound) == 0; });
     });
     if (score > best || (score == best && score.second != -std::ssize(body->contract.conditions) - 1))
       std::tie(best, nearest) = std::pair(score, body);
   }
   Diagnostics reasons;
-  reasons.attempt([&] { Binding(*nearest, arguments, device).check(options); });
+  reasons.attempt([&] { BoundArguments(*nearest, arguments, device).check(options); });
   Diagnostic reason = reasons.all().at(0);
   const std::string variant = describe_variant(nearest->contract);
   reason.notes.push_back(
@@ -65,16 +66,16 @@ std::optional<Note> offer_types(std::span<const LaunchPlan* const> bodies, const
 
 } // namespace
 
-Choice::Choice(std::span<const LaunchPlan* const> bodies, std::span<const Argument> arguments,
-               const DeviceProperties& device, const LaunchOptions& options,
-               std::span<const LaunchPlan* const> without_descriptor_stores) {
+BodySelection::BodySelection(std::span<const LaunchPlan* const> bodies, std::span<const Argument> arguments,
+                             const DeviceProperties& device, const LaunchOptions& options,
+                             std::span<const LaunchPlan* const> without_descriptor_stores) {
   if (bodies.size() == 1)
-    shape = binding_.emplace(*(body = bodies.front()), arguments, device).check(options);
+    shape = bound_.emplace(*(body = bodies.front()), arguments, device).check(options);
   else if (!find_first(bodies, arguments, device, options))
     refuse_all(bodies, arguments, device, options);
   const LaunchPlan& preferred = *body;
   for (const std::uint32_t slot : preferred.descriptor_outputs) {
-    const std::optional<std::uint64_t> bytes = binding().ragged_output_row(slot);
+    const std::optional<std::uint64_t> bytes = bound().ragged_output_row(slot);
     if (!bytes) continue;
     if (find_first(without_descriptor_stores, arguments, device, options)) return;
     preferred.refuse(concat(quote(preferred.name_of(slot)), " has rows of ", plural(*bytes, "byte"),
@@ -84,10 +85,10 @@ Choice::Choice(std::span<const LaunchPlan* const> bodies, std::span<const Argume
   }
 }
 
-bool Choice::find_first(std::span<const LaunchPlan* const> bodies, std::span<const Argument> arguments,
-                        const DeviceProperties& device, const LaunchOptions& options) {
-  binding_.reset();
-  const LaunchPlan* bound = nullptr;
+bool BodySelection::find_first(std::span<const LaunchPlan* const> bodies, std::span<const Argument> arguments,
+                               const DeviceProperties& device, const LaunchOptions& options) {
+  bound_.reset();
+  const LaunchPlan* bound_plan = nullptr;
   bool has_types = false;
   for (std::size_t index = 0; index < bodies.size(); ++index) {
     const LaunchPlan& plan = *(body = bodies[index]);
@@ -96,14 +97,14 @@ bool Choice::find_first(std::span<const LaunchPlan* const> bodies, std::span<con
           std::ranges::all_of(plan.arrays, [&](std::size_t slot) { return seems_to_take(plan, slot, arguments); });
     if (!has_types) continue;
     try {
-      if (!binding_ || bound->family != plan.family) binding_.emplace(*(bound = &plan), arguments, device);
-      if (!binding_->may_suit(plan)) continue;
-      binding_->adopt(plan);
-      shape = binding_->check(options);
+      if (!bound_ || bound_plan->family != plan.family) bound_.emplace(*(bound_plan = &plan), arguments, device);
+      if (!bound_->may_suit(plan)) continue;
+      bound_->adopt(plan);
+      shape = bound_->check(options);
       return true;
     } catch (const Error&) {
-      binding_.reset();
-      is_repeatable = false;
+      bound_.reset();
+      is_cacheable = false;
     }
   }
   return false;

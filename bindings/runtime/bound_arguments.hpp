@@ -7,18 +7,18 @@
 namespace ferrule {
 
 /// Every refusal names the kernel, the argument, what was needed and what was given. Only a refusal allocates.
-class Binding final : public Environment {
+class BoundArguments final : public Environment {
 public:
-  /// `arguments` go by slot, and those left off the end are not given. This derives the sizes that the given arrays
+  /// `arguments` are indexed by slot, and missing ones count as not given. This derives the sizes that the given arrays
   /// imply. The arguments must outlive it.
-  Binding(const LaunchPlan& plan, std::span<const Argument> arguments, const DeviceProperties& device);
+  BoundArguments(const LaunchPlan& plan, std::span<const Argument> arguments, const DeviceProperties& device);
 
   /// The shape that an array which was not given must have.
   std::vector<std::int64_t> required_shape(std::size_t slot) const;
 
-  /// False if a body of the same family is sure to refuse. It looks at what bodies tend to differ in.
+  /// A quick filter: false if this other body of the same family is sure to refuse the arguments.
   bool may_suit(const LaunchPlan& sibling) const;
-  /// Goes on with that body.
+  /// Switches to that body, and keeps the sizes that were derived.
   void adopt(const LaunchPlan& sibling) { plan_ = &sibling; }
 
   /// Checks everything, and computes the launch's shape.
@@ -30,11 +30,11 @@ public:
   /// Null for a TensorMap.
   const void* physical_value(const RecipeStep& step, std::uint64_t& word) const;
   /// A scalar as the kernel gets it, or an array's address.
-  std::uint64_t bits(std::size_t slot) const { return bound_[slot].bits; }
-  /// The copy engine writes whole 16-byte units, so it goes past the end of a row that ends within one. This is the
-  /// length in bytes of such a row, if the engine could take the array and the kernel may write it.
+  std::uint64_t bits(std::size_t slot) const { return slots_[slot].bits; }
+  /// A TMA store writes whole 16-byte units, so it overruns a row whose length is not a multiple of 16 bytes. This is
+  /// that length, if the array has such rows, could have a tensor map, and may be written by the kernel.
   std::optional<std::uint64_t> ragged_output_row(std::size_t slot) const;
-  /// Nothing if the copy engine cannot take it, or could overrun its rows.
+  /// Nothing if the array can have no tensor map, or if a TMA store could overrun its rows.
   std::optional<MappedArray> map_array(std::size_t slot) const;
   /// Fills in one for each array that is not empty, and returns the end.
   MemoryUse* list_uses(MemoryUse* uses) const;
@@ -47,7 +47,7 @@ public:
 private:
   static constexpr std::uint32_t no_source = ~0U;
 
-  struct Bound {
+  struct Slot {
     /// An integer's value, or an array's address.
     Integer value;
     bool is_known;
@@ -85,7 +85,7 @@ private:
                Integer lowest, const std::array<Integer, 3>& highest) const;
 
   Integer require(const Expression& expression) const {
-    if (expression.op == Operator::Name && bound_[expression.slot].is_known) return bound_[expression.slot].value;
+    if (expression.op == Operator::Name && slots_[expression.slot].is_known) return slots_[expression.slot].value;
     return expression.op == Operator::Constant ? expression.value : compute(expression);
   }
   Integer compute(const Expression& expression) const;
@@ -100,7 +100,7 @@ private:
   const LaunchPlan* plan_;
   std::span<const Argument> arguments_;
   const DeviceProperties& device_;
-  SmallArray<Bound> bound_;
+  SmallArray<Slot> slots_;
   SmallArray<std::int64_t> flat_;
 };
 
