@@ -9,7 +9,6 @@
 #define RAPIDJSON_NAMESPACE ferrule::rapidjson
 #include <rapidjson/encodedstream.h>
 #include <rapidjson/memorystream.h>
-#include <rapidjson/stringbuffer.h>
 
 #include <array>
 #include <cerrno>
@@ -29,6 +28,13 @@ struct CloseFile {
 };
 using File = std::unique_ptr<std::FILE, CloseFile>;
 
+/// An output stream for RapidJSON. Its own StringBuffer does arithmetic on a null pointer, which UBSan reports.
+struct TextOutput {
+  using Ch = char;
+  void Put(char byte) { text += byte; } // NOLINT(readability-identifier-naming): RapidJSON calls it
+  std::string text;
+};
+
 /// RapidJSON's input stream recognises the encoding and skips the byte-order mark.
 std::string to_utf8(std::string bytes) {
   const std::size_t size = bytes.size();
@@ -38,10 +44,10 @@ std::string to_utf8(std::string bytes) {
   rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> input(memory);
   // UTF-8 is not validated, because compilers accept any bytes in a comment.
   if (input.GetType() == rapidjson::kUTF8) return bytes.substr(input.Tell() - 1, size - (input.Tell() - 1));
-  rapidjson::StringBuffer output;
+  TextOutput output;
   while (input.Tell() <= size)
     rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>::Transcode(input, output);
-  return {output.GetString(), output.GetSize()};
+  return std::move(output.text);
 }
 
 fs::path make_temporary_folder() {
