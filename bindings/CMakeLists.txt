@@ -63,6 +63,10 @@ else()
 endif()
 
 add_subdirectory(python)
+add_subdirectory(notices)
+if(FERRULE_SANITIZERS)
+  add_subdirectory(tests/sanitizers)
+endif()
 
 ferrule_tests(runtime_tests ferrule_static ferrule_runtime)
 if(FERRULE_TESTS)
