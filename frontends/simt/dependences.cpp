@@ -199,7 +199,7 @@ DependenceTracer::DependenceTracer(llvm::Function& function, const llvm::Dominat
 const verifier::Targets& DependenceTracer::targets() {
   if (targets_) return *targets_;
   const verifier::Targets& targets =
-      targets_.emplace(function_, std::vector<verifier::Parameter>(function_.arg_size()));
+      targets_.emplace(function_, std::vector<verifier::Parameter>(function_.arg_size()), dialect_);
   for (const llvm::Use* write : writes_) written_.emplace_back(*write, targets);
   return targets;
 }

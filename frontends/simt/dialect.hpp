@@ -16,6 +16,12 @@ enum class Group : std::uint8_t {
   Unknown,
 };
 
+/// The verifier's view of a marker that belongs to one dialect. No such call touches memory itself.
+struct MarkerInfo {
+  /// Whether the program may write through the address that the marker returns, if it returns one.
+  bool gives_writable_memory;
+};
+
 class Dialect {
 public:
   Dialect(const char* language = language::simt, const char* header = "ferrule/simt.hpp", bool is_tile = false)
@@ -31,6 +37,9 @@ public:
   virtual llvm::Function& complete(llvm::Function& function, Boundary* /*boundary*/, Simplify /*simplify*/) const {
     return function;
   }
+
+  /// Nothing unless the call is to a marker that this dialect adds to those of lowering.hpp.
+  virtual std::optional<MarkerInfo> marker_info(const llvm::CallInst& /*call*/) const { return std::nullopt; }
 
   virtual Group group_of(const llvm::Instruction& instruction) const;
   struct Vote {

@@ -149,7 +149,7 @@ private:
     if (const llvm::CallInst* call = find_indirect_call(entry))
       throw Error(location_of(*call),
                   "which function this calls is not known at compile time; use a switch, or pass a lambda");
-    verifier::check_accesses(entry, describe_parameters(entry, *boundary_of(entry)));
+    verifier::check_accesses(entry, describe_parameters(entry, *boundary_of(entry)), dialect_);
   }
 
   void optimise(llvm::Function& function, llvm::StringRef pipeline) {

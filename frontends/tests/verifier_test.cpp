@@ -49,7 +49,8 @@ std::string verify(const std::string& body, bool is_librarys) {
   try {
     check_operations(entry);
     if (!is_librarys) check_indices(entry, analyses.functions);
-    check_accesses(entry, {{std::nullopt, four, true}, {std::nullopt, four, false}, {8, four, true}, {}, {}});
+    check_accesses(entry, {{std::nullopt, four, true}, {std::nullopt, four, false}, {8, four, true}, {}, {}},
+                   Dialect());
   } catch (const Error& error) {
     return error.what();
   }

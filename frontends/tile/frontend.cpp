@@ -81,6 +81,11 @@ public:
     return function;
   }
 
+  std::optional<simt::MarkerInfo> marker_info(const llvm::CallInst& call) const override {
+    if (marker_of(call).empty()) return std::nullopt;
+    return simt::MarkerInfo{.gives_writable_memory = marker_of(call) != marker::tensor_map};
+  }
+
   /// A scalar that a tile has become is the one thing that threads pass to each other, as far as a loop can tell.
   simt::Group group_of(const llvm::Instruction& instruction) const override {
     if (marker_of(instruction) == marker::agreed) return simt::Group::Block;

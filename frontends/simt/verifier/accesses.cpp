@@ -2,7 +2,6 @@
 #include "abi/support/text.hpp"
 #include "frontends/simt/lowering.hpp"
 #include "frontends/simt/verifier/origins.hpp"
-#include "frontends/tile/markers.hpp"
 
 #include <llvm/ADT/DepthFirstIterator.h>
 #include <llvm/IR/InstIterator.h>
@@ -24,8 +23,8 @@ struct Access {
 
 class AccessChecker {
 public:
-  AccessChecker(const llvm::Function& entry, llvm::ArrayRef<Parameter> parameters)
-      : layout_(entry.getDataLayout()), targets_(entry, parameters) {}
+  AccessChecker(const llvm::Function& entry, llvm::ArrayRef<Parameter> parameters, const Dialect& dialect)
+      : layout_(entry.getDataLayout()), dialect_(dialect), targets_(entry, parameters, dialect) {}
 
   void visit(const Instruction& instruction) {
     // This is what SROA has left of a read beyond a variable. The exceptions build a value, or choose another.
@@ -71,7 +70,7 @@ private:
     if (name == marker::spans) return check({call.getArgOperandUse(0), constant(call.getArgOperand(1))});
     // These touch no memory of the program's. Their results are checked where they are used.
     if (llvm::is_contained({marker::guard, marker::masked, marker::phase, marker::fault}, name) ||
-        !tile::marker_of(call).empty() || (!call.isInlineAsm() && call.doesNotAccessMemory()))
+        dialect_.marker_info(call) || (!call.isInlineAsm() && call.doesNotAccessMemory()))
       return;
     for (const llvm::Use& argument : call.args()) {
       const bool is_empty_list = name == "vprintf" && llvm::isa<llvm::ConstantPointerNull>(argument);
@@ -110,13 +109,14 @@ private:
   }
 
   const llvm::DataLayout& layout_;
+  const Dialect& dialect_;
   Targets targets_;
 };
 
 } // namespace
 
-void check_accesses(const llvm::Function& entry, llvm::ArrayRef<Parameter> parameters) {
-  AccessChecker checker(entry, parameters);
+void check_accesses(const llvm::Function& entry, llvm::ArrayRef<Parameter> parameters, const Dialect& dialect) {
+  AccessChecker checker(entry, parameters, dialect);
   for (const llvm::BasicBlock* block : llvm::depth_first(&entry))
     for (const Instruction& instruction : *block) checker.visit(instruction);
 }

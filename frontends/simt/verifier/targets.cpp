@@ -1,7 +1,6 @@
 #include "frontends/simt/verifier/targets.hpp"
 
 #include "frontends/simt/lowering.hpp"
-#include "frontends/tile/markers.hpp"
 
 #include <llvm/ADT/PostOrderIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
@@ -83,7 +82,8 @@ std::int64_t offset_of_part(llvm::Type* aggregate, llvm::ArrayRef<unsigned> indi
   return layout.getIndexedOffsetInType(aggregate, path);
 }
 
-Targets::Targets(const llvm::Function& entry, llvm::ArrayRef<Parameter> parameters) : layout_(entry.getDataLayout()) {
+Targets::Targets(const llvm::Function& entry, llvm::ArrayRef<Parameter> parameters, const Dialect& dialect)
+    : layout_(entry.getDataLayout()), dialect_(dialect) {
   for (const auto& [argument, parameter] : llvm::zip(entry.args(), parameters)) {
     if (!argument.getType()->isPointerTy()) continue;
     Target target = whole(argument, parameter.bytes.value_or(0), parameter.align, parameter.is_writable);
@@ -198,10 +198,10 @@ TargetSet Targets::evaluate_step(const llvm::GEPOperator& step) const {
 
 TargetSet Targets::evaluate_call(const llvm::CallInst& call) const {
   const llvm::StringRef name = call.getCalledOperand()->getName();
-  if (name == marker::shared || !tile::marker_of(call).empty())
+  if (const auto own = dialect_.marker_info(call); own || name == marker::shared)
     return {{.object = &call,
              .reach = Reach::Vouched,
-             .is_writable = name != tile::marker::tensor_map,
+             .is_writable = !own || own->gives_writable_memory,
              .align = any_alignment}};
   if (!llvm::is_contained({marker::guard, marker::masked, marker::phase}, name)) return {};
   const auto* last = llvm::dyn_cast<llvm::ConstantInt>(call.getArgOperand(call.arg_size() - 1));

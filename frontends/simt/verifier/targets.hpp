@@ -39,7 +39,7 @@ using TargetSet = std::set<Target>;
 
 class Targets {
 public:
-  Targets(const llvm::Function& entry, llvm::ArrayRef<Parameter> parameters);
+  Targets(const llvm::Function& entry, llvm::ArrayRef<Parameter> parameters, const Dialect& dialect);
 
   TargetSet of(const llvm::Value* address) const;
 
@@ -56,6 +56,7 @@ private:
   bool write(const llvm::Value* address, const Contents& contents);
 
   const llvm::DataLayout& layout_;
+  const Dialect& dialect_;
   llvm::DenseMap<const llvm::Value*, Contents> values_;
   llvm::DenseMap<const llvm::Value*, Contents> variables_;
 };

@@ -27,6 +27,7 @@
 #pragma once
 
 #include "abi/support/diagnostic.hpp"
+#include "frontends/simt/dialect.hpp"
 
 #include <llvm/IR/Instructions.h>
 #include <llvm/IR/PassManager.h>
@@ -57,7 +58,7 @@ void check_format(const llvm::CallInst& call);
 /// Adds the obligations to the function, as calls of marker::spans.
 void check_indices(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
 /// `parameters` has an element for each of the entry's own.
-void check_accesses(const llvm::Function& entry, llvm::ArrayRef<Parameter> parameters);
+void check_accesses(const llvm::Function& entry, llvm::ArrayRef<Parameter> parameters, const Dialect& dialect);
 
 /// Takes out the markers that only the verifier reads.
 void remove_annotations(llvm::Function& function);
