@@ -67,15 +67,6 @@ void replace(Instruction& instruction, Value* value) {
   instruction.eraseFromParent();
 }
 
-/// Gives the instruction's users what `make` computes from it.
-void follow_with(Instruction& instruction, llvm::function_ref<Value*(Builder&)> make) {
-  const auto uses = llvm::to_vector(llvm::make_pointer_range(instruction.uses()));
-  Builder ir(instruction.getNextNode());
-  ir.SetCurrentDebugLocation(instruction.getDebugLoc());
-  Value* result = make(ir);
-  for (llvm::Use* use : uses) use->set(result);
-}
-
 Value* select_for_division(Builder& ir, Value* is_special, Value* special, Value* usual) {
   Value* choice = ir.CreateSelect(is_special, special, usual);
   if (auto* select = llvm::dyn_cast<llvm::SelectInst>(choice);
@@ -178,6 +169,14 @@ bool may_make_poison(const Instruction& instruction) {
 }
 
 } // namespace
+
+void follow_with(Instruction& instruction, llvm::function_ref<Value*(Builder&)> make) {
+  const auto uses = llvm::to_vector(llvm::make_pointer_range(instruction.uses()));
+  Builder ir(instruction.getNextNode());
+  ir.SetCurrentDebugLocation(instruction.getDebugLoc());
+  Value* result = make(ir);
+  for (llvm::Use* use : uses) use->set(result);
+}
 
 void define_booleans(llvm::Function& function) {
   for (Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function)))

@@ -5,6 +5,9 @@
 
 namespace ferrule {
 
+/// Builds `make`'s code after the instruction, and gives its result to the instruction's existing users.
+void follow_with(llvm::Instruction& instruction, llvm::function_ref<llvm::Value*(llvm::IRBuilder<>&)> make);
+
 /// It comes before `drop_promises`, which takes the metadata that tells a `bool` in memory.
 void define_booleans(llvm::Function& function);
 

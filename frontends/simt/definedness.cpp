@@ -1,4 +1,5 @@
 // Signed arithmetic already wraps, and loops may already be endless: Clang was told so. This closes the rest.
+#include "frontends/ir/definedness.hpp"
 #include "frontends/ir/lines.hpp"
 #include "frontends/ir/safe_code.hpp"
 #include "frontends/simt/lowering.hpp"
@@ -22,15 +23,6 @@ void report(Instruction* before, FaultKind kind, Value* first = nullptr, Value* 
       marker::fault, ir.getVoidTy(), ir.getInt32Ty(), ir.getInt64Ty(), ir.getInt64Ty(), ir.getPtrTy());
   ir.CreateCall(fault, {ir.getInt32(static_cast<unsigned>(kind)), first != nullptr ? first : ir.getInt64(0),
                         second != nullptr ? second : ir.getInt64(0), llvm::Constant::getNullValue(ir.getPtrTy())});
-}
-
-/// Gives the instruction's users what `make` computes from it.
-template <class Make> void follow_with(Instruction& instruction, Make make) {
-  const auto uses = llvm::to_vector(llvm::make_pointer_range(instruction.uses()));
-  Builder ir(instruction.getNextNode());
-  ir.SetCurrentDebugLocation(instruction.getDebugLoc());
-  Value* result = make(ir);
-  for (llvm::Use* use : uses) use->set(result);
 }
 
 /// Everything is shifted out, as PTX does it, so this costs nothing.
