@@ -3,6 +3,7 @@
 #include "frontends/ir/space.hpp"
 #include "linker/optimiser/failure_queries.hpp"
 #include "linker/optimiser/passes.hpp"
+#include "linker/optimiser/report_merging.hpp"
 
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/InstIterator.h>
@@ -15,6 +16,8 @@ using llvm::Value;
 
 /// A call ties up registers, even one that is never made. But ptxas takes many seconds over hundreds of copies.
 constexpr std::size_t max_inlined_reports = 128;
+/// With more calls than this, those too take most of ptxas's time.
+constexpr std::size_t max_separate_reports = 256;
 
 llvm::GlobalVariable* create_record(llvm::Module& module) {
   auto* type = llvm::ArrayType::get(llvm::Type::getInt64Ty(module.getContext()), sizeof(FaultRecord) / 8);
@@ -98,13 +101,14 @@ void expand_fault_reports(Program& program) {
   for (llvm::User* user : function->users())
     if (auto* report = llvm::dyn_cast<llvm::CallInst>(user); report != nullptr && is_fault_report(*report))
       sites[report->getFunction()].push_back(report);
-  for (const auto& [caller, reports] : sites) {
+  for (auto& [caller, reports] : sites) {
     const LinkedFunction* home = program.find(*caller);
     Value* kernel = home != nullptr && home->is_kernel ? global_text(module, home->contract.name) : no_kernel;
     if (reports.size() <= max_inlined_reports || has_wgmma(*caller)) {
       for (llvm::CallInst* report : reports) expand(*report, record, kernel);
       continue;
     }
+    if (reports.size() > max_separate_reports) reports = merge_fault_reports(*caller);
     auto* shared = llvm::Function::Create(function->getFunctionType(), llvm::GlobalValue::InternalLinkage,
                                           "ferrule_report", module);
     shared->addFnAttr(llvm::Attribute::NoInline);
