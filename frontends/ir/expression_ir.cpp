@@ -2,6 +2,8 @@
 
 #include "abi/support/text.hpp"
 
+#include <map>
+
 namespace ferrule {
 namespace {
 
@@ -90,8 +92,12 @@ Value* stays_exact(llvm::IRBuilder<>& ir, Operator op, llvm::ArrayRef<Value*> op
   }
 }
 
+/// The extents and strides that have been computed, by operator, array and axis. One array's extent may mention
+/// another's several times, so computing each mention anew would be exponential in the length of such a chain.
+using KnownSizes = std::map<std::tuple<Operator, std::size_t, std::size_t>, ExpressionValue>;
+
 ExpressionValue emit(llvm::IRBuilder<>& ir, const Expression& expression, const Contract& contract,
-                     llvm::ArrayRef<Value*> arguments, int depth) {
+                     llvm::ArrayRef<Value*> arguments, KnownSizes& known, int depth) {
   const auto unknown = [&] {
     return Error(contract.location,
                  concat(quote(to_string(expression)), " is not known in a call of ", quote(contract.name)));
@@ -109,16 +115,19 @@ ExpressionValue emit(llvm::IRBuilder<>& ir, const Expression& expression, const 
     return {wide, is_signed || wide != argument ? ir.getTrue() : ir.CreateIsNotNeg(wide)};
   }
   if (expression.op == Extent || expression.op == Stride) {
-    const ArraySpec array = contract.parameters[expression.operands[0].slot].array.value_or(ArraySpec());
+    const std::size_t slot = expression.operands[0].slot;
     const auto axis = static_cast<std::size_t>(expression.operands[1].value);
+    const std::tuple key(expression.op, slot, axis);
+    if (const auto found = known.find(key); found != known.end()) return found->second;
+    const ArraySpec array = contract.parameters[slot].array.value_or(ArraySpec());
     const Size size = expression.op == Extent ? array.extents[axis] : stride_of(array, axis);
     if (!size) throw unknown();
-    return emit(ir, *size, contract, arguments, depth + 1);
+    return known[key] = emit(ir, *size, contract, arguments, known, depth + 1);
   }
   llvm::SmallVector<Value*, 3> operands;
   llvm::SmallVector<Value*, 4> conditions;
   for (const Expression& operand : expression.operands) {
-    const auto [value, is_exact] = emit(ir, operand, contract, arguments, depth);
+    const auto [value, is_exact] = emit(ir, operand, contract, arguments, known, depth);
     operands.push_back(value);
     conditions.push_back(is_exact);
   }
@@ -136,7 +145,8 @@ ExpressionValue emit(llvm::IRBuilder<>& ir, const Expression& expression, const 
 
 ExpressionValue emit_expression(llvm::IRBuilder<>& ir, const Expression& expression, const Contract& contract,
                                 llvm::ArrayRef<Value*> arguments) {
-  return emit(ir, expression, contract, arguments, 0);
+  KnownSizes known;
+  return emit(ir, expression, contract, arguments, known, 0);
 }
 
 } // namespace ferrule

@@ -1,14 +1,43 @@
+// Translates FERRULE_REQUIRES and FERRULE_GRID from Clang's AST into the contract language.
+//
 // A clause is read in exact integers, as the contract language has them, and not in C++'s wrapping ones. That cannot
 // make the kernel unsafe, because what the optimiser is told comes from the contract too.
+//
+// A contract has no variables, so a `const` local is replaced by its initialiser. Each one is translated once and has
+// a limited size, because a chain such as `b = a + a; c = b + b;` doubles at every step.
 #include "frontends/simt/clauses.hpp"
 
+#include "abi/limits.hpp"
 #include "abi/support/text.hpp"
 #include "frontends/cuda/ast_types.hpp"
+#include "frontends/simt/like_terms.hpp"
 
 namespace ferrule::simt {
 namespace {
 
 using namespace clang;
+
+/// A local with no more operands than this appears in the contract as it was written.
+constexpr std::size_t max_verbatim_operands = 16;
+
+/// As the contract's parser counts them in the printed text, where a sign, a call and a parenthesis are one each.
+std::size_t count_operands(const Expression& expression) {
+  const auto count_plain = [](const auto& self, const Expression& part) -> std::size_t {
+    std::size_t count = part.operands.size() < 2 && part.op != Operator::NextPow2 ? 1 : 0;
+    if (part.value < 0) ++count;
+    for (const Expression& operand : part.operands) count += self(self, operand);
+    return count;
+  };
+  return count_plain(count_plain, expression) + llvm::count(to_string(expression), '(');
+}
+
+/// Refuses here what would otherwise make a module that cannot be loaded.
+void check_size(std::size_t operands, const Location& location) {
+  if (operands > max_operands)
+    throw Error(location, concat("a clause has at most ", max_operands,
+                                 " operands, with each 'const' replaced by its value; pass the value as a parameter, "
+                                 "or use assert()"));
+}
 
 class Translator {
 public:
@@ -58,20 +87,19 @@ private:
     }
     if (const auto* full = dyn_cast<FullExpr>(&source)) return translate(*full->getSubExpr());
     if (const auto* cast = dyn_cast<CastExpr>(&source)) {
-      const Expression operand = translate(*cast->getSubExpr());
+      Expression operand = translate(*cast->getSubExpr());
       if (const QualType from = cast->getSubExpr()->IgnoreImpCasts()->getType(), to = cast->getType();
           isa<ExplicitCastExpr>(cast) && !to->isBooleanType() && !keeps_value(from, to))
         throw Error(location_of(cast->getBeginLoc(), ast_.getSourceManager()),
                     "a clause is read in exact integers, and this cast could change one; leave it out");
-      return cast->getCastKind() == CK_IntegralToBoolean
-                 ? Expression::binary(Operator::NotEqual, operand, Expression::constant(0))
-                 : operand;
+      if (cast->getCastKind() != CK_IntegralToBoolean) return operand;
+      return Expression::binary(Operator::NotEqual, std::move(operand), Expression::constant(0));
     }
     if (const auto* name = dyn_cast<DeclRefExpr>(&source)) {
       const auto* local = dyn_cast<VarDecl>(name->getDecl());
       if (local != nullptr && local->isLocalVarDecl() && local->getType().isConstQualified() && local->hasInit() &&
           local->getInit()->getEndLoc() < name->getLocation())
-        return translate(*local->getInit());
+        return translate_local(*local);
       return {.op = Operator::Name, .name = parameter_in(source).name};
     }
     if (const auto* binary = dyn_cast<BinaryOperator>(&source))
@@ -86,6 +114,16 @@ private:
     if (const auto* call = dyn_cast<CXXMemberCallExpr>(&source)) return translate_size(*call);
     if (const auto* call = dyn_cast<CallExpr>(&source)) return translate_call(*call);
     fail(source);
+  }
+
+  Expression translate_local(const VarDecl& local) const {
+    if (const auto found = locals_.find(&local); found != locals_.end()) return found->second;
+    Expression value = translate(*local.getInit());
+    if (const std::size_t operands = count_operands(value); operands > max_verbatim_operands)
+      if (auto shorter = collect_like_terms(value); shorter && count_operands(*shorter) < operands)
+        value = std::move(*shorter);
+    check_size(count_operands(value), location_of(local.getLocation(), ast_.getSourceManager()));
+    return locals_[&local] = std::move(value);
   }
 
   Expression translate_call(const CallExpr& call) const {
@@ -125,10 +163,14 @@ private:
   const NameTable& names_;
   const Library& library_;
   const ASTContext& ast_;
+  mutable std::map<const VarDecl*, Expression> locals_;
 };
 
 void split_conjunction(const Expression& condition, std::vector<Expression>& parts) {
-  if (condition.op != Operator::And) return parts.push_back(condition);
+  if (condition.op != Operator::And) {
+    check_size(count_operands(condition), condition.location);
+    return parts.push_back(condition);
+  }
   for (const Expression& operand : condition.operands) split_conjunction(operand, parts);
 }
 
@@ -146,8 +188,12 @@ Clauses take_clauses(const FunctionDecl& function, const NameTable& names, const
     const auto* call = expression != nullptr ? dyn_cast<CallExpr>(expression->IgnoreImplicit()) : nullptr;
     const FunctionDecl* callee = call != nullptr ? call->getDirectCallee() : nullptr;
     if (is_kernel && clauses.grid.empty() && library.is(callee, "grid")) {
-      for (const Expr* size : call->arguments())
-        if (!size->isDefaultArgument()) clauses.grid.push_back(translator.translate(*size));
+      std::size_t operands = 0;
+      for (const Expr* size : call->arguments()) {
+        if (size->isDefaultArgument()) continue;
+        operands += count_operands(clauses.grid.emplace_back(translator.translate(*size)));
+        check_size(operands, clauses.grid.back().location);
+      }
     } else if (!library.is(callee, "require")) {
       break;
     } else if (is_kernel) {

@@ -3,6 +3,7 @@
 #include "frontends/simt/interface.hpp"
 
 #include "abi/contract_resolver.hpp"
+#include "abi/limits.hpp"
 #include "abi/support/text.hpp"
 #include "frontends/cuda/ast_types.hpp"
 #include "frontends/ir/draft.hpp"
@@ -44,6 +45,12 @@ Expression name_expression(const std::string& name) { return {.op = Operator::Na
 
 Expression ceil_div(Expression total, Integer part) {
   return part == 1 ? total : Expression::binary(Operator::CeilDiv, std::move(total), Expression::constant(part));
+}
+
+std::size_t count_nodes(const Expression& expression) {
+  std::size_t count = 1;
+  for (const Expression& operand : expression.operands) count += count_nodes(operand);
+  return count;
 }
 
 bool mentions(const Expression& expression, const std::string& name) {
@@ -310,13 +317,25 @@ private:
     const std::size_t left = rank(requirement.operands[0], requirement.operands[1]);
     const std::size_t right = rank(requirement.operands[1], requirement.operands[0]);
     if (left == 0 && right == 0) return false;
-    substitute(requirement.operands[left > right ? 0 : 1].name, requirement.operands[left > right ? 1 : 0]);
+    return substitute(requirement.operands[left > right ? 0 : 1].name, requirement.operands[left > right ? 1 : 0]);
+  }
+
+  /// Puts the value in place of a size's name. Returns false if that would make the contract too long, as a chain of
+  /// `b.size() == a.size() + a.size()` would by doubling it at each step. The equation then stays a requirement.
+  bool substitute(const std::string& name, const Expression& value) {
+    std::size_t uses = 0;
+    for_each_expression([&](const Expression& expression) {
+      for_each_name(expression, [&](const Expression& used) { uses += used.name == name ? 1 : 0; });
+    });
+    const std::size_t growth = uses * (count_nodes(value) - 1);
+    if (growth > allowed_growth_) return false;
+    allowed_growth_ -= growth;
+    counts_.erase(name);
+    for_each_expression([&](Expression& expression) { replace(expression, name, value); });
     return true;
   }
 
-  void substitute(const std::string& name, const Expression& value) {
-    counts_.erase(name);
-    const auto apply = [&](Expression& expression) { replace(expression, name, value); };
+  void for_each_expression(llvm::function_ref<void(Expression&)> apply) {
     for (Parameter& parameter : contract_.parameters)
       if (parameter.array)
         for (Size& size : llvm::concat<Size>(parameter.array->extents, parameter.array->strides))
@@ -340,6 +359,8 @@ private:
   /// Those of them that count a DynamicShared, and that a launch must give.
   std::set<std::string> counts_;
   std::vector<Expression> pending_;
+  /// How many more nodes substitute() may add to the contract's expressions.
+  std::size_t allowed_growth_ = max_operands;
   /// The first cut of the first Disjoint, and its extents.
   std::optional<std::pair<APValue, std::vector<Expression>>> first_output_;
 };
