@@ -8,6 +8,7 @@
 #include "frontends/ir/analyses.hpp"
 #include "frontends/ir/lines.hpp"
 #include "frontends/ir/pointer_recovery.hpp"
+#include "frontends/ir/promotion.hpp"
 #include "frontends/ir/references.hpp"
 #include "frontends/ir/target.hpp"
 #include "frontends/ir/types.hpp"
@@ -31,18 +32,27 @@ constexpr std::size_t max_inlined_size = 1'000'000;
 constexpr int max_indirections = 8;
 
 /// It draws no conclusion from any branch.
-constexpr llvm::StringLiteral promotion = "sroa<preserve-cfg>";
-constexpr llvm::StringLiteral folding = "sroa<modify-cfg>,early-cse,simplifycfg";
+constexpr llvm::StringLiteral promotion = "promote";
+constexpr llvm::StringLiteral folding = "promote-and-branch,early-cse,simplifycfg";
 /// For the library's loops over axes and lanes.
 constexpr llvm::StringLiteral unrolling =
-    "sroa<modify-cfg>,simplifycfg,loop(loop-rotate,loop-unroll-full),sroa<modify-cfg>,early-cse,simplifycfg";
+    "promote-and-branch,simplifycfg,loop(loop-rotate,loop-unroll-full),promote-and-branch,early-cse,simplifycfg";
 /// A struct is returned as one value, in which what varies between threads would taint the rest.
-constexpr llvm::StringLiteral unpacking = "instcombine<no-verify-fixpoint>,sroa<modify-cfg>,early-cse,simplifycfg";
+constexpr llvm::StringLiteral unpacking = "instcombine<no-verify-fixpoint>,promote-and-branch,early-cse,simplifycfg";
 /// What removes checks. The user's loops stay rolled, to be unrolled once, after they are small.
 constexpr llvm::StringLiteral simplification =
     "instcombine<no-verify-fixpoint>,simplifycfg,correlated-propagation,constraint-elimination,"
-    "loop(loop-rotate,indvars),sroa<modify-cfg>,early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "loop(loop-rotate,indvars),promote-and-branch,early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,"
     "correlated-propagation,constraint-elimination,loop(indvars),adce,simplifycfg";
+
+/// Both names stand for SROA. The second lets it turn a load through a select into a branch.
+bool parse_promotion(llvm::StringRef name, llvm::FunctionPassManager& passes,
+                     llvm::ArrayRef<llvm::PassBuilder::PipelineElement> /*inner*/) {
+  if (name != "promote" && name != "promote-and-branch") return false;
+  passes.addPass(
+      PromoteVariablesPass(name == "promote" ? llvm::SROAOptions::PreserveCFG : llvm::SROAOptions::ModifyCFG));
+  return true;
+}
 
 const llvm::CallInst* find_indirect_call(const llvm::Function& function) {
   for (const llvm::Instruction& instruction : llvm::instructions(function))
@@ -101,11 +111,14 @@ public:
   Lowering(Boundaries boundaries, const FrontendContext& context, const Dialect& dialect)
       : boundaries_(std::move(boundaries)), dialect_(dialect),
         machine_(create_target_machine(context.architecture, context.toolkit.ptx_version)), builder_(machine_.get()),
-        analyses_(builder_) {}
+        analyses_(builder_) {
+    builder_.registerPipelineParsingCallback(parse_promotion);
+  }
 
   Unit run(std::unique_ptr<llvm::Module> module, const std::string& path) {
     close_module(*module);
     remove_unreachable(*module);
+    return_large_results_in_memory(*module);
     const GlobalSet checked = reachable_from(vouched_entries(*module));
     for (llvm::Function& function : *module) {
       define_behaviour(function);

@@ -47,6 +47,10 @@ void define_behaviour(llvm::Function& function);
 /// it is done once for each call.
 void zero_variables(llvm::Function& function, bool is_checked);
 
+// large_results.cpp
+/// Makes each private function whose result cannot fit in registers return it through a pointer.
+void return_large_results_in_memory(llvm::Module& module);
+
 // entries.cpp
 /// Gives a kernel or an exported function its physical parameters.
 void open_entry(llvm::Function& function, const Boundary& boundary);

@@ -40,17 +40,18 @@ template <class T, class... More> Array(T, More...) -> Array<T, 1 + sizeof...(Mo
 #define FERRULE_ELEMENTWISE(op)                                                                                        \
   template <detail::Number T, Index N, size_t Align>                                                                   \
   constexpr Array<T, N, Align> operator op(Array<T, N, Align> left, const Array<T, N, Align>& right) {                 \
-    _Pragma("unroll") for (Index at = 0; at < N; ++at) left.elements[at] = left.elements[at] op right.elements[at];    \
+    _Pragma("unroll detail::unroll_count<N>") for (Index at = 0; at < N; ++at) left.elements[at] =                     \
+        left.elements[at] op right.elements[at];                                                                       \
     return left;                                                                                                       \
   }                                                                                                                    \
   template <detail::Number T, Index N, size_t Align, detail::Number Scalar>                                            \
   constexpr Array<T, N, Align> operator op(Array<T, N, Align> left, Scalar right) {                                    \
-    _Pragma("unroll") for (T& element : left.elements) element = element op right;                                     \
+    _Pragma("unroll detail::unroll_count<N>") for (T& element : left.elements) element = element op right;             \
     return left;                                                                                                       \
   }                                                                                                                    \
   template <detail::Number T, Index N, size_t Align, detail::Number Scalar>                                            \
   constexpr Array<T, N, Align> operator op(Scalar left, Array<T, N, Align> right) {                                    \
-    _Pragma("unroll") for (T& element : right.elements) element = left op element;                                     \
+    _Pragma("unroll detail::unroll_count<N>") for (T& element : right.elements) element = left op element;             \
     return right;                                                                                                      \
   }                                                                                                                    \
   template <detail::Number T, Index N, size_t Align, class Other>                                                      \

@@ -18,6 +18,10 @@ template <class T, Index N> struct Vector {
   using Type __attribute__((ext_vector_type(N))) = T;
 };
 template <class T, Index N> using Lanes = Vector<T, N>::Type;
+
+/// For `#pragma unroll` on a loop over N elements. Unrolling it fully lets an array live in registers. A thread has 255
+/// of those, so a longer array stays in memory whatever is done, and more unrolling would only make the code larger.
+template <Index N> constexpr int unroll_count = N > 256 ? 4 : int(max(N, 2));
 } // namespace detail
 
 namespace types {
@@ -145,7 +149,7 @@ public:
     const T* address = detail::masked(locate(indices...));
     if (is_whole_pack<N>(indices...)) return unpack<N>(*reinterpret_cast<const Lanes<N>*>(address));
     Pack<T, N> result{};
-#pragma unroll
+#pragma unroll detail::unroll_count < N>
     for (Index lane = 0; lane < N; ++lane)
       if (contains_lane(lane, indices...)) result.elements[lane] = address[lane];
     return result;
@@ -172,7 +176,7 @@ public:
       *reinterpret_cast<Lanes<N>*>(address) = __builtin_bit_cast(Lanes<N>, values);
       return;
     }
-#pragma unroll
+#pragma unroll detail::unroll_count < N>
     for (Index lane = 0; lane < N; ++lane)
       if (contains_lane(lane, indices...)) address[lane] = values.elements[lane];
   }
