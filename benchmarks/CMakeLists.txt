@@ -15,4 +15,6 @@ target_link_libraries(simt_benchmark PRIVATE ferrule_static benchmark::benchmark
 if(FERRULE_COMPILER)
   add_executable(link_benchmark link_benchmark.cpp)
   target_link_libraries(link_benchmark PRIVATE ferrule_linker benchmark::benchmark_main)
+  add_executable(growth_benchmark growth_benchmark.cpp)
+  target_link_libraries(growth_benchmark PRIVATE ferrule_linker benchmark::benchmark_main)
 endif()

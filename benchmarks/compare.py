@@ -82,6 +82,17 @@ def link_time(rounds: int, _: str) -> None:
     print(f"the ownership checks add {link('link_functions/1000', 'ownership_share'):.1%}\n")
 
 
+def growth(rounds: int, _: str) -> None:
+    """The processor time of a link, ptxas included, at two sizes of each kernel."""
+    flags = f"--benchmark_repetitions={rounds} --benchmark_enable_random_interleaving --benchmark_min_time=0.1"
+    shapes: dict[str, dict[int, list[float]]] = {}
+    for name, times in repetitions(f"growth_benchmark {flags}").items():
+        shape, size = name.split("/")[1:3]
+        shapes.setdefault(shape.replace("_", " "), {})[int(size)] = times
+    for shape, sizes in sorted(shapes.items()):
+        report({f"link {size:,} {shape}": times for size, times in sorted(sizes.items())})
+
+
 def cpu_device(rounds: int, _: str) -> None:
     run("ferrule link saxpy.cu --arch sm_80 -o saxpy.fer")
     compare(
@@ -205,6 +216,7 @@ def decode(rounds: int, architecture: str) -> None:
 
 GROUPS = {
     "link": link_time,
+    "growth": growth,
     "cpu": cpu_device,
     "simt-compile": simt_compile,
     "overhead": overhead,
@@ -215,7 +227,7 @@ GROUPS = {
     "tile": tile,
     "decode": decode,
 }
-NEED_NO_GPU = ("link", "cpu", "simt-compile")
+NEED_NO_GPU = ("link", "growth", "cpu", "simt-compile")
 
 
 def main() -> None:
