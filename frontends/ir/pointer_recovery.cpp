@@ -1,12 +1,27 @@
-// A pointer made by inttoptr may point anywhere. That keeps its accesses generic and scalar, and pins local arrays in
-// memory. So each integer is classified, optimistically around loops, as
+// Pointer recovery: turns integer arithmetic on addresses back into a base pointer plus an offset.
 //
-//   an Offset, in which no pointer has a part;
-//   an Address, which is one ptrtoint plus or minus Offsets, or a choice among such;
-//   or Mixed, which is everything else.
+// PTX has no pointers. An address is an integer register, so lifted code reaches memory through inttoptr. To LLVM such
+// a pointer may point anywhere: its accesses stay generic and scalar, local arrays stay in memory, and the checks
+// cannot tell which array is touched. Take a loop that walks along x:
 //
-// Only an Address is rewritten. That matters: in x + (y - x), which compilers emit, the pointer that is added to is not
-// the one that is accessed. The difference is Mixed, so the sum is, and the inttoptr stays.
+//   %start = ptrtoint %x                              %base = phi [%x, entry], [%base, loop]
+//   %at = phi [%start, entry], [%next, loop]    ->    %offset = phi [0, entry], [%offset.next, loop]
+//   load (inttoptr %at)                               load (getelementptr i8, %base, %offset)
+//   %next = add %at, 4                                %offset.next = add %offset, 4
+//
+// First a dataflow analysis gives each integer one of these facts:
+//
+//   Offset     no pointer has a part in it
+//   Address    one ptrtoint plus or minus Offsets, or a phi or select of such values
+//   Mixed      everything else
+//
+// It is optimistic, as sparse constant propagation is. When it first sees %at, %next has no fact yet and is ignored, so
+// %at is an Address. Then %next is one too, and a second round confirms both. Next, each Address is rebuilt as two
+// values, a base and an offset, and each inttoptr of one becomes a getelementptr. Later passes fold phis such as %base.
+//
+// It would be simpler to take any pointer in a sum as its base, but that is wrong. Compilers emit x + (y - x), where
+// the pointer that is added to is not the one that is accessed, and a getelementptr from x would tell LLVM that y is
+// not touched. Here the difference is Mixed, so the sum is, and the inttoptr stays.
 #include "frontends/ir/pointer_recovery.hpp"
 
 #include "frontends/ir/arbitrary.hpp"

@@ -9,16 +9,16 @@ namespace ferrule::simt {
 
 using Objection = std::optional<std::string>;
 
-/// To a statement or an expression of this kind, whatever its parts are.
+/// Judges a statement or an expression by its kind, whatever its parts are.
 Objection object_to_kind(const clang::Stmt& statement);
 Objection object_to_type(clang::QualType type, const Library& library);
 Objection object_to_cast(const clang::CastExpr& cast, const Library& library);
 Objection object_to_attribute(const clang::Attr& attribute);
 Objection object_to_builtin(const clang::FunctionDecl& builtin);
-/// To the use of a variable that outlives the thread.
+/// Judges the use of a variable that outlives the thread.
 Objection object_to_global(const clang::VarDecl& variable, const Library& library);
 
-/// To the format and the arguments of a printf. In formats.cpp.
+/// Judges the format and the arguments of a printf. It is defined in formats.cpp.
 Objection object_to_printf(const clang::CallExpr& call, const Library& library);
 
 } // namespace ferrule::simt

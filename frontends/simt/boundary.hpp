@@ -5,7 +5,7 @@
 
 namespace ferrule::simt {
 
-/// How one C++ parameter crosses.
+/// How one C++ parameter is passed in the function's physical signature.
 struct Passing {
   enum class Kind : std::uint8_t {
     /// As it is: a value, or a reference as its address.
@@ -40,7 +40,7 @@ struct Boundary {
   /// It is the second body of such a kernel, for those GPUs.
   bool is_fallback = false;
 
-  /// The one that a physical parameter belongs to.
+  /// The C++ parameter that a physical parameter belongs to.
   const Passing& passing_of(unsigned physical) const {
     auto passing = parameters.begin();
     for (; physical >= passing->physical_count(); ++passing) physical -= passing->physical_count();

@@ -78,7 +78,7 @@ public:
           return library_.mark_of(part, "staged") != nullptr;
         }))
       judge(function_.getLocation(),
-            "what a pipeline has staged lasts for one turn, so it cannot be returned; return its load()");
+            "what a pipeline has staged lasts for one iteration, so it cannot be returned; return its load()");
     // Other functions give zero and report a fault, but no reference is zero.
     if (Library::holds_references(function_.getReturnType()) && !ends_in_return(function_.getBody(), library_))
       judge(function_.getEndLoc(), "a function that returns a reference must end in a return statement");
@@ -86,7 +86,7 @@ public:
   }
 
 private:
-  /// Returns whether the code stands.
+  /// Reports the objection, if there is one and the code is the user's. Returns whether the code is admitted.
   bool judge(SourceLocation location, const Objection& objection) {
     if (!is_judged_ || !objection) return true;
     checker_.refuse(location, *objection);
@@ -116,14 +116,14 @@ private:
   }
 
   /// Argument-dependent lookup could put a user's function in the place of one that the library relies on.
-  bool is_intruder(const FunctionDecl& callee) const {
+  bool hijacks_library_call(const FunctionDecl& callee) const {
     const auto* method = dyn_cast<CXXMethodDecl>(&function_);
     const bool asks_for_it =
         library_.is(&function_, "ceil_div") || (method != nullptr && method->getParent()->getName() == "Plus");
     const bool is_expected = library_.owns(callee) || isa<CXXMethodDecl>(callee) ||
                              (callee.isImplicit() && callee.getBuiltinID() != 0) ||
                              (asks_for_it && callee.isOverloadedOperator());
-    return !is_judged_ && (library_.owns(function_) || is_taking_turns_) && !is_expected;
+    return !is_judged_ && (library_.owns(function_) || is_stepping_pipeline_) && !is_expected;
   }
 
   void reach(const FunctionDecl& callee, SourceLocation location) {
@@ -185,7 +185,7 @@ private:
     if (is_judged_ && (find_mark(declaration, "raw") != nullptr || library_.is_in_namespace(declaration, "detail"))) {
       judge(location, concat(name(), " gives unchecked access; put it in FERRULE_UNSAFE { ... }"));
     } else if (const auto* function = dyn_cast<FunctionDecl>(&declaration)) {
-      if (is_intruder(*function))
+      if (hijacks_library_call(*function))
         checker_.refuse(function->getLocation(),
                         name() + " would take the place of one of the library's functions; rename it");
       if (!is_judged_ || judge(location, object_to_function(*function, expression))) reach(*function, location);
@@ -284,31 +284,31 @@ private:
     return false;
   }
 
-  /// Only this statement may take a pipeline's turns, since it takes each of them once.
+  /// Only a range-based loop may use a pipeline's iterator, since it dereferences and advances it once per iteration.
   bool walk_pipeline(const CXXForRangeStmt& loop) {
     walk(loop.getInit());
     walk(loop.getRangeStmt());
     {
       const llvm::SaveAndRestore judged(is_judged_, false);
-      const llvm::SaveAndRestore taking(is_taking_turns_, true);
+      const llvm::SaveAndRestore taking(is_stepping_pipeline_, true);
       for (const Stmt* part :
            std::array<const Stmt*, 4>{loop.getBeginStmt(), loop.getEndStmt(), loop.getCond(), loop.getInc()})
         walk(part);
     }
-    turns_.insert(loop.getBeginStmt()->getSingleDecl());
+    pipeline_iterators_.insert(loop.getBeginStmt()->getSingleDecl());
     walk(loop.getLoopVarStmt());
     walk(loop.getBody());
     return false;
   }
 
-  bool takes_turn(const Expr& expression) const {
+  bool uses_pipeline_iterator(const Expr& expression) const {
     const auto* call = dyn_cast<CXXOperatorCallExpr>(&expression);
     const auto* name = call != nullptr ? dyn_cast<DeclRefExpr>(call->getArg(0)->IgnoreImplicit()) : nullptr;
-    return name != nullptr && name->getDecl()->isImplicit() && turns_.contains(name->getDecl()) &&
+    return name != nullptr && name->getDecl()->isImplicit() && pipeline_iterators_.contains(name->getDecl()) &&
            library_.owns(*call->getDirectCallee());
   }
 
-  /// Whether it is a pointer that the language or the library vouches for.
+  /// Whether it is a pointer that the language or the library guarantees to be valid.
   bool may_follow(const Expr& pointer) const {
     const Expr* inner = pointer.IgnoreParenImpCasts();
     const auto* name = dyn_cast<DeclRefExpr>(inner);
@@ -363,7 +363,7 @@ private:
   /// Returns whether its parts are still to be walked.
   bool walk_expression(const Expr& expression) {
     const SourceLocation location = expression.getExprLoc();
-    if (is_judged_ && takes_turn(expression)) {
+    if (is_judged_ && uses_pipeline_iterator(expression)) {
       reach(*cast<CallExpr>(expression).getDirectCallee(), location);
       return false;
     }
@@ -461,8 +461,8 @@ private:
   /// Of the object whose member is being initialised.
   bool has_unbound_members_ = false;
   llvm::DenseSet<const Decl*> array_cursors_;
-  llvm::DenseSet<const Decl*> turns_;
-  bool is_taking_turns_ = false;
+  llvm::DenseSet<const Decl*> pipeline_iterators_;
+  bool is_stepping_pipeline_ = false;
 };
 
 SourceLocation Checker::check(const FunctionDecl& function) { return enter(function, {}); }

@@ -76,19 +76,20 @@ public:
   explicit Slice(DependenceTracer& tracer) : tracer_(tracer) {}
 
   /// The branches that decide whether the block runs, as far as they lie in a region.
-  void add_deciders(const BasicBlock* block, Group group, llvm::function_ref<bool(const BasicBlock*)> is_in_region) {
-    llvm::SmallSetVector<const BasicBlock*, 8> decided;
-    decided.insert(block);
-    for (std::size_t next = 0; next < decided.size(); ++next) {
-      for (BasicBlock* decider : tracer_.deciders_.lookup(decided[next])) {
-        if (!is_in_region(decider)) continue;
-        add(decider->getTerminator(), group);
-        decided.insert(decider);
+  void add_control_dependences(const BasicBlock* block, Group group,
+                               llvm::function_ref<bool(const BasicBlock*)> is_in_region) {
+    llvm::SmallSetVector<const BasicBlock*, 8> controlled;
+    controlled.insert(block);
+    for (std::size_t next = 0; next < controlled.size(); ++next) {
+      for (BasicBlock* controller : tracer_.control_dependences_.lookup(controlled[next])) {
+        if (!is_in_region(controller)) continue;
+        add(controller->getTerminator(), group);
+        controlled.insert(controller);
       }
     }
   }
 
-  /// `group` is the widest across which the value has come.
+  /// `group` is the widest scope of a collective through which the value has come.
   void add(Value* value, Group group) {
     if (auto* instruction = llvm::dyn_cast<Instruction>(look_through_struct(value)))
       pending_.insert({instruction, static_cast<unsigned>(group)});
@@ -109,11 +110,11 @@ private:
   }
 
   void visit(Instruction& instruction, Group group) {
-    if (const Group meeting = tracer_.dialect_.group_of(instruction);
-        meeting != Group::Unknown && meeting != Group::Thread) {
+    if (const Group collective = tracer_.dialect_.group_of(instruction);
+        collective != Group::Unknown && collective != Group::Thread) {
       // A warp's vote would not be the same in all warps, as what a block has agreed on is.
-      if (meeting >= group) found_.meetings.insert(&instruction);
-      group = std::max(group, meeting);
+      if (collective >= group) found_.collectives.insert(&instruction);
+      group = std::max(group, collective);
     }
     if (is_guard(instruction) && instruction.getOperand(1) != llvm::ConstantInt::getTrue(instruction.getContext()))
       add_check(instruction, group);
@@ -141,11 +142,11 @@ private:
     const llvm::DominatorTree& dominators = tracer_.dominators_;
     const BasicBlock* start = dominators.getNode(phi.getParent())->getIDom()->getBlock();
     for (BasicBlock* from : phi.blocks()) {
-      // The turns of a loop tell its values apart, and not the way into it.
-      const bool returns = dominators.dominates(phi.getParent(), from);
+      // A value on a back edge depends on the branches inside the loop, and not on those that lead into it.
+      const bool is_back_edge = dominators.dominates(phi.getParent(), from);
       if (from->getSingleSuccessor() == nullptr) add(from->getTerminator(), group);
-      add_deciders(from, group, [&](const BasicBlock* block) {
-        return dominators.dominates(returns ? phi.getParent() : start, block);
+      add_control_dependences(from, group, [&](const BasicBlock* block) {
+        return dominators.dominates(is_back_edge ? phi.getParent() : start, block);
       });
     }
   }
@@ -156,7 +157,7 @@ private:
     // Shared memory that this thread may write can change between two barriers too.
     if (!place.is_shared() || place.is_writable) add_writers(place, read, group);
     if (!place.is_shared()) return;
-    found_.meetings.insert_range(tracer_.barriers_);
+    found_.collectives.insert_range(tracer_.barriers_);
     add_writers(place, read, Group::Block);
   }
 
@@ -166,8 +167,8 @@ private:
       auto* writer = llvm::cast<Instruction>(write->getUser());
       const BasicBlock* start = tracer_.dominators_.findNearestCommonDominator(writer->getParent(), read.getParent());
       add(writer, group);
-      add_deciders(writer->getParent(), group,
-                   [&](const BasicBlock* block) { return tracer_.dominators_.dominates(start, block); });
+      add_control_dependences(writer->getParent(), group,
+                              [&](const BasicBlock* block) { return tracer_.dominators_.dominates(start, block); });
     }
   }
 
@@ -184,7 +185,7 @@ DependenceTracer::DependenceTracer(llvm::Function& function, const llvm::Dominat
     for (BasicBlock* arm : llvm::successors(&block))
       for (const auto* node = tree.getNode(arm); node != nullptr && node != tree.getNode(&block)->getIDom();
            node = node->getIDom())
-        deciders_[node->getBlock()].push_back(&block);
+        control_dependences_[node->getBlock()].push_back(&block);
   for (Instruction& instruction : llvm::instructions(function)) {
     const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
     if (llvm::isa<llvm::StoreInst, llvm::MemIntrinsic>(instruction))
@@ -208,8 +209,9 @@ Dependences DependenceTracer::trace(llvm::ArrayRef<BasicBlock*> blocks, const ll
   Slice slice(*this);
   for (BasicBlock* block : blocks) {
     slice.add(block->getTerminator(), Group::Thread);
-    slice.add_deciders(block, Group::Thread,
-                       [&](const BasicBlock* decider) { return cycle != nullptr && cycle->contains(decider); });
+    slice.add_control_dependences(block, Group::Thread, [&](const BasicBlock* controller) {
+      return cycle != nullptr && cycle->contains(controller);
+    });
   }
   return slice.complete();
 }

@@ -1,5 +1,14 @@
-// A backward slice: the checks whose failure could change which way a branch goes. It follows operands, the branches
-// that choose between values, and memory, from each load to the stores into the same object.
+// A backward slice: the run-time checks whose failure could change which way a branch goes. loops.cpp needs it, because
+// a load that fails its check gives zero. In
+//
+//   Array<int, 1> last;
+//   do last[0] = x[i++]; while (last[0] != 5);
+//
+// the branch uses a load from `last`, which reads the store to `last`, whose value is guarded by the check of `x[i++]`.
+//
+// The slice follows operands, the control dependences of phis, and memory, from each load to the stores that may
+// overlap it. A value that has come through a shuffle, a vote or shared memory is another thread's, so the checks found
+// beyond that point are kept apart.
 #pragma once
 
 #include "frontends/simt/dialect.hpp"
@@ -12,11 +21,11 @@
 namespace ferrule::simt {
 
 struct Dependences {
-  /// Guards, reports, and calls of imports, whose own checks cannot be seen. As this thread runs them.
+  /// This thread's checks: guard markers, fault reports, and calls of imports, whose own checks cannot be seen.
   llvm::SetVector<llvm::Instruction*> checks;
-  /// Those whose zeros come from other threads, at one of the `meetings`.
+  /// Checks in other threads, whose zeros reach this one through one of the `collectives`: a barrier, shuffle or vote.
   llvm::SetVector<llvm::Instruction*> checks_of_others;
-  llvm::SetVector<llvm::Instruction*> meetings;
+  llvm::SetVector<llvm::Instruction*> collectives;
 };
 
 class DependenceTracer {
@@ -47,8 +56,8 @@ private:
   const llvm::Function& function_;
   const llvm::DominatorTree& dominators_;
   const Dialect& dialect_;
-  /// For each block, those whose branches decide directly whether it runs.
-  llvm::DenseMap<const llvm::BasicBlock*, llvm::SmallVector<llvm::BasicBlock*, 2>> deciders_;
+  /// For each block, the blocks on which it is directly control-dependent.
+  llvm::DenseMap<const llvm::BasicBlock*, llvm::SmallVector<llvm::BasicBlock*, 2>> control_dependences_;
   /// The operands through which memory is written.
   std::vector<llvm::Use*> writes_;
   std::vector<Place> written_;

@@ -7,12 +7,12 @@
 
 namespace ferrule::simt {
 
-/// The threads that meet at an instruction, from the fewest to the most.
+/// The convergence scope of an instruction: the threads that execute it together, from the fewest to the most.
 enum class Group : std::uint8_t {
   Thread,
   Warp,
   Block,
-  /// Some may, but no vote can be added for them.
+  /// Some threads may synchronise there, but which is not known, so no vote can be added for them.
   Unknown,
 };
 
@@ -43,7 +43,7 @@ public:
 
   virtual Group group_of(const llvm::Instruction& instruction) const;
   struct Vote {
-    /// Its last argument is this thread's opinion.
+    /// Its last argument is this thread's predicate.
     llvm::CallInst* ballot;
     llvm::Value* result;
   };

@@ -49,7 +49,7 @@ private:
     checker_->mark_code();
   }
 
-  /// A specialisation, or a definition of what the library only declares, would be inside the library's walls.
+  /// A specialisation, or a definition of what the library only declares, would be trusted like the library.
   void refuse_intrusions(const DeclContext& scope) const {
     for (const Decl* declaration : scope.decls()) {
       const auto* function = dyn_cast<FunctionDecl>(declaration);
@@ -137,18 +137,19 @@ private:
         confirm_coverage(*module.getFunction(symbol));
   }
 
-  /// The frontend puts calls of two such functions into the user's code, and a range-based loop steps a pipeline.
+  /// Whether only the library may call it. The exceptions are two markers that the frontend itself puts into the user's
+  /// code, and what a range-based loop over a pipeline calls.
   bool is_raw(const FunctionDecl& function) const {
     const auto* owner = dyn_cast<CXXRecordDecl>(function.getDeclContext());
     if (library_->is(&function, "subscript") || library_->is(&function, "loop_condition") ||
         (owner != nullptr && library_->is_in_namespace(*owner, "tile") &&
-         llvm::is_contained({"Pipeline", "Turns"}, owner->getName())))
+         llvm::is_contained({"Pipeline", "PipelineIterator"}, owner->getName())))
       return false;
     return library_->owns(function) &&
            (find_mark(function, "raw") != nullptr || library_->is_in_namespace(function, "detail"));
   }
 
-  /// Holds the checker's idea of what is called against the code that Clang really made.
+  /// Confirms that each function which the IR reaches is one that the checker has seen.
   void confirm_coverage(llvm::Function& entry) {
     for (const llvm::GlobalValue* value : reachable_from({&entry})) {
       const auto* function = dyn_cast<llvm::Function>(value);

@@ -1,5 +1,14 @@
-// An access through a reference that failed its check must do nothing. The library cannot say that in C++, so it passes
-// the address through a marker together with the outcome, and here each load and store behind it gets a condition.
+// Turns the library's guard markers into run-time checks. An access through a reference that failed its check must do
+// nothing. The library cannot say that in C++, since `y[i]` returns a plain reference, so it passes the address through
+// a marker together with the outcome. Once everything is inlined, each load and store behind the marker gets that
+// condition:
+//
+//   %p = guard(%address, %is_valid, 4)            old = is_valid ? *address : 0;
+//   %old = load %p                          ->    if (is_valid) *address = old + 1;
+//   store (%old + 1), %p
+//
+// If the reference goes anywhere else, as in `(c ? y[i] : y[j]) = 1`, its accesses cannot all be found. Then the
+// address itself is chosen, between the element and a zeroed variable of the thread's.
 #include "frontends/ir/safe_code.hpp"
 #include "frontends/simt/lowering.hpp"
 
@@ -57,7 +66,7 @@ void guard_accesses(const std::vector<llvm::Use*>& accesses, Value* is_valid) {
   for (const std::vector<Instruction*>& run : runs) predicate(run, is_valid);
 }
 
-/// Where the reference is kept or chosen between, a failed one refers to zeros of the thread's own.
+/// For a reference that is stored, or goes into a phi or a select. If its check failed, it refers to a local variable.
 Value* substitute_on_failure(CallInst& guard) {
   const std::uint64_t size = llvm::cast<llvm::ConstantInt>(guard.getArgOperand(2))->getZExtValue();
   const llvm::Align align(llvm::MinAlign(size, 4096));

@@ -277,7 +277,7 @@ private:
                         name_expression(parameter.name), parameter.type});
   }
 
-  /// The grid that deals one cell of an array to each owner, as Part in disjoint.hpp deals them.
+  /// Sets the grid that gives one cell of an array to each owner, in the way that Part in disjoint.hpp assigns them.
   void cover(const APValue& cut, const std::vector<Expression>& extents, const Shape& block) {
     const auto owner = static_cast<Owner>(number(cut.getStructField(0)));
     const Shape cell = triple(cut.getStructField(2));
@@ -291,7 +291,7 @@ private:
     if (axes.empty()) contract_.grid = {Expression::constant(1)};
   }
 
-  /// Returns whether the requirement could be said in a parameter's type instead.
+  /// Folds a requirement into a parameter's type, as an alignment or an extent. Returns false if it cannot.
   bool absorb(const Expression& requirement) {
     if (requirement.op == Operator::Constant && requirement.value != 0) return true;
     if (requirement.op == Operator::Aligned) {

@@ -1,4 +1,6 @@
-// What the launcher has checked, told to the optimiser. This is how a check moves out of a kernel and into its launch.
+// Tells the optimiser what the launcher has checked of a safe kernel's contract. This is how a check moves out of a
+// kernel and into its launch: under `FERRULE_REQUIRES(x.size() == y.size())` both sizes become one value, so the check
+// of `x[i]` repeats the test that `y[i]` exists, and LLVM removes it.
 #include "frontends/ir/expression_ir.hpp"
 #include "frontends/simt/lowering.hpp"
 

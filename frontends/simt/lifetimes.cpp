@@ -2,7 +2,13 @@
 // that holds one. A borrow therefore moves only when something is initialised, and whatever has a name at that point
 // will outlive the new thing. That leaves two ways to dangle: a variable that borrows from a temporary, and a result
 // that borrows from the function's own variables. Both are found by asking each expression what it may refer to. For a
-// call, the callee's return statements say which arguments count.
+// call, the callee's return statements say which arguments count:
+//
+//   const float& first(const float& a, const float& b) { return a; }   // its result may refer to argument 0
+//   const float& good = first(x, 1.f);                                 // refers to x
+//   const float& bad = first(1.f, x);                                  // refers to a temporary: refused
+//
+// So the analysis needs neither annotations nor a control-flow graph.
 #include "frontends/simt/lifetimes.hpp"
 
 #include "abi/support/text.hpp"
@@ -29,7 +35,7 @@ void find_results(const Stmt& statement, std::vector<const Expr*>& results) {
 
 Lifetimes::Region Lifetimes::Region::operator|(const Region& other) const {
   return {has_temporary || other.has_temporary, local != nullptr ? local : other.local, arguments | other.arguments,
-          loans | other.loans};
+          borrows_of_arguments | other.borrows_of_arguments};
 }
 
 class Lifetimes::Evaluator {
@@ -68,7 +74,8 @@ private:
       return evaluate(*choice->getTrueExpr()) | evaluate(*choice->getFalseExpr());
     if (const auto* call = dyn_cast<CallExpr>(&expression)) return called(*call);
     if (const auto* construction = dyn_cast<CXXConstructExpr>(&expression)) return constructed(*construction);
-    if (isa<CXXInheritedCtorInitExpr>(expression)) return {{}, {.arguments = ~this_bit, .loans = ~this_bit}};
+    if (isa<CXXInheritedCtorInitExpr>(expression))
+      return {{}, {.arguments = ~this_bit, .borrows_of_arguments = ~this_bit}};
     if (const auto* argument = dyn_cast<CXXDefaultArgExpr>(&expression)) return evaluate(*argument->getExpr());
     if (const auto* opaque = dyn_cast<OpaqueValueExpr>(&expression))
       return opaque->getSourceExpr() != nullptr ? evaluate(*opaque->getSourceExpr()) : Value();
@@ -85,7 +92,7 @@ private:
     return binds ? Value{{}, parts.all()} : parts;
   }
 
-  static Value parameter(std::uint64_t bits) { return {{.arguments = bits}, {.loans = bits}}; }
+  static Value parameter(std::uint64_t bits) { return {{.arguments = bits}, {.borrows_of_arguments = bits}}; }
 
   const CXXRecordDecl* closure() const {
     const auto* method = dyn_cast<CXXMethodDecl>(&function_);
@@ -131,7 +138,7 @@ private:
       arguments.emplace_back();
     for (const Expr* argument : call.arguments()) arguments.push_back(evaluate(*argument));
 
-    // A view's methods lend what the view borrows, and never the view itself.
+    // The result of a view's method borrows what the view borrows, and never the view itself.
     if (method != nullptr && library_.owns(*method) && !method->getParent()->isAggregate() && !method->isImplicit())
       return {arguments.front().borrowed, arguments.front().borrowed};
     return substitute(callee, arguments);
@@ -140,10 +147,10 @@ private:
   Value constructed(const CXXConstructExpr& construction) {
     const CXXConstructorDecl& constructor = *construction.getConstructor();
     std::vector<Value> arguments(1);
-    Region loans;
+    Region borrowed;
     for (const Expr* argument : construction.arguments())
-      loans = loans | arguments.emplace_back(evaluate(*argument)).borrowed;
-    if (constructor.isTrivial() || library_.owns(constructor)) return {{}, loans};
+      borrowed = borrowed | arguments.emplace_back(evaluate(*argument)).borrowed;
+    if (constructor.isTrivial() || library_.owns(constructor)) return {{}, borrowed};
     return substitute(&constructor, arguments);
   }
 
@@ -156,7 +163,7 @@ private:
       Region actual;
       for (const auto& [position, argument] : llvm::enumerate(arguments)) {
         if ((formal.arguments & bit(position)) != 0) actual = actual | argument.storage;
-        if ((formal.loans & bit(position)) != 0) actual = actual | argument.borrowed;
+        if ((formal.borrows_of_arguments & bit(position)) != 0) actual = actual | argument.borrowed;
       }
       return actual;
     };

@@ -1,4 +1,4 @@
-// That no reference, view or capture outlives what it borrows.
+// Checks that no reference, view or capture outlives what it borrows.
 #pragma once
 
 #include "frontends/simt/admission.hpp"
@@ -13,7 +13,7 @@ public:
 
   Objection object_to_variable(const clang::VarDecl& variable, const clang::FunctionDecl& function);
   Objection object_to_result(const clang::Expr& result, const clang::FunctionDecl& function);
-  /// To what a constructor gives one of its members or bases.
+  /// The reason to refuse what a constructor gives one of its members or bases, if there is one.
   Objection object_to_member(const clang::Expr& initialiser, const clang::FunctionDecl& constructor);
 
 private:
@@ -21,10 +21,10 @@ private:
   struct Region {
     bool has_temporary = false;
     const clang::NamedDecl* local = nullptr;
-    /// What the parameter, a reference, is bound to.
+    /// For each bit: the object that this parameter, a reference, is bound to.
     std::uint64_t arguments = 0;
-    /// What that object borrows in turn.
-    std::uint64_t loans = 0;
+    /// For each bit: the objects that the argument itself borrows, such as a view's array.
+    std::uint64_t borrows_of_arguments = 0;
 
     Region operator|(const Region& other) const;
   };
@@ -38,7 +38,7 @@ private:
   };
   class Evaluator;
 
-  /// In terms of its parameters. Of a constructor: the new object.
+  /// What a function's result may refer to, in terms of its parameters. A constructor's result is the new object.
   Value result_of(const clang::FunctionDecl& function);
 
   const Library& library_;

@@ -1,7 +1,7 @@
 // Safe code has no recursion, so each entry can have everything inlined into it. Then the library's types dissolve into
 // registers, and each check stands beside the accesses that it guards. Checked code has no undefined behaviour either,
 // so LLVM may simplify it before the linker sees it. A check that this removes is proved, and one that stays is
-// guarded. Before that, the verifier has its three looks at the code (verifier/verifier.hpp).
+// guarded. Before that, the verifier runs its three steps (verifier/verifier.hpp).
 #include "frontends/simt/lowering.hpp"
 
 #include "abi/support/text.hpp"
@@ -28,10 +28,10 @@ namespace ferrule::simt {
 namespace {
 
 constexpr std::size_t max_inlined_size = 1'000'000;
-/// How often a function that was passed as an argument may in turn be given one.
+/// Rounds of inlining. Each resolves one more level of functions that are passed as arguments.
 constexpr int max_indirections = 8;
 
-/// It draws no conclusion from any branch.
+/// It draws no conclusion from any branch, so it may run before the verifier.
 constexpr llvm::StringLiteral promotion = "promote";
 constexpr llvm::StringLiteral folding = "promote-and-branch,early-cse,simplifycfg";
 /// For the library's loops over axes and lanes.
@@ -119,7 +119,7 @@ public:
     close_module(*module);
     remove_unreachable(*module);
     return_large_results_in_memory(*module);
-    const GlobalSet checked = reachable_from(vouched_entries(*module));
+    const GlobalSet checked = reachable_from(fully_safe_entries(*module));
     for (llvm::Function& function : *module) {
       define_behaviour(function);
       if (function.isDeclaration()) continue;
@@ -129,7 +129,7 @@ public:
     }
     prepare(*module, checked);
     flatten(*module);
-    for (llvm::GlobalValue* entry : vouched_entries(*module)) verify_entry(*llvm::cast<llvm::Function>(entry));
+    for (llvm::GlobalValue* entry : fully_safe_entries(*module)) verify_entry(*llvm::cast<llvm::Function>(entry));
     for (llvm::Function& function : *module) verifier::remove_annotations(function);
 
     Unit unit = unit_from_ir(std::move(module), path, dialect_.language);
@@ -146,14 +146,15 @@ private:
     return found == boundaries_.end() ? nullptr : &found->second;
   }
 
-  static bool is_vouched_for(const Boundary* boundary) {
+  /// Whether it is a kernel or an exported function that reaches no unsafe block.
+  static bool is_fully_safe(const Boundary* boundary) {
     return boundary != nullptr && boundary->symbol.safety && !boundary->symbol.safety->unsafe_block;
   }
 
-  std::vector<llvm::GlobalValue*> vouched_entries(llvm::Module& module) {
+  std::vector<llvm::GlobalValue*> fully_safe_entries(llvm::Module& module) {
     std::vector<llvm::GlobalValue*> entries;
     for (llvm::Function& function : module)
-      if (!function.isDeclaration() && is_vouched_for(boundary_of(function))) entries.push_back(&function);
+      if (!function.isDeclaration() && is_fully_safe(boundary_of(function))) entries.push_back(&function);
     return entries;
   }
 
@@ -172,7 +173,7 @@ private:
     analyses_.functions.clear(function, "");
   }
 
-  /// Only the boundaries stay visible, so that no other input can stand in for code or constants that were checked.
+  /// Only the boundaries stay visible, so that no other input can replace code or constants that were checked.
   void close_module(llvm::Module& module) const {
     if (llvm::GlobalVariable* marks = module.getNamedGlobal("llvm.global.annotations")) marks->eraseFromParent();
     llvm::removeFromUsedLists(module, [](llvm::Constant*) { return true; });
@@ -258,7 +259,7 @@ private:
     while (llvm::any_of(module, flatten_one));
   }
 
-  /// Whether a tile kernel needs a second body shows only as it is finished, so a copy is put aside first.
+  /// Whether a tile kernel needs a fallback body shows only as it is finished, so a copy is put aside first.
   void finish_with_fallback(llvm::Function& function) {
     const Boundary* boundary = boundary_of(function);
     if (!dialect_.is_tile || boundary == nullptr || !is_kernel(function)) return finish(function);
@@ -297,7 +298,7 @@ private:
     hoist_shared_memory(function);
     optimise(function, simplification);
     if (remove_idle_votes(function)) optimise(function, simplification);
-    lower_shared_memory(function, is_vouched_for(boundary));
+    lower_shared_memory(function, is_fully_safe(boundary));
   }
 
   void describe_symbols(Unit& unit) {

@@ -37,7 +37,7 @@ inline bool is_guard(const llvm::Value& value) {
 /// Whether it calls a function of another input. Markers and intrinsics have a dot in their names.
 bool is_import(const llvm::Instruction& instruction);
 
-/// In an order in which each comes after those that dominate it.
+/// The calls of `callee`, in reverse post-order.
 std::vector<llvm::CallInst*> find_calls(llvm::Function& function, llvm::StringRef callee);
 
 // definedness.cpp
@@ -69,14 +69,14 @@ void lower_guards(llvm::Function& function);
 // loops.cpp
 /// Makes a loop end if its condition comes from a failed check, whose zeros might keep it going for ever.
 void bound_loops(llvm::Function& function, llvm::FunctionAnalysisManager& analyses, const Dialect& dialect);
-/// Takes out what that added, where no check is left to fail. Returns whether there was any.
+/// Removes the votes that bound_loops() added, where no check is left to fail. Returns whether there was any.
 bool remove_idle_votes(llvm::Function& function);
 
 // shared_memory.cpp
 /// Takes each array to the start of the function, so that unrolling a loop does not multiply it, and
-/// puts a barrier where a loop comes back to the library's own.
+/// puts a barrier where a loop reuses the memory of one of the library's collectives.
 void hoist_shared_memory(llvm::Function& function);
 /// Tags each access with its phase for the linker's check, and gives each array its memory.
-void lower_shared_memory(llvm::Function& function, bool is_vouched_for);
+void lower_shared_memory(llvm::Function& function, bool is_fully_safe);
 
 } // namespace ferrule::simt

@@ -5,7 +5,7 @@
 
 namespace ferrule::simt {
 
-/// Passes the condition of each loop through detail::loop_condition(), where loops.cpp may add a way out. That way is
+/// Passes the condition of each loop through detail::loop_condition(), where loops.cpp may add an exit. That exit is
 /// then a `break` like any other, for which Clang runs the destructors.
 ///
 /// Moves each declaration that a `case` jumps over in front of its switch, where the variable's life really begins.

@@ -1,6 +1,6 @@
 // The library passes each address in shared memory through a marker that says in which phase it is used. Following the
-// marker's result to the loads and stores gives each of them its array and its use, which the linker then holds against
-// the barriers. An address that cannot be followed is an error.
+// marker's result to the loads and stores gives each of them its array and its use, which the linker then checks
+// against the barriers. An address that cannot be followed is an error.
 #include "frontends/ir/lines.hpp"
 #include "frontends/ir/safe_code.hpp"
 #include "frontends/ir/space.hpp"
@@ -28,7 +28,7 @@ SharedUse use_in(Phase phase, const llvm::Use& use) {
   return reads ? SharedUse::ReadOwn : SharedUse::WriteOwn;
 }
 
-/// Returns an instruction through which an address gets away, if there is one.
+/// Returns an instruction through which an address escapes, if there is one.
 const Instruction* tag_accesses(CallInst& marked, const Arrays& arrays) {
   llvm::SmallVector<const Value*> sources;
   llvm::getUnderlyingObjects(marked.getArgOperand(0), sources, nullptr, 0);
@@ -105,14 +105,14 @@ void hoist_shared_memory(llvm::Function& function) {
   }
 }
 
-void lower_shared_memory(llvm::Function& function, bool is_vouched_for) {
+void lower_shared_memory(llvm::Function& function, bool is_fully_safe) {
   const std::vector<CallInst*> allocations = find_calls(function, marker::shared);
   Arrays arrays;
   for (const CallInst* allocation : allocations)
     arrays[allocation] = create_shared_array(function.getContext(), location_of(*allocation));
   const std::vector<CallInst*> phases = find_calls(function, marker::phase);
   for (CallInst* marked : phases)
-    if (const Instruction* lost = tag_accesses(*marked, arrays); lost != nullptr && is_vouched_for)
+    if (const Instruction* lost = tag_accesses(*marked, arrays); lost != nullptr && is_fully_safe)
       throw Error(location_of(*lost), "a view of shared memory is kept in an array that is indexed at run time, so its "
                                       "barriers cannot be checked; give it a variable of its own");
   for (CallInst* marked : phases) {

@@ -63,8 +63,8 @@ OWNERSHIP = [
 STAGES = [
     case("own-turns", "'begin' gives unchecked access", f"auto p = {ROWS}; «auto at = p.begin();|for (auto m : p) m.load();»"),
     case("inherited-turns", "gives unchecked access", f"using P = decltype({ROWS}); struct Q : P {{}}; for (auto m : «Q{{{ROWS}}}|{ROWS}») m.load();"),
-    case("returned", "lasts for one turn", f"[&] {{ for (auto m : {ROWS}) return «m|m.load()»; for (;;); }}();"),
-    case("returned-in-a-lambda", "lasts for one turn", f"[&] {{ for (auto m : {ROWS}) return [k = «m|m.load()»] {{ (void)k; }}; for (;;); }}();"),
+    case("returned", "lasts for one iteration", f"[&] {{ for (auto m : {ROWS}) return «m|m.load()»; for (;;); }}();"),
+    case("returned-in-a-lambda", "lasts for one iteration", f"[&] {{ for (auto m : {ROWS}) return [k = «m|m.load()»] {{ (void)k; }}; for (;;); }}();"),
     case("assigned", "deleted", f"for (auto m : {ROWS}) {{ auto k = m; for (auto l : {ROWS}) «k = l|l.load()»; k.load(); }}"),
     case("staged-before-it-is-made", "may not be bound yet", f"for (auto m : {ROWS}) y.store(Step(m).values);", "using S = Staged<float, 32, 64>; struct Step { «|S m;» Tile<float, 32, 64> values = read(); «S m;|» Step(S given) : m(given) {} Tile<float, 32, 64> read() const { return m.load(); } };"),
     case("staged-at-an-index", "an array of things that hold references", f"for (auto m : {ROWS}) {{ «const decltype(m) both[2] = {{m, m}}; y.store(both[n].load());|y.store((n ? m : m).load());» }}"),

@@ -21,7 +21,7 @@ bool uses_tiles(llvm::Function& function) {
   });
 }
 
-/// By a shuffle, so that ptxas keeps what follows from it in uniform registers.
+/// The index goes through a shuffle, so that ptxas knows it is warp-uniform and can use uniform registers.
 void lower_warp_index(llvm::Function& function) {
   if (simt::find_calls(function, marker::warp).empty()) return;
   llvm::IRBuilder<> ir(function.getContext());
@@ -61,14 +61,15 @@ public:
     const bool has_producer = architecture_ == hopper && contract.is_kernel() && memory.has_rings() &&
                               !safety.unsafe_block && can_have_producer(inlined, *boundary);
     memory.plan(inlined, *boundary, architecture_, has_producer);
-    llvm::Function& function = has_producer ? add_tensor_maps(inlined, *boundary, memory.has_outbox()) : inlined;
+    llvm::Function& function =
+        has_producer ? add_tensor_maps(inlined, *boundary, memory.has_staging_buffer()) : inlined;
     llvm::IRBuilder<> ir(function.getContext());
     replace_calls(function, marker::tensor_map, llvm::Constant::getNullValue(ir.getPtrTy()));
     replace_calls(function, marker::has_producer, ir.getInt1(has_producer));
     place_programs(function, *boundary, has_producer, memory.has_rings());
     llvm::Value* scratch = memory.allocate(function, contract);
 
-    // Nothing has been simplified since it was found possible, so the same code varies.
+    // No optimisation has run since can_have_producer(), so the slice is the one that it checked.
     if (has_producer) add_producer(function, *boundary, memory);
     if (!contract.is_kernel()) {
       contract.collective = {Collective::Scope::Block, {Expression::constant(threads)}, contract.location};
@@ -86,14 +87,14 @@ public:
     return simt::MarkerInfo{.gives_writable_memory = marker_of(call) != marker::tensor_map};
   }
 
-  /// A scalar that a tile has become is the one thing that threads pass to each other, as far as a loop can tell.
+  /// A loop's condition can depend on other threads only through a scalar that item() has taken from a tile.
   simt::Group group_of(const llvm::Instruction& instruction) const override {
     if (marker_of(instruction) == marker::agreed) return simt::Group::Block;
-    const bool may_meet = marker_of(instruction) == marker::together || simt::is_import(instruction);
-    return may_meet ? simt::Group::Unknown : simt::Group::Thread;
+    const bool may_synchronise = marker_of(instruction) == marker::together || simt::is_import(instruction);
+    return may_synchronise ? simt::Group::Unknown : simt::Group::Thread;
   }
 
-  /// The producer takes no part in it.
+  /// Among the consumers only, since the producer warpgroup does not vote.
   Vote emit_vote(llvm::IRBuilder<>& ir, llvm::Value* holds, simt::Group /*group*/) const override {
     llvm::CallInst* ballot = ir.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_red_and_aligned_count, {},
                                                 {ir.getInt32(0), ir.getInt32(threads), holds});

@@ -11,29 +11,30 @@ constexpr unsigned producer_threads = 128;
 
 namespace marker {
 constexpr llvm::StringLiteral prefix = "ferrule.tile.";
-/// All threads must get here, with one value.
+/// Requires uniform control flow, and an operand that is uniform.
 constexpr llvm::StringLiteral together = "ferrule.tile.together";
-/// Its operand, which all threads have read from one place.
+/// Returns its operand, which is known to be uniform: all threads have read it from one address.
 constexpr llvm::StringLiteral agreed = "ferrule.tile.agreed";
 /// The program's index on an axis.
 constexpr llvm::StringLiteral program = "ferrule.tile.program";
 constexpr llvm::StringLiteral warp = "ferrule.tile.warp";
 constexpr llvm::StringLiteral wgmma = "ferrule.tile.wgmma";
 
-/// Shared memory. All uses of the scratch area overlap, and so do those of the outbox. Each ring is its own.
+/// Shared memory. All uses of the scratch area overlap, and so do those of the staging buffer for TMA stores.
+/// Each pipeline has a ring buffer of stages to itself.
 constexpr llvm::StringLiteral scratch = "ferrule.tile.scratch";
-constexpr llvm::StringLiteral outbox = "ferrule.tile.outbox";
+constexpr llvm::StringLiteral staging_buffer = "ferrule.tile.staging_buffer";
 constexpr llvm::StringLiteral ring = "ferrule.tile.ring";
 constexpr llvm::StringLiteral stages = "ferrule.tile.stages";
-/// A turn of the ring begins.
+/// An iteration of the ring's pipeline begins.
 constexpr llvm::StringLiteral enter = "ferrule.tile.enter";
 constexpr llvm::StringLiteral barriers = "ferrule.tile.barriers";
-/// Counts a ring's turns, across programs, modulo twice its stages.
-constexpr llvm::StringLiteral turn = "ferrule.tile.turn";
+/// Counts a ring's iterations, across programs, modulo twice its stages. That gives the stage and the mbarrier's phase.
+constexpr llvm::StringLiteral iteration = "ferrule.tile.iteration";
 
 constexpr llvm::StringLiteral has_producer = "ferrule.tile.has_producer";
 constexpr llvm::StringLiteral is_producer = "ferrule.tile.is_producer";
-/// These two enclose the producer's own code. The first gives the thread's index in its warpgroup.
+/// These two enclose the code that only the producer runs. The first gives the thread's index in its warpgroup.
 constexpr llvm::StringLiteral produce = "ferrule.tile.produce";
 constexpr llvm::StringLiteral produced = "ferrule.tile.produced";
 /// The address of a TensorMap among the kernel's parameters, or null.
@@ -48,7 +49,7 @@ inline llvm::StringRef marker_of(const llvm::Value& value) {
 }
 
 /// Whether it calls a function of another file with an array, as it would a tile function.
-inline bool lends_arrays(const llvm::Instruction& instruction) {
+inline bool passes_arrays(const llvm::Instruction& instruction) {
   const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
   const llvm::Function* callee = call != nullptr ? call->getCalledFunction() : nullptr;
   return callee != nullptr && !callee->isIntrinsic() && marker_of(instruction).empty() &&

@@ -1,5 +1,38 @@
-// Warp specialisation. The producer is a copy of the kernel from which all that touches a tile has been cut, so what
-// remains takes the same turns through the same pipelines as the consumers do, and waits for nothing but free stages.
+// Warp specialisation by program slicing.
+//
+// On Hopper a GEMM is fastest if one warpgroup, the producer, does nothing but issue TMA loads, far ahead of the
+// warpgroups that compute, the consumers. The user writes one program, in which loading and computing are mixed:
+//
+//   auto sum = zeros<float, 128, 256>();
+//   for (auto [left, right] : pipeline<64>(a.rows_of(c), b.columns_of(c))) sum = mma(left, right, sum);
+//   c.store(sum);
+//
+// The producer must go through the same iterations of the same pipelines, with the same coordinates. Those come from
+// the program's scalar code, which may have any loops, branches and early exits. So we do not look for a loop to
+// transform. We clone the inlined kernel, and delete from the clone everything but that scalar code:
+//
+//   consumers: warps 0 to 7                    producer: warps 8 to 11
+//   for (k = 0; k < K; k += 64) {              for (k = 0; k < K; k += 64) {
+//     wait(full[stage]);                         wait(empty[stage]);
+//     sum = mma(left, right, sum);               TMA loads of both tiles at k, which signal full[stage];
+//     arrive(empty[stage]);                    }
+//   }
+//   c.store(sum);
+//
+// The library's pipeline has both roles, under `if (is_producer())`, and brackets the producer's part with the markers
+// `produce` and `produced`. Uniformity analysis decides the rest of the slice, since all that comes from a tile depends
+// on the thread's index. Outside the markers, the clone loses
+//
+//   1. each value that is not uniform, and each instruction with a side effect;
+//   2. each region under a divergent branch, such as a masked store. A new edge goes straight to the block where the
+//      threads reconverge.
+//
+// What remains has no effect but the loads, and both copies compute their control flow from the same uniform values.
+// They therefore use the stages in the same order, and need no communication besides the mbarriers. The clone is then
+// inlined into the kernel, under a test of the warp's index.
+//
+// The slice does not exist if a load's coordinates, or whether it is reached, depend on a tile's elements, since the
+// producer holds no tiles. can_have_producer() tests for that first, and such a kernel loads with cp.async instead.
 #include "abi/support/text.hpp"
 #include "abi/tensor_map.hpp"
 #include "frontends/ir/safe_code.hpp"
@@ -27,8 +60,8 @@ constexpr unsigned launch_registers = 168;
 constexpr unsigned producer_registers = 40;
 constexpr unsigned consumer_registers = 232;
 
-/// Gives the producer's own code blocks of its own.
-Blocks isolate_own_code(llvm::Function& kernel) {
+/// Splits blocks at the markers `produce` and `produced`, and returns the blocks between them.
+Blocks isolate_producer_code(llvm::Function& kernel) {
   const std::vector<CallInst*> starts = simt::find_calls(kernel, marker::produce);
   Blocks ends;
   for (CallInst* start : starts) start->getParent()->splitBasicBlock(start);
@@ -41,7 +74,8 @@ Blocks isolate_own_code(llvm::Function& kernel) {
   return own;
 }
 
-/// Nothing unless the array is one of the kernel's own, and the box is one that the copy engine has.
+/// The launch's step that makes the requested tensor map. Nothing unless the array is a parameter of the kernel, and
+/// TMA supports the box.
 std::optional<RecipeStep> step_for(const CallInst& request, const Contract& contract) {
   const auto* array = llvm::dyn_cast<llvm::Argument>(request.getArgOperand(0));
   if (array == nullptr) return std::nullopt;
@@ -57,50 +91,51 @@ std::optional<RecipeStep> step_for(const CallInst& request, const Contract& cont
 
 bool is_needed(const CallInst& request) { return constant_operand(request, 3) != 0; }
 
-/// An edge into code in which threads part ways, and where they are together again.
-struct Detour {
+/// An edge into code that not all threads run together, and the block where they reconverge.
+struct DivergentRegion {
   BasicBlock* from;
   BasicBlock* into;
-  /// Null if they never are.
+  /// Null if they never do.
   BasicBlock* end;
 };
 
-std::vector<Detour> find_detours(llvm::Function& kernel, const Blocks& own, const Variation& variation) {
+std::vector<DivergentRegion> find_divergent_regions(llvm::Function& kernel, const Blocks& own,
+                                                    const Variation& variation) {
   const llvm::PostDominatorTree tree(kernel);
-  std::vector<Detour> detours;
+  std::vector<DivergentRegion> regions;
   for (BasicBlock& block : kernel) {
     if (own.contains(&block) || variation.splitting_branch(&block) != nullptr) continue;
     for (BasicBlock* next : Blocks(llvm::succ_begin(&block), llvm::succ_end(&block))) {
       const auto* end = tree.getNode(next);
       while (end->getBlock() != nullptr && variation.splitting_branch(end->getBlock()) != nullptr) end = end->getIDom();
-      if (end->getBlock() != next) detours.push_back({&block, next, end->getBlock()});
+      if (end->getBlock() != next) regions.push_back({&block, next, end->getBlock()});
     }
   }
-  return detours;
+  return regions;
 }
 
-void skip(const Detour& detour, const Variation& variation) {
+void skip(const DivergentRegion& divergent, const Variation& variation) {
   // What does not vary at the end is the same by every way through.
   Blocks region;
-  region.insert(detour.into);
+  region.insert(divergent.into);
   for (std::size_t next = 0; next < region.size(); ++next)
-    if (region[next] != detour.end) region.insert_range(llvm::successors(region[next]));
-  const BasicBlock* last = *llvm::find_if(llvm::predecessors(detour.end), [&](BasicBlock* before) {
-    return before != detour.end && region.contains(before);
+    if (region[next] != divergent.end) region.insert_range(llvm::successors(region[next]));
+  const BasicBlock* last = *llvm::find_if(llvm::predecessors(divergent.end), [&](BasicBlock* before) {
+    return before != divergent.end && region.contains(before);
   });
-  BasicBlock* bypass = BasicBlock::Create(detour.from->getContext(), "", detour.from->getParent());
-  llvm::IRBuilder<>(bypass).CreateBr(detour.end);
-  for (llvm::PHINode& phi : detour.end->phis())
+  BasicBlock* bypass = BasicBlock::Create(divergent.from->getContext(), "", divergent.from->getParent());
+  llvm::IRBuilder<>(bypass).CreateBr(divergent.end);
+  for (llvm::PHINode& phi : divergent.end->phis())
     phi.addIncoming(variation.varies(&phi) ? llvm::PoisonValue::get(phi.getType()) : phi.getIncomingValueForBlock(last),
                     bypass);
-  for (llvm::PHINode& phi : detour.into->phis())
-    phi.removeIncomingValueIf([&](unsigned index) { return phi.getIncomingBlock(index) == detour.from; }, false);
-  detour.from->getTerminator()->replaceSuccessorWith(detour.into, bypass);
+  for (llvm::PHINode& phi : divergent.into->phis())
+    phi.removeIncomingValueIf([&](unsigned index) { return phi.getIncomingBlock(index) == divergent.from; }, false);
+  divergent.from->getTerminator()->replaceSuccessorWith(divergent.into, bypass);
 }
 
-void cut_out_consumers(llvm::Function& producer, const Boundary& boundary) {
+void slice_producer(llvm::Function& producer, const Boundary& boundary) {
   const std::size_t fetches = simt::find_calls(producer, marker::produce).size();
-  const Blocks own = isolate_own_code(producer);
+  const Blocks own = isolate_producer_code(producer);
   const Variation variation(producer, boundary, Variation::Among::AllThreads);
   std::vector<Instruction*> unwanted;
   for (Instruction& instruction : llvm::instructions(producer))
@@ -108,9 +143,9 @@ void cut_out_consumers(llvm::Function& producer, const Boundary& boundary) {
         marker_of(instruction) != marker::is_producer &&
         (variation.varies(&instruction) || (!instruction.isTerminator() && instruction.mayHaveSideEffects())))
       unwanted.push_back(&instruction);
-  for (const Detour& detour : find_detours(producer, own, variation)) skip(detour, variation);
+  for (const DivergentRegion& divergent : find_divergent_regions(producer, own, variation)) skip(divergent, variation);
   for (Instruction* instruction : unwanted) {
-    // All of its ways now lead to one place.
+    // All of its successors now lead to the same block.
     if (instruction->isTerminator()) {
       instruction->setOperand(0, llvm::Constant::getNullValue(instruction->getOperand(0)->getType()));
       continue;
@@ -127,36 +162,38 @@ void cut_out_consumers(llvm::Function& producer, const Boundary& boundary) {
 } // namespace
 
 bool can_have_producer(llvm::Function& kernel, const Boundary& boundary) {
-  const Blocks own = isolate_own_code(kernel);
+  const Blocks own = isolate_producer_code(kernel);
   const Variation variation(kernel, boundary, Variation::Among::AllThreads);
-  const auto is_at_hand = [&](const Value* operand) {
+  const auto is_available = [&](const Value* operand) {
     return !variation.varies(operand) ||
            own.contains(const_cast<BasicBlock*>(llvm::cast<Instruction>(operand)->getParent()));
   };
   for (Instruction& instruction : llvm::instructions(kernel)) {
     const llvm::StringRef name = marker_of(instruction);
     const bool is_split = variation.splitting_branch(instruction.getParent()) != nullptr;
-    if (own.contains(instruction.getParent()) && !llvm::all_of(instruction.operand_values(), is_at_hand)) return false;
-    if (is_split && (name == marker::produce || name == marker::turn)) return false;
+    if (own.contains(instruction.getParent()) && !llvm::all_of(instruction.operand_values(), is_available))
+      return false;
+    if (is_split && (name == marker::produce || name == marker::iteration)) return false;
     // It may be a collective, whose barriers would wait for the producer too.
-    if (lends_arrays(instruction)) return false;
+    if (passes_arrays(instruction)) return false;
     if (const auto* request = name == marker::tensor_map ? llvm::cast<CallInst>(&instruction) : nullptr)
       if (is_needed(*request) && !step_for(*request, boundary.contract)) return false;
   }
-  return llvm::all_of(find_detours(kernel, own, variation), [](const Detour& detour) { return detour.end != nullptr; });
+  return llvm::all_of(find_divergent_regions(kernel, own, variation),
+                      [](const DivergentRegion& divergent) { return divergent.end != nullptr; });
 }
 
-llvm::Function& add_tensor_maps(llvm::Function& kernel, Boundary& boundary, bool has_outbox) {
+llvm::Function& add_tensor_maps(llvm::Function& kernel, Boundary& boundary, bool has_staging_buffer) {
   llvm::LLVMContext& context = kernel.getContext();
   Recipe recipe = boundary.contract.effective_recipe();
   llvm::DenseMap<const CallInst*, unsigned> places;
   const std::vector<CallInst*> requests = simt::find_calls(kernel, marker::tensor_map);
-  // Nothing orders the copy engine's stores with the threads' own, so all stores to an array must go one way.
-  has_outbox &= llvm::all_of(
+  // Nothing orders TMA's stores with the threads' own, so all stores to an array must go one way.
+  has_staging_buffer &= llvm::all_of(
       requests, [](const CallInst* request) { return llvm::isa<llvm::Argument>(request->getArgOperand(0)); });
   for (const CallInst* request : requests) {
     const std::optional<RecipeStep> step = step_for(*request, boundary.contract);
-    if (!step || (!is_needed(*request) && !has_outbox)) continue;
+    if (!step || (!is_needed(*request) && !has_staging_buffer)) continue;
     const auto known = llvm::find_if(recipe, [&](const RecipeStep& other) {
       return other.kind == step->kind && other.value.slot == step->value.slot && other.box == step->box;
     });
@@ -195,7 +232,7 @@ void add_producer(llvm::Function& kernel, Boundary& boundary, const SharedMemory
   llvm::IRBuilder<> ir(kernel.getContext());
   llvm::ValueToValueMapTy copies;
   llvm::Function& producer = *llvm::CloneFunction(&kernel, copies);
-  cut_out_consumers(producer, boundary);
+  slice_producer(producer, boundary);
   producer.setAttributes({});
   producer.setCallingConv(llvm::CallingConv::C);
   replace_calls(producer, marker::is_producer, ir.getTrue());
@@ -204,7 +241,7 @@ void add_producer(llvm::Function& kernel, Boundary& boundary, const SharedMemory
   });
   replace_calls(kernel, marker::is_producer, ir.getFalse());
 
-  // Shared memory must stay until the copy engine has read it.
+  // Shared memory must stay until TMA has read it.
   for (BasicBlock& block : kernel) {
     ir.SetInsertPoint(block.getTerminator());
     if (llvm::isa<llvm::ReturnInst>(block.getTerminator())) emit_ptx(ir, "cp.async.bulk.wait_group.read 0;");

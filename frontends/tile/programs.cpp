@@ -1,5 +1,16 @@
-// Programs are numbered, and each number stands for one tile of every partition. That is all that keeps two programs
-// from writing one element, so the numbering is worked out here, once, from the first partition.
+// Maps thread blocks to tile programs. Programs are numbered, and each number stands for one tile of every partition.
+// That is all that keeps two programs from writing one element, so the numbering is worked out here, once, from the
+// first partition.
+//
+// Programs usually go row by row. Those that have pipelines share their operands, and go down groups of eight rows, so
+// that the programs which run at one time find those operands in the L2 cache. With groups of two rows it would be:
+//
+//   0  2  4  6
+//   1  3  5  7
+//   8 10 12 14
+//   9 11 13 15
+//
+// Usually block N runs program N. A persistent kernel has at most one block for each SM, which loops over programs.
 #include "frontends/tile/steps.hpp"
 
 #include <llvm/IR/IntrinsicsNVPTX.h>
@@ -112,7 +123,7 @@ Place emit_place(Builder& ir, Value* number, llvm::ArrayRef<Value*> counts, bool
   return place;
 }
 
-/// Wraps the function in a loop, and returns the program's number. Every other wave of programs is dealt backwards,
+/// Wraps the function in a loop, and returns the program's number. Every other wave of programs goes in reverse order,
 /// which evens out work that grows with the number, as in causal attention.
 Value* emit_program_loop(Builder& ir, llvm::Function& kernel, llvm::ArrayRef<Value*> counts) {
   const llvm::DebugLoc line = ir.getCurrentDebugLocation();
@@ -135,16 +146,16 @@ Value* emit_program_loop(Builder& ir, llvm::Function& kernel, llvm::ArrayRef<Val
   ir.SetInsertPoint(body->begin());
   ir.SetCurrentDebugLocation(line);
   llvm::PHINode* wave = ir.CreatePHI(ir.getInt32Ty(), 2);
-  llvm::PHINode* seat = ir.CreatePHI(ir.getInt32Ty(), 2);
+  llvm::PHINode* position = ir.CreatePHI(ir.getInt32Ty(), 2);
   Builder last(latch);
   Value* next_wave = last.CreateAdd(wave, blocks);
-  Value* next_seat = last.CreateAdd(blocks, last.CreateNot(seat));
-  last.CreateCondBr(last.CreateICmpULT(last.CreateAdd(next_wave, next_seat), total), body, end);
+  Value* next_position = last.CreateAdd(blocks, last.CreateNot(position));
+  last.CreateCondBr(last.CreateICmpULT(last.CreateAdd(next_wave, next_position), total), body, end);
   wave->addIncoming(ir.getInt32(0), before);
   wave->addIncoming(next_wave, latch);
-  seat->addIncoming(block, before);
-  seat->addIncoming(next_seat, latch);
-  return ir.CreateAdd(wave, seat);
+  position->addIncoming(block, before);
+  position->addIncoming(next_position, latch);
+  return ir.CreateAdd(wave, position);
 }
 
 } // namespace

@@ -1,4 +1,11 @@
-// A program's shared memory: its rings, with as many stages as fit, then the outbox, the scratch area and the barriers.
+// Lays out a tile program's shared memory, and chooses how many stages each pipeline gets:
+//
+//   | ring 0: stages x stage bytes | ring 1 ... | staging buffer | scratch area | mbarriers |
+//
+// One stage of each ring and the scratch area are the least that works. What is left goes greedily to whatever helps
+// most: a second stage for the innermost pipelines, the staging buffer for TMA stores, a second stage for the outer
+// pipelines, and then more inner stages. A 128 x 256 GEMM in bf16 with steps of 64 has stages of 48 KB, so the 227 KB
+// of an H100 give it four stages and the staging buffer of 32 KB.
 #include "abi/support/text.hpp"
 #include "frontends/ir/lines.hpp"
 #include "frontends/ir/space.hpp"
@@ -18,8 +25,8 @@ using llvm::Value;
 /// The period of the widest swizzle.
 constexpr std::uint64_t alignment = 1024;
 constexpr std::uint64_t barrier_bytes = 16;
-/// The library's waits for cp.async go no deeper.
-constexpr std::uint64_t max_own_stages = 4;
+/// Without a producer. The library's `cp.async.wait_group` allows for no more.
+constexpr std::uint64_t max_async_copy_stages = 4;
 constexpr std::uint64_t max_producer_stages = 8;
 /// A function's memory is static, and adds to its caller's.
 constexpr std::uint64_t max_function_bytes = 48 << 10;
@@ -47,15 +54,16 @@ SharedMemory::SharedMemory(llvm::Function& function) {
     opening->setArgOperand(0, llvm::ConstantInt::get(opening->getArgOperand(0)->getType(), rings_.size() - 1));
   }
   const llvm::DominatorTree dominators(function);
-  for (const CallInst* turn : simt::find_calls(function, marker::enter))
-    for (const CallInst* opening : openings) rings_[ring_of(*turn)].is_outer |= dominators.dominates(turn, opening);
+  for (const CallInst* iteration : simt::find_calls(function, marker::enter))
+    for (const CallInst* opening : openings)
+      rings_[ring_of(*iteration)].is_outer |= dominators.dominates(iteration, opening);
   replace_calls(function, marker::enter, nullptr);
 }
 
 std::uint64_t SharedMemory::lay_out() {
   std::uint64_t end = 0;
   for (Ring& ring : rings_) ring.offset = std::exchange(end, end + ring.stages * ring.stage_bytes);
-  outbox_offset_ = std::exchange(end, end + outbox_bytes_ + scratch_bytes_);
+  staging_offset_ = std::exchange(end, end + staging_bytes_ + scratch_bytes_);
   for (Ring& ring : rings_)
     ring.barriers_offset = std::exchange(end, end + (has_barriers_ ? ring.stages * barrier_bytes : 0));
   return end;
@@ -65,7 +73,7 @@ void SharedMemory::plan(llvm::Function& function, Boundary& boundary, Architectu
   const std::uint64_t portable = architecture.portable_shared();
   const std::uint64_t of_kernel = boundary.is_fallback ? portable : architecture.max_shared();
   const std::uint64_t limit = is_kernel(function) ? of_kernel : max_function_bytes;
-  const std::uint64_t reserve = llvm::any_of(llvm::instructions(function), lends_arrays) ? max_function_bytes : 0;
+  const std::uint64_t reserve = llvm::any_of(llvm::instructions(function), passes_arrays) ? max_function_bytes : 0;
   has_barriers_ = has_producer;
   scratch_bytes_ = llvm::alignTo(std::max(largest_request(function, marker::scratch),
                                           is_kernel(function) ? 0 : bytes_to_guard_arguments(function)),
@@ -73,7 +81,7 @@ void SharedMemory::plan(llvm::Function& function, Boundary& boundary, Architectu
   const std::uint64_t least = lay_out();
   if (least > limit)
     throw Error(location_of(function),
-                concat("this needs ", llvm::divideCeil(least, 1024), " KB of shared memory (", outbox_offset_ / 1024,
+                concat("this needs ", llvm::divideCeil(least, 1024), " KB of shared memory (", staging_offset_ / 1024,
                        " KB for one stage of each pipeline, and ", llvm::divideCeil(scratch_bytes_, 1024),
                        " KB to rearrange tiles), but ",
                        is_kernel(function) ? "a block on " + to_string(architecture) : "a tile function", " has ",
@@ -90,9 +98,9 @@ void SharedMemory::plan(llvm::Function& function, Boundary& boundary, Architectu
   // In the order of what each is worth.
   deepen(false, 2);
   if (!is_kernel(function)) return;
-  if (has_producer) try_for(outbox_bytes_, largest_request(function, marker::outbox));
+  if (has_producer) try_for(staging_bytes_, largest_request(function, marker::staging_buffer));
   deepen(true, 2);
-  for (std::uint64_t stages = 3; stages <= (has_producer ? max_producer_stages : max_own_stages); ++stages)
+  for (std::uint64_t stages = 3; stages <= (has_producer ? max_producer_stages : max_async_copy_stages); ++stages)
     deepen(false, stages);
   boundary.needs_fallback = least <= portable && lay_out() > least && lay_out() + reserve > portable;
 }
@@ -129,12 +137,12 @@ Value* SharedMemory::allocate(llvm::Function& function, Contract& contract) {
     start_at_entry(ir, function);
     ir.CreateStore(ir.getInt32(0), counter = ir.CreateAlloca(ir.getInt32Ty()));
   }
-  replace_calls(function, marker::turn, [&](llvm::IRBuilder<>& here, CallInst& call) {
+  replace_calls(function, marker::iteration, [&](llvm::IRBuilder<>& here, CallInst& call) {
     Value* counter = counters[ring_of(call)];
-    Value* turn = here.CreateLoad(here.getInt32Ty(), counter);
-    Value* wraps = here.CreateICmpEQ(turn, here.getInt32(2 * rings_[ring_of(call)].stages - 1));
-    here.CreateStore(here.CreateSelect(wraps, here.getInt32(0), here.CreateAdd(turn, here.getInt32(1))), counter);
-    return turn;
+    Value* iteration = here.CreateLoad(here.getInt32Ty(), counter);
+    Value* wraps = here.CreateICmpEQ(iteration, here.getInt32(2 * rings_[ring_of(call)].stages - 1));
+    here.CreateStore(here.CreateSelect(wraps, here.getInt32(0), here.CreateAdd(iteration, here.getInt32(1))), counter);
+    return iteration;
   });
   llvm::DominatorTree dominators(function);
   llvm::PromoteMemToReg(counters, dominators);
@@ -145,8 +153,8 @@ Value* SharedMemory::allocate(llvm::Function& function, Contract& contract) {
   });
   replace_calls(function, marker::ring,
                 [&](llvm::IRBuilder<>&, CallInst& call) { return at(rings_[constant_operand(call, 0)].offset); });
-  Value* scratch = at(outbox_offset_ + outbox_bytes_);
-  replace_calls(function, marker::outbox, at(outbox_offset_));
+  Value* scratch = at(staging_offset_ + staging_bytes_);
+  replace_calls(function, marker::staging_buffer, at(staging_offset_));
   replace_calls(function, marker::scratch, scratch);
   return scratch;
 }

@@ -1,5 +1,5 @@
 // Writes a whole product as one piece of assembly, from its fence to its wait, so that no compiler can put a move of
-// the sums between two instructions, which would make ptxas serialise them.
+// the accumulators between two instructions, which would make ptxas serialise them.
 #include "abi/support/text.hpp"
 #include "frontends/tile/steps.hpp"
 
@@ -25,13 +25,13 @@ std::string spell_transposition(Form form) {
 Value* generate(llvm::IRBuilder<>& ir, llvm::CallInst& call) {
   llvm::StringRef type;
   llvm::getConstantStringInfo(call.getArgOperand(3)->stripPointerCasts(), type);
-  const std::uint64_t turns = constant_operand(call, 4);
+  const std::uint64_t repeats = constant_operand(call, 4);
   const std::uint64_t steps = constant_operand(call, 5);
   const std::uint64_t columns = constant_operand(call, 6);
   const auto left = static_cast<Form>(constant_operand(call, 7));
   const auto right = static_cast<Form>(constant_operand(call, 8));
   const bool adds = constant_operand(call, 9) != 0;
-  const std::uint64_t sums = turns * columns / 2;
+  const std::uint64_t sums = repeats * columns / 2;
   const std::uint64_t left_size = left == Form::InRegisters ? 4 : 1;
 
   std::vector<std::string> constraints(sums, "=&f");
@@ -43,19 +43,19 @@ Value* generate(llvm::IRBuilder<>& ir, llvm::CallInst& call) {
     }
   };
   const bool is_held = left == Form::InRegisters;
-  load(1, ir.getIntNTy(is_held ? 32 : 64), turns * steps * left_size, [&](auto) { return is_held ? "r" : "l"; });
+  load(1, ir.getIntNTy(is_held ? 32 : 64), repeats * steps * left_size, [&](auto) { return is_held ? "r" : "l"; });
   load(2, ir.getInt64Ty(), steps, [](auto) { return "l"; });
   if (adds) load(0, ir.getFloatTy(), sums, [](std::uint64_t index) { return std::to_string(index); });
 
   std::string text = "wgmma.fence.sync.aligned;\n";
   for (std::uint64_t step = 0; step < steps; ++step) {
-    for (std::uint64_t turn = 0; turn < turns; ++turn) {
-      const std::uint64_t own = sums + (turn * steps + step) * left_size;
+    for (std::uint64_t repeat = 0; repeat < repeats; ++repeat) {
+      const std::uint64_t own = sums + (repeat * steps + step) * left_size;
       text += concat("\twgmma.mma_async.sync.aligned.m64n", columns, type == "tf32" ? "k8" : "k16", ".f32.", type.str(),
-                     '.', type.str(), ' ', list_operands(turn * columns / 2, columns / 2), ", ",
-                     is_held ? list_operands(own, 4) : concat('$', own), ", $", sums + turns * steps * left_size + step,
-                     adds || step != 0 ? ", 1" : ", 0", ", 1, 1", spell_transposition(left), spell_transposition(right),
-                     ";\n");
+                     '.', type.str(), ' ', list_operands(repeat * columns / 2, columns / 2), ", ",
+                     is_held ? list_operands(own, 4) : concat('$', own), ", $",
+                     sums + repeats * steps * left_size + step, adds || step != 0 ? ", 1" : ", 0", ", 1, 1",
+                     spell_transposition(left), spell_transposition(right), ";\n");
     }
   }
   text += "\twgmma.commit_group.sync.aligned;\n\twgmma.wait_group.sync.aligned 0;";

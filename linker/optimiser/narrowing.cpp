@@ -1,6 +1,16 @@
+// Computes 64-bit indices in 32 bits where they are known to fit.
+//
 // Safe code indexes in 64 bits, so that nothing overflows. A GPU has 32-bit integer units, and takes two to four
-// instructions for each such step. LLVM does not mind, since i64 is legal in PTX. So whatever is known to fit is
-// computed in 32 bits here, after all other optimisation.
+// instructions for each such step. LLVM does not mind, since i64 is legal in PTX. Given `row < 64` and `column < 64`:
+//
+//   %a = shl i64 %row, 6               %a = shl i32 %row.low, 6
+//   %i = add i64 %a, %column     ->    %i.low = add i32 %a, %column.low
+//                                      %i = zext %i.low
+//
+// Scalar evolution gives each value's range. The low half of a sum, a product or a bitwise operation depends only on
+// the low halves of its operands, so only the result has to fit. A comparison, a minimum or a right shift needs
+// operands that fit. This runs after all other optimisation, since InstCombine and IndVarSimplify would widen the
+// values again.
 #include "frontends/ir/analyses.hpp"
 #include "linker/optimiser/passes.hpp"
 

@@ -1,6 +1,10 @@
 // Two f16 or bf16 values that share a word reach the back end as `low | high << 16`, or as `x * 65537` if they are one
 // value. ptxas takes that literally. Given `mov.b32 word, {low, high}` instead, it folds the move into the conversion
 // that makes the halves, or into the instruction that uses them.
+//
+// So each half of an `or` or a `mul` is traced back through the shifts, masks and extensions that only move it. In
+// `(x >> 16) | (y << 16)` the low half is half 1 of x and the high half is half 0 of y. If both halves have such a
+// source, the word is rebuilt as a vector of two i16, which the back end emits as that `mov`.
 #include "linker/optimiser/function_passes.hpp"
 
 #include <llvm/IR/IRBuilder.h>

@@ -1,4 +1,4 @@
-// Stands in for the C library's header, whose assert() would end the CUDA context.
+// Replaces the C library's header, whose assert() would end the CUDA context.
 #undef assert
 #ifdef NDEBUG
 #define assert(...) static_cast<void>(0)

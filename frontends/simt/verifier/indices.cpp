@@ -2,8 +2,8 @@
 // ways only:
 //
 //   a checked index    %e = getelementptr [4 x float], %a, 0, %i, used only by guard(%e, icmp ult %i, 4, ...)
-//   a counted index    the same without a guard, where %i counts the turns of a loop that has at most 4
-//   a cursor           a pointer that takes a constant step in each turn of such a loop
+//   a counted index    the same without a guard, where %i counts the iterations of a loop that has at most 4
+//   a cursor           a pointer that takes a constant step in each iteration of such a loop
 //
 // Each is right only if the whole array is there at %a. That cannot be known before the function is inlined, so it is
 // left as an obligation: a call of marker::spans, which the third step checks like any access.
@@ -26,7 +26,7 @@ using llvm::Value;
 /// No object is larger, and below it no product of a count and a size wraps.
 constexpr std::uint64_t max_span = std::uint64_t{1} << 31;
 
-void oblige(Instruction& before, Value* start, std::int64_t offset, std::uint64_t bytes) {
+void add_obligation(Instruction& before, Value* start, std::int64_t offset, std::uint64_t bytes) {
   llvm::IRBuilder<> ir(&before);
   const llvm::FunctionCallee spans =
       before.getModule()->getOrInsertFunction(marker::spans, ir.getVoidTy(), ir.getPtrTy(), ir.getInt64Ty());
@@ -65,7 +65,7 @@ void check_guard(llvm::CallInst& guard) {
   if (!size || !count || *count >= max_span || !last_index(*step)->getType()->isIntegerTy(64) ||
       !llvm::PatternMatch::match(guard.getArgOperand(2), llvm::PatternMatch::m_SpecificInt(*size)))
     refuse(guard, "an index is not covered by its check");
-  oblige(guard, step->getPointerOperand(), 0, *count * *size);
+  add_obligation(guard, step->getPointerOperand(), 0, *count * *size);
 }
 
 void check_counted(GetElementPtrInst& step, llvm::ScalarEvolution& evolution) {
@@ -76,7 +76,8 @@ void check_counted(GetElementPtrInst& step, llvm::ScalarEvolution& evolution) {
   // A loop that tests at its top counts one further than it goes.
   const bool skips_last =
       evolution.isKnownPredicateAt(llvm::CmpInst::ICMP_NE, index, evolution.getConstant(range.getSignedMax()), &step);
-  oblige(step, step.getPointerOperand(), 0, (range.getSignedMax().getZExtValue() + (skips_last ? 0 : 1)) * *size);
+  add_obligation(step, step.getPointerOperand(), 0,
+                 (range.getSignedMax().getZExtValue() + (skips_last ? 0 : 1)) * *size);
 }
 
 /// Whether the cursor is used only after the test at the top of its loop, so that its last value is only compared.
@@ -93,7 +94,7 @@ bool is_tested_first(const llvm::PHINode& cursor, const llvm::Loop& loop, llvm::
   });
 }
 
-/// Returns whether the step is that of a cursor whose loop has a known number of turns.
+/// Returns whether the step is that of a cursor whose loop has a known number of iterations.
 bool check_cursor(GetElementPtrInst& step, llvm::FunctionAnalysisManager& analyses) {
   auto* cursor = llvm::dyn_cast<llvm::PHINode>(step.getPointerOperand());
   if (cursor == nullptr || !llvm::is_contained(cursor->incoming_values(), &step)) return false;
@@ -112,8 +113,8 @@ bool check_cursor(GetElementPtrInst& step, llvm::FunctionAnalysisManager& analys
       is_tested_first(*cursor, *loop, evolution, analyses.getResult<llvm::DominatorTreeAnalysis>(function));
   const std::uint64_t bytes =
       (returns->getAPInt().getZExtValue() + (skips_last ? 0 : 1)) * distance.abs().getZExtValue();
-  oblige(*before->getTerminator(), cursor->getIncomingValueForBlock(before),
-         distance.isNegative() ? -static_cast<std::int64_t>(bytes) : 0, bytes);
+  add_obligation(*before->getTerminator(), cursor->getIncomingValueForBlock(before),
+                 distance.isNegative() ? -static_cast<std::int64_t>(bytes) : 0, bytes);
   return true;
 }
 

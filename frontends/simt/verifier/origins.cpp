@@ -16,7 +16,7 @@ constexpr std::int64_t address_bytes = 8;
 /// Past this many states the search stops telling paths apart, which can only find more.
 constexpr std::size_t max_precise_states = 100'000;
 
-/// That `value`, as the condition of `branch`, leads to `taken`.
+/// A path condition: `value`, as the condition of `branch`, leads to `taken`.
 struct Constraint {
   const Value* value;
   const Instruction* branch;

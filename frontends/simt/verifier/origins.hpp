@@ -4,8 +4,8 @@
 // analysis knows. This search goes backwards from the use, through registers and variables, to the instruction that
 // made the address. It must also leave out paths that cannot be taken, for Clang runs destructors like this:
 //
-//     cleanup:  %result = phi [ %element, %found ], [ null, %next_turn ]
-//               %where  = phi [ 1, %found ], [ 0, %next_turn ]
+//     cleanup:  %result = phi [ %element, %found ], [ null, %continue ]
+//               %where  = phi [ 1, %found ], [ 0, %continue ]
 //               ...
 //               switch %where: 1 -> return %result, 0 -> go round again
 //

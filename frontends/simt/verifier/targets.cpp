@@ -16,7 +16,7 @@ using Reach = Target::Reach;
 constexpr std::int64_t anywhere = -1;
 /// An address with more places than this in one object is taken to move without end.
 constexpr std::ptrdiff_t max_places = 256;
-/// What the library vouches for is aligned for whatever it does there.
+/// An address that the library has masked is trusted to be aligned for whatever it does there.
 constexpr std::uint64_t any_alignment = std::uint64_t{1} << 32;
 
 Target whole(const Value& object, std::uint64_t bytes, llvm::Align align, bool is_writable) {
@@ -184,10 +184,10 @@ TargetSet Targets::evaluate_step(const llvm::GEPOperator& step) const {
   std::uint64_t multiples = distance.getZExtValue();
   for (const auto& [index, stride] : strides) multiples |= stride.getZExtValue();
   return transform(of(step.getPointerOperand()), [&](Target target) {
-    if (target.reach == Reach::Vouched && target.align == any_alignment) return target;
+    if (target.reach == Reach::Trusted && target.align == any_alignment) return target;
     const std::uint64_t align = llvm::MinAlign(target.alignment(), multiples);
     if (target.reach != Reach::Window) return with_reach(target, target.reach, align);
-    if (!strides.empty() || is_cursor_step(step)) return with_reach(target, Reach::Vouched, align);
+    if (!strides.empty() || is_cursor_step(step)) return with_reach(target, Reach::Trusted, align);
     // So far outside, it can only be on its way to a guard that fails.
     if (!distance.isSignedIntN(40)) return with_reach(target, Reach::Unchecked, align);
     target.before += distance.getSExtValue();
@@ -200,14 +200,14 @@ TargetSet Targets::evaluate_call(const llvm::CallInst& call) const {
   const llvm::StringRef name = call.getCalledOperand()->getName();
   if (const auto own = dialect_.marker_info(call); own || name == marker::shared)
     return {{.object = &call,
-             .reach = Reach::Vouched,
+             .reach = Reach::Trusted,
              .is_writable = !own || own->gives_writable_memory,
              .align = any_alignment}};
   if (!llvm::is_contained({marker::guard, marker::masked, marker::phase}, name)) return {};
   const auto* last = llvm::dyn_cast<llvm::ConstantInt>(call.getArgOperand(call.arg_size() - 1));
   if (name != marker::masked && last == nullptr) return {};
   return transform(of(call.getArgOperand(0)), [&](Target target) {
-    if (name == marker::masked) return with_reach(target, Reach::Vouched, any_alignment);
+    if (name == marker::masked) return with_reach(target, Reach::Trusted, any_alignment);
     if (name == marker::phase) {
       target.is_writable &= !last->equalsInt(static_cast<unsigned>(Phase::Reading));
       return target;

@@ -1,6 +1,11 @@
 // A points-to analysis of one entry with everything inlined: for each address, the objects that it may point into, and
 // how much of each it may reach. It follows addresses through structs in registers and through the thread's own
 // variables, field by field, and ignores the order of instructions. An address that is null or forged has no target.
+//
+//   %a = alloca [4 x float]                      the window of %a: 0 bytes before, 16 after
+//   %p = getelementptr i8, %a, 12                12 bytes before, 4 after: a float may be accessed, a double not
+//   %q = getelementptr float, %view, %i          Unchecked
+//   %r = guard(%q, %is_valid, 4)                 a window of 4 bytes
 #pragma once
 
 #include "frontends/simt/verifier/verifier.hpp"
@@ -13,11 +18,11 @@ struct Target {
   enum class Reach : std::uint8_t {
     /// `before` bytes below the address, and `after` bytes from it on.
     Window,
-    /// It is a view's. Nothing, until a guard or a mask says so.
+    /// The address is a view's, and may reach nothing until it has passed through a guard or a mask.
     Unchecked,
-    /// Whatever a bounded step or the library's mask has led to.
-    Vouched,
-    /// Nothing: it has moved on and on, and no check says how far.
+    /// Any access is allowed: the second step has bounded the index, or the library has masked the access.
+    Trusted,
+    /// Nothing: the address keeps moving in a loop, and no check says how far.
     Lost,
   };
 

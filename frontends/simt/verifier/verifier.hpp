@@ -43,7 +43,7 @@ constexpr llvm::StringLiteral fixed_step_metadata = "ferrule.fixed";
 
 inline bool is_librarys(const llvm::Function& function) { return function.hasFnAttribute(library_attribute); }
 
-/// What the caller of an entry vouches for about one of its addresses.
+/// What the caller of an entry guarantees about one of its addresses.
 struct Parameter {
   /// Of a reference. Nothing for a view, whose extents are values.
   std::optional<std::uint64_t> bytes;

@@ -1,4 +1,4 @@
-// A fixed array that is a value, and lends itself as a view.
+// A fixed array that is a value, and can be borrowed as a view.
 #pragma once
 
 #include "view.hpp"

@@ -1,9 +1,9 @@
 // Writable arrays in which each element has one owning thread.
 //
-// An array is cut into cells, and the cells are dealt out in turn to the blocks, warps or threads. A block's or a
-// warp's cell is cut again, until a thread has its own. The cuts are part of the array's type and the dealing follows
-// from the hardware's indices alone, so no value that a thread computes can move an element to another owner. What a
-// thread gets carries its own address, so there is no index to forge or to use on another array.
+// An array is cut into cells, and the cells are assigned round-robin to the blocks, warps or threads. A block's or a
+// warp's cell is cut again, until a thread has its own. The cuts are part of the array's type and the assignment
+// follows from the hardware's indices alone, so no value that a thread computes can move an element to another owner.
+// What a thread gets carries its own address, so there is no index to forge or to use on another array.
 #pragma once
 
 #include "threads.hpp"
@@ -103,7 +103,7 @@ private:
   bool exists_;
 };
 
-template <class Cells> class Turns;
+template <class Cells> class CellIterator;
 
 /// What the grid, a block or a warp owns, of the size that `Outer` says. `Cuts` divide it further, and where they end,
 /// its threads get single elements.
@@ -138,55 +138,55 @@ public:
   Index row() const { return origin_.row(); }
   Index column() const { return origin_.column(); }
 
-  /// The first cell that is dealt to this thread, or to its warp or block: a Slot, a Piece or a Part.
+  /// The first cell that is assigned to this thread, or to its warp or block: a Slot, a Piece or a Part.
   auto mine() const {
-    if constexpr (is_dealt_by_axis) {
+    if constexpr (is_assigned_by_axis) {
       Index cell[Rank] = {};
 #pragma unroll
-      for (int axis = 0; axis < Rank; ++axis) cell[axis] = is_cut(axis) ? seat_on(axis).place : 0;
+      for (int axis = 0; axis < Rank; ++axis) cell[axis] = is_cut(axis) ? owner_index_on(axis).index : 0;
       return at(cell);
     } else {
-      return numbered(seat().place);
+      return numbered(owner_index().index);
     }
   }
 
-  /// Within a block or a warp, the cell of a later turn.
-  auto mine(unsigned turn) const
+  /// Within a block or a warp, the cell with this number among those that are assigned to the caller.
+  auto mine(unsigned round) const
     requires(Outer.owner != Owner::Grid)
   {
-    return numbered(seat().place + Index{turn} * seat().count);
+    return numbered(owner_index().index + Index{round} * owner_index().count);
   }
 
-  /// Calls `visit` with each cell that is dealt to this thread, or to its warp or block.
+  /// Calls `visit` with each cell that is assigned to this thread, or to its warp or block.
   template <class Visit> void for_each(Visit&& visit) const {
-    if constexpr (is_dealt_by_axis) {
+    if constexpr (is_assigned_by_axis) {
       Index cell[Rank] = {};
       visit_from<0>(cell, visit);
     } else if constexpr (cut_axes <= 1 && !has_fixed_size) {
-      for (Turns<Part> turns = each(); turns.operator!=(nullptr); turns.operator++()) {
-        auto cell = turns.operator*();
+      for (CellIterator<Part> cells = each(); cells.operator!=(nullptr); cells.operator++()) {
+        auto cell = cells.operator*();
         visit(cell);
       }
     } else {
-      // The same number of turns for all, so that a fixed tile's loop unrolls.
-      const Index turns = uint64_t(cell_count() + seat().count - 1) / uint64_t(seat().count);
-      for (Index turn = 0; turn < turns; ++turn)
-        if (auto cell = numbered(seat().place + turn * seat().count)) visit(cell);
+      // The same trip count for all threads, so that a fixed tile's loop unrolls.
+      const Index rounds = uint64_t(cell_count() + owner_index().count - 1) / uint64_t(owner_index().count);
+      for (Index round = 0; round < rounds; ++round)
+        if (auto cell = numbered(owner_index().index + round * owner_index().count)) visit(cell);
     }
   }
 
   /// The same cells, as a range. Over the whole grid, this is a grid-stride loop.
-  Turns<Part> each() const {
+  CellIterator<Part> each() const {
     static_assert(cut_axes <= 1, "each() is for cells that lie along one axis; use for_each() here");
-    return {*this, seat().place};
+    return {*this, owner_index().index};
   }
 
 private:
-  friend Turns<Part>;
+  friend CellIterator<Part>;
 
-  /// One of `count` owners.
-  struct Seat {
-    Index place;
+  /// Which of `count` blocks, warps or threads the caller is.
+  struct OwnerIndex {
+    Index index;
     Index count;
   };
 
@@ -198,28 +198,28 @@ private:
   }
   static constexpr int cut_axes = count_cut_axes(0);
   /// The grid's x, y and z go to the array's last axes. Elsewhere the cells are numbered row by row.
-  static constexpr bool is_dealt_by_axis = Outer.owner == Owner::Grid && cut_axes > 1;
+  static constexpr bool is_assigned_by_axis = Outer.owner == Owner::Grid && cut_axes > 1;
   static constexpr bool has_fixed_size =
       Outer.sizes[0] != whole && Outer.sizes[Rank / 2] != whole && Outer.sizes[Rank - 1] != whole;
   static constexpr bool is_row = Outer.sizes[0] == 1 && Outer.sizes[(Rank - 1) / 2] == 1;
 
-  static Seat seat() {
-    const Seat warp = {warp_index(), warp_count()};
-    const Seat in_block = inner.owner == Owner::Thread ? Seat{thread_index(), block_size()} : warp;
+  static OwnerIndex owner_index() {
+    const OwnerIndex warp = {warp_index(), warp_count()};
+    const OwnerIndex in_block = inner.owner == Owner::Thread ? OwnerIndex{thread_index(), block_size()} : warp;
     if constexpr (Outer.owner == Owner::Warp) return {lane_index(), 32};
     if constexpr (Outer.owner == Owner::Block) return in_block;
-    const Seat block = {block_index(), block_count()};
+    const OwnerIndex block = {block_index(), block_count()};
     return inner.owner == Owner::Block ? block : nest(block, in_block);
   }
 
-  static Seat nest(Seat outside, Seat inside) {
-    return {outside.place * inside.count + inside.place, outside.count * inside.count};
+  static OwnerIndex nest(OwnerIndex outside, OwnerIndex inside) {
+    return {outside.index * inside.count + inside.index, outside.count * inside.count};
   }
 
-  static Seat seat_on(int axis) {
-    Seat x = {blockIdx.x, gridDim.x};
-    Seat y = {blockIdx.y, gridDim.y};
-    Seat z = {blockIdx.z, gridDim.z};
+  static OwnerIndex owner_index_on(int axis) {
+    OwnerIndex x = {blockIdx.x, gridDim.x};
+    OwnerIndex y = {blockIdx.y, gridDim.y};
+    OwnerIndex z = {blockIdx.z, gridDim.z};
     if constexpr (inner.owner == Owner::Warp) x = nest(x, {warp_index(), warp_count()});
     if constexpr (inner.owner == Owner::Thread) {
       x = nest(x, {threadIdx.x, blockDim.x});
@@ -261,7 +261,8 @@ private:
     } else if constexpr (!is_cut(Axis)) {
       visit_from<Axis + 1>(cell, visit);
     } else {
-      for (cell[Axis] = seat_on(Axis).place; cell[Axis] < cells_on(Axis); cell[Axis] += seat_on(Axis).count)
+      for (cell[Axis] = owner_index_on(Axis).index; cell[Axis] < cells_on(Axis);
+           cell[Axis] += owner_index_on(Axis).count)
         visit_from<Axis + 1>(cell, visit);
     }
   }
@@ -318,17 +319,17 @@ private:
 };
 
 /// A range of cells, and its own iterator.
-template <class Cells> class Turns {
+template <class Cells> class CellIterator {
 public:
-  FERRULE_RAW Turns(Cells cells, Index number) : cells_(cells), number_(number) {}
+  FERRULE_RAW CellIterator(Cells cells, Index number) : cells_(cells), number_(number) {}
 
-  Turns begin() const { return *this; }
+  CellIterator begin() const { return *this; }
   decltype(nullptr) end() const { return nullptr; }
   bool operator!=(decltype(nullptr) /*end*/) const { return bool(operator*()); }
   auto operator*() const { return cells_.numbered(number_); }
   /// It stops past the last cell, so that it cannot wrap round to another's.
   void operator++() {
-    if (operator!=(nullptr)) number_ += Cells::seat().count;
+    if (operator!=(nullptr)) number_ += Cells::owner_index().count;
   }
 
 private:

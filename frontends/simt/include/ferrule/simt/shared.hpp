@@ -1,5 +1,5 @@
-// A block's shared memory. Each thread writes only the elements that are dealt to it, any thread reads any element, and
-// any thread updates any element atomically. The linker refuses two of these three without a barrier between them.
+// A block's shared memory. Each thread writes only the elements that are assigned to it, any thread reads any element,
+// and any thread updates any element atomically. The linker refuses two of these three without a barrier between them.
 #pragma once
 
 #include "disjoint.hpp"
@@ -13,7 +13,7 @@ enum class Phase : uint8_t { Owning = 0, Reading = 1, Updating = 2 };
 
 /// Memory of its own for each place where this is inlined. It has `most` bytes unless `bytes` is a constant by then.
 void* allocate_shared(size_t bytes, size_t most, size_t align) asm("ferrule.shared");
-/// Says what is done through the result.
+/// Returns the address, marked with how it is used, for the linker's check of the barriers.
 void* enter_phase(void* address, Phase phase) asm("ferrule.phase");
 
 /// A barrier, but only inside a loop, where the memory that was just read will be written again.
@@ -40,8 +40,8 @@ template <class T, Cut Shape> class SharedMemory {
 public:
   SharedMemory& operator=(const SharedMemory&) = delete;
 
-  /// As for a Disjoint: the elements are numbered row by row, and dealt out to the block's threads in turn.
-  auto mine(unsigned turn = 0) const { return part().mine(turn); }
+  /// As for a Disjoint: the elements are numbered row by row, and assigned round-robin to the block's threads.
+  auto mine(unsigned round = 0) const { return part().mine(round); }
   auto each() const { return part().each(); }
   template <class Visit> void for_each(Visit&& visit) const { part().for_each(visit); }
 

@@ -51,7 +51,7 @@ public:
   FERRULE_RAW View(T* address, Index size)
     requires(Rank == 1)
       : layout_{address, {size}, {1}} {}
-  /// What a thread owns it may lend for reading, and any view has strides.
+  /// A writable view converts to a read-only one, and any view to a strided one.
   template <Right Theirs, bool TheyAreStrided>
     requires((Theirs == Rights || (Theirs == Right::Own && Rights == Right::Read)) && TheyAreStrided <= IsStrided)
   View(const View<T, Rank, Theirs, TheyAreStrided>& other) : layout_(other.layout()) {}

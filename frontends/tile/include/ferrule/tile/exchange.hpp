@@ -5,14 +5,15 @@
 
 namespace ferrule::tile::detail {
 
-constexpr bool is_at_hand(Layout from, Layout wanted) {
+constexpr bool is_thread_local(Layout from, Layout wanted) {
   for (int bit = 0; bit < thread_bits; ++bit)
     if (from.threads[bit] != 0 && from.threads[bit] != wanted.threads[bit]) return false;
   return true;
 }
 
-/// Where an element waits in shared memory: the index bits that are in use, packed, with a gap now and then.
-struct Spacing {
+/// Maps an element's index to its place in shared memory: the index bits that are in use, packed, with `gap` unused
+/// elements after every `period` to avoid bank conflicts.
+struct Padding {
   int bits;
   int period = 1 << max_index_bits;
   int gap = 0;
@@ -36,12 +37,12 @@ struct Spacing {
   }
 };
 
-/// The one under which the writers and the readers each spread over most banks.
-constexpr Spacing choose_spacing(Layout from, Layout wanted, int element_size) {
+/// The padding under which the writers and the readers each spread over most banks.
+constexpr Padding choose_padding(Layout from, Layout wanted, int element_size) {
   const int bits = from.in_registers() | from.in_threads();
-  Spacing best{bits};
+  Padding best{bits};
   if (__builtin_popcount(bits) < 10) return best;
-  const auto score = [&](Spacing each) {
+  const auto score = [&](Padding each) {
     return each.banks_used(from, element_size) * each.banks_used(wanted, element_size);
   };
   int highest = score(best);
@@ -52,11 +53,11 @@ constexpr Spacing choose_spacing(Layout from, Layout wanted, int element_size) {
 }
 
 template <Layout From, Layout Wanted, class T>
-Registers<T, Wanted.count()> take_from_others(const Registers<T, From.count()>& values) {
-  constexpr Spacing spacing = choose_spacing(From, Wanted, sizeof(T));
-  constexpr Layout written = From.mapped(spacing);
-  constexpr Layout read = Wanted.mapped(spacing);
-  constexpr int bytes = (spacing(spacing.bits) + 1) * sizeof(T);
+Registers<T, Wanted.count()> take_through_shared_memory(const Registers<T, From.count()>& values) {
+  constexpr Padding padding = choose_padding(From, Wanted, sizeof(T));
+  constexpr Layout written = From.mapped(padding);
+  constexpr Layout read = Wanted.mapped(padding);
+  constexpr int bytes = (padding(padding.bits) + 1) * sizeof(T);
   T* memory = reinterpret_cast<T*>(scratch(bytes));
   sync_threads();
   if (is_first_copy<From>()) {
@@ -90,8 +91,8 @@ template <Layout From, Layout Wanted, int Bit = 0, class T> void choose_register
 /// `Wanted` may name an element more than once, or not at all.
 template <Layout From, Layout Wanted, class T>
 Registers<T, Wanted.count()> take(const Registers<T, From.count()>& values) {
-  if constexpr (!is_at_hand(From, Wanted)) {
-    return detail::take_from_others<From, Wanted>(values);
+  if constexpr (!is_thread_local(From, Wanted)) {
+    return detail::take_through_shared_memory<From, Wanted>(values);
   } else if constexpr ((Wanted.in_threads() & From.in_registers()) != 0) {
     Registers<T, From.count()> chosen = values;
     detail::choose_registers<From, Wanted>(chosen);

@@ -2,7 +2,12 @@
 //
 // Extents are powers of two, so an element's row-major index is a string of bits. A layout gives each of those bits to
 // one bit of the thread's index or of the register's. A thread bit that gets none makes copies. Transposing, slicing
-// and broadcasting only rename bits, and data moves only where a bit has to change hands.
+// and broadcasting only rename bits, and data moves only where a bit has to pass between threads and registers.
+//
+// For example, a tile of 2048 elements has 11 index bits. Bits 0 and 1 select a register, so that a thread has runs of
+// four adjacent elements. Bits 2 to 9 are the thread's index, and bit 10 selects a register again. Element 1029 is thus
+// in register 5 of thread 1. A sum adds registers for bits 0, 1 and 10, shuffles for the five lane bits, and goes
+// through shared memory only for the three warp bits. Triton calls the same idea a linear layout.
 #pragma once
 
 #include "machine.hpp"
@@ -55,8 +60,8 @@ struct Shape {
 
 template <int... Extents> constexpr Shape shape_of = Shape{sizeof...(Extents), {Extents...}}.ranked(sizeof...(Extents));
 
-/// The message of an assertion. A helper that asserts returns `auto`, so that Clang instantiates it at once, while it
-/// still knows the user's call.
+/// A string built at compile time, for a static_assert's message or inline PTX. A helper that asserts returns `auto`,
+/// so that Clang instantiates it at once, while it still knows the user's call.
 struct Text {
   char letters[240] = {};
   size_t length = 0;
@@ -149,22 +154,24 @@ struct Layout {
   }
 };
 
-/// How the warps share a matrix. Each has blocks of 16 rows, in turns with the others, and one run of columns.
+/// How the warps share a matrix. Blocks of 16 rows go round-robin to `row_warps` warps, so each has `row_repeats` of
+/// them, and of each block one run of `warp_columns` columns.
 struct Tiling {
   int row_warps;
   int column_warps;
   int warp_columns;
-  int row_turns;
+  int row_repeats;
 
   constexpr explicit Tiling(Shape shape)
       // Whole rows suit wgmma and reductions. Where each warp fetches its own operands, a wide matrix needs squares.
       : row_warps(clamp(shape.rows() / 16, 1, !is_hopper && shape.columns() >= 256 ? 2 : warps)),
         column_warps(clamp(shape.columns() / 16, 1, warps / row_warps)), warp_columns(shape.columns() / column_warps),
-        row_turns(shape.rows() / 16 / row_warps) {}
+        row_repeats(shape.rows() / 16 / row_warps) {}
 };
 
 /// A tile's layout follows from its shape alone, so casts and arithmetic never move data. A matrix of 16 rows or more
-/// lies as the tensor cores have their sums. Anything else is dealt out in runs of four, for wide accesses.
+/// has the layout of the tensor cores' accumulator. Anything else goes to the threads in runs of four, for vector
+/// accesses.
 constexpr Layout layout_of(Shape shape) {
   const int columns = shape.columns();
   Layout layout;
@@ -172,8 +179,8 @@ constexpr Layout layout_of(Shape shape) {
     const Tiling tiling(shape);
     layout = {{2 & (columns - 1), 4 & (columns - 1), columns, 2 * columns, 4 * columns}};
     int bit = lane_bits;
-    for (int turn = 1; turn < tiling.row_warps; turn *= 2) layout.threads[bit++] = 16 * turn * columns;
-    for (int turn = 1; turn < tiling.column_warps; turn *= 2) layout.threads[bit++] = turn * tiling.warp_columns;
+    for (int warp = 1; warp < tiling.row_warps; warp *= 2) layout.threads[bit++] = 16 * warp * columns;
+    for (int warp = 1; warp < tiling.column_warps; warp *= 2) layout.threads[bit++] = warp * tiling.warp_columns;
   } else if (shape.size() > 8) {
     for (int bit = 0; bit < thread_bits; ++bit)
       layout.threads[bit] = clamp(shape.size() / threads, 1, 4) << bit & (shape.size() - 1);

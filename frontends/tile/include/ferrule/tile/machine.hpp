@@ -1,4 +1,4 @@
-// The threads under a tile program, and what the frontend fills in once it has seen the whole of it.
+// The threads that run a tile program, and the markers that the frontend replaces once it has inlined the program.
 #pragma once
 
 #include <ferrule/simt/atomic.hpp>
@@ -58,7 +58,7 @@ inline void sync_threads() {
 }
 inline void sync_lanes() { __nvvm_bar_warp_sync(~0U); }
 
-/// Lets the copy engine and wgmma see what this thread has written to shared memory.
+/// Lets TMA and wgmma see what this thread has written to shared memory.
 inline void publish_shared() {
   if constexpr (is_hopper) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }

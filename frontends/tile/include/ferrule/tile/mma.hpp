@@ -1,7 +1,7 @@
 // Matrix products: with wgmma on Hopper, else with mma.sync, and with plain arithmetic for what tensor cores cannot do.
 //
-// Both factors are seen alike, as so many `outer` lines (the left one's rows, the right one's columns) of some depth.
-// Tensor cores take the depth in steps of 32 bytes.
+// Both factors are seen alike, as `outer` lines (the left one's rows, the right one's columns) of some depth, which is
+// K. Tensor cores take the depth in steps of 32 bytes.
 #pragma once
 
 #include "reductions.hpp"
@@ -11,7 +11,7 @@ namespace ferrule::tile {
 
 namespace detail {
 
-/// PTX's name, if tensor cores multiply it.
+/// PTX's name for an element type. Null unless tensor cores multiply it.
 template <class T> constexpr const char* core_type = nullptr;
 template <> constexpr const char* core_type<f16> = "f16";
 template <> constexpr const char* core_type<bf16> = "bf16";
@@ -21,7 +21,7 @@ template <> constexpr const char* core_type<uint8_t> = "u8";
 
 template <class T> constexpr int step_depth = 32 / sizeof(T);
 
-/// 16 lines and one step: lines 0 and 8 on, for each half of the step.
+/// A thread's four words of an mma.sync operand of 16 lines and one step: from lines 0 and 8 on, for each half step.
 using Fragment = Registers<uint32_t, 4>;
 
 template <class T> uint32_t pack_word(const T* elements) {
@@ -35,7 +35,7 @@ template <class T> uint32_t pack_word(const T* elements) {
 }
 
 /// A factor in shared memory.
-template <class T, int Outer, int Depth, bool IsDepthLast> struct Stored {
+template <class T, int Outer, int Depth, bool IsDepthLast> struct SharedFactor {
   static constexpr bool is_in_registers = false;
   static constexpr bool is_depth_last = IsDepthLast;
   static constexpr Panels panels = IsDepthLast ? Panels{Outer, Depth * sizeof(T)} : Panels{Depth, Outer * sizeof(T)};
@@ -52,7 +52,7 @@ template <class T, int Outer, int Depth, bool IsDepthLast> struct Stored {
 
   T element(unsigned outer, unsigned depth) const { return *reinterpret_cast<const T*>(memory + place(outer, depth)); }
 
-  /// At line `own + fixed`.
+  /// The fragment that starts at line `own + fixed`, where `own` depends on the warp and `fixed` is a constant.
   Fragment fragment(int own, int fixed, int step) const {
     constexpr int half = step_depth<T> / 2;
     Fragment words;
@@ -79,8 +79,8 @@ template <class T, int Outer, int Depth, bool IsDepthLast> struct Stored {
     return words;
   }
 
-  /// wgmma's description of the lines from `own + fixed` on: their address, the distance between panels and between
-  /// groups of eight rows, and the swizzle.
+  /// wgmma's matrix descriptor for the lines from `own + fixed` on: their address, the distance between panels and
+  /// between groups of eight rows, and the swizzle.
   uint64_t descriptor(int own, int fixed, int step) const {
     constexpr uint64_t width = panels.width();
     constexpr uint64_t rest =
@@ -90,12 +90,12 @@ template <class T, int Outer, int Depth, bool IsDepthLast> struct Stored {
   }
 };
 
-/// A left factor in registers, as fragments: turn by turn, and in each step by step.
-template <class T, Shape S, Tiling Warps> struct Held {
+/// A left factor in registers, as fragments: for each of the warp's blocks of 16 rows, one for each step.
+template <class T, Shape S, Tiling Warps> struct RegisterFactor {
   static constexpr bool is_in_registers = true;
   static constexpr bool is_depth_last = true;
   static constexpr int steps = S.columns() / step_depth<T>;
-  static constexpr int turn_rows = 16 * Warps.row_warps;
+  static constexpr int repeat_rows = 16 * Warps.row_warps;
 
   static constexpr Layout layout = [] {
     constexpr int packed = 4 / sizeof(T);
@@ -105,18 +105,18 @@ template <class T, Shape S, Tiling Warps> struct Held {
     return lanes.with_registers(packed - 1)
         .with_registers(8 * depth)
         .with_registers((depth - 1) & -(4 * packed))
-        .with_registers((S.size() - 1) & -(turn_rows * depth));
+        .with_registers((S.size() - 1) & -(repeat_rows * depth));
   }();
 
-  uint32_t words[Warps.row_turns * steps * 4];
+  uint32_t words[Warps.row_repeats * steps * 4];
 
-  explicit Held(const TileOf<T, S>& matrix) {
+  explicit RegisterFactor(const TileOf<T, S>& matrix) {
     const auto elements = detail::take<layout_of(S), layout>(matrix.held);
     FERRULE_UNROLL for (int at = 0; uint32_t& word : words) word = pack_word(elements.at + 4 / sizeof(T) * at++);
   }
 
   Fragment fragment(int /*own*/, int fixed, int step) const {
-    const uint32_t* first = words + (fixed / turn_rows * steps + step) * 4;
+    const uint32_t* first = words + (fixed / repeat_rows * steps + step) * 4;
     return {{first[0], first[1], first[2], first[3]}};
   }
 };
@@ -141,7 +141,7 @@ template <class T, int Rows, int Columns> struct Factor<Tile<T, Rows, Columns>> 
     constexpr bool is_transposed = !IsLeft && sizeof(T) != 2;
     if (is_first_copy<layout_of(shape)>())
       for_each_staged<T, shape, is_transposed>(memory, [&](int at, T* address) { *address = matrix.held.at[at]; });
-    return Stored<T, IsLeft ? Rows : Columns, IsLeft ? Columns : Rows, IsLeft || is_transposed>{memory};
+    return SharedFactor<T, IsLeft ? Rows : Columns, IsLeft ? Columns : Rows, IsLeft || is_transposed>{memory};
   }
 };
 template <class T, int Rows, int Columns, bool IsTransposed> struct Factor<Staged<T, Rows, Columns, IsTransposed>> {
@@ -150,12 +150,12 @@ template <class T, int Rows, int Columns, bool IsTransposed> struct Factor<Stage
 
   template <bool IsLeft> static auto store(const Staged<T, Rows, Columns, IsTransposed>& matrix, char* /*memory*/) {
     together(Index(matrix.memory()));
-    return Stored<T, IsLeft ? Rows : Columns, IsLeft ? Columns : Rows, IsLeft != IsTransposed>{matrix.memory()};
+    return SharedFactor<T, IsLeft ? Rows : Columns, IsLeft ? Columns : Rows, IsLeft != IsTransposed>{matrix.memory()};
   }
 };
 
-/// Each of the frontend's instructions has one `turn`, one step and all `columns`. frontends/tile/wgmma.cpp has more.
-void multiply_in_group(float* sums, const void* left, const uint64_t* right, const char* types, int turns, int steps,
+/// frontends/tile/wgmma.cpp replaces this by one wgmma for each of the `repeats` and `steps`, each over all `columns`.
+void multiply_in_group(float* sums, const void* left, const uint64_t* right, const char* types, int repeats, int steps,
                        int columns, int left_form, int right_form, bool adds) asm("ferrule.tile.wgmma");
 
 /// How a factor reaches wgmma, as that file reads it.
@@ -169,21 +169,24 @@ template <class T, Shape S, int Depth> struct Product {
   using Sums = Registers<Sum<T>, layout_of(S).count()>;
   static constexpr Tiling tiling{S};
   static constexpr int row_warps = tiling.row_warps;
-  static constexpr int turns = tiling.row_turns;
+  static constexpr int repeats = tiling.row_repeats;
   static constexpr int columns = tiling.warp_columns;
   static constexpr int all_columns = S.columns();
   static constexpr int steps = Depth / step_depth<T>;
-  static constexpr bool suits_cores = core_type<T> != nullptr && S.rows() >= 16 && S.columns() >= 16 && steps >= 1;
+  static constexpr bool uses_tensor_cores =
+      core_type<T> != nullptr && S.rows() >= 16 && S.columns() >= 16 && steps >= 1;
 
-  /// Where a thread keeps the i-th of its four sums of one block of 16 x 8.
-  static int register_of(int turn, int block, int i) { return (2 * turn + i / 2) * (columns / 4) + 2 * block + i % 2; }
+  /// Where a thread keeps the i-th of its four accumulators of one block of 16 x 8.
+  static int register_of(int repeat, int block, int i) {
+    return (2 * repeat + i / 2) * (columns / 4) + 2 * block + i % 2;
+  }
 
   template <bool Adds, class Left, class Right> static void run(const Left& left, const Right& right, Sums& sums) {
-    constexpr bool suits_group = is_hopper && row_warps >= 4 && columns <= 256 &&
-                                 (sizeof(T) == 2 || (sizeof(T) == 4 && Left::is_depth_last && Right::is_depth_last));
-    if constexpr (!suits_cores)
+    constexpr bool uses_wgmma = is_hopper && row_warps >= 4 && columns <= 256 &&
+                                (sizeof(T) == 2 || (sizeof(T) == 4 && Left::is_depth_last && Right::is_depth_last));
+    if constexpr (!uses_tensor_cores)
       by_threads(left, right, sums);
-    else if constexpr (suits_group)
+    else if constexpr (uses_wgmma)
       by_warpgroups<Adds>(left, right, sums);
     else
       by_warps(left, right, sums);
@@ -204,14 +207,14 @@ template <class T, Shape S, int Depth> struct Product {
   template <class Left, class Right> static void by_warps(const Left& left, const Right& right, Sums& sums) {
     const int own = thread() >> lane_bits;
     FERRULE_UNROLL for (int step = 0; step < steps; ++step) {
-      Fragment lines[turns];
-      FERRULE_UNROLL for (int turn = 0; turn < turns; ++turn) lines[turn] =
-          left.fragment(own % row_warps * 16, turn * row_warps * 16, step);
+      Fragment lines[repeats];
+      FERRULE_UNROLL for (int repeat = 0; repeat < repeats; ++repeat) lines[repeat] =
+          left.fragment(own % row_warps * 16, repeat * row_warps * 16, step);
       FERRULE_UNROLL for (int block = 0; block < columns / 8; block += 2) {
         const Fragment pair = right.fragment(own / row_warps * columns % all_columns, block * 8, step);
-        FERRULE_UNROLL for (int turn = 0; turn < turns; ++turn) {
-          multiply_block(lines[turn], pair.at[0], pair.at[2], sums.at + register_of(turn, block, 0));
-          multiply_block(lines[turn], pair.at[1], pair.at[3], sums.at + register_of(turn, block + 1, 0));
+        FERRULE_UNROLL for (int repeat = 0; repeat < repeats; ++repeat) {
+          multiply_block(lines[repeat], pair.at[0], pair.at[2], sums.at + register_of(repeat, block, 0));
+          multiply_block(lines[repeat], pair.at[1], pair.at[3], sums.at + register_of(repeat, block + 1, 0));
         }
       }
     }
@@ -231,10 +234,10 @@ template <class T, Shape S, int Depth> struct Product {
   static void by_warpgroups(const Left& left, const Right& right, Sums& sums) {
     constexpr int count = columns / 2;
     const int group = warp() / 4;
-    float ordered[turns * count];
-    uint64_t lefts[turns * steps];
+    float ordered[repeats * count];
+    uint64_t lefts[repeats * steps];
     uint64_t rights[steps];
-    FERRULE_UNROLL for (int at = 0; at < turns * count; ++at) ordered[at] =
+    FERRULE_UNROLL for (int at = 0; at < repeats * count; ++at) ordered[at] =
         sums.at[register_of(at / count, at % count / 4, at % 4)];
     FERRULE_UNROLL for (int step = 0; step < steps; ++step) rights[step] =
         right.descriptor(row_warps == 4 ? group * columns % all_columns : 0, 0, step);
@@ -242,13 +245,13 @@ template <class T, Shape S, int Depth> struct Product {
     if constexpr (Left::is_in_registers) {
       operands = left.words;
     } else {
-      FERRULE_UNROLL for (int at = 0; at < turns * steps; ++at) lefts[at] =
+      FERRULE_UNROLL for (int at = 0; at < repeats * steps; ++at) lefts[at] =
           left.descriptor(row_warps == 4 ? 0 : group * 64, at / steps * row_warps * 16, at % steps);
     }
-    multiply_in_group(ordered, operands, rights, core_type<T>, turns, steps, columns, form<T, Left>, form<T, Right>,
+    multiply_in_group(ordered, operands, rights, core_type<T>, repeats, steps, columns, form<T, Left>, form<T, Right>,
                       Adds);
-    FERRULE_UNROLL for (int at = 0; at < turns * count; ++at) sums.at[register_of(at / count, at % count / 4, at % 4)] =
-        ordered[at];
+    FERRULE_UNROLL for (int at = 0; at < repeats * count; ++at)
+        sums.at[register_of(at / count, at % count / 4, at % 4)] = ordered[at];
   }
 };
 
@@ -265,14 +268,14 @@ auto multiply(const Left& left, const Right& right, Result& result) {
   static_assert(__is_same(typename Result::Element, Sum<T>),
                 "mma sums in float, or for f64 in double, or for integers in what C++ promotes them to");
   using Method = Product<T, Result::shape, a.columns()>;
-  constexpr bool holds_left = Method::suits_cores && IsTile<Left>;
+  constexpr bool holds_left = Method::uses_tensor_cores && IsTile<Left>;
   constexpr int left_bytes = holds_left ? 0 : Factor<Left>::scratch_bytes;
   constexpr int bytes = left_bytes + Factor<Right>::scratch_bytes;
   together();
   char* memory = bytes != 0 ? scratch(bytes) : nullptr;
   const auto lines = [&] {
     if constexpr (holds_left) {
-      return Held<T, Factor<Left>::shape, Method::tiling>(left);
+      return RegisterFactor<T, Factor<Left>::shape, Method::tiling>(left);
     } else {
       if (left_bytes != 0) sync_threads();
       return Factor<Left>::template store<true>(left, memory);

@@ -1,7 +1,7 @@
 // An array that a kernel writes. It is cut into tiles, each of which belongs to one program.
 #pragma once
 
-#include "copy_engine.hpp"
+#include "tma.hpp"
 
 namespace ferrule::tile {
 
@@ -98,9 +98,9 @@ public:
     constexpr bool has_copies = detail::layout_of(cell).copies() != 0;
     const bool is_shared = has_copies || detail::has_producer();
     detail::together();
-    if (is_shared) settle();
+    if (is_shared) fence();
     const auto held = detail::Transfer<T, cell>::load({this->array(), origin()}, T());
-    if (is_shared) settle();
+    if (is_shared) fence();
     return detail::make_tile<cell.squeezed()>(held);
   }
 
@@ -109,17 +109,17 @@ public:
     requires(sizeof...(Offsets) > 0)
   void store(const Tile<U, Shape...>& values, Offsets... offsets) const {
     const auto held = typed(values).held;
-    settle();
+    fence();
     detail::Transfer<T, detail::shape_in<rank, Shape...>()>::store({own(), detail::point<rank>(offsets...)}, held);
-    settle();
+    fence();
   }
 
   template <int... Shape, detail::Integer... Offsets>
     requires(sizeof...(Offsets) > 0)
   Tile<T, Shape...> load(Offsets... offsets) const {
-    settle();
+    fence();
     const auto values = detail::load<Shape...>(own(), detail::point<rank>(offsets...), T());
-    settle();
+    fence();
     return values;
   }
 
@@ -158,8 +158,8 @@ private:
     return part;
   }
 
-  /// Orders the accesses of all threads, and of the copy engine, before it with those after it.
-  static void settle() {
+  /// Orders the accesses of all threads, and of TMA, before it with those after it.
+  static void fence() {
     if constexpr (detail::is_hopper)
       if (detail::has_producer()) asm volatile("cp.async.bulk.wait_group 0; fence.proxy.async;" ::: "memory");
     detail::sync_threads();

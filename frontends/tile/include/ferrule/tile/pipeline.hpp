@@ -1,23 +1,23 @@
 // A loop over matrices that are fetched into a ring of stages in shared memory, ahead of their use.
 //
 // On Hopper the frontend runs the program's scalar code a second time, in a warpgroup of its own. Where the program
-// would wait for a stage, this producer asks the copy engine to fill it, and goes on. So it runs ahead as far as the
-// ring allows, into the next loop and the next program. Elsewhere the program's own threads fetch, with cp.async.
+// would wait for a stage, this producer asks TMA to fill it, and goes on. So it runs ahead as far as the ring allows,
+// into the next loop and the next program. Elsewhere the program's own threads fetch, with cp.async.
 #pragma once
 
-#include "copy_engine.hpp"
+#include "tma.hpp"
 
 namespace ferrule::tile {
 
 /// `Width` rows of a matrix, to be walked from left to right, or as many columns, from top to bottom.
-template <class T, int Rank, int Width, bool IsOfRows> class Band {
-  static_assert(Rank >= 2, "a band needs an array of two or more dimensions");
+template <class T, int Rank, int Width, bool IsOfRows> class Strip {
+  static_assert(Rank >= 2, "a strip needs an array of two or more dimensions");
 
 public:
-  FERRULE_RAW Band(const detail::Strided<T, Rank>& array, const detail::Point<Rank>& start)
+  FERRULE_RAW Strip(const detail::Strided<T, Rank>& array, const detail::Point<Rank>& start)
       : array_(array), start_(start) {}
-  Band(const Band&) = default;
-  Band& operator=(const Band&) = delete;
+  Strip(const Strip&) = default;
+  Strip& operator=(const Strip&) = delete;
 
   Index length() const { return array_.extents[axis]; }
 
@@ -41,15 +41,16 @@ namespace detail {
 char* open_ring(int stage_bytes) asm("ferrule.tile.ring");
 int ring_stages(char* ring) asm("ferrule.tile.stages");
 uint32_t ring_barriers(char* ring) asm("ferrule.tile.barriers");
-void enter_turn(char* ring) asm("ferrule.tile.enter");
-int next_turn(char* ring) asm("ferrule.tile.turn");
+void begin_iteration(char* ring) asm("ferrule.tile.enter");
+int next_iteration(char* ring) asm("ferrule.tile.iteration");
 bool is_producer() asm("ferrule.tile.is_producer");
 int produce() asm("ferrule.tile.produce");
 void produced() asm("ferrule.tile.produced");
 
-/// One band's part of a stage.
-template <int Step, class Source> struct Feed;
-template <int Step, class T, int Rank, int Width, bool IsOfRows> struct Feed<Step, Band<T, Rank, Width, IsOfRows>> {
+/// Copies one strip's next tile into its part of a stage.
+template <int Step, class Source> struct StripCopy;
+template <int Step, class T, int Rank, int Width, bool IsOfRows>
+struct StripCopy<Step, Strip<T, Rank, Width, IsOfRows>> {
   static constexpr int rows = IsOfRows ? Width : Step;
   static constexpr int columns = IsOfRows ? Step : Width;
   static constexpr Shape shape = Tile<T, rows, columns>::shape.ranked(Rank);
@@ -79,19 +80,20 @@ template <int Step, class T, int Rank, int Width, bool IsOfRows> struct Feed<Ste
 
 inline void sync_producers() { asm volatile("barrier.sync 1, %0;" ::"n"(producer_threads) : "memory"); }
 
-/// The first warp keeps pace with the consumers. The others only help with what the copy engine cannot take.
-template <class... Feeds> void fill_stage(uint32_t full, uint32_t empty, int phase, const Feeds&... feeds) {
+/// The producer's work for one iteration. Its first warp waits until the consumers have released the stage, and issues
+/// the TMA copies. The other warps only help to copy what TMA cannot.
+template <class... Copies> void fill_stage(uint32_t full, uint32_t empty, int phase, const Copies&... copies) {
   const int thread = produce();
   if (thread < 32) wait_for_phase(empty, phase ^ 1);
-  if (!(int{feeds.has_boxes()} & ...)) [[unlikely]] {
+  if (!(int{copies.has_boxes()} & ...)) [[unlikely]] {
     sync_producers();
-    ((feeds.has_boxes() ? void() : feeds.copy_without_boxes(thread)), ...);
+    ((copies.has_boxes() ? void() : copies.copy_without_boxes(thread)), ...);
     publish_shared();
     sync_producers();
   }
   if (thread == 0) {
-    arrive_and_expect(full, ((feeds.has_boxes() ? Feeds::bytes : 0) + ...));
-    ((feeds.has_boxes() ? feeds.move_boxes(full) : void()), ...);
+    arrive_and_expect(full, ((copies.has_boxes() ? Copies::bytes : 0) + ...));
+    ((copies.has_boxes() ? copies.move_boxes(full) : void()), ...);
   }
   sync_lanes();
   produced();
@@ -107,7 +109,7 @@ template <int... Place, class... Values> struct Members<Numbers<int, Place...>, 
 
 } // namespace detail
 
-/// What one turn of a pipeline has, for a structured binding.
+/// The matrices of one iteration of a pipeline, for a structured binding.
 template <class... Matrices> struct Stage;
 template <class A, class B> struct Stage<A, B> {
   A first;
@@ -127,66 +129,67 @@ template <class A, class B, class C, class D> struct Stage<A, B, C, D> {
 
 namespace detail {
 
-/// The checker lets only a range-based loop use it, so each turn is entered once and left before the next.
-template <int Step, class... Bands> class Turns {
+/// A pipeline's iterator. The checker lets only a range-based loop use it, so each stage is acquired once, and released
+/// before the next.
+template <int Step, class... Strips> class PipelineIterator {
 public:
-  Turns(const Members<Upto<sizeof...(Bands)>, Bands...>& bands, Index start, Index end)
-      : bands_(bands), position_(start), end_(end), ring_(open_ring(stage_bytes)) {
+  PipelineIterator(const Members<Upto<sizeof...(Strips)>, Strips...>& strips, Index start, Index end)
+      : strips_(strips), position_(start), end_(end), ring_(open_ring(stage_bytes)) {
     together(start), together(end);
     if (has_producer()) return;
     sync_threads();
 #pragma nounroll
     for (int stage = 0; stage < ring_stages(ring_) - 1; ++stage) fetch(start + stage * Step, stage);
   }
-  ~Turns() {
-    leave();
+  ~PipelineIterator() {
+    release_stage();
     if (!has_producer()) asm volatile("cp.async.wait_all;" ::: "memory");
   }
-  Turns(const Turns&) = delete;
-  Turns& operator=(const Turns&) = delete;
+  PipelineIterator(const PipelineIterator&) = delete;
+  PipelineIterator& operator=(const PipelineIterator&) = delete;
 
   bool operator!=(decltype(nullptr) /*end*/) const { return position_ < end_; }
 
   auto operator*() {
     together();
-    enter_turn(ring_);
+    begin_iteration(ring_);
     if (has_producer())
-      meet_producer();
+      acquire_stage();
     else
       wait_and_fetch();
-    return with_feeds(position_, stage_, [](const auto&... feeds) {
-      if constexpr (sizeof...(feeds) == 1)
-        return (feeds.staged(), ...);
+    return with_copies(position_, stage_, [](const auto&... copies) {
+      if constexpr (sizeof...(copies) == 1)
+        return (copies.staged(), ...);
       else
-        return Stage<decltype(feeds.staged())...>{feeds.staged()...};
+        return Stage<decltype(copies.staged())...>{copies.staged()...};
     });
   }
 
   void operator++() {
-    leave();
+    release_stage();
     position_ += Step;
     stage_ = stage_ + 1 == ring_stages(ring_) ? 0 : stage_ + 1;
   }
 
 private:
-  static constexpr int stage_bytes = (Feed<Step, Bands>::stage_bytes + ...);
+  static constexpr int stage_bytes = (StripCopy<Step, Strips>::stage_bytes + ...);
 
-  template <class Visit> auto with_feeds(Index position, int stage, Visit visit) const {
+  template <class Visit> auto with_copies(Index position, int stage, Visit visit) const {
     char* memory = ring_ + stage * stage_bytes;
     const auto claim = [&](int bytes) { return (memory += bytes) - bytes; };
-    return bands_.visit([&](const Bands&... bands) {
-      const Members<Upto<sizeof...(Bands)>, Feed<Step, Bands>...> feeds{
-          {{bands.array(), bands.at(position), claim(Feed<Step, Bands>::stage_bytes)}}...};
-      return feeds.visit(visit);
+    return strips_.visit([&](const Strips&... strips) {
+      const Members<Upto<sizeof...(Strips)>, StripCopy<Step, Strips>...> copies{
+          {{strips.array(), strips.at(position), claim(StripCopy<Step, Strips>::stage_bytes)}}...};
+      return copies.visit(visit);
     });
   }
 
   void fetch(Index position, int stage) const {
-    if (position < end_) with_feeds(position, stage, [](const auto&... feeds) { (feeds.start_copy(), ...); });
+    if (position < end_) with_copies(position, stage, [](const auto&... copies) { (copies.start_copy(), ...); });
     asm volatile("cp.async.commit_group;" ::: "memory");
   }
 
-  /// The barrier shows all threads this stage, and frees the one before it.
+  /// Without a producer. One barrier makes this stage visible to all threads, and frees the previous one for refilling.
   void wait_and_fetch() const {
     const int ahead = ring_stages(ring_) - 1;
     if (ahead == 0) sync_threads(), fetch(position_, 0);
@@ -198,47 +201,47 @@ private:
     if (ahead != 0) fetch(position_ + ahead * Step, stage_ == 0 ? ahead : stage_ - 1);
   }
 
-  /// Each stage has two barriers: one that the producer completes, and one at which each consumer warp arrives.
+  /// Each stage has two mbarriers: one that the producer completes, and one at which each consumer warp arrives.
   uint32_t full() const { return ring_barriers(ring_) + 16 * stage_; }
   uint32_t empty() const { return full() + 8; }
 
-  void meet_producer() {
+  void acquire_stage() {
     if constexpr (is_hopper) {
-      const int turn = next_turn(ring_);
-      const int phase = static_cast<int>(turn >= ring_stages(ring_));
-      stage_ = turn - phase * ring_stages(ring_);
-      is_holding_ = true;
+      const int iteration = next_iteration(ring_);
+      const int phase = static_cast<int>(iteration >= ring_stages(ring_));
+      stage_ = iteration - phase * ring_stages(ring_);
+      holds_stage_ = true;
       if (is_producer())
-        with_feeds(position_, stage_,
-                   [&](const auto&... feeds) { detail::fill_stage(full(), empty(), phase, feeds...); });
+        with_copies(position_, stage_,
+                    [&](const auto&... copies) { detail::fill_stage(full(), empty(), phase, copies...); });
       else
         wait_for_phase(full(), phase);
     }
   }
 
-  void leave() {
+  void release_stage() {
     if constexpr (is_hopper) {
-      if (!is_holding_) return;
-      is_holding_ = false;
+      if (!holds_stage_) return;
+      holds_stage_ = false;
       sync_lanes();
       if (lane() == 0) arrive(empty());
     }
   }
 
-  Members<Upto<sizeof...(Bands)>, Bands...> bands_;
+  Members<Upto<sizeof...(Strips)>, Strips...> strips_;
   Index position_;
   Index end_;
   char* ring_;
   int stage_ = 0;
-  bool is_holding_ = false;
+  bool holds_stage_ = false;
 };
 
 } // namespace detail
 
-template <int Step, class... Bands> class __attribute__((annotate("ferrule.pipeline"))) Pipeline {
+template <int Step, class... Strips> class __attribute__((annotate("ferrule.pipeline"))) Pipeline {
 public:
-  FERRULE_RAW explicit Pipeline(const Bands&... bands) : bands_{{bands}...} {
-    ((end_ = max(end_, bands.length())), ...);
+  FERRULE_RAW explicit Pipeline(const Strips&... strips) : strips_{{strips}...} {
+    ((end_ = max(end_, strips.length())), ...);
   }
   Pipeline(const Pipeline&) = default;
   Pipeline& operator=(const Pipeline&) = delete;
@@ -256,20 +259,20 @@ public:
     return shorter;
   }
 
-  FERRULE_RAW detail::Turns<Step, Bands...> begin() const { return {bands_, start_, end_}; }
+  FERRULE_RAW detail::PipelineIterator<Step, Strips...> begin() const { return {strips_, start_, end_}; }
   FERRULE_RAW decltype(nullptr) end() const { return nullptr; }
 
 private:
-  detail::Members<detail::Upto<sizeof...(Bands)>, Bands...> bands_;
+  detail::Members<detail::Upto<sizeof...(Strips)>, Strips...> strips_;
   Index start_ = 0;
   Index end_ = 0;
 };
 
-/// Walks one to four bands in steps of `Step` rows or columns, to the end of the longest. Beyond an edge are zeros.
+/// Walks one to four strips in steps of `Step` rows or columns, to the end of the longest. Beyond an edge are zeros.
 template <int Step, class... T, int... Rank, int... Width, bool... IsOfRows>
-auto pipeline(Band<T, Rank, Width, IsOfRows>... bands) {
-  static_assert(sizeof...(bands) >= 1 && sizeof...(bands) <= 4, "a pipeline walks one to four bands");
-  return Pipeline<Step, Band<T, Rank, Width, IsOfRows>...>(bands...);
+auto pipeline(Strip<T, Rank, Width, IsOfRows>... strips) {
+  static_assert(sizeof...(strips) >= 1 && sizeof...(strips) <= 4, "a pipeline walks one to four strips");
+  return Pipeline<Step, Strip<T, Rank, Width, IsOfRows>...>(strips...);
 }
 
 } // namespace ferrule::tile

@@ -13,7 +13,8 @@ template <class T, int Count> struct Halves {
   Registers<T, Count> high;
 };
 
-/// `Bit` is no warp's. Unless `IsOrdered`, a lane may get the halves the other way round.
+/// The elements whose index has `Bit` clear, and those that have it set. The bit must select a register or a lane.
+/// Unless `IsOrdered`, a lane may get the halves the other way round.
 template <Layout L, int Bit, bool IsOrdered, class T>
 Halves<T, L.without(Bit).count()> split(const Registers<T, L.count()>& values) {
   constexpr int lanes = L.holders_of(Bit);
@@ -38,7 +39,7 @@ Registers<T, Count> join(const Halves<T, Count>& halves, Operator& combine) {
   return detail::apply<Count>(typed, halves.low, halves.high);
 }
 
-/// The lowest keeps the elements in order. Otherwise the cheapest goes first.
+/// Which of `bits` to reduce next. To keep the elements in order it must be the lowest. Otherwise it is the cheapest.
 constexpr int next_bit(Layout layout, int bits, bool is_ordered) {
   const int choices[] = {is_ordered ? bits : bits & layout.in_registers(), bits & ~layout.in_threads(lane_bits), bits};
   for (const int choice : choices)
@@ -96,7 +97,7 @@ void extend_prefixes(Registers<T, Whole.count()>& prefixes, const Registers<T, L
   }
 }
 
-/// What sums of it are kept in.
+/// The accumulator type for elements of type T.
 template <class T>
 using Sum = Choose<__is_integral(T), decltype(T() + T()), Choose<__is_same(T, double), double, float>>;
 

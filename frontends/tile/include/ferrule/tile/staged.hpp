@@ -1,4 +1,4 @@
-// A matrix in shared memory, as the copy engine writes it and the tensor cores read it.
+// A matrix in shared memory, as TMA writes it and the tensor cores read it.
 #pragma once
 
 #include "window.hpp"
@@ -31,7 +31,8 @@ template <Panels P> unsigned place_in(unsigned row, unsigned byte) {
   return place ^ (place >> 7 & pieces) << 4;
 }
 
-/// The place of the sum of two coordinates that share no bit. What it can of `fixed` becomes an immediate offset.
+/// The swizzled offset of the sum of two coordinates that share no bit, from the offset of each. The bits of the
+/// constant `fixed` that the swizzle does not touch become an immediate offset.
 inline unsigned join_places(unsigned own, unsigned fixed) { return (own ^ (fixed & 0x70)) + (fixed & ~0x70); }
 
 /// Calls `access(register, address)` for each of this thread's elements of a matrix, or of its transpose.
@@ -47,7 +48,7 @@ template <class T, Shape S, bool IsTransposed, class Access> void for_each_stage
   }
 }
 
-/// Copies a window's matrix in pieces of 16 bytes, which `Threads` threads take in turns.
+/// Copies a window's matrix in pieces of 16 bytes, which go round-robin to `Threads` threads.
 template <class T, Shape S, int Threads> struct Stager {
   static constexpr int rank = S.rank;
   static constexpr Panels panels{S.rows(), S.columns() * int(sizeof(T))};
@@ -64,7 +65,7 @@ template <class T, Shape S, int Threads> struct Stager {
     return is_inside;
   }
 
-  /// For any strides and alignment.
+  /// The slow path, element by element, for any strides and alignment.
   void copy(unsigned thread) const {
 #pragma nounroll
     for (unsigned piece = thread; piece < pieces; piece += Threads) {
@@ -105,7 +106,7 @@ template <class T, Shape S, int Threads> struct Stager {
 
 } // namespace detail
 
-/// What a pipeline has fetched. It is read-only, and lasts for one turn of the loop.
+/// What a pipeline has fetched. It is read-only, and lasts for one iteration of the loop.
 template <class T, int Rows, int Columns, bool IsTransposed = false>
 class __attribute__((annotate("ferrule.staged"))) Staged {
 public:
@@ -121,7 +122,7 @@ public:
   Index row() const { return row_; }
   Index column() const { return column_; }
 
-  /// mma needs no such copy.
+  /// Copies it to registers. mma takes a Staged matrix as it is.
   Tile<T, Rows, Columns> load() const {
     detail::together(Index(memory()));
     Tile<T, Rows, Columns> values;
@@ -140,7 +141,7 @@ private:
   Index column_;
 };
 
-/// It moves nothing.
+/// Another view of the same memory.
 template <class T, int Rows, int Columns, bool IsTransposed>
 Staged<T, Columns, Rows, !IsTransposed> transpose(Staged<T, Rows, Columns, IsTransposed> matrix) {
   return {matrix.memory(), matrix.column(), matrix.row()};

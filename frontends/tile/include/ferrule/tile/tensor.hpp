@@ -80,20 +80,20 @@ public:
     return tile::map(fetch, indices...);
   }
 
-  /// For a pipeline: so many rows from the last of `starts`. The others choose a matrix on the leading axes.
-  template <int Rows, detail::Integer... Starts> Band<T, Rank, Rows, true> row_band(Starts... starts) const {
-    return {this->array(), band_start(starts...)};
+  /// A strip for a pipeline: `Rows` rows, from the last of `starts`. The others choose a matrix on the leading axes.
+  template <int Rows, detail::Integer... Starts> Strip<T, Rank, Rows, true> row_band(Starts... starts) const {
+    return {this->array(), strip_start(starts...)};
   }
-  template <int Columns, detail::Integer... Starts> Band<T, Rank, Columns, false> column_band(Starts... starts) const {
-    return {this->array(), band_start(starts...)};
+  template <int Columns, detail::Integer... Starts> Strip<T, Rank, Columns, false> column_band(Starts... starts) const {
+    return {this->array(), strip_start(starts...)};
   }
 
-  /// The band that has the rows, or the columns, of a program's own tile.
+  /// The strip that has the rows, or the columns, of a program's own tile.
   template <class U, int... Cell> auto rows_of(const Partition<U, Cell...>& like) const {
-    return Band<T, Rank, band_width<1, Cell...>(), true>(this->array(), beside(like));
+    return Strip<T, Rank, strip_width<1, Cell...>(), true>(this->array(), beside(like));
   }
   template <class U, int... Cell> auto columns_of(const Partition<U, Cell...>& like) const {
-    return Band<T, Rank, band_width<0, Cell...>(), false>(this->array(), beside(like));
+    return Strip<T, Rank, strip_width<0, Cell...>(), false>(this->array(), beside(like));
   }
 
 private:
@@ -106,37 +106,38 @@ private:
     return start;
   }
 
-  template <int Place, int... Cell> static constexpr int band_width() {
+  template <int Place, int... Cell> static constexpr int strip_width() {
     constexpr detail::Shape cell = detail::shape_of<Cell...>.ranked(Rank);
-    static_assert(cell.squeezed().rank == 2, detail::Text("a band belongs to one matrix, but this tile is ", cell));
+    static_assert(cell.squeezed().rank == 2, detail::Text("a strip belongs to one matrix, but this tile is ", cell));
     constexpr int width = cell.from_end(Place);
     return width;
   }
 
-  template <class... Starts> static auto band_start(Starts... starts) {
-    static_assert(sizeof...(Starts) == Rank - 1, detail::Text("a band of this array takes ", Rank - 1,
+  template <class... Starts> static auto strip_start(Starts... starts) {
+    static_assert(sizeof...(Starts) == Rank - 1, detail::Text("a strip of this array takes ", Rank - 1,
                                                               " coordinates, but is given ", sizeof...(Starts)));
     return detail::point<Rank>(starts..., detail::last_of(starts...));
   }
 };
 
-/// A matrix that is staged to the end of the variable's scope. It suits a factor that a loop uses in every turn, since
-/// it takes no registers, and a producer fetches it while the program before is still at work.
+/// A matrix that is staged to the end of the variable's scope. It suits a factor that a loop uses in every iteration,
+/// since it takes no registers, and a producer fetches it while the block's previous program still runs.
 template <class T, int Rank, int Rows, int Columns>
-class __attribute__((annotate("ferrule.local"))) Prefetched : detail::Turns<Columns, Band<T, Rank, Rows, true>>,
-                                                              public Staged<T, Rows, Columns> {
+class __attribute__((annotate("ferrule.local"))) Prefetched
+    : detail::PipelineIterator<Columns, Strip<T, Rank, Rows, true>>,
+      public Staged<T, Rows, Columns> {
 public:
   /// The one at the place of a program's own tile.
   template <class U, int... Cell>
   Prefetched(Tensor<T, Rank> array, Partition<U, Cell...> like)
-      : Prefetched::Turns({{array.rows_of(like)}}, like.column(), like.column() + 1),
-        Prefetched::Staged(Prefetched::Turns::operator*()) {}
+      : Prefetched::PipelineIterator({{array.rows_of(like)}}, like.column(), like.column() + 1),
+        Prefetched::Staged(Prefetched::PipelineIterator::operator*()) {}
   /// The one that starts at an element.
   template <detail::Integer... Starts>
   Prefetched(Tensor<T, Rank> array, Starts... starts)
-      : Prefetched::Turns({{{array.array(), detail::point<Rank>(starts...)}}}, column_of(starts...),
-                          column_of(starts...) + 1),
-        Prefetched::Staged(Prefetched::Turns::operator*()) {}
+      : Prefetched::PipelineIterator({{{array.array(), detail::point<Rank>(starts...)}}}, column_of(starts...),
+                                     column_of(starts...) + 1),
+        Prefetched::Staged(Prefetched::PipelineIterator::operator*()) {}
 
 private:
   template <class... Starts> static Index column_of(Starts... starts) {

@@ -71,16 +71,17 @@ private:
   }
 };
 
-/// How a tile lies while it is loaded or stored.
+/// Loads and stores a tile, in the layout that gives the widest accesses.
 template <class T, Shape S> struct Transfer {
   static constexpr Layout held = layout_of(S);
-  /// A matrix has only two adjacent elements in a thread. If they are narrow, each four lanes trade to have eight.
-  static constexpr bool trades = sizeof(T) == 2 && S.rows() >= 16 && Tiling(S).warp_columns >= 32;
+  /// A matrix has only two adjacent elements in a thread. If they have 16 bits, each group of four lanes transposes
+  /// its elements by shuffles, so that a thread has eight adjacent ones for a 16-byte access.
+  static constexpr bool shuffles = sizeof(T) == 2 && S.rows() >= 16 && Tiling(S).warp_columns >= 32;
   static constexpr Layout layout = [] {
-    Layout traded = held;
-    for (int bit = 0; trades && bit < 2; ++bit)
-      traded.threads[bit] = held.registers[bit + 1], traded.registers[bit + 1] = held.threads[bit];
-    return traded;
+    Layout shuffled = held;
+    for (int bit = 0; shuffles && bit < 2; ++bit)
+      shuffled.threads[bit] = held.registers[bit + 1], shuffled.registers[bit + 1] = held.threads[bit];
+    return shuffled;
   }();
   static constexpr int run = [] {
     int length = 1;
@@ -90,8 +91,8 @@ template <class T, Shape S> struct Transfer {
   static constexpr int count = held.count();
 
   /// It is its own inverse.
-  static Registers<T, count> trade(Registers<T, count> values) {
-    if constexpr (trades) {
+  static Registers<T, count> shuffle_in_quads(Registers<T, count> values) {
+    if constexpr (shuffles) {
       uint32_t words[count / 2];
       FERRULE_UNROLL for (int at = 0; at < count / 2; ++at) words[at] =
           __builtin_bit_cast(uint32_t, Lanes<T, 2>{values.at[2 * at], values.at[2 * at + 1]});
@@ -118,8 +119,8 @@ template <class T, Shape S> struct Transfer {
     return run > 1 && window.template has_runs<run>() && (window.count[S.rank - 1] & (run - 1)) == 0;
   }
 
-  // Where runs cannot be accessed whole, a loop passes their elements through the first place of each. That needs no
-  // more registers than the wide way, which would otherwise pay for it in occupancy.
+  // Where a run cannot be one vector access, a loop accesses its first element and rotates it. Unrolled, this slow path
+  // would need more registers than the vector path, and lower the occupancy of both.
   using Run = Lanes<T, run>;
   using Runs = Registers<Run, count / run>;
 
@@ -144,11 +145,11 @@ template <class T, Shape S> struct Transfer {
     }
     Registers<T, count> values;
     FERRULE_UNROLL for (int at = 0; at < count; ++at) values.at[at] = runs.at[at / run][at % run];
-    return trade(values);
+    return shuffle_in_quads(values);
   }
 
   static void store(const Window<T, S>& window, const Registers<T, count>& held_values) {
-    const Registers<T, count> values = trade(held_values);
+    const Registers<T, count> values = shuffle_in_quads(held_values);
     if (!is_first_copy<layout>()) return;
     Runs runs;
     FERRULE_UNROLL for (int at = 0; at < count; ++at) runs.at[at / run][at % run] = values.at[at];

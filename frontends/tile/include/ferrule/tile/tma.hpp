@@ -1,14 +1,14 @@
-// Hopper's copy engine (TMA), and the barriers in shared memory that it signals.
+// Hopper's Tensor Memory Accelerator (TMA), which copies boxes of an array, and the mbarriers that it signals.
 #pragma once
 
 #include "staged.hpp"
 
 namespace ferrule::tile::detail {
 
-/// As in abi/tensor_map.hpp. The launch decides, from the array's address and strides.
+/// Reads the flag of abi/tensor_map.hpp, which the launch sets if TMA can handle the array's address and strides.
 inline bool is_usable(const void* map) { return map != nullptr && static_cast<const uint32_t*>(map)[32] != 0; }
 
-/// No array that has a map reaches this far.
+/// TMA's coordinates have 32 bits. No array that has a tensor map reaches the clamped values, so they stay outside.
 inline int box_coordinate(Index coordinate) { return int(clamp(coordinate, -(1 << 30), 1 << 30)); }
 
 inline void wait_for_phase(uint32_t barrier, int parity) {
@@ -23,7 +23,7 @@ inline void arrive(uint32_t barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
-/// The phase then also waits for so many bytes from the copy engine.
+/// The mbarrier's phase then also waits until TMA has delivered `bytes`.
 inline void arrive_and_expect(uint32_t barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
@@ -46,12 +46,13 @@ void move_box(const void* map, const Point<Rank>& start, int rows, int columns, 
                : "memory");
 }
 
-/// Two boxes for each warp.
-char* outbox(int bytes) asm("ferrule.tile.outbox");
+/// The shared memory from which TMA stores a tile: two boxes for each warp, filled alternately.
+char* staging_buffer(int bytes) asm("ferrule.tile.staging_buffer");
 
 inline void wait_for_box_stores() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
 
-/// Stores a matrix behind the program's back. Each warp hands over its own rows box by box, so none waits for another.
+/// Stores a matrix asynchronously. Each warp stages its own rows and hands them to TMA box by box, so no warp waits for
+/// another.
 template <class T, Shape S> struct BoxStore {
   static constexpr Tiling tiling{S};
   static constexpr Layout layout = layout_of(S);
@@ -61,7 +62,7 @@ template <class T, Shape S> struct BoxStore {
   static constexpr bool is_possible = is_hopper && S.rank >= 2 && S.rows() >= 16 && S.from_end(1) == S.rows() &&
                                       layout.copies() == 0 && tiling.warp_columns >= box_columns && sizeof(T) > 1;
 
-  /// The copy engine cuts a box short only at a multiple of 16 bytes, and would write past any other edge.
+  /// TMA cuts a box short only at a multiple of 16 bytes, and would write past any other edge.
   static bool stays_inside(const Strided<T, S.rank>& array, const Point<S.rank>& start) {
     constexpr int columns = S.columns();
     return min(array.extents[S.rank - 1] - start.on[S.rank - 1], columns) * sizeof(T) % 16 == 0;
@@ -71,11 +72,11 @@ template <class T, Shape S> struct BoxStore {
     constexpr int row_warps = tiling.row_warps;
     constexpr int warp_columns = tiling.warp_columns;
     constexpr int boxes_across = warp_columns / box_columns;
-    constexpr int boxes = tiling.row_turns * boxes_across;
-    char* mine = outbox(warps * 2 * box_bytes) + warp() * 2 * box_bytes;
+    constexpr int boxes = tiling.row_repeats * boxes_across;
+    char* mine = staging_buffer(warps * 2 * box_bytes) + warp() * 2 * box_bytes;
     const unsigned own = place_in<box>(lane() / 4, lane() % 4 * 2 * sizeof(T));
     FERRULE_UNROLL for (int number = 0; number < boxes; ++number) {
-      const int turn = number / boxes_across;
+      const int repeat = number / boxes_across;
       const int column = number % boxes_across * box_columns;
       char* memory = mine + number % 2 * box_bytes;
       // An earlier store to the same elements must not land later.
@@ -83,7 +84,7 @@ template <class T, Shape S> struct BoxStore {
       if (number >= 2) asm volatile("cp.async.bulk.wait_group.read 1;" ::: "memory");
       sync_lanes();
       FERRULE_UNROLL for (int pair = 0; pair < box_columns / 4; ++pair) {
-        const int at = (2 * turn + pair % 2) * (warp_columns / 4) + column / 4 + pair / 2 * 2;
+        const int at = (2 * repeat + pair % 2) * (warp_columns / 4) + column / 4 + pair / 2 * 2;
         const unsigned fixed = place_in<box>(pair % 2 * 8, pair / 2 * 8 * sizeof(T));
         *reinterpret_cast<Lanes<T, 2>*>(memory + join_places(own, fixed)) =
             Lanes<T, 2>{values.at[at], values.at[at + 1]};
@@ -91,7 +92,7 @@ template <class T, Shape S> struct BoxStore {
       publish_shared();
       sync_lanes();
       if (lane() != 0) continue;
-      move_box<false>(map, start, (turn * row_warps + warp() % row_warps) * 16,
+      move_box<false>(map, start, (repeat * row_warps + warp() % row_warps) * 16,
                       warp() / row_warps * warp_columns + column, shared_address(memory));
       asm volatile("cp.async.bulk.commit_group;" ::: "memory");
     }
