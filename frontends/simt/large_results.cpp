@@ -34,6 +34,14 @@ std::uint64_t count_scalars(const llvm::Type& type) {
   return count;
 }
 
+bool is_only_called(const llvm::Function& function) {
+  function.removeDeadConstantUsers();
+  return llvm::all_of(function.uses(), [&](const llvm::Use& use) {
+    const auto* call = llvm::dyn_cast<llvm::CallInst>(use.getUser());
+    return call != nullptr && call->isCallee(&use) && call->getFunctionType() == function.getFunctionType();
+  });
+}
+
 void write_result(llvm::ReturnInst& exit, Value* destination, llvm::Align align) {
   Builder ir(&exit);
   Value* result = exit.getReturnValue();
@@ -111,7 +119,7 @@ void rewrite(llvm::Function& function) {
 void return_large_results_in_memory(llvm::Module& module) {
   for (llvm::Function& function : llvm::make_early_inc_range(module))
     if (function.hasLocalLinkage() && !function.isVarArg() && count_scalars(*function.getReturnType()) > max_scalars &&
-        !function.hasAddressTaken())
+        is_only_called(function))
       rewrite(function);
 }
 

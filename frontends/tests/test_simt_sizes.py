@@ -78,3 +78,11 @@ def test_hundreds_of_checks_share_their_reports_and_the_first_fault_is_named(ben
         errors = bench.fault("k", **arrays | short)
         assert f"k.simt.cpp:{line}:" in errors
         assert f"index {index} is out of bounds for extent {extent}" in errors
+
+
+def test_a_large_array_crosses_between_files(bench):
+    heading = "#include <ferrule/simt.hpp>\nFERRULE_DEVICE Array<float, 512> ramp(float step)"
+    body = "{ Array<float, 512> a; for (int j = 0; j < 512; ++j) a[j] = j; return a * step; }"
+    kernel = "FERRULE_KERNEL(block(1)) void k(Disjoint<float> y, int at) { *y.mine() = ramp(2)[at]; }"
+    bench.link(bench.write("ramp.simt.cpp", heading + body), bench.write("k.simt.cpp", f"{heading};\n{kernel}"))
+    assert bench.run("k", y=np.zeros(1, np.float32), at=511).tolist() == [1022]

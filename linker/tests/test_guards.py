@@ -145,3 +145,14 @@ def test_a_pointer_from_data_stays_trusted(bench):
     bench.link(source, bench.contract("kernel k(rows: read ptr[n], ids: read i32[1])\n  block 1\n  grid 1"), "--guard")
     assert "whose array is not known" in bench.bodies()["k"]["verdicts"]["bounds"]["reason"]
     assert "__ferrule_fault_record" in bench.final_ptx()
+
+
+def test_hundreds_of_guards_still_name_the_first_access_that_fails(bench):
+    stores = "".join(f"y[at[{j}]] = {j};\n" for j in range(300))
+    source = bench.write("many.cu", f'extern "C" __global__ void many(const int* at, int* y) {{\n{stores}}}')
+    bench.link(source, bench.contract("kernel many(at: read i32[300], y: mut i32[n])\n  block 1\n  grid 1"), "--guard")
+    assert bench.final_ptx().count("call.uni") < 50
+    at = np.arange(300, dtype=np.int32)
+    assert bench.run("many", at=at, y=np.zeros_like(at)).tolist() == at.tolist()
+    at[[200, 203]] = 300
+    assert "many.cu:202:" in bench.fault("many", at=at, y=np.zeros_like(at))
