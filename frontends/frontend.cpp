@@ -6,19 +6,13 @@
 #include "frontends/cuda/frontend.hpp"
 #include "frontends/llvm/frontend.hpp"
 #include "frontends/ptx/frontend.hpp"
-#include "frontends/python/frontend.hpp"
 #include "frontends/simt/frontend.hpp"
 #include "frontends/tile/frontend.hpp"
 
 namespace ferrule {
 namespace {
 
-struct Frontend {
-  std::string_view ending;
-  std::vector<Unit> (*read)(const std::string& path, FrontendContext& context);
-};
-
-template <auto Read> std::vector<Unit> single(const std::string& path, FrontendContext& context) {
+template <auto Read> std::vector<Unit> single(const std::string& path, FrontendContext& context, PythonLog& /*log*/) {
   std::vector<Unit> units;
   units.push_back(Read(path, context));
   return units;
@@ -27,16 +21,22 @@ template <auto Read> std::vector<Unit> single(const std::string& path, FrontendC
 constexpr auto frontends = std::to_array<Frontend>({
     {".simt.cpp", single<read_simt>},
     {".tile.cpp", single<read_tile>},
-    {".cu", single<read_cuda>},
-    {".cuh", single<read_cuda>},
+    {".cu", single<read_cuda>, ContractUse::Outline},
+    {".cuh", single<read_cuda>, ContractUse::Outline},
     {".ptx", single<read_ptx>},
-    {".bc", single<read_bitcode>},
-    {".ll", single<read_bitcode>},
+    {".bc", single<read_bitcode>, ContractUse::Outline, /*forks=*/true},
+    {".ll", single<read_bitcode>, ContractUse::Outline},
     {".cubin", single<read_cubin>},
     {".fatbin", single<read_fatbin>},
     {".ltoir", single<read_lto_ir>},
-    {".py", [](const std::string& path, FrontendContext& context) { return read_python(path, context).units; }},
+    {".py", read_python, ContractUse::ByName},
 });
+
+Unit refuse_ending(const std::string& path, FrontendContext& /*context*/) {
+  throw Error(Location{path}, concat("unknown kind of input: the endings are ",
+                                     join(frontends, ", ", [](const Frontend& frontend) { return frontend.ending; }),
+                                     " and .contract"));
+}
 
 } // namespace
 
@@ -52,14 +52,12 @@ ContractFiles read_contract_files(const std::vector<std::string>& inputs) {
   return files;
 }
 
-std::vector<Unit> read_input(const std::string& path, FrontendContext& context) {
-  context.structs = context.contract_files.structs;
-  if (path.starts_with(python_module_prefix)) return read_python(path, context).units;
-  for (const Frontend& frontend : frontends)
-    if (llvm::StringRef(path).ends_with_insensitive(frontend.ending)) return frontend.read(path, context);
-  throw Error(Location{path}, concat("unknown kind of input: the endings are ",
-                                     join(frontends, ", ", [](const Frontend& frontend) { return frontend.ending; }),
-                                     " and .contract"));
+const Frontend& find_frontend(const std::string& path) {
+  static constexpr Frontend unknown{"", single<refuse_ending>};
+  const llvm::StringRef name = is_python_input(path) ? ".py" : llvm::StringRef(path);
+  const auto* found =
+      llvm::find_if(frontends, [&](const Frontend& frontend) { return name.ends_with_insensitive(frontend.ending); });
+  return found != frontends.end() ? *found : unknown;
 }
 
 } // namespace ferrule

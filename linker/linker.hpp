@@ -5,8 +5,9 @@
 
 namespace ferrule {
 
+/// Takes compiled inputs, proofs and images from the cache, if the options allow it.
 Module link(const LinkOptions& options, LinkReport& report);
-/// Takes the module from the cache, if nothing that it was made from has changed. Python inputs run in any case.
+/// Also takes the whole module from the cache. Its contracts then lack their locations, as if read from a file.
 Module link_with_cache(const LinkOptions& options, LinkReport& report);
 
 enum class UnitFormat : bool { Ptx, Bitcode };

@@ -70,6 +70,9 @@ LinkOptions options_from(const CommandLine& line, bool for_several) {
   CudaOptions().read(options.nvcc_flags);
   options.uses_cache = !line.has("--no-cache");
   options.guards = line.has("--guard");
+  for (const std::string& list : line.all("--print-after"))
+    for (const std::string_view pass : split(list, ',')) options.print_after.emplace_back(pass);
+  options.prints_after_all = line.has("--print-after-all");
   options.query_folder = line.one("--dump-queries").value_or("");
   if (line.has("--dump-queries") && options.query_folder.empty()) line.fail("--dump-queries needs a folder");
   if (line.operands().empty()) line.fail("no input is given");
@@ -173,10 +176,10 @@ void summarise_trust(const Module& module, const std::string& advice) {
               << " says why\n";
 }
 
-Module link_with_progress(LinkOptions options, LinkReport& report, bool may_reuse = false) {
+Module link_with_progress(LinkOptions options, LinkReport& report, decltype(&link_with_cache) run) {
   ProgressLine line;
-  options.progress = [&](const std::string& step) { line.show(step); };
-  return may_reuse && options.uses_cache && !options.dumps() ? link_with_cache(options, report) : link(options, report);
+  if (!options.dumps()) options.progress = [&](const std::string& step) { line.show(step); };
+  return run(options, report);
 }
 
 void run_link(const CommandLine& line) {
@@ -184,7 +187,7 @@ void run_link(const CommandLine& line) {
   const std::string output = output_path(line);
   const std::string name = embedding_name(line);
   LinkReport report;
-  const Module module = link_with_progress(options, report, line.has("--reuse"));
+  const Module module = link_with_progress(options, report, link_with_cache);
   if (std::ranges::none_of(module.functions, &Function::is_kernel))
     report.warnings.push_back({Severity::Warning, {}, "the inputs define no kernel"});
   print_warnings(report);
@@ -229,7 +232,7 @@ void run_build(const CommandLine& line) {
   LinkReport report{.dependencies = for_host};
   for (const std::string flag : {"-L", "-l"})
     for (const std::string& value : line.all(flag)) for_host.push_back(flag + value);
-  const Module module = link_with_progress(options, report);
+  const Module module = link_with_progress(options, report, link);
   const std::string program = build_program(options, module, for_host, report);
   print_warnings(report);
   write_outputs(line, {{"-o", program}}, report, Executable::Yes);
@@ -250,6 +253,8 @@ std::vector<Flag> source_flags() {
           {"--compile-commands", "PATH", "take a .cu file's flags from here, not from the nearest one; or 'none'"},
           {"--use_fast_math", "", "as in nvcc. So are -U, -include, -isystem, -ftz, -maxrregcount and its other flags"},
           {"--no-cache", "", "neither read nor write the cache"},
+          {"--print-after", "PASS,...", "print the IR to stderr after these passes; a wrong name lists them all"},
+          {"--print-after-all", "", "print the IR to stderr after every pass"},
           {"--dump-queries", "DIR", "write each of the solver's queries to a file in DIR"}};
 }
 
@@ -261,16 +266,17 @@ std::vector<Command> compiler_commands() {
        "Links safe C++ (.tile.cpp, .simt.cpp), CUDA C++ (.cu), Triton and Numba (.py), PTX (.ptx), LLVM IR (.bc, .ll)\n"
        "and binaries (.cubin, .fatbin, .ltoir) into one module, under the contracts in .contract files and beside the\n"
        "code. After an error, an earlier output is left as it was.",
-       with_source_flags({{"-o", "FILE", "the module to write"},
-                          architectures_flag,
-                          strict_flag,
-                          guard_flag,
-                          {"--header", "FILE", "write a C++ header with a typed function for each kernel"},
-                          {"--object", "FILE", "write an object file that embeds the module in a program"},
-                          name_flag,
-                          depfile_flag,
-                          {"--reuse", "", "take the whole module from the cache, if nothing has changed"},
-                          {"--timings", "", "print the time that each pass took"}}),
+       with_source_flags(
+           {{"-o", "FILE", "the module to write"},
+            architectures_flag,
+            strict_flag,
+            guard_flag,
+            {"--header", "FILE", "write a C++ header with a typed function for each kernel"},
+            {"--object", "FILE", "write an object file that embeds the module in a program"},
+            name_flag,
+            depfile_flag,
+            {"--reuse", "", "take the whole module from the cache, if nothing has changed; this is the default"},
+            {"--timings", "", "print the time that each pass took"}}),
        run_link, measure_source_flag},
       {"compile", "compile one input to PTX or bitcode that carries its contracts",
        "INPUT [CONTRACT...] -o unit.bc|unit.ptx",

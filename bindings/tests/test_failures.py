@@ -1,6 +1,7 @@
 """Whatever ends a command, it says why, earlier outputs stay as they were, and nothing is left behind."""
 
 import os
+import re
 import resource
 import shutil
 import signal
@@ -38,7 +39,10 @@ class Scene(Workbench):
             self.write(name, "earlier")
 
     def files(self):
-        return {path: path.is_file() and path.read_bytes() for path in self.folder.rglob("*")}
+        """All but the cache's entries, which keep the work that a link finished before it failed."""
+        of_cache = re.compile(r"cache(/entries(/lock|/[0-9a-f]{64})?)?")
+        paths = (path for path in self.folder.rglob("*") if not of_cache.fullmatch(str(path.relative_to(self.folder))))
+        return {path: path.is_file() and path.read_bytes() for path in paths}
 
     def start(self, arguments, max_file_size=resource.RLIM_INFINITY, ignored=()):
         def prepare():
@@ -120,6 +124,7 @@ def test_a_cubin_that_a_full_disk_cuts_short_reaches_neither_the_module_nor_the_
     scene.contract(CONTRACT + "  for N in 1, 2\n")
     errors = scene.start(f"{LINK} --arch sm_80", 1000, ignored=[signal.SIGXFSZ]).ends_cleanly(2)
     assert "ptxas wrote only a part of its output; is the disk of the temporary folder full?" in errors
+    assert not any(b"\x7fELF" in entry.read_bytes() for entry in scene.folder.glob("cache/entries/*"))
 
 
 def test_a_cache_that_cannot_be_written_or_is_damaged_changes_nothing(scene):

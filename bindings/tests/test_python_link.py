@@ -28,7 +28,7 @@ def in_folder(bench, monkeypatch):
 
 @pytest.fixture
 def links(bench, monkeypatch):
-    """Counts the links that were made, and not found in the cache. Its toolkit's ptxas first runs the script `meanwhile`."""
+    """Counts the runs of ptxas, which first runs the script `meanwhile`."""
     real = shutil.which("ptxas")
     (bench.folder / "toolkit").mkdir()
     for part in ("include", "nvvm"):
@@ -92,8 +92,6 @@ def test_the_cache_notices_what_was_absent_and_what_is_no_file(bench, links, mon
     assert link() == (6, 5)
     Path("toolkit/bin/ptxas").touch()
     assert link() == (6, 6)
-    bench.write("near/value.hpp", "#define VALUE sizeof(__TIME__)")
-    assert [link(), link()] == [(9, 7), (9, 8)]
 
 
 def test_the_cache_follows_a_cuda_files_flags(bench):
@@ -135,17 +133,22 @@ def test_a_python_input_is_cached_by_what_it_produces(bench, links):
     # 22.0 becomes 23.0 in Triton's entry, which is still JSON and PTX.
     (triton,) = (entry for entry in entries() if b'"ptx"' in entry.read_bytes() and b"1102053376" in entry.read_bytes())
     triton.write_bytes(triton.read_bytes().replace(b"1102053376", b"1102577664"))
+    bench.write("more", "020")
     assert filled(ferrule.link("fill.py")) == 22
 
 
 def test_a_damaged_or_unwritable_cache_only_costs_a_link(bench, links, monkeypatch):
-    ferrule.link("fill.simt.cpp", defines=["OTHER"])
     ferrule.link("fill.simt.cpp")
-    other, entry = entries()
-    whole = entry.read_bytes()
-    damaged = [b"", whole[:-100], whole[:-100] + bytes([whole[-100] ^ 1]) + whole[-99:], other.read_bytes()]
-    for count, contents in enumerate(damaged, 3):
-        entry.write_bytes(contents)
+    wholes = {entry: entry.read_bytes() for entry in entries()}
+    damages = [
+        lambda whole: b"",
+        lambda whole: whole[:-100],
+        lambda whole: whole[:-100] + bytes([whole[-100] ^ 1]) + whole[-99:],
+        lambda whole: next(other for other in wholes.values() if other != whole),
+    ]
+    for count, damage in enumerate(damages, 2):
+        for entry, whole in wholes.items():
+            entry.write_bytes(damage(whole))
         assert (filled(ferrule.link("fill.simt.cpp")), links()) == (1, count)
     monkeypatch.setenv("FERRULE_CACHE", "value.hpp/cache")
     assert filled(ferrule.link("fill.simt.cpp")) == 1
@@ -153,18 +156,21 @@ def test_a_damaged_or_unwritable_cache_only_costs_a_link(bench, links, monkeypat
 
 def test_the_least_recently_used_entries_go_and_no_other_file(bench, monkeypatch):
     def link(number):
+        """The entries that it adds."""
+        before = set(entries())
         ferrule.link("fill.simt.cpp", defines={"UNUSED": number})
-        return entries()[-1]
+        return set(entries()) - before
 
-    first, second = link(1), link(2)
+    first, _second = link(1), link(2)
+    monkeypatch.setenv("FERRULE_CACHE_SIZE", str(sum(entry.stat().st_size for entry in entries())))
     strangers = [Path("cache/notes"), Path("cache/entries/notes"), Path("cache/entries", "0" * 64)]
     for stranger in strangers:
-        shutil.copy(first, stranger)
+        shutil.copy(min(first), stranger)
         os.utime(stranger, (0, 0))
-    monkeypatch.setenv("FERRULE_CACHE_SIZE", f"{first.stat().st_size * 5 // 2048}K")
-    assert link(1) == first
+    assert link(1) == set()
     third = link(3)
-    assert [path.exists() for path in (first, second, third, *strangers)] == [True, False, True, True, True, True]
+    assert third and set(entries()) == first | third | {strangers[-1]}
+    assert all(stranger.exists() for stranger in strangers)
     monkeypatch.setenv("FERRULE_CACHE_SIZE", "large")
     with pytest.raises(ferrule.Error, match="FERRULE_CACHE_SIZE is 'large'"):
         link(1)

@@ -17,8 +17,8 @@
 
 namespace ferrule {
 
-ChildProcess::ChildProcess(const std::vector<std::string>& command, Channel channel) {
-  // It also keeps the child's end from the copies that other threads make of this process.
+ChildProcess::ChildProcess(const std::vector<std::string>& command, Channel channel, int output) {
+  // This also keeps a fork() in another thread from inheriting the child's end.
   const Uninterrupted step;
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
@@ -35,10 +35,10 @@ ChildProcess::ChildProcess(const std::vector<std::string>& command, Channel chan
     for (const int stream : {STDIN_FILENO, STDOUT_FILENO}) posix_spawn_file_actions_adddup2(&actions, ends[1], stream);
   } else {
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+    for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) posix_spawn_file_actions_adddup2(&actions, output, stream);
     posix_spawn_file_actions_adddup2(&actions, ends[1], 3);
   }
-  // Ctrl-C reaches it too, and Python would answer with a traceback. Ending it is for us to do.
+  // Ctrl-C reaches it too, and Python would answer with a traceback. This process ends it instead.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   sigset_t blocked;
@@ -57,7 +57,7 @@ ChildProcess::ChildProcess(const std::vector<std::string>& command, Channel chan
 
 ChildProcess::~ChildProcess() {
   close(socket_);
-  // It has nothing more to say, and Python takes a while to wind down.
+  // Its work is done, and Python takes a while to shut down.
   kill(child_, SIGKILL);
   llvm::sys::RetryAfterSignal(-1, waitpid, child_, nullptr, 0);
 }

@@ -4,19 +4,20 @@
 #include <llvm/Support/JSON.h>
 
 #include <chrono>
-#include <sys/types.h>
+#include <unistd.h>
 
 namespace ferrule {
 
 class ChildProcess {
 public:
   enum class Channel : bool {
-    /// Its standard output goes to standard error, so that what it prints cannot pass for ours.
+    /// Its standard output and standard error both go to `output`, so that what it prints cannot pass for ours.
     Descriptor3,
     StandardStreams,
   };
 
-  explicit ChildProcess(const std::vector<std::string>& command, Channel channel = Channel::Descriptor3);
+  explicit ChildProcess(const std::vector<std::string>& command, Channel channel = Channel::Descriptor3,
+                        int output = STDERR_FILENO);
   ~ChildProcess();
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;

@@ -15,7 +15,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::atomic<Recording*> current_recording;
+thread_local Recording* thread_recording;
+std::atomic<Recording*> process_recording;
+
+std::chrono::nanoseconds to_duration(const timespec& time) {
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
 
 std::string hash_contents(const std::string& path) {
   // As volatile, it is read and not mapped: a mapped file that is cut short meanwhile would end the process.
@@ -74,7 +79,7 @@ std::optional<std::string> ask_file_system(Query query, const std::string& path)
   case Query::Listing: return list_folder(path);
   case Query::RealPath: return fs::canonical(path, ignored).string();
   case Query::Stamp:
-    // Installers set the first time as they like, but only the kernel sets the second.
+    // Installers set mtime as they like, but only the kernel sets ctime.
     return concat(status.st_size, ' ', status.st_mtim.tv_sec, '.', status.st_mtim.tv_nsec, ' ', status.st_ctim.tv_sec,
                   '.', status.st_ctim.tv_nsec);
   }
@@ -82,20 +87,36 @@ std::optional<std::string> ask_file_system(Query query, const std::string& path)
 }
 
 void observe(Query query, const std::string& path) {
-  Recording* recording = current_recording;
-  if (recording == nullptr) return;
-  const std::scoped_lock lock(recording->mutex_);
-  if (recording->observations_.contains({query, path})) return;
-  const std::optional<std::string> answer = ask_file_system(query, path);
-  recording->is_repeatable_ &= answer.has_value();
-  recording->observations_[{query, path}] = answer.value_or("");
+  for (Recording* recording : {thread_recording, process_recording.load()}) {
+    if (recording == nullptr) continue;
+    const std::scoped_lock lock(recording->mutex_);
+    if (recording->observations_.contains({query, path})) continue;
+    const std::optional<std::string> answer = ask_file_system(query, path);
+    recording->is_repeatable_ &= answer.has_value();
+    recording->observations_[{query, path}] = answer.value_or("");
+  }
 }
 
 void observe_unrepeatable() {
-  Recording* recording = current_recording;
-  if (recording == nullptr) return;
-  const std::scoped_lock lock(recording->mutex_);
-  recording->is_repeatable_ = false;
+  for (Recording* recording : {thread_recording, process_recording.load()}) {
+    if (recording == nullptr) continue;
+    const std::scoped_lock lock(recording->mutex_);
+    recording->is_repeatable_ = false;
+  }
+}
+
+std::chrono::nanoseconds file_clock() {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  return to_duration(now);
+}
+
+void observe_afterwards(Query query, const std::string& path, bool existed, std::chrono::nanoseconds start) {
+  observe(query, path);
+  struct stat status{};
+  const bool exists = stat(path.c_str(), &status) == 0;
+  if (exists != existed || (exists && query != Query::Kind && to_duration(status.st_ctim) >= start))
+    observe_unrepeatable();
 }
 
 llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> observed_file_system() {
@@ -109,9 +130,19 @@ bool still_hold(const Observations& observations) {
   });
 }
 
-Recording::Recording() { current_recording = this; }
+Recording::Recording(Scope scope) : scope_(scope) {
+  if (scope_ == Scope::Thread)
+    thread_recording = this;
+  else
+    process_recording = this;
+}
 
-Recording::~Recording() { current_recording = nullptr; }
+Recording::~Recording() {
+  if (scope_ == Scope::Thread)
+    thread_recording = nullptr;
+  else
+    process_recording = nullptr;
+}
 
 std::optional<Observations> Recording::result() const {
   const std::scoped_lock lock(mutex_);

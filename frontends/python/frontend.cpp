@@ -3,9 +3,10 @@
 //
 //   contract    the text of a decorator or a declaration; answered with what it declares
 //   functions   the file's Triton and Numba functions; answered with each variant that is to be compiled
+//   cores       how many cores it could use now; answered with how many it may use
 //   unit        the PTX of one body, with its recipe and launch shape. A variant may have a second body, its fallback
 //   error       a refusal
-//   done        the last message
+//   done        the last message, with the files that the run depends on
 #include "frontends/python/frontend.hpp"
 
 #include "abi/contract_resolver.hpp"
@@ -13,12 +14,19 @@
 #include "abi/support/installation.hpp"
 #include "abi/support/text.hpp"
 #include "frontends/context/child_process.hpp"
+#include "frontends/context/cores.hpp"
+#include "frontends/context/observations.hpp"
 #include "frontends/ir/target.hpp"
 #include "frontends/ptx/frontend.hpp"
 #include "frontends/python/description.hpp"
 #include "frontends/python/tuning.hpp"
 
-#include <llvm/Support/FormatVariadic.h>
+#include <llvm/ADT/ScopeExit.h>
+#include <llvm/Support/Errno.h>
+#include <llvm/Support/FileSystem.h>
+
+#include <sys/mman.h>
+#include <unistd.h>
 
 namespace ferrule {
 namespace {
@@ -57,37 +65,53 @@ std::vector<Contract> split_by_presence(const Contract& contract) {
 
 class PythonReader {
 public:
-  PythonReader(const std::string& path, FrontendContext& context)
-      : path_(path), context_(context),
-        producer_({find_python(), "-B", installation_prefix() / "lib/ferrule/python/ferrule_producer", path,
+  PythonReader(const std::string& path, FrontendContext& context, PythonLog& log, int output)
+      : path_(path), context_(context), log_(log),
+        producer_({python_, "-B", installation_prefix() / "lib/ferrule/python/ferrule_producer", path,
                    std::to_string(context.architecture.number),
                    std::string(context.architecture.suffix == 0 ? 0 : 1, context.architecture.suffix),
                    std::to_string(context.architecture.portable_shared()), std::to_string(context.toolkit.ptx_version),
-                   context.toolkit.root, context.options.cache}) {}
+                   context.toolkit.root, context.options.cache},
+                  ChildProcess::Channel::Descriptor3, output) {}
 
-  PythonOutput run() {
-    std::string transcript;
+  std::vector<Unit> run() {
     while (const auto message = producer_.receive()) {
       const std::string kind = text_of(*message, "kind");
       if (kind == "contract") answer_contract(*message);
       if (kind == "functions") answer_functions(*message);
+      if (kind == "cores")
+        producer_.send(1 + spare_cores_.resize(message->getInteger("wanted").value_or(1) - 1));
+      else
+        spare_cores_.resize(0);
       if (kind == "unit") errors_.attempt([&] { add_unit(*message); });
       if (kind == "error") add_error(*message);
-      if (kind != "done") {
-        transcript += llvm::formatv("{0}\n", json::Value(json::Object(*message)));
-        continue;
-      }
+      if (kind != "done") continue;
       errors_.throw_if_errors();
       llvm::append_range(context_.dependencies, texts_of(*message, "dependencies"));
+      record_observations(*message);
       // Contracts beside the code that name none of its functions are for the linker to place, or to refuse.
       if (!beside_.empty())
         units_.push_back({.path = path_, .ir = create_module(path_, context_.llvm), .contracts = std::move(beside_)});
-      return {std::move(units_), std::move(transcript)};
+      return std::move(units_);
     }
     throw Error(Location{path_}, "Python stopped before it had compiled this file");
   }
 
 private:
+  /// ferrule_producer/observations.py has the other half.
+  void record_observations(const json::Object& message) const {
+    const json::Array* observations = message.getArray("observations");
+    // A script that starts the interpreter, such as one of pyenv's, may choose another the next time.
+    if (observations == nullptr || !llvm::sys::fs::equivalent(python_, text_of(message, "interpreter")))
+      return observe_unrepeatable();
+    for (const json::Value& observation : *observations) {
+      const json::Array* parts = observation.getAsArray();
+      if (parts == nullptr || parts->size() != 3) return observe_unrepeatable();
+      observe_afterwards(static_cast<Query>((*parts)[0].getAsString().value_or("").str()[0]),
+                         (*parts)[1].getAsString().value_or("").str(), (*parts)[2] == true, start_);
+    }
+  }
+
   void answer_contract(const json::Object& message) {
     const std::vector<Contract> parsed = context_.parse_embedded(text_of(message, "text"), location_in(message));
     llvm::append_range(message.getBoolean("imported").value_or(false) ? imported_ : beside_, parsed);
@@ -98,6 +122,7 @@ private:
     const json::Object* drafts = message.getObject("drafts");
     const std::vector<std::string> of_triton = texts_of(message, "triton");
     for (const std::string& name : texts_of(message, "names")) {
+      log_.function_names.insert(name);
       std::vector<Contract> variants;
       for (const Contract& contract : take_contracts(name))
         llvm::append_range(variants,
@@ -185,6 +210,10 @@ private:
 
   const std::string& path_;
   FrontendContext& context_;
+  PythonLog& log_;
+  std::string python_ = find_python();
+  std::chrono::nanoseconds start_ = file_clock();
+  SpareCores spare_cores_;
   ChildProcess producer_;
   std::vector<Contract> beside_;
   std::vector<Contract> imported_;
@@ -199,10 +228,36 @@ bool is_python_input(llvm::StringRef path) {
   return path.starts_with(python_module_prefix) || path.ends_with_insensitive(".py");
 }
 
-PythonOutput read_python(const std::string& path, FrontendContext& context) {
+std::vector<Unit> read_python(const std::string& path, FrontendContext& context, PythonLog& log) {
   // An unreadable file gets the same error as any other input.
   if (!path.starts_with(python_module_prefix)) read_file(path);
-  return PythonReader(path, context).run();
+  const int output = memfd_create("python output", MFD_CLOEXEC);
+  if (output < 0) throw EnvironmentError("cannot create a file in memory: " + llvm::sys::StrError());
+  const llvm::scope_exit collect_output([&] {
+    llvm::SmallString<0> text;
+    lseek(output, 0, SEEK_SET);
+    llvm::consumeError(llvm::sys::fs::readNativeFileToEOF(output, text));
+    close(output);
+    log.printed = text.str();
+  });
+  return PythonReader(path, context, log, output).run();
+}
+
+std::string identify_python(const std::string& path) {
+  std::set<std::string> variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const auto [name, value] = llvm::StringRef(*entry).split('=');
+    if (name == "FERRULE_LIVE_INPUTS") {
+      // The caller of `ferrule.link` compiles these itself. Nothing is stored for them, and nothing must be found.
+      const auto live = llvm::expectedToOptional(json::parse(value));
+      const json::Object* paths = live ? live->getAsObject() : nullptr;
+      if (paths == nullptr || !json::isUTF8(path) || paths->get(path) != nullptr) return "live";
+    } else if (!llvm::is_contained({"_", "OLDPWD", "SHLVL"}, name)) {
+      // The shell changes those three as it is used.
+      variables.insert(*entry);
+    }
+  }
+  return concat(find_python(), '\0', join(variables, std::string_view("\0", 1)));
 }
 
 } // namespace ferrule

@@ -11,13 +11,18 @@ constexpr std::string_view python_module_prefix = "py:";
 
 bool is_python_input(llvm::StringRef path);
 
-struct PythonOutput {
-  std::vector<Unit> units;
-  /// All that the units were made from: the contracts, the PTX and the launch shapes, as Python sent them.
-  std::string transcript;
+/// What a run of Python leaves besides its units, also when it fails.
+struct PythonLog {
+  /// Its standard output and standard error. They are held back, so that inputs which run at once do not mix theirs.
+  std::string printed;
+  /// The Triton and Numba functions of the file.
+  std::set<std::string> function_names;
 };
 
 /// One Unit for each function of the file that a contract names, and for the support code that Numba adds.
-PythonOutput read_python(const std::string& path, FrontendContext& context);
+std::vector<Unit> read_python(const std::string& path, FrontendContext& context, PythonLog& log);
+
+/// For a cache key: the interpreter, and the environment variables that it would get.
+std::string identify_python(const std::string& path);
 
 } // namespace ferrule

@@ -115,6 +115,13 @@ std::string identify_tools(const Toolkit& toolkit) {
   return concat(own_build, '\n', toolkit.root, toolkit.banner, stamp(toolkit.ptxas()), '\n');
 }
 
+std::string identify_environment() {
+  constexpr std::array variables = {"CPATH",         "C_INCLUDE_PATH",    "CPLUS_INCLUDE_PATH",
+                                    "COMPILER_PATH", "SOURCE_DATE_EPOCH", "LD_LIBRARY_PATH"};
+  return concat(installation_prefix(),
+                join(variables, "", [](const char* name) { return quote(from_environment(name)); }));
+}
+
 CacheEntry::CacheEntry(const fs::path& folder, std::string_view key)
     : path_(folder.empty() ? folder : entries_in(folder) / digest(key)) {}
 
@@ -131,7 +138,7 @@ std::optional<std::string> CacheEntry::read() const {
   if (!path_.empty()) Diagnostics().attempt([&] { stored = read_file(path_); });
   std::string value = stored.substr(std::min(stored.size(), magic.size() + 2 * digest_size));
   if (!stored.starts_with(header(value))) return std::nullopt;
-  // The time of change stands for the time of use, which many file systems do not keep.
+  // mtime stands for the time of last use, since many file systems do not keep atime.
   utimensat(AT_FDCWD, path_.c_str(), nullptr, 0);
   return value;
 }
@@ -148,11 +155,12 @@ void CacheEntry::write(std::string_view value) const {
 void CacheEntry::lock() {
   if (path_.empty()) return;
   create_folders(path_.parent_path());
-  // Each entry has one byte of one empty file, so locks leave nothing to clean up.
+  // Each entry has one byte of one empty file, so locks leave nothing to clean up. They belong to the descriptor, not
+  // to the process, since closing one entry must not release another thread's.
   lock_file_ = open((path_.parent_path() / "lock").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
   const off_t place = std::stoll(path_.filename().string().substr(0, 7), nullptr, 16);
   struct flock byte{.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = place, .l_len = 1};
-  llvm::sys::RetryAfterSignal(-1, fcntl, lock_file_, F_SETLKW, &byte);
+  llvm::sys::RetryAfterSignal(-1, fcntl, lock_file_, F_OFD_SETLKW, &byte);
 }
 
 CacheLimit::CacheLimit(const fs::path& folder)

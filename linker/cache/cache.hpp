@@ -18,6 +18,11 @@ std::filesystem::path cache_folder();
 /// A part of every key. It changes with Ferrule's build, its libraries, Z3 and ptxas.
 std::string identify_tools(const Toolkit& toolkit);
 
+/// The installation, and the environment variables that Clang, ptxas and the dynamic loader read. Keying on all
+/// variables would give each rank of a distributed job its own entries.
+std::string identify_environment();
+
+/// Threads may use different objects at the same time, also for the same key.
 class CacheEntry {
 public:
   /// With an empty folder it holds nothing.
@@ -28,7 +33,7 @@ public:
 
   std::optional<std::string> read() const;
   void write(std::string_view value) const;
-  /// Waits for any other process that has locked this entry, and holds it until destroyed. It only saves work.
+  /// Waits for any other holder of this entry's lock, and holds it until destroyed. This only avoids duplicate work.
   void lock();
 
 private:

@@ -1,18 +1,20 @@
-// Whole links in the cache.
+// The cache of whole modules.
 //
-// The key has what is known beforehand: the options, the tools, the inputs' contents, and the code that the Python
-// inputs have just produced, since no list of files can say what an import depends on. What the other frontends go on
-// to read is known only afterwards. So the entry holds their observations, and serves while those still hold.
+// The key has the options, the tools, the contract files and the compiled inputs. So it does not matter whether an
+// input came from the cache or was compiled again, as long as the result is the same. The few files that the later
+// passes use, such as libdevice, are recorded as observations, and the entry is valid while those still hold.
 #pragma once
 
-#include "frontends/context/observations.hpp"
-#include "linker/cache/cache.hpp"
+#include "frontends/context/toolkit.hpp"
 #include "linker/program/options.hpp"
+
+#include <llvm/ADT/STLFunctionalExtras.h>
 
 namespace ferrule {
 
-/// Calls `link` only if the cache lacks its result. Of many processes that want the same one, one makes it.
-Module find_or_link(const LinkOptions& options, const Toolkit& toolkit, const std::vector<std::string>& python_output,
-                    const Recording& recording, LinkReport& report, llvm::function_ref<Module()> link);
+/// `inputs` is an encoding of the contract files and the compiled inputs. Calls `link` only if the cache lacks its
+/// result. If many processes want the same module, one links it and the others wait.
+Module find_or_link(const LinkOptions& options, const Toolkit& toolkit, std::string_view inputs, LinkReport& report,
+                    llvm::function_ref<Module()> link);
 
 } // namespace ferrule

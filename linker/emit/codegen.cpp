@@ -14,7 +14,7 @@
 
 namespace ferrule {
 
-std::string generate_ptx(Program& program, llvm::Module& module, Architecture architecture) {
+std::string generate_ptx(const Program& program, llvm::Module& module, Architecture architecture) {
   const FrontendContext& context = program.context;
   const auto machine = create_target_machine(architecture, context.toolkit.ptx_version);
   hide_library_lines(module);
@@ -28,7 +28,6 @@ std::string generate_ptx(Program& program, llvm::Module& module, Architecture ar
     throw EnvironmentError("this LLVM cannot emit PTX");
   const WrappingIndices wrapping(module, program.mode == LinkMode::Module);
   passes.run(module);
-  program.diagnostics.throw_if_errors();
   // Inline assembly may be newer than any PTX that LLVM knows.
   return retarget_ptx(ptx::with_quotes_in_octal(std::string(text)), context.toolkit.ptx_version, architecture);
 }

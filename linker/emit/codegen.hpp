@@ -5,7 +5,8 @@
 
 namespace ferrule {
 
-std::string generate_ptx(Program& program, llvm::Module& module, Architecture architecture);
+/// Changes `module`. LLVM's errors go to the diagnostic handler of its context, and leave the PTX unusable.
+std::string generate_ptx(const Program& program, llvm::Module& module, Architecture architecture);
 
 /// For each input that was made for something newer than the target, a note that names both versions.
 std::vector<Note> note_newer_inputs(const Program& program);

@@ -6,11 +6,15 @@
 namespace ferrule {
 
 // shared_memory.cpp
-/// Once only the variables are left that the kernels really use.
+/// It runs after the optimiser, which has removed the variables that no kernel uses.
 void check_shared_memory(Program& program, Module& module);
 
 // images.cpp
 void emit_images(Program& program, Module& module);
+/// The unit whose PTX goes to ptxas as it came, if the kernel belongs to one.
+const Unit* untouched_unit(const Program& program, const Body& body);
+
+// assembler.cpp
 void assemble_images(Program& program, Module& module);
 
 // unit_writer.cpp

@@ -57,6 +57,7 @@ std::string write_ptx_unit(Program& program) {
                                ? generate_ptx(program, *program.ir, program.context.architecture)
                                : retarget_ptx(without_notes(lone->ptx->text), lone->ptx->version,
                                               lone->architecture.value_or(baseline_architecture));
+  program.diagnostics.throw_if_errors();
   return code + "\n" + notes_as_comments(notes, code);
 }
 

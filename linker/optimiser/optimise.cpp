@@ -8,7 +8,9 @@
 #include "linker/optimiser/division_tests.hpp"
 #include "linker/optimiser/function_passes.hpp"
 #include "linker/optimiser/launch_facts.hpp"
+#include "linker/optimiser/pass_names.hpp"
 #include "linker/optimiser/passes.hpp"
+#include "linker/program/ir_dumps.hpp"
 
 #include <llvm/IR/InstIterator.h>
 #include <llvm/Passes/PassBuilder.h>
@@ -66,12 +68,26 @@ struct ForeignPass : llvm::PassInfoMixin<ForeignPass<Run>> {
 };
 
 /// Alignment is not followed through a cast between address spaces. So an access to a shared array gets the array's
-/// only once the cast is gone, which the back end would see to too late.
+/// only once the cast is gone, and the back end removes the cast too late.
 bool align_shared_accesses(llvm::Function& function, llvm::FunctionAnalysisManager& analyses) {
   llvm::FunctionPassManager passes;
   passes.addPass(llvm::InferAddressSpacesPass());
   passes.addPass(llvm::InferAlignmentPass());
   return !passes.run(function, analyses).areAllPreserved();
+}
+
+/// The type of each pass that `extend_pipeline` adds, and its name for --print-after.
+std::vector<std::pair<llvm::StringRef, llvm::StringRef>> name_own_passes() {
+  using namespace optimiser;
+  return {{ForeignPass<widen_copies>::name(), "widen-copies"},
+          {ForeignPass<fold_launch_shape>::name(), "fold-launch-shape"},
+          {RecoverPointersPass::name(), "recover-pointers"},
+          {PlanFullUnrollingPass::name(), "plan-full-unrolling"},
+          {ForeignPass<restore_noalias>::name(), "restore-noalias"},
+          {ForeignPass<unroll_partially>::name(), "unroll-partially"},
+          {ForeignPass<rematerialise>::name(), "rematerialise"},
+          {ForeignPass<align_shared_accesses>::name(), "align-shared-accesses"},
+          {ForeignPass<simplify_packing>::name(), "simplify-packing"}};
 }
 
 void extend_pipeline(llvm::PassBuilder& builder) {
@@ -111,6 +127,20 @@ void extend_pipeline(llvm::PassBuilder& builder) {
 
 } // namespace
 
+std::vector<std::string> optimiser::own_pass_names() {
+  std::vector<std::string> names;
+  for (const auto& [type, name] : name_own_passes()) names.emplace_back(name);
+  return names;
+}
+
+bool optimiser::is_llvm_pass(const std::string& name) {
+  constexpr int any_ptx_version = 80;
+  const auto machine = create_target_machine(baseline_architecture, any_ptx_version);
+  llvm::ModulePassManager passes;
+  return name.find_first_of("<(") == std::string::npos &&
+         !llvm::errorToBool(llvm::PassBuilder(machine.get()).parsePassPipeline(passes, name));
+}
+
 void optimise(Program& program) {
   internalize(program);
   align_shared_arrays(*program.ir);
@@ -123,7 +153,10 @@ void optimise(Program& program) {
   tuning.InlinerThreshold = inline_threshold;
   tuning.LoopVectorization = false;
   tuning.LoopInterleaving = false;
-  llvm::PassBuilder builder(machine.get(), tuning);
+  llvm::PassInstrumentationCallbacks callbacks;
+  for (const auto& [type, name] : name_own_passes()) callbacks.addClassToPassName(type, name);
+  dump_ir_in_pipeline(callbacks, program);
+  llvm::PassBuilder builder(machine.get(), tuning, std::nullopt, dumps_ir(program.options) ? &callbacks : nullptr);
   extend_pipeline(builder);
   Analyses analyses(builder);
   llvm::ModulePassManager passes;

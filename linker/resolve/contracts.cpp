@@ -95,14 +95,17 @@ public:
   }
 
 private:
+  /// A contract's name and its constants. Contracts that differ in these are not the same, and need no comparing.
+  using VariantKey = std::pair<std::string, std::string>;
+
   /// A kernel that no other variant has taken.
   LinkedFunction* find_own(const Contract& contract, const Unit* home) {
     if (!contract.is_kernel()) return find(contract, home);
-    for (const auto& [name, taken] : llvm::make_range(kernels_.equal_range(contract.name)))
-      if (homes_[taken] != home && is_same(taken->contract, contract) &&
-          (contract.symbol.empty() || taken->symbol.starts_with(contract.symbol)) &&
-          (!contract.source.empty() || home == nullptr))
-        return taken;
+    const VariantKey key(contract.name, contract.constants.empty() ? "" : describe_variant(contract));
+    if (!contract.source.empty() || home == nullptr)
+      for (LinkedFunction* taken : llvm::make_second_range(llvm::make_range(kernels_.equal_range(key))))
+        if (homes_[taken] != home && taken->symbol.starts_with(contract.symbol) && is_same(taken->contract, contract))
+          return taken;
     LinkedFunction* function = find(contract, home);
     if (function == nullptr || !function->is_kernel || !function->is_defined) return function;
     // Safe code is safe only under its own contract.
@@ -110,7 +113,7 @@ private:
         !is_same(function->contract, contract) &&
         (homes_[function] == home || function->contract.name != contract.name))
       function = &copy(*function);
-    if (homes_.try_emplace(function, home).second) kernels_.emplace(contract.name, function);
+    if (homes_.try_emplace(function, home).second) kernels_.emplace(key, function);
     function->order = kernels_.size();
     return function;
   }
@@ -118,10 +121,8 @@ private:
   LinkedFunction& copy(const LinkedFunction& original) {
     const View& view = original.definition();
     std::string symbol;
-    for (int number = 1;
-         symbol.empty() || program_.definitions.contains(symbol) || view.unit->ir->getNamedValue(symbol) != nullptr;
-         ++number)
-      symbol = concat(original.symbol, "__variant", number);
+    while (symbol.empty() || program_.definitions.contains(symbol) || view.unit->ir->getNamedValue(symbol) != nullptr)
+      symbol = concat(original.symbol, "__variant", ++last_numbers_[&original]);
     llvm::ValueToValueMapTy values;
     llvm::Function* ir = llvm::CloneFunction(view.ir, values);
     ir->setName(symbol);
@@ -194,8 +195,10 @@ private:
 
   Program& program_;
   std::multimap<std::string, LinkedFunction*> by_plain_name_;
-  /// The kernels that have contracts, by those contracts' names, and the unit that each contract came with.
-  std::multimap<std::string, LinkedFunction*> kernels_;
+  /// The number in the name of each function's latest copy.
+  std::map<const LinkedFunction*, int> last_numbers_;
+  /// The kernels that have contracts, and the unit that each contract came with.
+  std::multimap<VariantKey, LinkedFunction*> kernels_;
   std::map<const LinkedFunction*, const Unit*> homes_;
   std::set<std::string> strays_;
 };

@@ -161,6 +161,16 @@ def test_variants_are_assembled_once_each(bench):
     assert link(TAGS.replace("256", "512"))[0] == 2
 
 
+def test_hundreds_of_variants_share_images_and_each_keeps_its_code(bench):
+    numbers = ", ".join(map(str, range(1, 131)))
+    contract = f'kernel tag(y: write f32[n], n: i32)\n  for N in {numbers}\n  from "tag<float, {{N}}>"\n  when n == N\n  block N\n  grid 1'
+    app = load(bench, "sm_80", bench.write("tag.cu", TAG), bench.contract(contract), strict=False)
+    assert len(json.loads(bench.ferrule("inspect app.fer --json").stdout)["images"]) == 44
+    for size in (1, 2, 3, 4, 130):
+        launch(app.tag, y := output([size], np.float32))
+        assert (y == size).all()
+
+
 COPY = """
 extern "C" __global__ void copy(const int* x, int* y, int columns, int from, int to) {
   if (threadIdx.x < columns) y[blockIdx.x * to + threadIdx.x] = x[blockIdx.x * from + threadIdx.x];

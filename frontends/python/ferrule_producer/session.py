@@ -23,6 +23,7 @@ from ferrule_producer import bytecode, drafts, numba_setup
 from ferrule_producer.foreign import ForeignFunction
 from ferrule_producer.jobs import Failure, Job, compile_jobs
 from ferrule_producer.model import Contract, Json, Target, Unit
+from ferrule_producer.observations import recorder
 from ferrule_producer.wrappers import functions_in, producer_of, python_function
 
 
@@ -36,7 +37,7 @@ class Session:
         # A module's paths under the current folder stay relative to it.
         self.folder_as_given = "" if path.startswith(MODULE_PREFIX) else os.path.dirname(path)
         self.folder = os.path.abspath(self.folder_as_given)
-        self.package = ""
+        self.package = path.removeprefix(MODULE_PREFIX).partition(".")[0] if path.startswith(MODULE_PREFIX) else ""
         self.target = target
         self.channel = socket.socket(fileno=descriptor).makefile("rw", encoding="utf-8")
         self.support_code: set[str] = set()
@@ -45,12 +46,19 @@ class Session:
         sys.stdout.flush()
         print(json.dumps({"kind": kind, **fields}), file=self.channel, flush=True)
 
-    def ask(self, kind: str, **fields: object) -> list[Contract]:
-        self.send(kind, **fields)
+    def receive(self) -> Any:
         answer = self.channel.readline()
         if not answer:
             os._exit(1)
-        return [Contract.parse(note) for note in json.loads(answer)]
+        return json.loads(answer)
+
+    def ask(self, kind: str, **fields: object) -> list[Contract]:
+        self.send(kind, **fields)
+        return [Contract.parse(note) for note in self.receive()]
+
+    def ask_for_cores(self, wanted: int) -> int:
+        self.send("cores", wanted=wanted)
+        return int(self.receive())
 
     def add_contract(self, text: str, caller: Place) -> None:
         self.ask("contract", text=text, **self.place_of_text(text, caller))
@@ -101,7 +109,6 @@ class Session:
         name = self.path.removeprefix(MODULE_PREFIX)
         sys.path.insert(1, os.getcwd())
         sys.argv = [name]
-        self.package = name.partition(".")[0]
         spec = importlib.util.find_spec(name)
         if spec is None or spec.loader is None:
             raise ModuleNotFoundError(f"No module named '{name}'", name=name)
@@ -114,6 +121,8 @@ class Session:
     def run(self) -> None:
         _declarations.compiler = self
         numba_setup.install(self.target)
+        if self.target.cache:
+            recorder.start(self.target.cache, "" if self.package else self.path, self.package)
         bytecode.ignore_stale_files()
         # With it, `triton.jit` would make functions that cannot be compiled.
         os.environ.pop("TRITON_INTERPRET", None)
@@ -123,7 +132,9 @@ class Session:
             self.report_import_failure(error)
             module = ModuleType("")
         self.compile(functions_in(vars(module)))
-        self.send("done", dependencies=self.imported_files())
+        queries = recorder.collect()
+        observations = queries and [[query, path, existed] for (query, path), existed in queries.items()]
+        self.send("done", dependencies=self.imported_files(), observations=observations, interpreter=sys.executable)
 
     def compile(self, functions: dict[str, Any]) -> None:
         contracts = self.ask(
@@ -164,7 +175,9 @@ class Session:
 
     def compile_all(self, jobs: list[Job]) -> None:
         reported = set()
-        for (contract, function), outcome in zip(jobs, compile_jobs(jobs, self.target), strict=True):
+        for (contract, function), outcome in zip(
+            jobs, compile_jobs(jobs, self.target, self.ask_for_cores), strict=True
+        ):
             code = python_function(function).__code__
             place = {"file": self.as_given(code.co_filename), "line": code.co_firstlineno}
             if not isinstance(outcome, Failure):

@@ -20,6 +20,7 @@ from triton.compiler.compiler import parse
 
 from ferrule_producer.cache import remember
 from ferrule_producer.model import ContractError, Json, Target
+from ferrule_producer.observations import recorder
 from ferrule_producer.triton_arguments import Specialisation
 from ferrule_producer.triton_types import with_conversions
 
@@ -127,4 +128,6 @@ def run(call: Specialisation, chosen: dict[str, object], target: Target, capabil
     # Triton's first IR holds the helpers, the globals and the specialisation.
     key = [str(start), options.hash(), capability, call.is_gluon, triton.__version__, identify_compiler(), settings()]
     is_cached = not options.ir_override and knobs.runtime.add_stages_inspection_hook is None
+    if not is_cached:
+        recorder.give_up()
     return Compiled(capability=capability, **remember(target.cache if is_cached else "", key, lower))
