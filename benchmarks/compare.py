@@ -1,6 +1,7 @@
 """Runs each benchmark and its peer by turns, and prints the ratio of their median times."""
 
 import argparse
+import itertools
 import json
 import os
 import re
@@ -93,6 +94,66 @@ def growth(rounds: int, _: str) -> None:
         report({f"link {size:,} {shape}": times for size, times in sorted(sizes.items())})
 
 
+def variants(rounds: int, _: str) -> None:
+    link = partial(measure, "link_benchmark")
+    larger: dict[str, Timer] = {"link 4,096 variants": partial(link, "link_variants/4096")}
+    compare(rounds, "link 512 variants", partial(link, "link_variants/512"), larger)
+
+
+RELINK_EDITS = {
+    "layers.cu": ("layers.cuh", "float squares = 0;", "float squares = {};"),
+    "activate.cu": ("activate.cu", "tanhf(x / limit)", "tanhf(x / limit + {})"),
+    "rotary.simt.cpp": ("rotary.simt.cpp", "powf(base,", "powf(base + {},"),
+    "sgemm.simt.cpp": ("sgemm.simt.cpp", "= sum[r][j];", "= sum[r][j] + {};"),
+    "linear.tile.cpp": ("linear.tile.cpp", "gates) * sum", "gates) * (sum + {}.0F)"),
+    "softplus.ptx": ("softplus.cu", "x > 20", "x > 20 + {}"),
+    "mix.bc": ("mix.cu", "(b - a)", "(b - a + {})"),
+    "attention.py": ("attention.py", "mixed / total", "mixed / (total + {})"),
+    "elementwise.py": (
+        "elementwise.py",
+        "= v[token, head, lane]",
+        "= v[token, head, lane] if slot >= -{} else k[0, 0, 0]",
+    ),
+    "kernels.py": ("kernels.py", "0.5 * x", "0.5{} * x"),
+}
+"""Ten inputs of every kind. For each: the file to edit, and a replacement that changes the code of its kernels."""
+
+
+def relink(rounds: int, architecture: str) -> None:
+    """Each edit puts in a number that was never linked before, so the cache cannot have its result."""
+    for example in ("transformer", "five_languages", "simt"):
+        shutil.copytree(EXAMPLES / example, "relink", dirs_exist_ok=True)
+    originals = {source: Path("relink", source).read_text() for source, _, _ in RELINK_EDITS.values()}
+    inputs = " ".join(f"relink/{name}" for name in [*RELINK_EDITS, "app.contract", "block.contract"])
+    link = f"env FERRULE_CACHE=relink/cache ferrule link {inputs} --arch {architecture or 'sm_80'} -o relink/app.fer"
+    numbers = itertools.count(1)
+
+    def edit(name: str) -> None:
+        source, old, new = RELINK_EDITS[name]
+        if old not in originals[source]:
+            sys.exit(f"{source} no longer has '{old}'")
+        Path("relink", source).write_text(originals[source].replace(old, new.format(next(numbers))))
+        if name.endswith((".ptx", ".bc")):
+            run(f"ferrule compile --no-cache relink/{source} -o relink/{name}")
+
+    def in_full() -> float:
+        shutil.rmtree("relink/cache", ignore_errors=True)
+        return time_command(link)
+
+    def after(change: Callable[[str], None], name: str) -> float:
+        change(name)
+        return time_command(link)
+
+    for name in RELINK_EDITS:
+        edit(name)
+    timers: dict[str, Timer] = {"ten inputs, with an empty cache": in_full}
+    timers["after touching one"] = partial(after, os.utime, "relink/elementwise.py")
+    timers |= {f"after editing {name}": partial(after, edit, name) for name in RELINK_EDITS}
+    samples = [[timer() for timer in timers.values()] for _ in range(rounds)]
+    means = {"after editing one, on average": [statistics.mean(row[-len(RELINK_EDITS) :]) for row in samples]}
+    report(dict(zip(timers, zip(*samples, strict=True), strict=True)) | means)
+
+
 def cpu_device(rounds: int, _: str) -> None:
     run("ferrule link saxpy.cu --arch sm_80 -o saxpy.fer")
     compare(
@@ -160,7 +221,7 @@ def simt_commands(architecture: str) -> dict[str, tuple[str, str]]:
         twin.stem: (
             f"nvcc -arch={architecture} -O3 -cubin {twin}",
             f"ferrule link {twin.stem}.simt.cpp {'cap.ptx' * (twin.stem == 'softmax')} --strict"
-            f" --arch {architecture} -o {twin.stem}.fer",
+            f" --no-cache --arch {architecture} -o {twin.stem}.fer",
         )
         for twin in sorted(Path("twins").glob("*.cu"))
     }
@@ -217,6 +278,8 @@ def decode(rounds: int, architecture: str) -> None:
 GROUPS = {
     "link": link_time,
     "growth": growth,
+    "relink": relink,
+    "variants": variants,
     "cpu": cpu_device,
     "simt-compile": simt_compile,
     "overhead": overhead,
@@ -227,7 +290,7 @@ GROUPS = {
     "tile": tile,
     "decode": decode,
 }
-NEED_NO_GPU = ("link", "growth", "cpu", "simt-compile")
+NEED_NO_GPU = ("link", "growth", "relink", "variants", "cpu", "simt-compile")
 
 
 def main() -> None:

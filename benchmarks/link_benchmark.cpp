@@ -1,9 +1,10 @@
-// How the time and memory of a link grow with the number of functions.
+// How the time and memory of a link grow with the number of functions, and of variants. No cache is used.
 #include "abi/support/files.hpp"
 #include "abi/support/text.hpp"
 #include "linker/linker.hpp"
 
 #include <benchmark/benchmark.h>
+#include <numeric>
 #include <sys/resource.h>
 
 namespace ferrule {
@@ -27,7 +28,7 @@ std::string llvm_function(int number) {
 /// Files of ten functions, in PTX and LLVM IR by turns, and for each a kernel in LLVM IR that calls them all. None is
 /// CUDA C++, whose second of headers would hide how the rest grows.
 LinkOptions write_inputs(const std::filesystem::path& folder, int functions) {
-  LinkOptions options;
+  LinkOptions options{.uses_cache = false};
   std::string kernels;
   std::string contracts;
   for (int first = 0; first < functions; first += functions_per_file) {
@@ -70,6 +71,24 @@ void link_functions(benchmark::State& state) {
   state.counters["peak_MB"] = peak_megabytes(RUSAGE_SELF) + peak_megabytes(RUSAGE_CHILDREN);
 }
 BENCHMARK(link_functions)->Arg(100)->Arg(1000)->UseRealTime();
+
+/// An empty kernel, so that only what the linker does for each variant is measured.
+void link_variants(benchmark::State& state) {
+  const TemporaryFolder folder;
+  std::vector<int> numbers(state.range(0));
+  std::iota(numbers.begin(), numbers.end(), 0);
+  LinkOptions options{.uses_cache = false};
+  write_file(options.inputs.emplace_back(folder.path() / "empty.ll"),
+             "define ptx_kernel void @empty(i32 %n) { ret void }");
+  write_file(
+      options.inputs.emplace_back(folder.path() / "empty.contract"),
+      concat("kernel empty(n: i32)\n  for N in ", join(numbers, ", "), "\n  when n == N\n  block 1\n  grid 1\n"));
+  for ([[maybe_unused]] const auto iteration : state) {
+    LinkReport report;
+    benchmark::DoNotOptimize(link(options, report));
+  }
+}
+BENCHMARK(link_variants)->Arg(512)->Arg(4096)->UseRealTime();
 
 } // namespace
 } // namespace ferrule
