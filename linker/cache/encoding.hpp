@@ -50,6 +50,11 @@ std::string write_exact_bitcode(const llvm::Module& module);
 std::unique_ptr<llvm::Module> read_exact_bitcode(llvm::StringRef bytes, llvm::StringRef name,
                                                  llvm::LLVMContext& context);
 
+/// When two globals get the same name, LLVM appends the next value of a counter, which bitcode does not keep. These
+/// read it, and advance a fresh module's to the same value, so that names in the PTX do not depend on the round trip.
+unsigned count_renamings(llvm::Module& module);
+void repeat_renamings(llvm::Module& module, unsigned count);
+
 template <class T>
 concept Number = std::is_arithmetic_v<T> || std::is_enum_v<T> || std::is_same_v<T, Integer>;
 template <class T>
@@ -70,6 +75,7 @@ public:
       bytes.append(value);
     } else if constexpr (std::is_same_v<T, std::unique_ptr<llvm::Module>>) {
       write(std::pair(value->getModuleIdentifier(), write_exact_bitcode(*value)));
+      write(count_renamings(*value));
     } else if constexpr (Nullable<T>) {
       write(static_cast<bool>(value));
       if (value) write(*value);
@@ -114,6 +120,7 @@ private:
     } else if constexpr (std::is_same_v<T, std::unique_ptr<llvm::Module>>) {
       const auto name = read<std::string_view>();
       value = read_exact_bitcode(read<std::string_view>(), name, *context_);
+      repeat_renamings(*value, read<unsigned>());
     } else if constexpr (Nullable<T>) {
       using Item = std::remove_cvref_t<decltype(*value)>;
       if (!read<bool>()) return;
