@@ -252,12 +252,10 @@ Module link_architectures(const Job& job, LinkReport& report) {
 
 } // namespace
 
-Module link(const LinkOptions& options, LinkReport& report) { return link_architectures(Job(options, report), report); }
-
-Module link_with_cache(const LinkOptions& options, LinkReport& report) {
+Module link(const LinkOptions& options, LinkReport& report) {
   const Job job(options, report);
-  const auto link_all = [&] { return link_architectures(job, report); };
-  if (job.sources.cache.empty()) return link_all();
+  const auto link_all = [&](LinkReport& into) { return link_architectures(job, into); };
+  if (job.sources.cache.empty()) return link_all(report);
   return find_or_link(options, job.toolkit, identify_inputs(job.inputs, job.contracts), report, link_all);
 }
 

@@ -5,10 +5,8 @@
 
 namespace ferrule {
 
-/// Takes compiled inputs, proofs and images from the cache, if the options allow it.
+/// The result is the same with and without the cache.
 Module link(const LinkOptions& options, LinkReport& report);
-/// Also takes the whole module from the cache. Its contracts then lack their locations, as if read from a file.
-Module link_with_cache(const LinkOptions& options, LinkReport& report);
 
 enum class UnitFormat : bool { Ptx, Bitcode };
 

@@ -10,7 +10,7 @@ Command inspect_command();
 Command run_command();
 Command doctor_command();
 
-// These need the compiler. In a build of the runtime alone, without_compiler.cpp stands in for with_compiler.cpp.
+// These need the compiler. In a build of the runtime alone, without_compiler.cpp replaces with_compiler.cpp.
 std::vector<Command> compiler_commands();
 std::vector<Flag> source_flags();
 /// Those of nvcc's flags that a command takes beside the source flags.
@@ -28,7 +28,7 @@ Inspected inspect_sources(const CommandLine& line, bool with_code);
 struct Finding {
   std::string subject;
   std::string text;
-  /// Whether the product is of no use without what is missing.
+  /// Whether Ferrule cannot work without the part that is missing.
   bool is_fatal = false;
 };
 std::vector<Finding> examine_compiler();

@@ -77,7 +77,7 @@ int ferrule_main(int count, char** words) {
   using namespace ferrule;
   clean_up_on_signals();
   const auto [status, message] = cli::attempt({words + 1, words + count});
-  // After a signal, an error is only its echo, such as that a child has died.
+  // After a signal this never returns. The error would only be a consequence, such as that a child has died.
   static_cast<void>(Uninterrupted());
   std::cerr << message;
   if (InterruptScope::took_signal()) end_by_signal(SIGINT);

@@ -66,7 +66,7 @@ LinkOptions options_from(const CommandLine& line, bool for_several) {
   if (line.has("--use_fast_math")) options.nvcc_flags.emplace_back("--use_fast_math");
   options.compile_commands = line.one("--compile-commands").value_or("");
   if (const auto standard = line.one("--std")) options.nvcc_flags.push_back("--std=" + *standard);
-  // Once here, so that a wrong value is refused even if no input is CUDA C++.
+  // They are also parsed here, so that a wrong value is refused even if no input is CUDA C++.
   CudaOptions().read(options.nvcc_flags);
   options.uses_cache = !line.has("--no-cache");
   options.guards = line.has("--guard");
@@ -176,10 +176,10 @@ void summarise_trust(const Module& module, const std::string& advice) {
               << " says why\n";
 }
 
-Module link_with_progress(LinkOptions options, LinkReport& report, decltype(&link_with_cache) run) {
+Module link_with_progress(LinkOptions options, LinkReport& report) {
   ProgressLine line;
   if (!options.dumps()) options.progress = [&](const std::string& step) { line.show(step); };
-  return run(options, report);
+  return link(options, report);
 }
 
 void run_link(const CommandLine& line) {
@@ -187,7 +187,7 @@ void run_link(const CommandLine& line) {
   const std::string output = output_path(line);
   const std::string name = embedding_name(line);
   LinkReport report;
-  const Module module = link_with_progress(options, report, link_with_cache);
+  const Module module = link_with_progress(options, report);
   if (std::ranges::none_of(module.functions, &Function::is_kernel))
     report.warnings.push_back({Severity::Warning, {}, "the inputs define no kernel"});
   print_warnings(report);
@@ -232,7 +232,7 @@ void run_build(const CommandLine& line) {
   LinkReport report{.dependencies = for_host};
   for (const std::string flag : {"-L", "-l"})
     for (const std::string& value : line.all(flag)) for_host.push_back(flag + value);
-  const Module module = link_with_progress(options, report, link);
+  const Module module = link_with_progress(options, report);
   const std::string program = build_program(options, module, for_host, report);
   print_warnings(report);
   write_outputs(line, {{"-o", program}}, report, Executable::Yes);

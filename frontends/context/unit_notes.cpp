@@ -23,7 +23,7 @@ constexpr auto kind_names =
 constexpr auto depth_names = std::to_array<llvm::StringRef>({"sizes", "machine", "source"});
 
 constexpr std::size_t max_note_size = 64 << 20;
-/// A struct takes three levels. LLVM's parser has no limit of its own.
+/// Each nested struct takes three levels of JSON. LLVM's parser has no limit of its own.
 constexpr int max_note_nesting = 1024;
 
 int nesting_of(llvm::StringRef json) {
@@ -40,7 +40,7 @@ int nesting_of(llvm::StringRef json) {
 
 class NoteReader {
 public:
-  /// What safe code vouched for counts only if it was said of `seal`.
+  /// A note's claim that code is safe is accepted only if it carries `seal`, the hash of the code as it is now.
   NoteReader(Location place, std::string seal) : place_(std::move(place)), seal_(std::move(seal)) {}
 
   void read(llvm::StringRef text, Unit& unit) const {

@@ -60,7 +60,7 @@ public:
   Diagnostics contract_errors;
 
 private:
-  /// At the end of the file, where all of it is known and more can still be parsed.
+  /// Runs at the end of the file, when all of its declarations are known and Clang can still be given more text.
   class EndOfFile : public clang::PragmaHandler {
   public:
     explicit EndOfFile(CudaAction& action) : PragmaHandler("ferrule_end_of_file"), action_(action) {}
@@ -137,13 +137,13 @@ private:
     for (llvm::GlobalVariable& variable : llvm::make_early_inc_range(module.globals())) {
       const clang::Decl* declaration = generator().GetDeclForMangledName(variable.getName());
       const auto* qualifier = declaration != nullptr ? declaration->getAttr<clang::CUDAConstantAttr>() : nullptr;
-      // One that other files may name must stay where they expect it.
+      // A variable that other files can refer to must stay in the address space where they expect it.
       if (variable.getAddressSpace() == static_cast<unsigned>(Space::Const) && variable.isConstant() &&
           variable.hasInitializer() && variable.isDiscardableIfUnused() &&
           (qualifier == nullptr || qualifier->isImplicit()))
         move_to_global_memory(variable);
     }
-    // The one lists the kernels that the host launches, and the other repeats the qualifiers.
+    // The first lists the kernels that the host launches, and the second repeats the qualifiers. Neither is needed.
     for (const char* name : {"__clang_gpu_used_external", "llvm.global.annotations"})
       if (llvm::GlobalVariable* list = module.getNamedGlobal(name)) {
         llvm::removeFromUsedLists(module, [&](const llvm::Constant* used) { return used == list; });

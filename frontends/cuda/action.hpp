@@ -6,13 +6,13 @@
 
 namespace ferrule {
 
-/// Ways to get a file past Clang that cost something, and so are taken only after a failure.
+/// Workarounds that make Clang accept more files. Each has a cost, so it is switched on only after a failure.
 struct Leniency {
   /// See shared_objects.cpp.
   bool disguises_shared_objects = false;
   /// The __nv_atomic_* functions take a fifth of a second to parse, and few files call them.
   bool declares_atomics = false;
-  /// Then no kernel template is instantiated by a launch.
+  /// The cost is that a `<<<...>>>` launch in host code no longer instantiates its kernel template.
   bool skips_host_bodies = false;
 
   bool operator==(const Leniency&) const = default;
@@ -26,17 +26,17 @@ struct ClangOutput {
 
   /// By symbol.
   std::map<std::string, std::pair<Location, std::optional<Signature>>> declarations;
-  /// Those of FERRULE_CONTRACT.
+  /// The contracts that the file states with FERRULE_CONTRACT.
   std::vector<Contract> contracts;
-  /// Those, and the ones of the contract files, that have a `from`.
+  /// The contracts with a `from` clause, from this file and from the contract files.
   std::vector<const Contract*> requests;
-  /// Source text that instantiates what they name.
+  /// Source text that instantiates the templates which those clauses name.
   std::string instantiations;
   /// Whether some kernel that the module should have exists only because host code launches it.
   bool needs_host_bodies = false;
 };
 
-/// Throws only what is wrong with the contracts.
+/// Throws errors in contracts. Errors in the C++ are returned.
 ClangOutput run_clang(const CudaSource& source, Leniency leniency, FrontendContext& context);
 
 } // namespace ferrule

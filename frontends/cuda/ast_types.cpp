@@ -20,7 +20,7 @@ constexpr auto scalar_records = std::to_array<std::pair<llvm::StringRef, Scalar>
     {"c10::Float8_e5m2", Scalar::F8E5M2},
 });
 
-/// A lambda's fields go by the variables that they capture.
+/// A lambda's fields are named after the variables that they capture.
 std::string name_of(const clang::FieldDecl& field) {
   const auto& record = *llvm::cast<clang::CXXRecordDecl>(field.getParent());
   const clang::LambdaCapture* capture = record.isLambda() ? record.getCapture(field.getFieldIndex()) : nullptr;

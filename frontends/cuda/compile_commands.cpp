@@ -14,7 +14,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* database_name = "compile_commands.json";
 
-/// The one that was named. Otherwise those that clangd would find, nearest first.
+/// The database that --compile-commands names, or else those that clangd would find, nearest first.
 std::vector<fs::path> find_databases(const fs::path& source, const std::string& named) {
   if (named == "none") return {};
   const auto status = [](const fs::path& path) {

@@ -6,7 +6,7 @@
 
 namespace ferrule {
 
-/// Those of the file's entry in compile_commands.json, if it has one, and then those of the command line.
+/// The flags of the file's entry in compile_commands.json, if it has one, and then those of the command line.
 CudaOptions options_for(const std::string& path, FrontendContext& context);
 
 } // namespace ferrule

@@ -13,8 +13,8 @@ namespace {
 
 using namespace clang;
 
-/// Users' code asks for __NVCC__ to learn that it is compiled as CUDA, and may hold no kernel otherwise. The toolkit's
-/// headers ask in order to choose built-in functions, and have a branch for Clang. So only the former see it defined.
+/// User code tests __NVCC__ to learn that it is compiled as CUDA, and may hold no kernel otherwise. The toolkit's
+/// headers test it to choose built-in functions, and have a branch for Clang. So it is defined only in user code.
 class NvccMacro : public PPCallbacks {
 public:
   NvccMacro(Preprocessor& preprocessor, const Toolkit& toolkit) : preprocessor_(preprocessor), toolkit_(toolkit) {}
@@ -84,7 +84,7 @@ std::vector<std::string> dialect_flags(const CudaOptions& options, const Fronten
   const int architecture = context.architecture.number * 10;
   std::vector<std::string> flags = {
       "-std=" + (options.standard.empty() ? "c++20" : options.standard),
-      // Warnings are for the project's own build to give, and some that nvcc has are errors to Clang.
+      // Warnings are left to the project's own build. Some of nvcc's warnings would be errors in Clang.
       "-Wno-everything", "-Werror=non-pod-varargs", "-ftemplate-depth=2048", "-fconstexpr-steps=100000000",
       "-D__NVCC__", "-D__CUDACC_VER_MAJOR__=" + major.str(), "-D__CUDACC_VER_MINOR__=" + minor.str(),
       "-D__CUDACC_VER_BUILD__=0", "-D__CUDA_API_VER_MAJOR__=" + major.str(), "-D__CUDA_API_VER_MINOR__=" + minor.str(),
@@ -100,7 +100,7 @@ std::vector<std::string> dialect_flags(const CudaOptions& options, const Fronten
 }
 
 void adopt_dialect(CompilerInvocation& invocation) {
-  // The prelude includes Clang's wrapper of the toolkit's headers itself, to mend it.
+  // The prelude includes Clang's wrapper of the toolkit's headers itself, in order to patch it.
   llvm::replace(invocation.getPreprocessorOpts().Includes, std::string("__clang_cuda_runtime_wrapper.h"),
                 std::string("ferrule_prelude.h"));
   add_gcc_headers(invocation.getHeaderSearchOpts());
@@ -112,7 +112,7 @@ bool is_in_compilers_header(SourceLocation place, const SourceManager& sources, 
   if (file.empty() || file.starts_with("/usr/include/") || file.contains("/lib/gcc/") ||
       file.contains("/lib/ferrule/clang/"))
     return true;
-  // A build may reach the toolkit through another link.
+  // A build may reach the toolkit through a different symbolic link.
   std::error_code ignored;
   const std::string headers = std::filesystem::canonical(toolkit.root / "include", ignored) / "";
   return std::filesystem::canonical(file.str(), ignored).string().starts_with(headers);

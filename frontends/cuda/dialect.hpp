@@ -1,4 +1,4 @@
-// The places where nvcc's C++ differs from Clang's. The headers in prelude/ mend the rest.
+// The places where nvcc's C++ differs from Clang's. The headers in prelude/ handle the rest.
 #pragma once
 
 #include "frontends/context/context.hpp"
@@ -8,7 +8,7 @@
 
 namespace ferrule {
 
-/// What makes Clang predefine, include and tolerate what nvcc does.
+/// The flags that make Clang predefine, include and tolerate what nvcc does.
 std::vector<std::string> dialect_flags(const CudaOptions& options, const FrontendContext& context);
 
 void adopt_dialect(clang::CompilerInvocation& invocation);

@@ -1,8 +1,8 @@
 // CUDA C++ is whatever nvcc compiles. Clang takes nearly all of it, and leaves IR that still has the source's types, so
 // it goes first. If it fails, these are tried in turn:
 //
-//   1. Clang, with nvcc's atomics or with __shared__ objects in disguise, if those were among the errors.
-//   2. Clang, without the bodies of host functions, since those are not ours to judge. That will not do if a launch
+//   1. Clang, with the workarounds for nvcc's atomics or for __shared__ objects, if the errors were about those.
+//   2. Clang, without the bodies of host functions, since Ferrule does not need them. That is not enough if a launch
 //      in one of them instantiates a kernel that the module should have.
 //   3. nvcc, whose PTX is lifted like any other.
 #include "frontends/cuda/frontend.hpp"
@@ -26,7 +26,7 @@
 namespace ferrule {
 namespace {
 
-/// Takes the variable away, and returns the symbol of the function whose address it held.
+/// Erases the variable, and returns the symbol of the function whose address it held.
 std::string take_address(llvm::Module& module, const std::string& name) {
   llvm::GlobalVariable* variable = module.getNamedGlobal(name);
   if (variable == nullptr) return "";
@@ -101,7 +101,7 @@ Unit unit_from_nvcc(const ClangOutput& parsed, const CudaSource& source, Fronten
   return unit;
 }
 
-/// Whether the errors call for a leniency that has not been tried.
+/// Switches on the workarounds that these errors call for. Returns whether any of them is new.
 bool learn_from(const std::vector<Diagnostic>& errors, Leniency& leniency) {
   const auto is_about_atomic = [](const Diagnostic& error) {
     return llvm::StringRef(error.headline).contains("'__nv_atomic_");

@@ -48,7 +48,7 @@ void find_homes(const clang::DeclContext& scope, const std::string& path, Homes&
     if (function == nullptr || function->getIdentifier() == nullptr || llvm::isa<clang::CXXMethodDecl>(function) ||
         !(function->hasAttr<clang::CUDAGlobalAttr>() || function->hasAttr<clang::CUDADeviceAttr>()))
       continue;
-    // Much of the standard library is constexpr, and so fit for the device, without being meant for it.
+    // Much of the standard library is constexpr, which makes it device code, but no contract means it.
     if (path == "::std") continue;
     if (const auto wanted = homes.find({function->getName(), function->hasAttr<clang::CUDAGlobalAttr>()});
         wanted != homes.end() && !llvm::is_contained(wanted->second, path))
@@ -106,7 +106,7 @@ std::string write_instantiations(const clang::TranslationUnitDecl& file, std::sp
                      "(*f)(P...)) { return f; } };\n";
   for (const auto& [number, contract] : llvm::enumerate(contracts)) {
     const Spelling spelling(contract->source);
-    // The linker finds a kernel that is no template, and chooses among its overloads by the contract.
+    // The linker itself finds a kernel that is not a template, and chooses among its overloads by the contract.
     if (contract->is_kernel() && spelling.arguments.empty() && !spelling.parameters) continue;
     const std::string wanted = concat(spelling.qualified.starts_with("::") ? "" : "::", spelling.qualified.str());
     std::vector<std::string> paths = homes[{spelling.name, contract->is_kernel()}];

@@ -130,7 +130,7 @@ void lower_as_nvcc(llvm::Module& module, const CudaOptions& options) {
   }
   if (options.uses_fast_math) use_fast_functions(module);
   apply_float_modes(module, options.floats());
-  // Another file's copy of an inline function would compute otherwise, so neither may stand for the other.
+  // Another file's copy of an inline function may use other float modes, so the two must not be merged.
   if (options.uses_fast_math || options.floats() != FloatModes() || !options.contracts)
     for (llvm::Function& function : module)
       if (function.hasLinkOnceLinkage() && !is_kernel(function))
@@ -147,7 +147,7 @@ void move_to_global_memory(llvm::GlobalVariable& table) {
   llvm::Constant* generic = llvm::ConstantExpr::getAddrSpaceCast(moved, llvm::PointerType::get(table.getContext(), 0));
   llvm::ConstantExpr::getAddrSpaceCast(&table, generic->getType())->replaceAllUsesWith(generic);
   table.removeDeadConstantUsers();
-  // What copies from it by its own address, such as the initialisation of a local array, keeps the old one.
+  // A copy that reads it through its constant-space address, as a local array's initialiser does, keeps the old one.
   table.setLinkage(llvm::GlobalValue::PrivateLinkage);
   if (table.use_empty()) table.eraseFromParent();
 }

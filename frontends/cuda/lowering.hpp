@@ -9,11 +9,11 @@ namespace ferrule {
 
 void lower_as_nvcc(llvm::Module& module, const CudaOptions& options);
 
-/// Clang puts a const table in constant memory, where a warp's lookups take turns unless they are the same, and of
-/// which there are 64 KB. nvcc does that only for __constant__.
+/// Clang puts a const table in constant memory, which has only 64 KB, and which serialises a warp's loads from
+/// different addresses. nvcc does that only for __constant__.
 void move_to_global_memory(llvm::GlobalVariable& table);
 
-/// What -maxrregcount does. Returns whether it changed a kernel.
+/// Applies -maxrregcount. Returns whether it changed a kernel.
 bool limit_registers(llvm::Module& module, const CudaOptions& options);
 
 } // namespace ferrule

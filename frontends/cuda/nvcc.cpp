@@ -59,14 +59,14 @@ std::vector<Diagnostic> parse_errors(llvm::StringRef output, const std::string& 
     errors.push_back({Severity::Error, location, parts[5].str()});
   }
   if (!errors.empty()) return errors;
-  // Those of ptxas, which nvcc runs to check its output, name a temporary file.
+  // The errors of ptxas, which nvcc runs to check its output, name a temporary file.
   const llvm::StringRef reason = output.contains(", line ") ? output.split(", line ").second.split(" : ").second
                                                             : output.rtrim().substr(output.rtrim().rfind('\n') + 1);
   return {{Severity::Error, {path}, reason.split('\n').first.str()}};
 }
 
-/// nvcc tells the private names of different files apart by a mark that it makes from the path, here a temporary one:
-/// __nv_static_22__MARK__Z4fillPf. They are respelled as Clang spells them: _Z4fillPf__intern__HASH.
+/// nvcc tells the private names of different files apart by a tag that it makes from the path, here a temporary one:
+/// __nv_static_22__TAG__Z4fillPf. They are respelled as Clang spells them: _Z4fillPf__intern__HASH.
 std::string with_stable_names(llvm::StringRef ptx, const std::string& path) {
   constexpr llvm::StringLiteral prefix = "__nv_static_";
   const std::string hash = llvm::formatv("{0:x-16}", llvm::xxh3_64bits(path));
@@ -82,7 +82,7 @@ std::string with_stable_names(llvm::StringRef ptx, const std::string& path) {
     text += is_marked ? concat(name.drop_front(length + 2).str(), "__intern__", hash) : whole.str();
   }
   text += ptx;
-  // The mark is in the names of anonymous namespaces too, and there must keep its length.
+  // The tag is in the names of anonymous namespaces too, and there must keep its length.
   for (const llvm::StringRef opening : {"_GLOBAL__N__", "_INTERNAL_"}) {
     for (std::size_t at = 0; (at = text.find(opening, at)) != std::string::npos;) {
       at += opening.size();
@@ -123,7 +123,7 @@ bool has_nvcc(const Toolkit& toolkit) {
 }
 
 NvccOutput run_nvcc(const CudaSource& file, const std::string& epilogue, FrontendContext& context) {
-  // It does not tell where it has looked for headers in vain.
+  // nvcc does not report where it looked for a header without finding one, so its result cannot be cached.
   observe_unrepeatable();
   const auto& [path, text, options] = file;
   const TemporaryFolder folder;

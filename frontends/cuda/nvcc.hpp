@@ -1,4 +1,4 @@
-// The way round for CUDA C++ that Clang cannot take: nvcc compiles it to PTX, which is then lifted.
+// The fallback for CUDA C++ that Clang cannot compile: nvcc compiles it to PTX, which is then lifted.
 #pragma once
 
 #include "frontends/context/context.hpp"

@@ -69,7 +69,7 @@ void add_folders(const Given& flag, const char* spelling) {
     llvm::append_values(flag.options.preprocessor, spelling, flag.path(folder));
 }
 
-/// One that is not in the working folder is looked for like any header.
+/// A file of -include that is not in the working folder is looked for like any header.
 void add_headers(const Given& flag) {
   for (const std::string& header : flag.list()) {
     observe(Query::Kind, flag.path(header));
@@ -145,7 +145,7 @@ constexpr auto nvcc_flags = std::to_array<NvccFlag>({
      [](const Given& flag) { flag.options.has_precise_roots = flag.truth(); }},
     {"-fmad --fmad", Value::Separate, [](const Given& flag) { flag.options.contracts = flag.truth(); }},
 
-    // What Ferrule always does.
+    // Flags that ask for what Ferrule always does.
     {"-expt-relaxed-constexpr --expt-relaxed-constexpr -extended-lambda --extended-lambda -expt-extended-lambda "
      "--expt-extended-lambda -lineinfo --generate-line-info -dc --device-c -dw --device-w -c --compile -dlto "
      "--dlink-time-opt -m64 --m64 -w --disable-warnings -allow-unsupported-compiler --allow-unsupported-compiler",
@@ -153,7 +153,7 @@ constexpr auto nvcc_flags = std::to_array<NvccFlag>({
     {"-O --optimize -t --threads", Value::Joined},
     {"-rdc --relocatable-device-code -x --x -m --machine -dopt --dopt -code --gpu-code", Value::Separate},
 
-    // What concerns host code, debugging, messages or nvcc's own outputs, or is a promise that Ferrule does not take.
+    // Flags about host code, debugging, messages or nvcc's own outputs, and promises that Ferrule does not rely on.
     {"-g --debug -G --device-debug -pg --profile -restrict --restrict -res-usage --resource-usage -keep --keep "
      "-save-temps --save-temps -src-in-ptx --source-in-ptx -shared --shared -noeh --no-exceptions -Wreorder --Wreorder "
      "-Wno-deprecated-gpu-targets --Wno-deprecated-gpu-targets -Wno-deprecated-declarations "

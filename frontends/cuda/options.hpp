@@ -22,7 +22,7 @@ struct CudaOptions {
   std::optional<bool> has_precise_roots;
   /// Whether a product and a sum may be fused.
   bool contracts = true;
-  /// Of kernels that state no limit of their own.
+  /// The register limit for kernels that state none of their own.
   std::optional<unsigned> max_registers;
   /// "sm_90a" or "native". They count only on Ferrule's own command line.
   std::vector<std::string> architectures;
@@ -41,7 +41,7 @@ struct CudaSource {
   CudaOptions options;
 };
 
-/// How many of `words` make up the flag of nvcc's at their front. Zero if it is none.
+/// If `words` start with one of nvcc's flags, how many words it takes. Otherwise zero.
 std::size_t measure_nvcc_flag(std::span<const std::string> words);
 
 } // namespace ferrule

@@ -1,6 +1,6 @@
 // nvcc lets a __shared__ variable have a constructor, and never runs it: cuda::barrier is declared so. Clang refuses.
-// So while the file is parsed, such a variable passes for a __device__ one. It becomes __shared__ again, without its
-// initialiser, just before code is generated.
+// So while the file is parsed, such a variable is declared __device__ instead. It becomes __shared__ again, without
+// its initialiser, just before code is generated.
 #include "frontends/cuda/shared_objects.hpp"
 
 #include <clang/AST/DeclGroup.h>

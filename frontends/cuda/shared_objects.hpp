@@ -8,10 +8,10 @@
 
 namespace ferrule {
 
-/// Whether it is Clang's refusal of such a variable.
+/// Whether this is Clang's error about such a variable.
 bool is_about_shared_object(const Diagnostic& diagnostic);
 
-/// Makes Clang take them. The restorer must then see each declaration before code is generated for it.
+/// Makes Clang accept them. The restorer must then see each declaration before code is generated for it.
 void disguise_shared_objects(clang::CompilerInvocation& invocation);
 std::unique_ptr<clang::ASTConsumer> create_shared_object_restorer();
 

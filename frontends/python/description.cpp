@@ -12,7 +12,7 @@ bool names(const Expression& expression, std::size_t parameter) {
   return expression.op == Operator::Name && expression.slot == parameter;
 }
 
-/// Triton specialises on this fact, and on the next.
+/// Triton specialises a kernel on whether an argument is a multiple of 16, and on whether it is 1.
 bool says_multiple_of_16(const Expression& condition, std::size_t parameter) {
   const auto& sides = condition.operands;
   const auto by_16 = [&](const Expression& pair) {

@@ -15,6 +15,6 @@ namespace ferrule {
 /// `inputs` is an encoding of the contract files and the compiled inputs. Calls `link` only if the cache lacks its
 /// result. If many processes want the same module, one links it and the others wait.
 Module find_or_link(const LinkOptions& options, const Toolkit& toolkit, std::string_view inputs, LinkReport& report,
-                    llvm::function_ref<Module()> link);
+                    llvm::function_ref<Module(LinkReport&)> link);
 
 } // namespace ferrule

@@ -5,7 +5,7 @@
 
 namespace ferrule {
 
-/// Once each image has its cubin, which says what its kernels need, whatever their language.
+/// It reads each kernel's stack size from its cubin, and so runs after ptxas.
 void check_local_memory(const Module& module);
 
 } // namespace ferrule

@@ -14,9 +14,9 @@
 namespace ferrule {
 namespace {
 
-/// Each of a multiprocessor's four schedulers has this many, and hands them out in eights for each thread.
+/// Each of a multiprocessor's four schedulers has this many registers. A thread gets a multiple of eight.
 constexpr std::uint64_t registers_per_scheduler = 16384;
-/// With more, there are enough to hide latency.
+/// More resident warps than this are enough to hide latency.
 constexpr std::uint64_t few_warps = 16;
 /// The driver takes this much shared memory for each block.
 constexpr std::uint64_t reserved_shared = 1024;
@@ -53,7 +53,7 @@ std::uint64_t blocks_to_ask_for(const Usage& usage, const BlockNeeds& block, Arc
   return blocks * warps <= few_warps && blocks_with(usage.registers * 3 / 4) > blocks && has_room ? blocks + 1 : 0;
 }
 
-/// Each goes last among its kernel's directives, in place of any that it has.
+/// Each `.minnctapersm` goes last among its kernel's directives, in place of any that it has.
 std::string with_directives(llvm::StringRef ptx, const std::map<std::string, std::uint64_t>& blocks) {
   std::string text;
   auto wanted = blocks.end();

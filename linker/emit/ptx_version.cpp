@@ -23,7 +23,7 @@ std::optional<int> next_ptx_version(std::string_view messages, int tried) {
     int minor = 0;
     if (!named.consumeInteger(10, major) && named.consume_front(".") && !named.consumeInteger(10, minor))
       needed = std::max(needed, major * 10 + minor);
-    // The second is said of a number that no release has, such as 8.9.
+    // ptxas gives the second message for a version that no release has, such as 8.9.
     if (line.contains("does not support .target") || line.contains("Unsupported .version"))
       needed = std::max(needed, tried + 1);
   }

@@ -25,7 +25,7 @@ Unit describe_merged(const Program& program) {
     if (!function.has_stated_contract) continue;
     Contract& contract = unit.contracts.emplace_back(function.contract);
     if (!function.is_kernel) contract.recipe.reset();
-    // The templates are gone, and only the symbol tells a variant's function.
+    // The unit has no templates left, so a variant's `from` must name its function by the symbol.
     if (!contract.source.empty() || !contract.symbol.empty() || name.find("__variant") != std::string::npos)
       contract.source = name != contract.name ? name : "";
   }

@@ -1,5 +1,5 @@
-// Up to at least CUDA 13.0, ptxas takes a register that wgmma reads as its left factor to be dead once the product is
-// done. A factor that the next turn of a loop needs again is then overwritten, with no warning. So each such operand
+// Up to at least CUDA 13.0, ptxas treats a register that wgmma reads as its A operand as dead once the product is
+// done. An operand that the next iteration of a loop needs is then overwritten, with no warning. So each such operand
 // that outlives its product is replaced by a copy, made in a way that ptxas can neither fold nor hoist.
 #include "linker/emit/wgmma_operands.hpp"
 
@@ -12,7 +12,7 @@
 namespace ferrule {
 namespace {
 
-/// As frontends/tile/wgmma.cpp writes one. Its only 32-bit integers are the left factor.
+/// A wgmma as frontends/tile/wgmma.cpp writes it. Its only 32-bit integer arguments are the A operand.
 bool is_tile_product(const llvm::Instruction& instruction) {
   const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
   const auto* assembly = call != nullptr ? llvm::dyn_cast<llvm::InlineAsm>(call->getCalledOperand()) : nullptr;
@@ -24,7 +24,7 @@ bool dies_there(const llvm::Value* operand, const llvm::Loop* loop) {
   if (made == nullptr || !made->hasOneUse() || llvm::isa<llvm::PHINode>(made) ||
       (loop != nullptr && !loop->contains(made)))
     return false;
-  // These are no instruction to ptxas.
+  // ptxas emits no instruction for these.
   return !llvm::isa<llvm::BitCastInst, llvm::FreezeInst>(made) || dies_there(made->getOperand(0), loop);
 }
 

@@ -1,11 +1,11 @@
-// Keeps tile code clear of a fault in ptxas.
+// Works around a bug in ptxas that affects tile code.
 #pragma once
 
 #include <llvm/IR/Module.h>
 
 namespace ferrule {
 
-/// The last thing before code is generated.
+/// It must run last before code generation.
 void copy_lasting_wgmma_operands(llvm::Module& module);
 
 } // namespace ferrule

@@ -57,14 +57,15 @@ def test_mixed_inputs_link_alike_cold_warm_and_on_one_core(bench):
         bench.write("fill.py", f"print('Triton')\nVALUE = tl.constexpr(5.0){TRITON_FILL}", TRITON),
     ]  # fmt: skip
     contract = bench.contract(f"kernel sum{ONE_THREAD}device four() -> f32")
-    arguments = f"{' '.join(inputs)} {contract} --depfile app.d"
+    arguments = f"{' '.join(inputs)} {contract} --depfile app.d --header app.hpp"
     compiled, module, printed = link(bench, arguments)
-    rule = (bench.folder / "app.d").read_text()
+    rule, header = ((bench.folder / name).read_text() for name in ("app.d", "app.hpp"))
     assert compiled == set(inputs) and "value.h" in rule
     assert re.fullmatch(r'(?s)(Numba\nTriton\n)+.*"first".*second.*', printed)
     for name in [*inputs, contract, "value.h"]:
         (bench.folder / name).touch()
     assert link(bench, arguments) == (set(), module, printed)
+    assert [(bench.folder / name).read_text() for name in ("app.d", "app.hpp")] == [rule, header]
 
     edit(bench, "value.h", "VALUE 1", "VALUE 7")
     compiled, edited, printed = link(bench, arguments)

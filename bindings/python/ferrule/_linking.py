@@ -92,7 +92,7 @@ def link(
         *(["--std", std] if std else []),
         *(shlex.split(nvcc_flags) if isinstance(nvcc_flags, str) else nvcc_flags),
         *(["--compile-commands", os.fspath(compile_commands)] if compile_commands else []),
-        "--reuse" if cache else "--no-cache",
+        *["--no-cache"] * (not cache),
         *("--", *paths, *[_live.OBJECTS] * bool(kernels)),
     ]
     module, warned = run_linker(arguments, _live.find_inputs(paths, kernels))

@@ -1,5 +1,6 @@
 """Started by the linker as: python ferrule_producer INPUT ARCHITECTURE SUFFIX SHARED PTX_VERSION TOOLKIT CACHE"""
 
+import gc
 import importlib.util
 import json
 import os
@@ -23,6 +24,11 @@ if address := json.loads(os.environ.pop("FERRULE_LIVE_INPUTS", "{}")).get(path):
         program.connect(address)
         socket.send_fds(program, [json.dumps(sys.argv[1:]).encode()], [3, sys.stderr.fileno()])
     sys.exit()
+
+# Imports make objects that all stay alive, and the collector would scan them over and over.
+gc.set_threshold(200_000)
+# OpenBLAS would start a spinning thread on each core as NumPy is imported, while other inputs need those cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from ferrule_producer.model import Target  # noqa: E402
 from ferrule_producer.session import Session  # noqa: E402

@@ -185,4 +185,4 @@ class Unit:
     """The options that it was compiled with, where the contract may say otherwise."""
     is_for_one_chip: bool = False
     fallback_of: str = ""
-    """The symbol of the body that it stands in for, on the GPUs that cannot run that."""
+    """The symbol of the body that this one replaces on GPUs that cannot run it."""

@@ -16,7 +16,7 @@ def compute_capability(target: Target) -> tuple[int, int]:
 
 
 class NvrtcProgram:
-    """Stands in for cuda.core's Program, which asks the driver before it compiles Numba's f16 support code to PTX."""
+    """Replaces cuda.core's Program, which asks the driver before it compiles Numba's f16 support code to PTX."""
 
     def __init__(self, source: str, language: str, options: Any) -> None:
         self.source = source

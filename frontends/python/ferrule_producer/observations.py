@@ -48,7 +48,7 @@ class Recorder:
 
     def start(self, cache: str, script: str, package: str) -> None:
         """The input is the file `script`, or a module of `package`. That counts as the user's even if installed."""
-        self.queries, self.cache, self.script, self.package = {}, os.path.join(cache, ""), script, package
+        self.queries, self.cache, self.script, self.package = {}, os.path.join(cache, "entries", ""), script, package
         sys.addaudithook(self.audit)
         sys.meta_path.insert(0, self)
         # These decide what the interpreter imports, how Numba is configured, and whether there is a GPU to ask.

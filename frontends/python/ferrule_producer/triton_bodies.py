@@ -25,7 +25,7 @@ class Bodies:
 
 
 def nearest_capability(target: Target) -> int:
-    """The linker's toolkit may know GPUs that this Triton does not. An older one of the family stands in for those."""
+    """The linker's toolkit may know GPUs that this Triton does not. It then compiles for an older one of the family."""
     known = assembler.capabilities(triton_stages.own_ptxas(target.architecture).path)
     family = [each for each in known if each // 10 == target.architecture // 10 and each <= target.architecture]
     return max(family, default=min(target.architecture, PORTABLE_CAPABILITY))
