@@ -5,7 +5,6 @@
 
 #include "frontends/context/context.hpp"
 
-#include <cstring>
 #include <type_traits>
 
 namespace ferrule {
@@ -114,7 +113,7 @@ public:
 private:
   template <class T> void read_into(T& value) {
     if constexpr (Number<T>) {
-      std::memcpy(&value, take(sizeof value).data(), sizeof value);
+      take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     } else if constexpr (std::is_same_v<T, std::string> || std::is_same_v<T, std::string_view>) {
       value = take(read<std::size_t>());
     } else if constexpr (std::is_same_v<T, std::unique_ptr<llvm::Module>>) {

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from workbench import NUMBA, TRITON
+from workbench import NUMBA, TRITON, on_each_triton
 
 ONE_THREAD = "(y: write f32[1])\n  block 1\n  grid 1\n"
 TRITON_FILL = """
@@ -117,6 +117,7 @@ def test_errors_come_in_the_order_of_the_inputs_each_time(bench):
     assert bench.refuse(*inputs) == bench.refuse(*inputs, "--no-cache") == errors
 
 
+@on_each_triton
 def test_python_runs_again_when_anything_that_it_read_has_changed(bench, monkeypatch):
     """Two variants, so that some of the reading happens in workers."""
     source = """
@@ -163,6 +164,7 @@ def test_python_runs_again_when_anything_that_it_read_has_changed(bench, monkeyp
     [
         ("import math, os.path\nfrom functools import cache\nHERE = os.path.dirname(__file__)", True),
         ("if __name__ == '__main__':\n    import time", True),
+        ("import torch\ndef launch(x: torch.Tensor):\n    return torch.empty_like(x)", True),
         ("import time", False),
         ("import os\nos.path.exists('marker')", False),
         ("from os import getpid as number", False),
@@ -179,6 +181,22 @@ def test_python_is_cached_only_if_all_that_it_does_can_be_followed(bench, source
     bench.write("counting.py", "import random")
     arguments = bench.write("k.py", source)
     assert [bool(link(bench, arguments)[0]) for _ in range(2)] == [True, not is_cached]
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="on one core there are no workers")
+def test_a_worker_that_dies_costs_only_its_own_variant(bench):
+    source = """
+        import os
+        @triton.constexpr_function
+        def checked(number):
+            return getattr(os, "_exit")(1) if number == 2 else number
+        @ferrule.contract("kernel fill(y: write f32[1])\\n  for N in 1, 2, 3, 4\\n  grid 1")
+        @triton.jit
+        def fill(y, N: tl.constexpr):
+            tl.store(y, checked(N))
+        """
+    errors = bench.refuse(bench.write("fill.py", source, TRITON), "--arch sm_80")
+    assert "Triton crashed while it compiled 'fill' for sm_80" in errors and re.findall("N = .", errors) == ["N = 2"]
 
 
 def test_an_upgraded_package_is_noticed(bench, monkeypatch):
