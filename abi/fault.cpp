@@ -13,7 +13,7 @@ std::string describe_fault(const FaultRecord& record, const std::string& detail)
   case FaultKind::Requirement: return concat("the requirement ", quote(detail), " is not met");
   case FaultKind::Division: return "an integer was divided by zero";
   case FaultKind::NoResult: return "a function ended without returning a value";
-  case FaultKind::Loan:
+  case FaultKind::Argument:
     return record.first == record.second ? detail
                                          : concat(detail, ": needed ", record.first, ", given ", record.second);
   case FaultKind::Overlap: return detail;

@@ -17,7 +17,7 @@ enum class FaultKind : std::uint8_t {
   Division = 4,
   NoResult = 5,
   /// A call whose arguments do not meet the callee's contract.
-  Loan = 6,
+  Argument = 6,
   Overlap = 7,
   Panic = 8,
 };

@@ -15,6 +15,7 @@
 #include "linker/program/ir_dumps.hpp"
 #include "linker/program/parallel.hpp"
 #include "linker/resolve/passes.hpp"
+#include "linker/verdicts.hpp"
 
 namespace ferrule {
 namespace {

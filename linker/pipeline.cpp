@@ -9,6 +9,7 @@
 #include "linker/optimiser/passes.hpp"
 #include "linker/program/ir_dumps.hpp"
 #include "linker/resolve/passes.hpp"
+#include "linker/verdicts.hpp"
 
 namespace ferrule {
 namespace {
@@ -39,8 +40,7 @@ Pipeline make_pipeline() {
   };
   // No pass has yet taken advantage of undefined behaviour: this is the code as it was written.
   const Phase checks = {
-      {"check ownership", check_ownership},
-      {"trust binaries", trust_binaries},
+      {"check", check_program},
   };
   const Phase strictness = {
       {"refuse trusted",

@@ -1,7 +1,6 @@
-// What becomes of the verdicts once the checks have run.
-#include "abi/fault.hpp"
+#include "linker/verdicts.hpp"
+
 #include "abi/support/text.hpp"
-#include "linker/check.hpp"
 
 namespace ferrule {
 
@@ -10,7 +9,7 @@ void refuse_trusted(Program& program) {
     if (!function.is_reported()) continue;
     std::vector<std::string_view> properties;
     std::vector<Note> notes;
-    for (const auto& [name, verdict] : llvm::zip(property_names, function.verdicts.all)) {
+    for (const auto& [name, verdict] : llvm::zip(property_names, function.verdicts.read().all)) {
       if (verdict.status != Status::Trusted) continue;
       properties.push_back(name);
       notes.push_back({verdict.location.file.empty() ? function.definition().symbol->location : verdict.location,
@@ -29,12 +28,8 @@ Module describe_functions(const Program& program) {
     const LinkedFunction& function = *listed;
     if (!program.is_listed(function)) continue;
     const Symbol& defined = *function.definition().symbol;
-    Body body{program.context.architecture,
-              function.completed,
-              defined.language,
-              defined.location,
-              function.verdicts,
-              function.symbol};
+    Body body{program.context.architecture, function.completed, defined.language, defined.location,
+              function.verdicts.read(),     function.symbol};
     // A cubin can be inspected whatever it is for.
     if (const auto& code = function.definition().unit->machine_code; code && !code->fits)
       body.architecture = code->architecture;
@@ -45,17 +40,6 @@ Module describe_functions(const Program& program) {
     module.functions.push_back({function.contract.name, {std::move(body)}});
   }
   return module;
-}
-
-void credit_removed_checks(const Program& program, Module& module) {
-  llvm::Function* fault = program.ir->getFunction(fault_function);
-  for (Function& function : module.functions) {
-    Body& body = function.bodies.front();
-    llvm::Function* kernel = function.is_kernel() ? program.ir->getFunction(body.entry) : nullptr;
-    if (kernel == nullptr || reachable_from({kernel}).contains(fault)) continue;
-    for (Verdict& verdict : body.verdicts.all)
-      if (verdict.status == Status::Guarded) verdict = Verdict::proved();
-  }
 }
 
 } // namespace ferrule

@@ -8,6 +8,7 @@
 #include "bindings/cpu/async_copies.hpp"
 #include "bindings/cpu/mapping.hpp"
 #include "bindings/runtime/backend.hpp"
+#include "frontends/ir/opcodes.hpp"
 
 #include <atomic>
 #include <functional>
@@ -33,7 +34,6 @@ struct ThreadState {
   Block* block;
 };
 
-constexpr unsigned warp_size = 32;
 using Operands = std::array<std::uint64_t, 4>;
 
 /// The lanes that met at a warp operation, and what each brought.

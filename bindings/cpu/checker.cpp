@@ -152,12 +152,12 @@ std::uint64_t Checker::before(ThreadState& thread, const AccessSite& site, std::
       if ((found->second >> byte & 1) != 0) changed[byte] = filler_;
     return address_of(changed);
   }
-  if (pass_ == Pass::Reads && site.kind != AccessSite::Kind::Store) inspect_read(event);
+  if (pass_ == Pass::Reads && site.kind != AccessKind::Store) inspect_read(event);
   if (site.writes() && is_shared(address))
     std::fill_n(is_written_.begin() + (address - address_of(shared_.data())), bytes, true);
-  if (site.kind == AccessSite::Kind::AtomicStore) record_write(event, nullptr);
+  if (site.kind == AccessKind::AtomicStore) record_write(event, nullptr);
   if (site.writes() || pass_ == Pass::Reads) events_.push_back(event);
-  awaits_value_ = site.kind == AccessSite::Kind::Store;
+  awaits_value_ = site.kind == AccessKind::Store;
   return address;
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "bindings/cpu/block.hpp"
+#include "frontends/ir/access_kind.hpp"
 
 #include <map>
 #include <unordered_map>
@@ -13,16 +14,16 @@ namespace ferrule::cpu {
 
 /// An instruction that accesses memory.
 struct AccessSite {
-  enum class Kind : std::uint8_t { Load, Store, AtomicLoad, AtomicStore };
-  Kind kind;
+  /// A read-modify-write counts as an AtomicStore.
+  AccessKind kind;
   std::uint32_t align;
   Location location;
   /// The variable that its address comes from, if that shows.
   std::string variable;
   std::uint64_t variable_size = 0;
 
-  bool writes() const { return kind == Kind::Store || kind == Kind::AtomicStore; }
-  bool is_atomic() const { return kind >= Kind::AtomicLoad; }
+  bool writes() const { return ferrule::writes(kind); }
+  bool is_atomic() const { return ferrule::is_atomic(kind); }
 };
 
 class Checker {

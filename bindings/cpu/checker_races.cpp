@@ -98,7 +98,7 @@ void Checker::end_phase() {
   std::array<std::vector<Event>, 2> kept;
   for (const Event& event : events_) {
     std::vector<Event>& list = kept[event.party.site->is_atomic() ? 1 : 0];
-    const std::ptrdiff_t repeats = event.party.site->kind == AccessSite::Kind::Store ? max_repeats : 1;
+    const std::ptrdiff_t repeats = event.party.site->kind == AccessKind::Store ? max_repeats : 1;
     if (std::ssize(list) < repeats || place(list.end()[-repeats]) != place(event)) list.push_back(event);
   }
   for (const std::vector<Event>& writes : kept) {

@@ -1,5 +1,7 @@
 #include "bindings/cpu/host_machine.hpp"
 
+#include "frontends/ptx/models.hpp"
+
 #include <chrono>
 
 namespace ferrule::cpu {
@@ -82,12 +84,10 @@ Location current_location(const llvm::IRBuilder<>& ir) {
 }
 
 bool HostMachine::lift(ptx::Site& site) {
-  const ptx::InstructionInfo& info = site.info();
+  const OpcodeInfo& info = site.info();
   // LLVM's operations change the sign of an f64 NaN, and a GPU's do not.
   const bool has_own_model = site.instruction().opcode == "neg.f64" || site.instruction().opcode == "abs.f64";
-  if (!has_own_model && info.effect == ptx::Effect::Pure && info.model != nullptr && site.has_only(info.modifiers) &&
-      info.model(site))
-    return true;
+  if (!has_own_model && info.operation == Operation::Compute && ptx::emit_model(site)) return true;
   const HostModel* model = find_model(info.name);
   return model != nullptr && (model->modifiers == "*" || site.has_only(model->modifiers)) && model->lift(site, *this);
 }

@@ -1,6 +1,6 @@
 #include "bindings/cpu/instrumentation.hpp"
 
-#include "abi/support/text.hpp"
+#include "frontends/ir/effects.hpp"
 #include "frontends/ir/references.hpp"
 
 #include <llvm/Analysis/ValueTracking.h>
@@ -9,22 +9,19 @@
 namespace ferrule::cpu {
 namespace {
 
-using Kind = AccessSite::Kind;
-
 void instrument(llvm::Instruction& instruction, HostMachine& machine) {
-  const bool is_store = llvm::isa<llvm::StoreInst>(instruction);
-  const bool is_load = llvm::isa<llvm::LoadInst>(instruction);
+  const Effects effects = effects_of(instruction);
+  const MemoryAccess& access = effects.accesses.front();
+  const bool is_store = effects.operation == Operation::Store;
   llvm::Use& address = instruction.getOperandUse(is_store ? 1 : 0);
   const llvm::DataLayout& layout = instruction.getDataLayout();
-  const std::uint64_t bytes =
-      layout.getTypeStoreSize(is_load ? instruction.getType() : instruction.getOperand(is_store ? 0 : 1)->getType());
+  const std::uint64_t bytes = access.bytes;
   llvm::Value* object = llvm::getUnderlyingObject(address, 0);
   if (object == instruction.getFunction()->getArg(0)) return;
 
-  AccessSite site{
-      is_load ? Kind::Load : Kind::Store,
-      static_cast<std::uint32_t>(is_load || is_store ? llvm::getLoadStoreAlignment(&instruction).value() : bytes)};
-  if (instruction.isVolatile() || instruction.isAtomic()) site.kind = is_load ? Kind::AtomicLoad : Kind::AtomicStore;
+  AccessSite site{access.kind, static_cast<std::uint32_t>(access.align)};
+  if (effects.is_volatile || is_atomic(access.kind))
+    site.kind = writes(access.kind) ? AccessKind::AtomicStore : AccessKind::AtomicLoad;
   if (const auto* local = llvm::dyn_cast<llvm::AllocaInst>(object)) {
     site.variable_size = local->getAllocationSize(layout).value_or(llvm::TypeSize::getZero());
     if (site.variable_size != 0) site.variable = "its local memory";
@@ -33,8 +30,7 @@ void instrument(llvm::Instruction& instruction, HostMachine& machine) {
         offset + bytes <= site.variable_size)
       return;
   } else if (const auto* global = llvm::dyn_cast<llvm::GlobalVariable>(object)) {
-    site.variable =
-        is_dynamic_shared(*global) ? "dynamic shared memory" : quote(readable_name(global->getName().str()));
+    site.variable = describe_variable(*global);
     site.variable_size =
         is_dynamic_shared(*global) ? 0 : layout.getTypeAllocSize(global->getValueType()).getFixedValue();
   }

@@ -6,10 +6,10 @@
 #include "bindings/cpu/instrumentation.hpp"
 #include "bindings/cpu/nans.hpp"
 #include "bindings/cpu/system_calls.hpp"
+#include "frontends/ir/assembly.hpp"
 #include "frontends/ir/lines.hpp"
 #include "frontends/ir/pointer_recovery.hpp"
 #include "frontends/ir/references.hpp"
-#include "frontends/ptx/assembly.hpp"
 
 #include <llvm/Analysis/CFG.h>
 #include <llvm/IR/InstIterator.h>
@@ -120,8 +120,7 @@ std::optional<Note> remove_unsupported(llvm::Function& function) {
     const bool is_missing =
         callee != nullptr && callee->isDeclaration() && (!callee->isIntrinsic() || callee->isTargetIntrinsic());
     if (call == nullptr || (!call->isInlineAsm() && !is_missing)) continue;
-    if (!first)
-      first = Note{location_of(instruction), (is_missing ? callee->getName() : ptx::assembly_opcode(*call)).str()};
+    if (!first) first = Note{location_of(instruction), (is_missing ? callee->getName() : opcode_of(*call)).str()};
     if (!instruction.getType()->isVoidTy())
       instruction.replaceAllUsesWith(llvm::Constant::getNullValue(instruction.getType()));
     instruction.eraseFromParent();

@@ -13,7 +13,6 @@ namespace {
 using llvm::APFloat;
 using llvm::RoundingMode;
 using llvm::Value;
-using ptx::DataType;
 using ptx::Site;
 
 /// Applies `operation(rules, a, b, c)` to each lane of the operands.

@@ -12,7 +12,6 @@ namespace ferrule::cpu {
 namespace {
 
 using llvm::Value;
-using ptx::DataType;
 using ptx::Site;
 using u64 = std::uint64_t;
 
@@ -92,7 +91,7 @@ bool load_matrices(Site& site, HostMachine& machine) {
   llvm::Value* row = site.address(site.operand(1), site.space());
   if (machine.is_checked) {
     llvm::Value* names_row = ir.CreateICmpULT(machine.read_special_register(site, "laneid"), ir.getInt32(8 * count));
-    row = machine.check_access(ir, {AccessSite::Kind::Load, 16}, row,
+    row = machine.check_access(ir, {AccessKind::Load, 16}, row,
                                ir.CreateSelect(names_row, ir.getInt64(16), ir.getInt64(0)));
   }
   return exchange(site, machine, {}, registers, 32, row, work);

@@ -95,7 +95,7 @@ Value* atomic_float_add(Site& site, HostMachine& machine, Value* address, Value*
     return add_floats<std::uint64_t>(in[0], in[1], rules, is_global);
   };
   const unsigned bytes = site.type().bits / 8;
-  address = machine.check_access(site.ir(), {AccessSite::Kind::AtomicStore, bytes}, address, site.ir().getInt64(bytes));
+  address = machine.check_access(site.ir(), {AccessKind::AtomicStore, bytes}, address, site.ir().getInt64(bytes));
   return site.ir().CreateTrunc(machine.call(site.ir(), add, {address, addend}), addend->getType());
 }
 
@@ -116,7 +116,7 @@ bool atomic(Site& site, HostMachine& machine) {
       {"min", AtomicRMWInst::UMin, AtomicRMWInst::Min},
       {"max", AtomicRMWInst::UMax, AtomicRMWInst::Max},
   });
-  const ptx::DataType type = site.type();
+  const DataType type = site.type();
   const auto* operation = llvm::find_if(operations, [&](const Operation& entry) { return site.has(entry.name); });
   const bool is_known =
       type.is_float() ? site.has("add") && FloatRules::knows(type) : operation != operations.end() || site.has("cas");
@@ -146,8 +146,7 @@ bool is_in_space(Site& site, HostMachine& machine) {
     if (thread.block->is_shared(in[0])) return space == Space::Shared;
     return space == (thread.block->is_local(in[0]) ? Space::Local : Space::Global);
   };
-  return site.write(
-      0, site.ir().CreateIsNotNull(machine.call(site.ir(), test, {site.read(1, ptx::DataType::untyped(64))})));
+  return site.write(0, site.ir().CreateIsNotNull(machine.call(site.ir(), test, {site.read(1, DataType::untyped(64))})));
 }
 
 // cp.async.ca [to], [from], size{, bytes to read, or whether to read none}{, cache policy}
@@ -160,13 +159,13 @@ bool start_copy(Site& site, HostMachine& machine) {
     const ptx::Operand& limit = site.operand(3);
     Value* name = limit.kind == ptx::Operand::Kind::Name ? site.read_name(limit) : nullptr;
     given = name != nullptr && name->getType()->isIntegerTy(1) ? ir.CreateSelect(name, ir.getInt32(0), given)
-                                                               : site.read(3, ptx::DataType::untyped(32));
+                                                               : site.read(3, DataType::untyped(32));
   }
   const auto align = static_cast<std::uint32_t>(size);
-  Value* to = machine.check_access(ir, {AccessSite::Kind::Store, align}, site.address(site.operand(0), Space::Shared),
+  Value* to = machine.check_access(ir, {AccessKind::Store, align}, site.address(site.operand(0), Space::Shared),
                                    ir.getInt64(size));
   Value* from =
-      machine.check_access(ir, {AccessSite::Kind::Load, align}, site.address(site.operand(1), Space::Global), given);
+      machine.check_access(ir, {AccessKind::Load, align}, site.address(site.operand(1), Space::Global), given);
   machine.call_waiting(
       ir,
       [size, location = current_location(ir)](ThreadState& thread, const Operands& in) {

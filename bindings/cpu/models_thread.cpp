@@ -6,7 +6,6 @@ namespace ferrule::cpu {
 namespace {
 
 using llvm::Value;
-using ptx::DataType;
 using ptx::Site;
 using u64 = std::uint64_t;
 

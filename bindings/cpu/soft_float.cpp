@@ -30,12 +30,12 @@ bool is_flushed(const ptx::Site& site, unsigned bits) {
 
 } // namespace
 
-bool FloatRules::knows(ptx::DataType type) { return format_of(type.lane().name) != nullptr; }
+bool FloatRules::knows(DataType type) { return format_of(type.lane().name) != nullptr; }
 
-FloatRules::FloatRules(const ptx::Site& site, ptx::DataType type)
+FloatRules::FloatRules(const ptx::Site& site, DataType type)
     : format(format_of(type.lane().name)), bits(type.lane().bits), flushes(is_flushed(site, bits)),
       saturates(site.has("sat")), stays_finite(site.has("satfinite")), rectifies(site.has("relu")),
-      keeps_payloads(llvm::any_of(site.types(), [](ptx::DataType each) { return each.name == "f64"; })) {
+      keeps_payloads(llvm::any_of(site.types(), [](DataType each) { return each.name == "f64"; })) {
   for (const auto& [name, mode] : roundings) {
     const bool to_integer = site.has(std::string(name) + 'i');
     if (to_integer || site.has(name)) rounding = mode;

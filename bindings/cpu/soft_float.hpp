@@ -9,9 +9,9 @@ namespace ferrule::cpu {
 
 /// A lane's type, with the modifiers of the instruction that works on it.
 struct FloatRules {
-  FloatRules(const ptx::Site& site, ptx::DataType type);
+  FloatRules(const ptx::Site& site, DataType type);
 
-  static bool knows(ptx::DataType type);
+  static bool knows(DataType type);
 
   llvm::APFloat unpack(std::uint64_t lane) const;
   /// Applies the modifiers that act on a result.

@@ -14,7 +14,8 @@ from ptx_forms.tolerances import BOUNDS, EXCEPTIONS
 from workbench import Workbench
 
 ROOT = Path(__file__).parents[2]
-INSTRUCTIONS = ROOT / "frontends/ptx/instructions.cpp"
+OPCODES = ROOT / "frontends/ir/opcodes.cpp"
+MODELS = ROOT / "frontends/ptx/models.cpp"
 
 
 @pytest.fixture(scope="module")
@@ -37,14 +38,14 @@ def table_rows(path, table):
     for name, value in re.findall(r'(?:#define|std::string_view) (\w+)(?: =)? (".*")', text):
         text = text.replace(name, value)
     body = re.search(rf"auto {table} = std::to_array.*?\n(.*?)^\}}\);", text, re.S | re.M)[1]
-    rows = re.findall(r'^ *\{"([^"]+)", (.*)\},$', body, re.M)
+    rows = re.findall(r'^ *\{"([^"]+)"(?:, )?(.*)\},$', body, re.M)
     assert len(rows) == body.count('{"') > 0, f"a row in {path} is not on one line"
     return rows
 
 
 def lacking(rows, forms):
     """Of these rows, the instructions that no form has, and the modifiers that none has on such an instruction."""
-    names = [name for name, _ in table_rows(INSTRUCTIONS, "table")]
+    names = [name for name, _ in table_rows(OPCODES, "opcodes")]
     harness = make_form(" ".join((DECLARATIONS + ENTRY).split()), "<-")
     found, modifiers = set(), collections.defaultdict(set)
     for opcode in {opcode for form in [harness, *forms] for opcode in form.opcodes}:
@@ -58,9 +59,8 @@ def lacking(rows, forms):
 
 
 def test_each_instruction_and_modifier_that_the_lifter_knows_has_a_form(families):
-    # Past the operands' roles, a row that says only Unknown claims nothing.
-    rows = [(name, fields.partition(", ")[2]) for name, fields in table_rows(INSTRUCTIONS, "table")]
-    rows = [(name, fields) for name, fields in rows if fields != "Unknown"]
+    rows = [row for row in table_rows(OPCODES, "opcodes") if not row[1].startswith("Unmodelled")]
+    rows += table_rows(MODELS, "table")
     assert lacking(rows, [form for family in families for form in family.forms]) == []
 
 

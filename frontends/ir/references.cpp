@@ -1,7 +1,9 @@
 #include "frontends/ir/references.hpp"
 
+#include "abi/support/text.hpp"
 #include "frontends/ir/space.hpp"
 
+#include <llvm/Demangle/Demangle.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/Module.h>
 
@@ -37,6 +39,10 @@ bool is_dynamic_shared(const llvm::GlobalValue& value) {
   return llvm::isa<llvm::GlobalVariable>(value) && value.isDeclaration() &&
          value.getAddressSpace() == static_cast<unsigned>(Space::Shared) &&
          value.getDataLayout().getTypeAllocSize(value.getValueType()) == 0;
+}
+
+std::string describe_variable(const llvm::GlobalValue& variable) {
+  return is_dynamic_shared(variable) ? "dynamic shared memory" : quote(llvm::demangle(variable.getName()));
 }
 
 } // namespace ferrule

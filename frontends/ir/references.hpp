@@ -16,4 +16,7 @@ GlobalSet reachable_from(llvm::ArrayRef<llvm::GlobalValue*> roots,
 /// An `extern __shared__` array without a size.
 bool is_dynamic_shared(const llvm::GlobalValue& value);
 
+/// 'table', or "dynamic shared memory".
+std::string describe_variable(const llvm::GlobalValue& variable);
+
 } // namespace ferrule

@@ -1,10 +1,9 @@
 #include "frontends/ptx/assembly.hpp"
 
 #include "abi/support/text.hpp"
-#include "frontends/ir/target.hpp"
+#include "frontends/ir/assembly.hpp"
 #include "frontends/ptx/site.hpp"
 
-#include <llvm/Analysis/ValueTracking.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/Support/FormatVariadic.h>
 #include <llvm/Support/ModRef.h>
@@ -13,12 +12,6 @@ namespace ferrule::ptx {
 namespace {
 
 using Kind = Operand::Kind;
-
-// Attributes, because they survive inlining and bitcode.
-constexpr llvm::StringLiteral opcode_attribute = "ferrule.ptx";
-constexpr llvm::StringLiteral unknown_attribute = "ferrule.unknown";
-constexpr llvm::StringLiteral role_attribute = "ferrule.role";
-constexpr llvm::StringLiteral bytes_attribute = "ferrule.bytes";
 
 char constraint(const llvm::Type* type) {
   if (type->isPointerTy()) return 'l';
@@ -31,39 +24,37 @@ char constraint(const llvm::Type* type) {
   }
 }
 
-void describe(llvm::CallInst& call, llvm::StringRef opcode, Effect effect) {
-  call.addFnAttr(llvm::Attribute::get(call.getContext(), opcode_attribute, opcode));
+void describe(llvm::CallInst& call, llvm::StringRef opcode, Operation operation) {
+  Assembly::mark(call, opcode);
   call.setDoesNotThrow();
-  if (effect == Effect::Unknown) call.addFnAttr(llvm::Attribute::get(call.getContext(), unknown_attribute));
-  if (effect == Effect::Pure) {
+  if (operation == Operation::Compute) {
     call.setDoesNotAccessMemory();
     call.addFnAttr(llvm::Attribute::WillReturn);
     return;
   }
   call.setConvergent();
-  if (effect == Effect::MaskedWarp || effect == Effect::Warp)
+  if (takes_lane_mask(operation) || operation == Operation::Matrix)
     call.setMemoryEffects(llvm::MemoryEffects::inaccessibleOrArgMemOnly());
 }
 
 class AssemblyWriter {
 public:
-  explicit AssemblyWriter(Site& site) : site_(site), effect_(site.info().effect) {
-    // Another block's shared memory is outside every model.
-    if (site.has("shared::cluster") || effect_ == Effect::Control) effect_ = Effect::Unknown;
-  }
+  explicit AssemblyWriter(Site& site)
+      : site_(site), operation_(operation_as_assembly(site.instruction().opcode)),
+        is_opaque_(operation_ == Operation::Unmodelled) {}
 
   void run() {
     const std::vector<Operand>& operands = site_.instruction().operands;
-    // Outputs are numbered first. Of an unknown instruction, any register may be one.
+    // Outputs are numbered first.
     for (const auto& [index, operand] : llvm::enumerate(operands))
-      if (effect_ == Effect::Unknown || site_.info().role(index) == 'd') collect_outputs(operand);
-    if (effect_ == Effect::Unknown)
+      if (is_opaque_ || site_.info().role(index) == Role::Result) collect_outputs(operand);
+    if (is_opaque_)
       for (const auto& [index, output] : llvm::enumerate(outputs_))
         add_input(read_register(*output), std::to_string(index));
 
     std::string text = site_.instruction().opcode;
     for (const auto& [index, operand] : llvm::enumerate(operands))
-      text += (index == 0 ? " " : ", ") + spell(operand, effect_ == Effect::Unknown ? 'd' : site_.info().role(index));
+      text += (index == 0 ? " " : ", ") + spell(operand, is_opaque_ ? Role::Result : site_.info().role(index));
     if (site_.name() == "cvt" && operands.size() == 2 && text.find(".bf16") != std::string::npos) {
       // Beside a bf16, a register must have the very size of its type.
       const auto is_byte = [&](const Operand& operand) {
@@ -99,8 +90,7 @@ private:
     if (operand.kind != Kind::Name) return;
     const std::string stem = operand.name.substr(0, operand.name.find('.'));
     const Binding* binding = find_register({.kind = Kind::Name, .name = stem});
-    if (binding == nullptr && effect_ != Effect::Unknown)
-      site_.fail(quote(operand.name) + " is not a declared register");
+    if (binding == nullptr && !is_opaque_) site_.fail(quote(operand.name) + " is not a declared register");
     if (binding != nullptr && !llvm::is_contained(outputs_, binding)) outputs_.push_back(binding);
   }
 
@@ -110,15 +100,15 @@ private:
     return concat('$', outputs_.size() + inputs_.size() - 1);
   }
 
-  std::string spell_name(const Operand& operand, char role) {
+  std::string spell_name(const Operand& operand, Role role) {
     // The video instructions select part of a register: %r1.b0
     const auto [stem, selector] = llvm::StringRef(operand.name).split('.');
     const Binding* binding = find_register({.kind = Kind::Name, .name = stem.str()});
     if (binding != nullptr && binding->variable != nullptr && binding->variable->vector > 1 &&
-        (role == 'd' || selector.empty()))
+        (role == Role::Result || selector.empty()))
       site_.fail(concat(quote(site_.instruction().opcode), " cannot be linked with the vector register ", quote(stem)));
     const std::string sign = operand.negated ? "!" : "";
-    if (const auto output = llvm::find(outputs_, binding); role == 'd' && output != outputs_.end())
+    if (const auto output = llvm::find(outputs_, binding); role == Role::Result && output != outputs_.end())
       return concat(sign, '$', output - outputs_.begin(), selector.empty() ? "" : ".", selector.str());
     if (binding != nullptr && !selector.empty() && site_.name().starts_with('v') &&
         binding->register_type()->isIntegerTy(32))
@@ -128,32 +118,25 @@ private:
     return add_input(value->getType()->isIntegerTy(8) ? site_.ir().CreateZExt(value, site_.ir().getInt16Ty()) : value);
   }
 
-  std::uint64_t bytes_accessed() const {
-    if (site_.name() == "cp") return site_.operand(2).value;
-    if (site_.name().ends_with("matrix")) return 16;
-    return site_.types().empty() ? 0 : site_.type().bits / 8 * site_.vector_size();
-  }
-
-  std::string spell_address(const Operand& operand, char role) {
-    const Space space = site_.space(addresses_.size());
+  std::string spell_address(const Operand& operand) {
+    const Space space = site_.space(addresses_++);
     llvm::Value* pointer = site_.address(operand, space);
-    addresses_.emplace_back(inputs_.size(), role);
     return '[' + add_input(site_.ir().CreateAddrSpaceCast(pointer, site_.ir().getPtrTy(site_.address_space(space)))) +
            ']';
   }
 
-  std::string spell(const Operand& operand, char role) {
-    const auto parts = [&](std::string_view separator, char inner) {
+  std::string spell(const Operand& operand, Role role) {
+    const auto parts = [&](std::string_view separator, Role inner) {
       return join(operand.parts, separator, [&](const Operand& part) { return spell(part, inner); });
     };
-    if (role != 'd' && role != 's') return spell_address(operand, role);
+    if (role != Role::Result && role != Role::Source) return spell_address(operand);
     switch (operand.kind) {
     case Kind::Name: return spell_name(operand, role);
     case Kind::Integer: return std::to_string(static_cast<std::int64_t>(operand.value));
     case Kind::Float32: return llvm::formatv("0f{0:X-8}", operand.value);
     case Kind::Float64: return llvm::formatv("0d{0:X-16}", operand.value);
     case Kind::Sink: return "_";
-    case Kind::Address: return '[' + parts(", ", 's') + ']';
+    case Kind::Address: return '[' + parts(", ", Role::Source) + ']';
     case Kind::Vector: return '{' + parts(", ", role) + '}';
     case Kind::List: return '(' + parts(", ", role) + ')';
     case Kind::Pair: return parts("|", role);
@@ -170,20 +153,15 @@ private:
       constraints.push_back({'=', constraint(results.back())});
     }
     llvm::append_range(constraints, input_constraints_);
-    if (effect_ != Effect::Pure && effect_ != Effect::MaskedWarp) constraints.emplace_back("~{memory}");
+    if (operation_ != Operation::Compute && !takes_lane_mask(operation_)) constraints.emplace_back("~{memory}");
     llvm::Type* result = results.empty() ? ir.getVoidTy() : results.front();
     if (results.size() > 1) result = llvm::StructType::get(ir.getContext(), results);
     const auto types = llvm::to_vector(llvm::map_range(inputs_, [](llvm::Value* input) { return input->getType(); }));
 
     llvm::CallInst* call = ir.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(result, types, false), text,
-                                                              join(constraints, ","), effect_ != Effect::Pure),
+                                                              join(constraints, ","), operation_ != Operation::Compute),
                                          inputs_);
-    describe(*call, site_.instruction().opcode, effect_);
-    for (const auto& [argument, role] : addresses_) {
-      call->addParamAttr(argument, llvm::Attribute::get(ir.getContext(), role_attribute, std::string(1, role)));
-      call->addParamAttr(argument,
-                         llvm::Attribute::get(ir.getContext(), bytes_attribute, std::to_string(bytes_accessed())));
-    }
+    describe(*call, site_.instruction().opcode, operation_);
     for (const auto& [index, output] : llvm::enumerate(outputs_)) {
       llvm::Value* value = results.size() > 1 ? ir.CreateExtractValue(call, index) : call;
       ir.CreateStore(ir.CreateTrunc(value, output->register_type()), output->value);
@@ -191,12 +169,13 @@ private:
   }
 
   Site& site_;
-  Effect effect_;
+  Operation operation_;
+  /// Any of its registers may be a result.
+  bool is_opaque_;
   std::vector<const Binding*> outputs_;
   std::vector<llvm::Value*> inputs_;
   std::vector<std::string> input_constraints_;
-  /// Argument and role.
-  std::vector<std::pair<unsigned, char>> addresses_;
+  std::size_t addresses_ = 0;
 };
 
 } // namespace
@@ -210,72 +189,9 @@ llvm::Value* emit_register_read(llvm::IRBuilder<>& ir, const std::string& name, 
   const bool is_fixed = name.starts_with("%reserved_smem");
   llvm::CallInst* call = ir.CreateCall(
       llvm::InlineAsm::get(llvm::FunctionType::get(type, false), text, std::string{'=', constraint(type)}, !is_fixed));
-  describe(*call, name, is_fixed ? Effect::Pure : Effect::Ordered);
+  describe(*call, name, is_fixed ? Operation::Compute : Operation::ReadRegister);
   if (!is_fixed) call->setOnlyAccessesInaccessibleMemory();
   return call;
-}
-
-llvm::StringRef assembly_opcode(const llvm::CallBase& call) {
-  return call.getAttributes().getFnAttr(opcode_attribute).getValueAsString();
-}
-
-bool has_modifier(const llvm::CallBase& call, llvm::StringRef modifier) {
-  return llvm::is_contained(llvm::split(assembly_opcode(call), '.'), modifier);
-}
-
-void drop_modifier(llvm::CallInst& call, llvm::StringRef modifier) {
-  const llvm::StringRef opcode = assembly_opcode(call);
-  llvm::SmallVector<llvm::StringRef> parts(llvm::split(opcode, '.'));
-  llvm::erase(parts, modifier);
-  const std::string shorter = llvm::join(parts, ".");
-  const auto& old = llvm::cast<llvm::InlineAsm>(*call.getCalledOperand());
-  call.setCalledOperand(llvm::InlineAsm::get(old.getFunctionType(),
-                                             shorter + old.getAsmString().drop_front(opcode.size()).str(),
-                                             old.getConstraintString(), old.hasSideEffects()));
-  call.addFnAttr(llvm::Attribute::get(call.getContext(), opcode_attribute, shorter));
-}
-
-Effect assembly_effect(const llvm::CallBase& call) {
-  const llvm::StringRef opcode = assembly_opcode(call);
-  if (opcode.starts_with("%")) return Effect::Ordered;
-  return call.getAttributes().hasFnAttr(unknown_attribute) ? Effect::Unknown : find_instruction(opcode).effect;
-}
-
-void narrow_to_global(llvm::CallInst& call) {
-  const llvm::StringRef opcode = assembly_opcode(call);
-  if (!llvm::is_contained({"atom", "red", "ld", "st"}, opcode.split('.').first) ||
-      assembly_address(call, 0).role == 0 ||
-      call.getArgOperand(0)->getType()->getPointerAddressSpace() != static_cast<unsigned>(Space::Generic))
-    return;
-  std::size_t after_scope = llvm::StringRef::npos;
-  for (const llvm::StringRef scope : {".cta.", ".gpu.", ".sys."})
-    if (opcode.contains(scope)) after_scope = opcode.find(scope) + scope.size();
-  llvm::SmallVector<const llvm::Value*> objects;
-  llvm::getUnderlyingObjects(call.getArgOperand(0), objects, nullptr, 0);
-  const auto is_global = [](const llvm::Value* object) {
-    const auto* argument = llvm::dyn_cast<llvm::Argument>(object);
-    return argument != nullptr && is_kernel(*argument->getParent()) && !argument->hasByValAttr();
-  };
-  if (after_scope == llvm::StringRef::npos || !llvm::all_of(objects, is_global)) return;
-
-  llvm::IRBuilder<> ir(&call);
-  call.setArgOperand(0,
-                     ir.CreateAddrSpaceCast(call.getArgOperand(0), ir.getPtrTy(static_cast<unsigned>(Space::Global))));
-  const auto types = llvm::to_vector(llvm::map_range(call.args(), [](llvm::Value* input) { return input->getType(); }));
-  const auto& old = llvm::cast<llvm::InlineAsm>(*call.getCalledOperand());
-  llvm::InlineAsm* narrowed = llvm::InlineAsm::get(llvm::FunctionType::get(call.getType(), types, false),
-                                                   old.getAsmString().str().insert(after_scope, "global."),
-                                                   old.getConstraintString(), old.hasSideEffects());
-  call.setCalledFunction(narrowed->getFunctionType(), narrowed);
-}
-
-AssemblyAddress assembly_address(const llvm::CallBase& call, unsigned argument) {
-  const llvm::AttributeSet attributes = call.getAttributes().getParamAttrs(argument);
-  const llvm::StringRef role = attributes.getAttribute(role_attribute).getValueAsString();
-  AssemblyAddress address;
-  if (!role.empty() && !attributes.getAttribute(bytes_attribute).getValueAsString().getAsInteger(10, address.bytes))
-    address.role = role.front();
-  return address;
 }
 
 } // namespace ferrule::ptx

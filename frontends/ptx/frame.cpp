@@ -5,6 +5,7 @@
 #include "frontends/ir/float_modes.hpp"
 #include "frontends/ptx/assembly.hpp"
 #include "frontends/ptx/line_table.hpp"
+#include "frontends/ptx/models.hpp"
 #include "frontends/ptx/site.hpp"
 #include "frontends/ptx/variables.hpp"
 
@@ -241,14 +242,13 @@ void Frame::lift(const Instruction& instruction) {
     ir_.CreateCondBr(guard, guarded, after);
     ir_.SetInsertPoint(guarded);
   }
-  const InstructionInfo& info = site.info();
+  const OpcodeInfo& info = site.info();
   // LLVM's operations would take on the function's flushing, which this instruction does not ask for.
-  const bool would_flush = info.effect == Effect::Pure && flushes_subnormals(function_) && info.name != "mov" &&
-                           llvm::StringRef(instruction.opcode).contains(".f32");
-  const bool modelled = (machine_ != nullptr && machine_->lift(site)) ||
-                        (info.model != nullptr && !would_flush && site.has_only(info.modifiers) && info.model(site));
+  const bool would_flush = info.operation == Operation::Compute && flushes_subnormals(function_) &&
+                           info.name != "mov" && llvm::StringRef(instruction.opcode).contains(".f32");
+  const bool modelled = (machine_ != nullptr && machine_->lift(site)) || (!would_flush && emit_model(site));
   if (!modelled) emit_assembly(site);
-  if (modelled && info.role(0) == 'd') refuse_repeated_result(site);
+  if (modelled && info.role(0) == Role::Result) refuse_repeated_result(site);
   // The carry flag does not last across a call.
   if (info.name == "call" && carry_ != nullptr && machine_ == nullptr)
     ir_.CreateStore(create_arbitrary(ir_, ir_.getInt1Ty()), carry_);

@@ -20,7 +20,7 @@ Type type_of(const ptx::Variable& variable, bool of_kernel) {
   if (variable.is_pointer) return Type::pointer_to({});
   if (variable.type.is_native_float()) return Type::of(variable.type.bits == 32 ? Scalar::F32 : Scalar::F64);
   // Compilers give a kernel's parameters their types, and a device function's only a size.
-  const bool is_integer = variable.type.is_integer() && variable.type.category != ptx::DataType::Class::Bits;
+  const bool is_integer = variable.type.is_integer() && variable.type.category != DataType::Class::Bits;
   return Type::slot(variable.size(), is_integer && (of_kernel || variable.space == Space::Register));
 }
 

@@ -1,8 +1,8 @@
 #include "frontends/ptx/inline_ptx.hpp"
 
 #include "abi/support/text.hpp"
+#include "frontends/ir/assembly.hpp"
 #include "frontends/ir/float_modes.hpp"
-#include "frontends/ptx/assembly.hpp"
 #include "frontends/ptx/site.hpp"
 
 #include <llvm/ADT/ScopeExit.h>
@@ -89,8 +89,8 @@ bool stands_alone(const std::vector<Statement>& body) {
     if (std::holds_alternative<NoUnroll>(statement)) return false;
     const auto* instruction = std::get_if<Instruction>(&statement);
     if (instruction == nullptr) continue;
-    const InstructionInfo& info = find_instruction(instruction->opcode);
-    if (info.effect == Effect::Unknown || info.name == "ret" || info.name == "call") return false;
+    const OpcodeInfo& info = find_opcode(instruction->opcode);
+    if (info.operation == Operation::Unmodelled || info.name == "ret" || info.name == "call") return false;
     // The carry flag may come from the assembly before this one, or go to the next.
     const bool takes_carry = info.name == "addc" || info.name == "subc" || info.name == "madc";
     if (takes_carry && !carry_set) return false;
@@ -190,7 +190,7 @@ void lift_inline_ptx(llvm::Module& module) {
   for (llvm::Function& function : module)
     for (llvm::Instruction& instruction : llvm::instructions(function))
       if (auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
-          call != nullptr && call->isInlineAsm() && assembly_opcode(*call).empty())
+          call != nullptr && call->isInlineAsm() && !Assembly::of(*call))
         calls.push_back(call);
   // Inlining moves the rest of the block, which is short when the calls are taken from the end.
   for (llvm::CallInst* call : llvm::reverse(calls)) lift(widen_booleans(*call));

@@ -1,9 +1,12 @@
-// The models that the instruction table refers to.
+// The models of PTX instructions: each emits the LLVM IR that does the same.
 #pragma once
 
 namespace ferrule::ptx {
 
 class Site;
+
+/// Returns false if the instruction has no model, or none for this form.
+bool emit_model(Site& site);
 
 namespace models {
 

@@ -84,7 +84,7 @@ llvm::Value* insert_bits(llvm::IRBuilder<>& ir, llvm::Value* whole, llvm::Value*
 }
 
 Site::Site(Frame& frame, const Instruction& instruction)
-    : frame_(frame), instruction_(instruction), info_(find_instruction(instruction.opcode)) {
+    : frame_(frame), instruction_(instruction), info_(find_opcode(instruction.opcode)) {
   for (const llvm::StringRef part : llvm::split(instruction.opcode, '.')) {
     if (name_.empty())
       name_ = part;

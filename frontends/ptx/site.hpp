@@ -1,8 +1,8 @@
 // One instruction while it is lifted: its modifiers, and its operands as LLVM values.
 #pragma once
 
+#include "frontends/ir/opcodes.hpp"
 #include "frontends/ptx/frame.hpp"
-#include "frontends/ptx/instructions.hpp"
 
 namespace ferrule::ptx {
 
@@ -19,7 +19,7 @@ public:
   Frame& frame() { return frame_; }
   llvm::IRBuilder<>& ir() { return frame_.ir(); }
   const Instruction& instruction() const { return instruction_; }
-  const InstructionInfo& info() const { return info_; }
+  const OpcodeInfo& info() const { return info_; }
 
   /// "ld" of ld.global.f32.
   std::string_view name() const { return name_; }
@@ -76,7 +76,7 @@ private:
 
   Frame& frame_;
   const Instruction& instruction_;
-  const InstructionInfo& info_;
+  const OpcodeInfo& info_;
   std::string_view name_;
   llvm::SmallVector<std::string_view, 6> modifiers_;
   llvm::SmallVector<DataType, 2> types_;

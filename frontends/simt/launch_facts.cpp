@@ -1,6 +1,7 @@
 // Tells the optimiser what the launcher has checked of a safe kernel's contract. This is how a check moves out of a
 // kernel and into its launch: under `FERRULE_REQUIRES(x.size() == y.size())` both sizes become one value, so the check
 // of `x[i]` repeats the test that `y[i]` exists, and LLVM removes it.
+#include "frontends/ir/effects.hpp"
 #include "frontends/ir/expression_ir.hpp"
 #include "frontends/simt/lowering.hpp"
 
@@ -91,25 +92,23 @@ void fold_launch_shape(llvm::Function& kernel, const Contract& contract) {
   const Recipe recipe = contract.effective_recipe();
   kernel.addFnAttr("nvvm.reqntid", spell_shape(block, ","));
   for (llvm::Instruction& instruction : llvm::instructions(kernel)) {
-    auto* read = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
-    llvm::StringRef name = read != nullptr ? read->getCalledFunction()->getName() : "";
-    if (!name.consume_front("llvm.nvvm.read.ptx.sreg.")) continue;
-    const std::size_t axis = llvm::StringRef("xyz").find(name.back());
-    name = name.drop_back(2);
+    const auto which = special_register_of(instruction);
+    if (!which || !which->has_axis()) continue;
+    auto* read = llvm::cast<llvm::CallInst>(&instruction);
+    const std::size_t axis = which->axis;
+    const bool of_grid = !which->is_within_block();
     // Without a clause, a launch gives the grid's x size and no other.
-    if (axis > 2 || !llvm::is_contained({"tid", "ntid", "ctaid", "nctaid"}, name) ||
-        (name.ends_with("ctaid") && axis == 0 && contract.grid.empty()))
-      continue;
-    Expression size = Expression::constant(name.ends_with("ctaid") ? 1 : block[axis]);
-    if (name.ends_with("ctaid") && axis < contract.grid.size()) size = contract.grid[axis];
+    if (of_grid && axis == 0 && contract.grid.empty()) continue;
+    Expression size = Expression::constant(of_grid ? 1 : block[axis]);
+    if (of_grid && axis < contract.grid.size()) size = contract.grid[axis];
     const Integer bound = upper_bound(size, recipe);
     if (bound < 1 || bound > max_grid_shape[axis]) continue;
     const llvm::APInt count(32, static_cast<std::uint64_t>(bound));
-    if (name.starts_with("n") && size.op == Operator::Constant)
+    if (which->is_size() && size.op == Operator::Constant)
       read->replaceAllUsesWith(llvm::ConstantInt::get(read->getType(), count));
-    else if (!name.starts_with("n") && count == 1)
+    else if (!which->is_size() && count == 1)
       read->replaceAllUsesWith(llvm::Constant::getNullValue(read->getType()));
-    else if (!name.starts_with("n"))
+    else if (!which->is_size())
       read->addRangeRetAttr({llvm::APInt(32, 0), count});
   }
 }

@@ -1,7 +1,8 @@
 ferrule_library(ptx_round_trip ptx_round_trip.cpp)
 if(FERRULE_FUZZERS)
   # The parser alone needs no LLVM.
-  target_sources(ptx_round_trip PRIVATE ../ptx/operand_parser.cpp ../ptx/parser.cpp ../ptx/syntax.cpp ../ptx/tokens.cpp)
+  target_sources(ptx_round_trip PRIVATE
+    ../ir/data_type.cpp ../ptx/operand_parser.cpp ../ptx/parser.cpp ../ptx/syntax.cpp ../ptx/tokens.cpp)
   target_link_libraries(ptx_round_trip PUBLIC ferrule_abi)
 else()
   target_link_libraries(ptx_round_trip PUBLIC ferrule_ptx)

@@ -37,7 +37,7 @@
 #include "abi/tensor_map.hpp"
 #include "frontends/ir/safe_code.hpp"
 #include "frontends/tile/steps.hpp"
-#include "frontends/tile/variation.hpp"
+#include "frontends/tile/uniformity_rules.hpp"
 
 #include <llvm/ADT/SetVector.h>
 #include <llvm/Analysis/PostDominators.h>
@@ -100,21 +100,22 @@ struct DivergentRegion {
 };
 
 std::vector<DivergentRegion> find_divergent_regions(llvm::Function& kernel, const Blocks& own,
-                                                    const Variation& variation) {
+                                                    const Uniformity& uniformity) {
   const llvm::PostDominatorTree tree(kernel);
   std::vector<DivergentRegion> regions;
   for (BasicBlock& block : kernel) {
-    if (own.contains(&block) || variation.splitting_branch(&block) != nullptr) continue;
+    if (own.contains(&block) || uniformity.divergent_branch(&block) != nullptr) continue;
     for (BasicBlock* next : Blocks(llvm::succ_begin(&block), llvm::succ_end(&block))) {
       const auto* end = tree.getNode(next);
-      while (end->getBlock() != nullptr && variation.splitting_branch(end->getBlock()) != nullptr) end = end->getIDom();
+      while (end->getBlock() != nullptr && uniformity.divergent_branch(end->getBlock()) != nullptr)
+        end = end->getIDom();
       if (end->getBlock() != next) regions.push_back({&block, next, end->getBlock()});
     }
   }
   return regions;
 }
 
-void skip(const DivergentRegion& divergent, const Variation& variation) {
+void skip(const DivergentRegion& divergent, const Uniformity& uniformity) {
   // What does not vary at the end is the same by every way through.
   Blocks region;
   region.insert(divergent.into);
@@ -126,7 +127,8 @@ void skip(const DivergentRegion& divergent, const Variation& variation) {
   BasicBlock* bypass = BasicBlock::Create(divergent.from->getContext(), "", divergent.from->getParent());
   llvm::IRBuilder<>(bypass).CreateBr(divergent.end);
   for (llvm::PHINode& phi : divergent.end->phis())
-    phi.addIncoming(variation.varies(&phi) ? llvm::PoisonValue::get(phi.getType()) : phi.getIncomingValueForBlock(last),
+    phi.addIncoming(uniformity.is_divergent(&phi) ? llvm::PoisonValue::get(phi.getType())
+                                                  : phi.getIncomingValueForBlock(last),
                     bypass);
   for (llvm::PHINode& phi : divergent.into->phis())
     phi.removeIncomingValueIf([&](unsigned index) { return phi.getIncomingBlock(index) == divergent.from; }, false);
@@ -136,14 +138,15 @@ void skip(const DivergentRegion& divergent, const Variation& variation) {
 void slice_producer(llvm::Function& producer, const Boundary& boundary) {
   const std::size_t fetches = simt::find_calls(producer, marker::produce).size();
   const Blocks own = isolate_producer_code(producer);
-  const Variation variation(producer, boundary, Variation::Among::AllThreads);
+  const Uniformity uniformity = analyse_uniformity(producer, boundary, Among::AllThreads);
   std::vector<Instruction*> unwanted;
   for (Instruction& instruction : llvm::instructions(producer))
-    if (!own.contains(instruction.getParent()) && variation.splitting_branch(instruction.getParent()) == nullptr &&
+    if (!own.contains(instruction.getParent()) && uniformity.divergent_branch(instruction.getParent()) == nullptr &&
         marker_of(instruction) != marker::is_producer &&
-        (variation.varies(&instruction) || (!instruction.isTerminator() && instruction.mayHaveSideEffects())))
+        (uniformity.is_divergent(&instruction) || (!instruction.isTerminator() && instruction.mayHaveSideEffects())))
       unwanted.push_back(&instruction);
-  for (const DivergentRegion& divergent : find_divergent_regions(producer, own, variation)) skip(divergent, variation);
+  for (const DivergentRegion& divergent : find_divergent_regions(producer, own, uniformity))
+    skip(divergent, uniformity);
   for (Instruction* instruction : unwanted) {
     // All of its successors now lead to the same block.
     if (instruction->isTerminator()) {
@@ -163,14 +166,14 @@ void slice_producer(llvm::Function& producer, const Boundary& boundary) {
 
 bool can_have_producer(llvm::Function& kernel, const Boundary& boundary) {
   const Blocks own = isolate_producer_code(kernel);
-  const Variation variation(kernel, boundary, Variation::Among::AllThreads);
+  const Uniformity uniformity = analyse_uniformity(kernel, boundary, Among::AllThreads);
   const auto is_available = [&](const Value* operand) {
-    return !variation.varies(operand) ||
+    return !uniformity.is_divergent(operand) ||
            own.contains(const_cast<BasicBlock*>(llvm::cast<Instruction>(operand)->getParent()));
   };
   for (Instruction& instruction : llvm::instructions(kernel)) {
     const llvm::StringRef name = marker_of(instruction);
-    const bool is_split = variation.splitting_branch(instruction.getParent()) != nullptr;
+    const bool is_split = uniformity.divergent_branch(instruction.getParent()) != nullptr;
     if (own.contains(instruction.getParent()) && !llvm::all_of(instruction.operand_values(), is_available))
       return false;
     if (is_split && (name == marker::produce || name == marker::iteration)) return false;
@@ -179,7 +182,7 @@ bool can_have_producer(llvm::Function& kernel, const Boundary& boundary) {
     if (const auto* request = name == marker::tensor_map ? llvm::cast<CallInst>(&instruction) : nullptr)
       if (is_needed(*request) && !step_for(*request, boundary.contract)) return false;
   }
-  return llvm::all_of(find_divergent_regions(kernel, own, variation),
+  return llvm::all_of(find_divergent_regions(kernel, own, uniformity),
                       [](const DivergentRegion& divergent) { return divergent.end != nullptr; });
 }
 

@@ -4,7 +4,7 @@
 #include "frontends/ir/lines.hpp"
 #include "frontends/ir/safe_code.hpp"
 #include "frontends/tile/steps.hpp"
-#include "frontends/tile/variation.hpp"
+#include "frontends/tile/uniformity_rules.hpp"
 
 #include <llvm/IR/IntrinsicsNVPTX.h>
 #include <llvm/Transforms/Utils/BasicBlockUtils.h>
@@ -24,22 +24,23 @@ std::string explain(const llvm::Instruction& origin) {
 }
 
 /// Whether only values that all threads have are stored in the variable.
-bool holds_scalars(const Value& address, const Variation& variation) {
+bool holds_scalars(const Value& address, const Uniformity& uniformity) {
   return llvm::all_of(address.users(), [&](const llvm::User* user) {
     if (const auto* store = llvm::dyn_cast<llvm::StoreInst>(user))
-      return !variation.varies(store->getValueOperand()) && variation.splitting_branch(store->getParent()) == nullptr;
-    return !llvm::isa<llvm::GetElementPtrInst>(user) || holds_scalars(*user, variation);
+      return !uniformity.is_divergent(store->getValueOperand()) &&
+             uniformity.divergent_branch(store->getParent()) == nullptr;
+    return !llvm::isa<llvm::GetElementPtrInst>(user) || holds_scalars(*user, uniformity);
   });
 }
 
 } // namespace
 
 void settle_uniformity(llvm::Function& function, const Boundary& boundary) {
-  const Variation variation(function, boundary, Variation::Among::Consumers);
+  const Uniformity uniformity = analyse_uniformity(function, boundary, Among::Consumers);
   for (const llvm::CallInst* call : simt::find_calls(function, marker::together)) {
-    if (!variation.varies(call)) continue;
-    const llvm::Instruction& origin = *variation.origin_of(call);
-    const llvm::Instruction* branch = variation.splitting_branch(call->getParent());
+    if (!uniformity.is_divergent(call)) continue;
+    const llvm::Instruction& origin = llvm::cast<llvm::Instruction>(*uniformity.source_of(call));
+    const llvm::Instruction* branch = uniformity.divergent_branch(call->getParent());
     if (branch == nullptr)
       throw Error(location_of(*call), "a tile has one place, but a coordinate of this one may differ between threads",
                   {{location_of(origin), explain(origin)}});
@@ -50,8 +51,8 @@ void settle_uniformity(llvm::Function& function, const Boundary& boundary) {
   std::vector<llvm::CallInst*> messages = simt::find_calls(function, "vprintf");
   std::erase_if(messages, [&](const llvm::CallInst* call) {
     const auto* arguments = llvm::dyn_cast<llvm::Instruction>(call->getArgOperand(1));
-    return !call->use_empty() || variation.splitting_branch(call->getParent()) != nullptr ||
-           (arguments != nullptr && !holds_scalars(*arguments, variation));
+    return !call->use_empty() || uniformity.divergent_branch(call->getParent()) != nullptr ||
+           (arguments != nullptr && !holds_scalars(*arguments, uniformity));
   });
   for (llvm::CallInst* message : messages) {
     llvm::IRBuilder<> ir(message);

@@ -1,11 +1,10 @@
 // Settles what depends on how far each kernel was proved. An assumption that was proved stays for the optimiser, and
 // any other goes. And code that a proof rests on is held to the meaning that the proof gave it.
 #include "frontends/ir/arbitrary.hpp"
+#include "frontends/ir/effects.hpp"
 #include "frontends/ir/safe_code.hpp"
 #include "linker/optimiser/division_tests.hpp"
 #include "linker/optimiser/passes.hpp"
-#include "linker/optimiser/wrapping_indices.hpp"
-#include "linker/ownership/effects.hpp"
 
 #include <llvm/IR/DebugInfoMetadata.h>
 #include <llvm/IR/InstIterator.h>
@@ -14,13 +13,15 @@
 namespace ferrule {
 namespace {
 
+constexpr llvm::StringLiteral relied_on_attribute = "ferrule.relied-on";
+
 bool is_from_libdevice(const llvm::Function& function) {
   return function.getSubprogram() != nullptr && function.getSubprogram()->getFilename() == language::libdevice;
 }
 
 void withdraw_assumptions(llvm::Function& function) {
   for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
-    if (!ownership::is_assumption(instruction)) continue;
+    if (!is_assumption(instruction)) continue;
     if (instruction.isTerminator())
       llvm::IRBuilder<>(&instruction).CreateIntrinsic(llvm::Intrinsic::trap, {});
     else
@@ -56,10 +57,6 @@ llvm::SetVector<llvm::Function*> reached_where(const Program& program,
   return reached;
 }
 
-bool has_bounds(const LinkedFunction& function) {
-  return function.verdicts[Property::Bounds].status != Status::Trusted;
-}
-
 /// What runs in some context for which the prover has not shown this.
 llvm::SetVector<llvm::Function*> reached_without(const Program& program, bool LinkedFunction::* fact) {
   return reached_where(program, [&](const LinkedFunction& root) {
@@ -71,7 +68,7 @@ llvm::SetVector<llvm::Function*> reached_without(const Program& program, bool Li
 void settle_divisions(const Program& program) {
   const auto doubtful = reached_without(program, &LinkedFunction::has_proper_divisors);
   const auto relied_on =
-      reached_where(program, [](const LinkedFunction& root) { return !root.has_proper_divisors && has_bounds(root); });
+      reached_where(program, [](const LinkedFunction& root) { return !root.has_proper_divisors && root.has_bounds(); });
   for (llvm::Function& function : *program.ir) {
     if (!doubtful.contains(&function))
       optimiser::drop_division_tests(function);
@@ -82,12 +79,15 @@ void settle_divisions(const Program& program) {
 
 } // namespace
 
+bool is_relied_on(const llvm::Function& function) { return function.hasFnAttribute(relied_on_attribute); }
+
 void settle_assumptions(Program& program) {
   for (llvm::Function* function : reached_without(program, &LinkedFunction::was_executed))
     withdraw_assumptions(*function);
   for (llvm::Function* function : reached_where(program, std::mem_fn(&LinkedFunction::has_proofs)))
     define_variables(*function);
-  for (llvm::Function* function : reached_where(program, has_bounds)) mark_relied_on(*function);
+  for (llvm::Function* function : reached_where(program, std::mem_fn(&LinkedFunction::has_bounds)))
+    function->addFnAttr(relied_on_attribute);
   settle_divisions(program);
 }
 

@@ -37,4 +37,9 @@ bool rematerialise(llvm::Function& function, llvm::FunctionAnalysisManager& anal
 /// another.
 bool simplify_packing(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
 
+// global_atomics.cpp
+/// Gives a generic atomic in assembly, or an ordered load or store, the global state space if its address comes from a
+/// kernel's parameter.
+void narrow_to_global(llvm::CallInst& call);
+
 } // namespace ferrule::optimiser

@@ -10,6 +10,7 @@
 // those LLVM works out for itself that `blockIdx.x * cols + i` cannot overflow, and knows more than nvcc can.
 #include "linker/optimiser/launch_facts.hpp"
 
+#include "frontends/ir/effects.hpp"
 #include "frontends/ir/target.hpp"
 
 #include <llvm/ADT/StringExtras.h>
@@ -153,14 +154,12 @@ bool fold_launch_shape(llvm::Function& function, llvm::FunctionAnalysisManager& 
   const std::optional<Shape> block = constant_shape(sizes_in(function, "nvvm.reqntid"));
   bool changed = false;
   for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
-    auto* read = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
-    llvm::StringRef name = read != nullptr ? read->getCalledFunction()->getName() : "";
-    if (!name.consume_front("llvm.nvvm.read.ptx.sreg.")) continue;
-    const auto [kind, letter] = name.split('.');
-    const bool is_count = kind == "ntid" || kind == "nctaid";
-    const bool of_block = kind == "tid" || kind == "ntid";
-    const std::size_t axis = llvm::StringRef("xyz").find(letter);
-    if (axis > 2 || !(is_count || of_block || kind == "ctaid")) continue;
+    const auto which = special_register_of(instruction);
+    if (!which || !which->has_axis()) continue;
+    auto* read = llvm::cast<llvm::CallInst>(&instruction);
+    const bool is_count = which->is_size();
+    const bool of_block = which->is_within_block();
+    const std::size_t axis = which->axis;
     const std::optional<Shape>& shape = of_block ? block : grid;
     const std::uint32_t size = shape ? static_cast<std::uint32_t>((*shape)[axis]) : 0;
     if (size == 0) continue;

@@ -6,12 +6,13 @@
 //
 // This runs after inlining, when the addresses of nearly all atomics are plain to see, and those are left alone.
 #include "abi/support/text.hpp"
+#include "frontends/ir/assembly.hpp"
+#include "frontends/ir/data_type.hpp"
+#include "frontends/ir/effects.hpp"
 #include "frontends/ir/lines.hpp"
+#include "frontends/ir/space.hpp"
 #include "frontends/ir/target.hpp"
-#include "frontends/ptx/assembly.hpp"
-#include "frontends/ptx/syntax.hpp"
 #include "linker/optimiser/passes.hpp"
-#include "linker/ownership/effects.hpp"
 
 #include <llvm/Analysis/CaptureTracking.h>
 #include <llvm/Analysis/ValueTracking.h>
@@ -30,23 +31,17 @@ using llvm::Value;
 
 constexpr auto local_space = static_cast<unsigned>(Space::Local);
 
-bool is_local_object(const Value& value) {
-  const auto* argument = llvm::dyn_cast<llvm::Argument>(&value);
-  return llvm::isa<llvm::AllocaInst>(value) || (argument != nullptr && argument->hasByValAttr());
-}
-
 /// The functions of the kernels in which the address of a local variable goes where it cannot be followed.
 GlobalSet find_exposed(llvm::Module& module) {
   const auto escapes = [](const Value& value) {
     // A kernel's descriptors and parameter structs are only read.
     const auto* argument = llvm::dyn_cast<llvm::Argument>(&value);
-    return is_local_object(value) && (argument == nullptr || !argument->hasAttribute("nvvm.grid_constant")) &&
+    return is_thread_private(&value) && (argument == nullptr || !argument->hasAttribute("nvvm.grid_constant")) &&
            llvm::PointerMayBeCaptured(&value, /*ReturnCaptures=*/true);
   };
   const auto passes_variable = [](const Instruction& instruction) {
-    return ownership::direct_callee(instruction) != nullptr &&
-           llvm::any_of(instruction.operands(), [](const Value* each) {
-             return each->getType()->isPointerTy() && is_local_object(*llvm::getUnderlyingObject(each, 0));
+    return direct_callee(instruction) != nullptr && llvm::any_of(instruction.operands(), [](const Value* each) {
+             return each->getType()->isPointerTy() && is_thread_private(llvm::getUnderlyingObject(each, 0));
            });
   };
   llvm::DenseSet<const llvm::GlobalValue*> exposing;
@@ -73,7 +68,7 @@ bool may_be_local(const Value* address, bool is_exposed) {
     const auto* argument = llvm::dyn_cast<llvm::Argument>(object);
     const bool is_elsewhere =
         llvm::isa<llvm::GlobalValue>(object) || (argument != nullptr && is_kernel(*argument->getParent()));
-    return is_local_object(*object) || (is_exposed && !is_elsewhere);
+    return is_thread_private(object) || (is_exposed && !is_elsewhere);
   });
 }
 
@@ -93,18 +88,18 @@ constexpr auto operations = std::to_array<std::pair<llvm::StringRef, const char*
 
 /// Nothing for a form that has no plain twin here, such as one on vectors.
 std::optional<std::string> spell_plain(const llvm::CallInst& call) {
-  const llvm::StringRef opcode = ptx::assembly_opcode(call);
+  const llvm::StringRef opcode = opcode_of(call);
   const llvm::StringRef name = opcode.split('.').first;
   const llvm::StringRef rest =
       llvm::cast<llvm::InlineAsm>(call.getCalledOperand())->getAsmString().drop_front(opcode.size());
-  const auto type = ptx::DataType::named(opcode.rsplit('.').second);
+  const auto type = DataType::named(opcode.rsplit('.').second);
   if (!type || type->bits > 64 || rest.contains('{') || opcode.contains("cache_hint")) return std::nullopt;
   if (name == "ld" || name == "st") return concat(name.str(), '.', type->name, rest.str());
 
   llvm::SmallVector<llvm::StringRef> operands(llvm::split(rest.trim(" ;"), ", "));
   if (name == "red") operands.insert(operands.begin(), "_");
   const auto* operation =
-      llvm::find_if(operations, [&](const auto& row) { return ptx::has_modifier(call, row.first); });
+      llvm::find_if(operations, [&](const auto& row) { return Assembly::of(call)->has(row.first); });
   if (operation == operations.end() || operands.size() < 3) return std::nullopt;
   const std::string bits = concat('b', type->bits);
   // The atomic sum of f32 flushes subnormals, and no other does.
@@ -170,7 +165,7 @@ void add_local_path(Instruction& atomic, Value* address, Program& program) {
   }
   atomic.moveBefore(otherwise->getIterator());
   if (make_plain(*plain)) return;
-  if (is_local_object(*llvm::getUnderlyingObject(address, 0)))
+  if (is_thread_private(llvm::getUnderlyingObject(address, 0)))
     program.diagnostics.add({Severity::Error, location_of(atomic),
                              "this atomic is on a local variable, and a GPU has no atomics on local memory"});
   llvm::IRBuilder<>(plain).CreateIntrinsic(llvm::Intrinsic::trap, {});
@@ -179,13 +174,16 @@ void add_local_path(Instruction& atomic, Value* address, Program& program) {
 } // namespace
 
 void steer_local_atomics(Program& program) {
-  const GlobalSet exposed = find_exposed(*program.ir);
   std::vector<std::pair<Instruction*, Value*>> atomics;
   for (llvm::Function& function : *program.ir)
     for (Instruction& instruction : llvm::instructions(function))
-      for (const ownership::MemoryAccess& access : ownership::effects_of(instruction).accesses)
-        if (is_atomic(access.use) && may_be_local(access.address, exposed.contains(&function)))
-          atomics.emplace_back(&instruction, access.address);
+      for (const MemoryAccess& access : effects_of(instruction).accesses)
+        if (is_atomic(access.kind)) atomics.emplace_back(&instruction, access.address);
+  if (atomics.empty()) return;
+  const GlobalSet exposed = find_exposed(*program.ir);
+  std::erase_if(atomics, [&](const auto& atomic) {
+    return !may_be_local(atomic.second, exposed.contains(atomic.first->getFunction()));
+  });
   for (const auto& [atomic, address] : atomics) add_local_path(*atomic, address, program);
   program.diagnostics.throw_if_errors();
 }

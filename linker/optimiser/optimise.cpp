@@ -3,7 +3,6 @@
 #include "frontends/ir/pointer_recovery.hpp"
 #include "frontends/ir/safe_code.hpp"
 #include "frontends/ir/target.hpp"
-#include "frontends/ptx/assembly.hpp"
 #include "frontends/ptx/syntax.hpp"
 #include "linker/optimiser/division_tests.hpp"
 #include "linker/optimiser/function_passes.hpp"
@@ -169,7 +168,7 @@ void optimise(Program& program) {
     if (llvm::any_of(llvm::instructions(function), is_tile_code)) llvm::SinkingPass().run(function, analyses.functions);
   for (llvm::Function& function : *program.ir)
     for (llvm::Instruction& instruction : llvm::instructions(function))
-      if (auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction)) ptx::narrow_to_global(*call);
+      if (auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction)) optimiser::narrow_to_global(*call);
 }
 
 } // namespace ferrule

@@ -3,10 +3,10 @@
 // LLVM's `noalias` means that nothing else touches the memory while the function runs, other threads included. With it,
 // a thread's own store is forwarded across a barrier, and stores that only other threads read are deleted. So an array
 // that is written has it only in code through which threads cannot communicate.
+#include "frontends/ir/effects.hpp"
 #include "frontends/ir/promises.hpp"
 #include "linker/optimiser/function_passes.hpp"
 #include "linker/optimiser/passes.hpp"
-#include "linker/ownership/effects.hpp"
 
 #include <llvm/IR/InstIterator.h>
 
@@ -21,7 +21,7 @@ llvm::SetVector<llvm::Function*> find_communicating(llvm::Module& module) {
   llvm::SetVector<llvm::Function*> found;
   for (llvm::Function& function : module)
     if (llvm::any_of(llvm::instructions(function),
-                     [](llvm::Instruction& instruction) { return ownership::effects_of(instruction).communicates; }))
+                     [](llvm::Instruction& instruction) { return effects_of(instruction).communicates; }))
       found.insert(&function);
   for (std::size_t next = 0; next < found.size(); ++next)
     for (llvm::User* user : found[next]->users())

@@ -9,7 +9,7 @@
 //   while (i < min(n, INT_MAX - step) - 3 * step) { body(i); body(i + step); ...; i += 4 * step; }
 //
 // The loop as it was written does the rest, and with it any wrapping. This also needs no division, which nvcc's does.
-#include "frontends/ptx/assembly.hpp"
+#include "frontends/ir/effects.hpp"
 #include "linker/optimiser/function_passes.hpp"
 
 #include <llvm/Analysis/AssumptionCache.h>
@@ -214,12 +214,11 @@ bool is_worth_unrolling(const llvm::Loop& loop, const llvm::TargetTransformInfo&
   for (const BasicBlock* block : loop.blocks()) {
     for (const llvm::Instruction& instruction : *block) {
       const auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction);
-      const llvm::StringRef opcode = call != nullptr ? ptx::assembly_opcode(*call).split('.').first : "";
+      const Operation operation = effects_of(instruction).operation;
+      const bool is_access = llvm::is_contained({Operation::Load, Operation::Store, Operation::Atomic}, operation);
       // Threads in the unrolled loop could not meet those in its rest. An access in assembly is marked as if it had to.
-      if (!size ||
-          (call != nullptr && call->isConvergent() && !llvm::is_contained({"ld", "st", "atom", "red"}, opcode)))
-        return false;
-      if (llvm::isa<llvm::LoadInst>(instruction) || (opcode == "ld" && !call->getType()->isVoidTy()))
+      if (!size || (call != nullptr && call->isConvergent() && !is_access)) return false;
+      if (operation == Operation::Load && !instruction.getType()->isVoidTy())
         loaded += instruction.getDataLayout().getTypeStoreSize(instruction.getType());
       if (instruction.isIntDivRem() && !llvm::isa<llvm::Constant>(instruction.getOperand(1))) *size += division_size;
     }

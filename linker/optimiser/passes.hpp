@@ -8,6 +8,8 @@ namespace ferrule {
 // assumptions.cpp
 /// Withdraws the assumptions that were not proved, and gives unwritten variables the values that the proofs took.
 void settle_assumptions(Program& program);
+/// After that: whether a verdict on bounds rests on the function's code.
+bool is_relied_on(const llvm::Function& function);
 
 // parameter_attributes.cpp
 void promise_ownership(Program& program);

@@ -8,14 +8,13 @@
 
 #include "abi/support/text.hpp"
 #include "frontends/ir/analyses.hpp"
+#include "linker/optimiser/passes.hpp"
 
 #include <llvm/Analysis/ScalarEvolutionExpressions.h>
 #include <llvm/IR/InstIterator.h>
 
 namespace ferrule {
 namespace {
-
-constexpr llvm::StringLiteral relied_on_attribute = "ferrule.relied-on";
 
 /// Scalar evolution moves an extension down to the operands of whatever cannot overflow.
 bool may_wrap(llvm::Value& index, llvm::ScalarEvolution& evolution) {
@@ -27,10 +26,6 @@ bool may_wrap(llvm::Value& index, llvm::ScalarEvolution& evolution) {
 }
 
 } // namespace
-
-void mark_relied_on(llvm::Function& function) { function.addFnAttr(relied_on_attribute); }
-
-bool is_relied_on(const llvm::Function& function) { return function.hasFnAttribute(relied_on_attribute); }
 
 WrappingIndices::WrappingIndices(llvm::Module& module, bool is_optimised)
     : context_(module.getContext()), previous_(context_.getOptPassGate()) {

@@ -7,11 +7,6 @@
 
 namespace ferrule {
 
-/// Says that a verdict on bounds rests on the function's code, to the passes that run once the verdicts are out of
-/// sight.
-void mark_relied_on(llvm::Function& function);
-bool is_relied_on(const llvm::Function& function);
-
 /// It is in force in the module's context for as long as it lives.
 class WrappingIndices : public llvm::OptPassGate {
 public:

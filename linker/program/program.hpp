@@ -24,6 +24,17 @@ struct View {
   std::optional<Recipe> recipe;
 };
 
+/// Only check.cpp can write them. Until it has, all are `trusted`.
+class ReadOnlyVerdicts {
+public:
+  const Verdicts& read() const { return verdicts_; }
+  const Verdict& operator[](Property property) const { return verdicts_[property]; }
+
+private:
+  friend class VerdictWriter;
+  Verdicts verdicts_;
+};
+
 /// A function that is not private to a unit.
 struct LinkedFunction {
   std::string symbol;
@@ -41,7 +52,9 @@ struct LinkedFunction {
   std::size_t order = 0;
   /// The signature that all views are adapted to: the contract's, or else that of the view that says most.
   Signature logical;
-  Verdicts verdicts;
+  /// Where its views may agree less than they seem to. Nothing until they have been matched.
+  std::optional<std::vector<Note>> signature_doubts;
+  ReadOnlyVerdicts verdicts;
   /// The contract, with what it leaves unsaid inferred.
   Contract completed;
   /// In the merged module. Null if nothing there uses it.
@@ -51,8 +64,9 @@ struct LinkedFunction {
   /// It has also shown that no divisor is 0, or -1 in a signed division.
   bool has_proper_divisors = false;
 
+  bool has_bounds() const { return verdicts[Property::Bounds].status != Status::Trusted; }
   /// Whether a verdict may rest on the values that it computes.
-  bool has_proofs() const { return was_executed || verdicts[Property::Bounds].status != Status::Trusted; }
+  bool has_proofs() const { return was_executed || has_bounds(); }
   const View& definition() const { return views.front(); }
   /// Whether it stands at a boundary. An inline function that several inputs have a copy of does not.
   bool is_reported() const {
@@ -104,7 +118,7 @@ struct Program {
   std::map<std::string, LinkedFunction, std::less<>> functions;
   /// The definition of each function and variable that is not private, until the units are merged.
   llvm::StringMap<llvm::GlobalValue*> definitions;
-  /// The units whose PTX goes to ptxas as it came.
+  /// The units whose PTX goes to ptxas unchanged.
   std::vector<const Unit*> untouched;
   std::unique_ptr<llvm::Module> ir;
   Binaries binaries;

@@ -1,6 +1,6 @@
 // LLVM's integer operations, as the machine does them. No flag such as `nsw` is believed.
 #include "linker/proof/evaluator.hpp"
-#include "linker/proof/machine.hpp"
+#include "linker/proof/smt/machine.hpp"
 
 #include <llvm/IR/IntrinsicInst.h>
 
@@ -147,24 +147,24 @@ Term Evaluator::intrinsic(const llvm::CallBase& call) {
   case llvm::Intrinsic::cttz:
     lose(word(call.getArgOperand(0)));
     return remainder(apply(nullptr, call.getCalledFunction()->getName().str(), call.getType(),
-                           word(call.getArgOperand(0)), on::guess)[0],
+                           word(call.getArgOperand(0)), on::unmodelled)[0],
                      width + 1);
   default: return {};
   }
 }
 
-Term Evaluator::special_register(llvm::StringRef name) {
-  const auto [family, letter] = name.split('.');
-  const std::map<llvm::StringRef, const Triple*> triples = {{"tid", &launch_.thread},
-                                                            {"ntid", &launch_.block_size},
-                                                            {"ctaid", &launch_.block},
-                                                            {"nctaid", &launch_.grid_size}};
-  if (const auto found = triples.find(family);
-      found != triples.end() && letter.size() == 1 && letter[0] >= 'x' && letter[0] <= 'z')
-    return (*found->second)[letter[0] - 'x'];
-  if (name == "laneid") return remainder(launch_.thread_rank(), 32);
-  if (name == "warpsize") return terms_.constant(32);
-  return name == "dynamic_smem_size" ? launch_.dynamic_shared : Term();
+Term Evaluator::special_register(SpecialRegister read) {
+  using enum SpecialRegister::Kind;
+  switch (read.kind) {
+  case ThreadIndex: return launch_.thread[read.axis];
+  case BlockSize: return launch_.block_size[read.axis];
+  case BlockIndex: return launch_.block[read.axis];
+  case GridSize: return launch_.grid_size[read.axis];
+  case Lane: return remainder(launch_.thread_rank(), warp_size);
+  case WarpSize: return terms_.constant(warp_size);
+  case DynamicSharedSize: return launch_.dynamic_shared;
+  default: return {};
+  }
 }
 
 } // namespace ferrule::proof

@@ -1,6 +1,7 @@
 // The values of instructions, as terms.
 #pragma once
 
+#include "linker/proof/context.hpp"
 #include "linker/proof/trace.hpp"
 
 namespace ferrule::proof {
@@ -8,27 +9,28 @@ namespace ferrule::proof {
 class Evaluator {
 public:
   /// `known` is applied to all that comes from the launch.
-  Evaluator(Problem& problem, Substitution& known);
+  Evaluator(ProofContext& context, Substitution& known);
 
   /// Of each loop around the current instruction, from the outside in.
-  Words iterations;
+  Lanes iterations;
   /// Tells whether a condition holds here, if it is the same for all who get here, and else returns it.
   std::function<Term(Term)> decide;
   /// Is told of the values that go where they are not followed.
   std::function<void(Term)> lose;
   bool assumes_whole_warps = false;
 
-  Words get(const llvm::Value* value);
+  Lanes get(const llvm::Value* value);
   Term word(const llvm::Value* value) { return get(value).front(); }
   Term truth(const llvm::Value* value) { return ~is_zero(word(value)); }
   Term generic_address(const llvm::Value* pointer);
-  void set(const llvm::Value& value, Words words) { values_[&value] = std::move(words); }
+  void set(const llvm::Value& value, Lanes words) { values_[&value] = std::move(words); }
 
   /// Of an instruction that does not touch memory.
-  Words compute(llvm::Instruction& instruction);
-  Words load(const llvm::Instruction& instruction, Term address, llvm::ArrayRef<Pointer> targets);
+  Lanes compute(llvm::Instruction& instruction);
+  Lanes load(const llvm::Instruction& instruction, const Effects& effects, Term address,
+             llvm::ArrayRef<Pointer> targets);
   /// It may differ between threads, and each time that it is computed.
-  Words unknown(const llvm::Value& value, Sources sources = on::guess);
+  Lanes unknown(const llvm::Value& value, Sources sources = on::unmodelled);
 
   llvm::SmallVector<Pointer, 1> resolve(Term address);
 
@@ -39,17 +41,17 @@ public:
 
 private:
   void find_indices();
-  Words constant(const llvm::Constant& value);
+  Lanes constant(const llvm::Constant& value);
   /// The value as an unknown function of `arguments`. Its name tells it from others of the same `owner`.
-  Words apply(const void* owner, const std::string& name, llvm::Type* type, llvm::ArrayRef<Term> arguments,
+  Lanes apply(const void* owner, const std::string& name, llvm::Type* type, llvm::ArrayRef<Term> arguments,
               Sources sources, bool is_function = true);
-  Words opaque(llvm::Instruction& instruction);
-  Words fold(llvm::Instruction& instruction);
+  Lanes opaque(llvm::Instruction& instruction);
+  Lanes fold(llvm::Instruction& instruction);
   /// The same for a whole warp or block.
-  Words agreed(const llvm::Instruction& instruction, Meeting scope);
-  Words rearrange(llvm::Instruction& instruction);
-  Words exchange(llvm::CallBase& call);
-  Words join_halves(llvm::Instruction& instruction);
+  Lanes uniform(const llvm::Instruction& instruction, Convergence scope);
+  Lanes rearrange(llvm::Instruction& instruction);
+  Lanes exchange(llvm::CallBase& call);
+  Lanes join_halves(llvm::Instruction& instruction);
 
   // arithmetic.cpp. Each gives nothing for what it does not model.
   Term integer(const llvm::Operator& op);
@@ -59,14 +61,14 @@ private:
   Term convert(const llvm::Operator& op);
   Term step(const llvm::GEPOperator& op);
   Term intrinsic(const llvm::CallBase& call);
-  Term special_register(llvm::StringRef name);
+  Term special_register(SpecialRegister read);
 
-  Problem& problem_;
+  ProofContext& context_;
   Launch& launch_;
   Terms& terms_;
   Substitution& known_;
   const llvm::DataLayout& layout_;
-  llvm::DenseMap<const llvm::Value*, Words> values_;
+  llvm::DenseMap<const llvm::Value*, Lanes> values_;
   llvm::DenseSet<const llvm::Value*> indices_;
   /// For a butterfly shuffle's result: the value that went in, and the lane bits that it flips.
   llvm::DenseMap<const Node*, std::pair<Term, unsigned>> swapped_;

@@ -1,21 +1,34 @@
-// Runs a function on terms. Blocks are taken in order, and where paths join so do their values, so each instruction is
-// met once, with one guard. A loop is run twice: once to see what an iteration does, and once for any iteration.
+// Symbolic execution of one thread, which stands for any. Its index, its block and the sizes are variables, so one run
+// covers every launch. Paths are not enumerated. Blocks are taken in reverse post-order, and where paths join their
+// values become choices, so each instruction is met once, under one path condition:
+//
+//   i = block * 128 + thread;
+//   if (i < n) {                  the path condition is  i < n
+//     j = i > 0 ? i - 1 : 0;      j = choose(i > 0, i - 1, 0)
+//     y[j] = 1;                   the trace gets: store, 'y', offset 4 * j, 4 bytes, if i < n
+//   }                             the two sides cancel, and the path condition is true again
+//
+// A loop is run twice. The first run has a fresh variable for each value that the loop carries, records nothing, and
+// shows what one iteration does to them. Recurrence makes closed forms of that. The second run starts from those, in
+// iteration k, and so stands for all iterations.
+//
+// A replay is the same execution with constants for the sizes and the thread. There loops are simply unrolled.
+#include "linker/proof/executor.hpp"
+
 #include "abi/support/text.hpp"
 #include "frontends/ir/fields.hpp"
 #include "frontends/ir/lines.hpp"
 #include "frontends/ir/safe_code.hpp"
-#include "frontends/ptx/assembly.hpp"
-#include "linker/proof/divisors.hpp"
+#include "linker/analysis/divisors.hpp"
 #include "linker/proof/evaluator.hpp"
-#include "linker/proof/machine.hpp"
 #include "linker/proof/recurrence.hpp"
+#include "linker/proof/smt/machine.hpp"
 
 #include <llvm/ADT/PostOrderIterator.h>
 #include <llvm/ADT/ScopeExit.h>
 #include <llvm/Analysis/CFG.h>
 #include <llvm/Analysis/LoopInfo.h>
 #include <llvm/IR/Dominators.h>
-#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
 
@@ -34,23 +47,17 @@ constexpr unsigned max_doubtful_iterations = 3;
 /// A thread on its way to a block.
 struct Edge {
   BasicBlock* target;
-  Term guard;
-  /// The words of its phase, and then those of the target's phis.
-  Words words;
+  Term path_condition;
+  /// The terms of its barrier interval, and then those of the target's phis.
+  Lanes lanes;
 };
-
-bool is_warp_barrier(const Instruction& instruction) {
-  const auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction);
-  return call != nullptr && (call->getCalledOperand()->getName() == "llvm.nvvm.bar.warp.sync" ||
-                             ptx::assembly_opcode(*call) == "bar.warp.sync");
-}
 
 class Executor {
 public:
-  Executor(Problem& problem, Substitution& known, bool is_replay)
-      : problem_(problem), terms_(problem.terms), function_(problem.subject.ir),
-        loops_(problem.subject.analyses.getResult<llvm::LoopAnalysis>(function_)), values_(problem, known),
-        is_replay_(is_replay), context_(terms_.truth(true)) {
+  Executor(ProofContext& context, Substitution& known, bool is_replay)
+      : context_(context), terms_(context.terms), function_(context.function.ir),
+        loops_(context.function.analyses.getResult<llvm::LoopAnalysis>(function_)), values_(context, known),
+        is_replay_(is_replay), assumed_(terms_.truth(true)) {
     llvm::ReversePostOrderTraversal<llvm::Function*> order(&function_);
     if (llvm::containsIrreducibleCFG<BasicBlock*>(order, loops_)) throw Undecided{"it has a loop with two entries"};
     for (BasicBlock* block : order) {
@@ -58,11 +65,11 @@ public:
       members_[loop].push_back(block);
       if (loops_.isLoopHeader(block)) members_[loop->getParentLoop()].push_back(block);
       for (Instruction& instruction : *block) {
-        if (const std::string reason = why_opaque(problem.subject.program, instruction); !reason.empty())
-          throw Undecided{reason, location_of(instruction)};
-        if (ownership::effects_of(instruction).meeting != Meeting::Block && !is_warp_barrier(instruction)) continue;
+        const Effects effects = context.function.effects(instruction);
+        if (effects.unmodelled) throw Undecided{effects.unmodelled->reason, location_of(instruction)};
+        if (effects.convergence != Convergence::Block && effects.operation != Operation::WarpBarrier) continue;
         barriers_.try_emplace(&instruction, barriers_.size() + 1);
-        phase_size_ = std::max(phase_size_, 1 + loops_.getLoopDepth(block));
+        interval_size_ = std::max(interval_size_, 1 + loops_.getLoopDepth(block));
       }
     }
     values_.decide = [this](Term condition) { return decide(condition); };
@@ -71,7 +78,7 @@ public:
 
   Trace run() {
     pending_[&function_.getEntryBlock()].push_back(
-        {nullptr, terms_.truth(true), Words(2 * phase_size_, terms_.constant(0))});
+        {nullptr, terms_.truth(true), Lanes(2 * interval_size_, terms_.constant(0))});
     try {
       run_region(nullptr);
     } catch (const Undecided&) {
@@ -98,9 +105,9 @@ private:
   }
 
   std::optional<Edge> merge(std::vector<Edge> edges) {
-    // Two sides of one branch go first, since their guards cancel.
+    // Two sides of one branch go first, since their path conditions cancel.
     const auto are_sides = [](const Edge& a, const Edge& b) {
-      return beyond(a.guard, b.guard) == ~beyond(b.guard, a.guard);
+      return beyond(a.path_condition, b.path_condition) == ~beyond(b.path_condition, a.path_condition);
     };
     while (edges.size() > 1) {
       for (std::size_t second = edges.size();
@@ -114,15 +121,15 @@ private:
       const Edge last = std::move(edges.back());
       edges.pop_back();
       Edge& kept = edges.back();
-      const Term selector = beyond(kept.guard, last.guard);
-      for (auto&& [word, other] : llvm::zip(kept.words, last.words)) word = choose(selector, word, other);
-      kept.guard |= last.guard;
+      const Term selector = beyond(kept.path_condition, last.path_condition);
+      for (auto&& [word, other] : llvm::zip(kept.lanes, last.lanes)) word = choose(selector, word, other);
+      kept.path_condition |= last.path_condition;
     }
     return edges.empty() ? std::nullopt : std::optional(std::move(edges.front()));
   }
 
   void send(Edge edge) {
-    if (edge.guard.is_false()) return;
+    if (edge.path_condition.is_false()) return;
     if (!frames_.empty() && edge.target == frames_.back().loop->getHeader())
       frames_.back().repeats.push_back(std::move(edge));
     else if (!frames_.empty() && !frames_.back().loop->contains(edge.target))
@@ -132,34 +139,35 @@ private:
   }
 
   void leave(const BasicBlock& block, BasicBlock* target, Term condition) {
-    Edge edge{target, guard_ & condition, phase_.of_block};
-    if (edge.guard.is_false()) return;
-    edge.words.append(phase_.of_warp);
+    Edge edge{target, path_condition_ & condition, interval_.of_block};
+    if (edge.path_condition.is_false()) return;
+    edge.lanes.append(interval_.of_warp);
     for (const llvm::PHINode& phi : target->phis())
-      edge.words.append(values_.get(phi.getIncomingValueForBlock(&block)));
+      edge.lanes.append(values_.get(phi.getIncomingValueForBlock(&block)));
     send(std::move(edge));
   }
 
   void run_block(BasicBlock& block, const Edge& entry) {
-    guard_ = entry.guard;
-    llvm::ArrayRef<Term> words = entry.words;
+    path_condition_ = entry.path_condition;
+    llvm::ArrayRef<Term> lanes = entry.lanes;
     const auto take = [&](std::size_t count) {
-      return Words(std::exchange(words, words.drop_front(count)).take_front(count));
+      return Lanes(std::exchange(lanes, lanes.drop_front(count)).take_front(count));
     };
-    phase_ = {take(phase_size_), take(phase_size_)};
+    interval_ = {take(interval_size_), take(interval_size_)};
     for (const llvm::PHINode& phi : block.phis()) values_.set(phi, take(values_.widths(phi.getType()).size()));
     steps_ += block.size();
     if (steps_ > max_steps) throw Undecided{"it is too long to follow"};
     for (Instruction& instruction : llvm::make_range(block.getFirstNonPHIIt(), block.end())) {
-      if (ownership::ends_thread(instruction)) return;
-      if (ownership::is_assumption(instruction)) keep_promise(instruction);
+      if (is_recording() && !is_replay_) trace_.reached.insert(&instruction);
+      if (ends_thread(instruction)) return;
+      if (is_assumption(instruction)) prove_assumption(instruction);
       if (!instruction.isTerminator()) run_instruction(instruction);
     }
 
     Term is_other = terms_.truth(true);
     const auto test = [&](Term condition) {
       use(condition, true);
-      if (is_recording()) trace_.branches[&block].push_back({guard_, condition});
+      if (is_recording()) trace_.branches[&block].push_back({path_condition_, condition});
       is_other &= ~condition;
       return condition;
     };
@@ -185,19 +193,20 @@ private:
   }
 
   /// The optimiser will drop whatever tests the same, so the code is as it was proved only if the promise holds.
-  void keep_promise(const Instruction& promise) {
+  void prove_assumption(const Instruction& promise) {
     const auto* assume = llvm::dyn_cast<llvm::AssumeInst>(&promise);
     const Term holds = assume != nullptr ? values_.truth(assume->getArgOperand(0)) : terms_.truth(false);
-    if (is_replay_)
-      guard_ &= holds;
-    else if (is_recording() && !problem_.rules_out(guard_ & ~holds))
+    if (is_replay_) path_condition_ &= holds;
+    if (is_replay_ || !is_recording()) return;
+    if (!context_.rules_out(path_condition_ & ~holds))
       throw Undecided{"it tells the optimiser something that the contract does not show", location_of(promise)};
+    trace_.proved_assumptions.push_back(&promise);
   }
 
   Term decide(Term condition) {
     if (is_replay_ || condition.is_true() || condition.is_false()) return condition;
-    if (problem_.rules_out(~condition, context_ & guard_, Lemmas::Few)) return terms_.truth(true);
-    return problem_.rules_out(condition, context_ & guard_, Lemmas::Few) ? terms_.truth(false) : condition;
+    if (context_.rules_out(~condition, assumed_ & path_condition_, Lemmas::Few)) return terms_.truth(true);
+    return context_.rules_out(condition, assumed_ & path_condition_, Lemmas::Few) ? terms_.truth(false) : condition;
   }
 
   // Loops
@@ -219,23 +228,25 @@ private:
 
   void unroll(const llvm::Loop& loop, std::optional<Edge> entry, std::size_t most) {
     for (std::size_t count = 0, doubtful = 0; entry && count < most && doubtful <= max_doubtful_iterations; ++count) {
-      const Term guard = entry->guard;
+      const Term path_condition = entry->path_condition;
       Frame frame = run_iteration(loop, std::move(*entry), terms_.constant(count));
       for (Edge& exit : frame.exits) send(std::move(exit));
       entry = merge(std::move(frame.repeats));
-      if (is_replay_ && entry && entry->guard != guard) ++doubtful;
+      if (is_replay_ && entry && entry->path_condition != path_condition) ++doubtful;
     }
     if (is_replay_ && entry) trace_.is_complete = false;
   }
 
-  std::vector<Carried> describe_carried(const llvm::Loop& loop, const Edge& entry) {
-    std::vector<Carried> carried(2 * phase_size_, {Carried::Kind::Phase, 0});
+  std::vector<LoopCarried> describe_carried(const llvm::Loop& loop, const Edge& entry) {
+    std::vector<LoopCarried> carried(2 * interval_size_, {LoopCarried::Kind::Interval, 0});
     for (const llvm::PHINode& phi : loop.getHeader()->phis())
       for (const unsigned width : values_.widths(phi.getType()))
-        carried.push_back({values_.is_index(phi) && width <= 64 ? Carried::Kind::Index : Carried::Kind::Data, width});
-    for (auto&& [word, first] : llvm::zip(carried, entry.words)) {
-      word.first =
-          word.kind == Carried::Kind::Index && is_recording() ? problem_.simplified(first, entry.guard) : first;
+        carried.push_back(
+            {values_.is_index(phi) && width <= 64 ? LoopCarried::Kind::Index : LoopCarried::Kind::Data, width});
+    for (auto&& [word, first] : llvm::zip(carried, entry.lanes)) {
+      word.first = word.kind == LoopCarried::Kind::Index && is_recording()
+                       ? context_.simplified(first, entry.path_condition)
+                       : first;
       // A word is known only modulo 2^width, so the variable may be any number, but for a truth value.
       word.variable = terms_.variable("", word.width == 1 ? Range{0, 1} : Range(), on::iteration);
     }
@@ -245,30 +256,30 @@ private:
   void run_loop(const llvm::Loop& loop, const Edge& entry) {
     if (is_replay_) return unroll(loop, entry, max_steps);
     const Term counter = terms_.variable("", {0, max_iterations}, on::iteration);
-    std::vector<Carried> carried = describe_carried(loop, entry);
+    std::vector<LoopCarried> carried = describe_carried(loop, entry);
     Edge probe{nullptr, terms_.truth(true)};
-    for (const Carried& word : carried) probe.words.push_back(word.variable);
-    const Term outer_context = std::exchange(context_, context_ & entry.guard);
+    for (const LoopCarried& word : carried) probe.lanes.push_back(word.variable);
+    const Term outer_assumed = std::exchange(assumed_, assumed_ & entry.path_condition);
     ++probes_;
     const std::optional<Edge> repeat = merge(run_iteration(loop, probe, counter).repeats);
     --probes_;
-    const Term entered = std::exchange(context_, outer_context);
+    const Term entered = std::exchange(assumed_, outer_assumed);
     if (!repeat) return unroll(loop, entry, 1);
-    for (auto&& [word, next] : llvm::zip(carried, repeat->words)) word.next = next;
-    Recurrence recurrence(problem_, counter, std::move(carried), repeat->guard);
+    for (auto&& [word, next] : llvm::zip(carried, repeat->lanes)) word.next = next;
+    Recurrence recurrence(context_, counter, std::move(carried), repeat->path_condition);
     if (const auto length = recurrence.unrolled_length()) return unroll(loop, entry, *length);
 
     const Recurrence::Iteration iteration = recurrence.any_iteration(probes_ == 0 ? entered : Term());
-    Frame frame =
-        run_iteration(loop, {nullptr, entry.guard & iteration.is_reached, iteration.values}, iteration.counter);
-    guard_ = terms_.truth(true);
+    Frame frame = run_iteration(loop, {nullptr, entry.path_condition & iteration.is_reached, iteration.values},
+                                iteration.counter);
+    path_condition_ = terms_.truth(true);
     for (const Edge& edge : llvm::concat<const Edge>(llvm::ArrayRef(entry), frame.repeats, frame.exits))
-      for (const Term word : edge.words) use(word, false);
+      for (const Term word : edge.lanes) use(word, false);
     Substitution last;
     last.set(iteration.counter, iteration.last);
     for (Edge& exit : frame.exits) {
-      exit.guard = last(exit.guard);
-      for (Term& word : exit.words) word = last(word);
+      exit.path_condition = last(exit.path_condition);
+      for (Term& word : exit.lanes) word = last(word);
       send(std::move(exit));
     }
   }
@@ -278,7 +289,7 @@ private:
   bool is_recording() const { return probes_ == 0; }
 
   void use(Term value, bool is_effect) {
-    if (is_recording() && value.depends_on(on::memory)) trace_.usages.push_back({value, guard_, is_effect});
+    if (is_recording() && value.depends_on(on::memory)) trace_.uses.push_back({value, path_condition_, is_effect});
   }
 
   void run_instruction(Instruction& instruction) {
@@ -286,17 +297,20 @@ private:
     if (is_recording() && trace_.has_proper_divisors && is_divisor_marker(instruction))
       trace_.has_proper_divisors = decide(values_.truth(instruction.getOperand(0))).is_false();
     if (!is_safe(instruction)) check_casts(instruction);
-    const ownership::Effects effects = ownership::effects_of(instruction);
-    if (ownership::direct_callee(instruction) != nullptr && !run_call(llvm::cast<llvm::CallBase>(instruction))) return;
-    if (const unsigned barrier = barriers_.lookup(&instruction); barrier != 0 && effects.meeting != Meeting::Some) {
-      phase_.of_warp = {terms_.constant(barrier)};
-      phase_.of_warp.append(values_.iterations);
-      phase_.of_warp.resize(phase_size_, terms_.constant(0));
-      if (effects.meeting == Meeting::Block) phase_.of_block = phase_.of_warp;
-      if (effects.meeting == Meeting::Block && is_recording()) trace_.barriers.emplace_back(&instruction, guard_);
+    if (is_marker(instruction)) return run_marker(llvm::cast<llvm::CallBase>(instruction));
+    const Effects effects = context_.function.effects(instruction);
+    if (const unsigned barrier = barriers_.lookup(&instruction);
+        barrier != 0 && effects.convergence != Convergence::Partial) {
+      interval_.of_warp = {terms_.constant(barrier)};
+      interval_.of_warp.append(values_.iterations);
+      interval_.of_warp.resize(interval_size_, terms_.constant(0));
+      if (effects.convergence == Convergence::Block) interval_.of_block = interval_.of_warp;
+      if (effects.convergence == Convergence::Block && is_recording())
+        trace_.barriers.emplace_back(&instruction, path_condition_);
     }
-    for (const auto& [part, access] : llvm::enumerate(effects.accesses)) touch(instruction, part, access);
-    if (!instruction.getType()->isVoidTy() && effects.accesses.empty())
+    for (const unsigned part : llvm::seq<unsigned>(effects.accesses.size())) run_access(instruction, effects, part);
+    // What NVIDIA's maths returns is a function of its arguments.
+    if (!instruction.getType()->isVoidTy() && (effects.accesses.empty() || effects.operation == Operation::Call))
       values_.set(instruction, values_.compute(instruction));
   }
 
@@ -322,76 +336,80 @@ private:
     }
   }
 
-  Term size_of(const Instruction& instruction, unsigned part, std::uint64_t bytes) {
-    if (const auto* fill = llvm::dyn_cast<llvm::MemIntrinsic>(&instruction))
-      return as_unsigned(values_.word(fill->getLength()), values_.widths(fill->getLength()->getType())[0]);
-    if (bytes == 0) throw Undecided{"the size of an access is not known", location_of(instruction)};
-    const llvm::Value* limit = part == 1 ? copied_size(instruction) : nullptr;
-    if (limit == nullptr) return terms_.constant(bytes);
-    return limit->getType()->isIntegerTy(1) ? as_number(~values_.truth(limit)) * bytes
-                                            : as_unsigned(values_.word(limit), 32);
+  Term size_of(const Instruction& instruction, const MemoryAccess& access) {
+    if (access.bytes == 0 && !llvm::isa<llvm::MemIntrinsic>(instruction))
+      throw Undecided{"the size of an access is not known", location_of(instruction)};
+    if (access.length != nullptr)
+      return as_unsigned(values_.word(access.length), values_.widths(access.length->getType())[0]);
+    if (access.is_skipped != nullptr) return as_number(~values_.truth(access.is_skipped)) * access.bytes;
+    return terms_.constant(access.bytes);
   }
 
-  void touch(Instruction& instruction, unsigned part, const ownership::MemoryAccess& access) {
+  /// Records each operand of a write as a use. Returns what it stores, if it is a plain store.
+  Lanes use_operands(const Instruction& write, const Effects& effects, const MemoryAccess& access) {
+    const auto* call = llvm::dyn_cast<llvm::CallBase>(&write);
+    Lanes stored;
+    for (const llvm::Value* operand : call != nullptr ? call->args() : write.operands()) {
+      const Lanes lanes = values_.get(operand);
+      for (const Term lane : lanes) use(lane, true);
+      if (effects.operation == Operation::Store && (call == nullptr ? stored.empty() : operand != access.address))
+        stored.append(lanes);
+    }
+    return stored;
+  }
+
+  void run_access(Instruction& instruction, const Effects& effects, unsigned part) {
+    const MemoryAccess& access = effects.accesses[part];
     const Term address = values_.generic_address(access.address);
     const auto targets = values_.resolve(address);
     if (!is_safe(instruction)) check_space(access.address, instruction);
-    Words value;
-    if (access.use == Use::Load && !instruction.getType()->isVoidTy())
-      values_.set(instruction, value = values_.load(instruction, address, targets));
+    Lanes value;
+    if (access.kind == AccessKind::Load && !instruction.getType()->isVoidTy())
+      values_.set(instruction, value = values_.load(instruction, effects, address, targets));
     else if (!instruction.getType()->isVoidTy())
-      values_.set(instruction, values_.unknown(instruction, on::signal));
+      values_.set(instruction, values_.unknown(instruction, on::atomic));
     if (!is_recording()) return;
 
     use(address, false);
-    const auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction);
-    const bool is_store =
-        llvm::isa<llvm::StoreInst>(instruction) || (call != nullptr && ptx::assembly_opcode(*call).starts_with("st."));
-    for (const llvm::Value* operand : call != nullptr ? call->args() : std::as_const(instruction).operands()) {
-      if (access.use == Use::Load) break;
-      const Words words = values_.get(operand);
-      for (const Term word : words) use(word, true);
-      if (is_store && (call == nullptr ? value.empty() : operand != access.address)) value.append(words);
-    }
-    const Term bytes = size_of(instruction, part, access.bytes);
+    if (access.kind != AccessKind::Load) value = use_operands(instruction, effects, access);
+    const Term bytes = size_of(instruction, access);
     use(bytes, false);
-    Touch touch{&instruction, part, access.use, nullptr, {}, bytes, access.align, {}, phase_, std::move(value)};
-    touch.scope = access.scope;
-    if (!is_safe(instruction)) locate_in_fields(touch, access.address, address);
-    for (const llvm::CallBase* marker : problem_.calls.around(instruction))
-      touch.calls.push_back(last_calls_.at(marker));
+    SymbolicAccess record{&instruction, part,         access.kind, nullptr,   {},
+                          bytes,        access.align, {},          interval_, std::move(value)};
+    record.scope = access.scope;
+    if (!is_safe(instruction)) locate_in_fields(record, access.address, address);
+    for (const llvm::CallBase* marker : context_.calls.around(instruction))
+      record.calls.push_back(last_calls_.at(marker));
     for (const auto& [region, offset, condition] : targets) {
-      touch.region = region;
-      touch.offset = offset;
-      touch.guard = guard_ & condition & ~is_zero(bytes);
-      if (!touch.guard.is_false()) trace_.touches.push_back(touch);
+      record.region = region;
+      record.offset = offset;
+      record.path_condition = path_condition_ & condition & ~is_zero(bytes);
+      if (record.path_condition.is_false())
+        trace_.empty_accesses.emplace_back(&instruction, part);
+      else
+        trace_.accesses.push_back(record);
     }
   }
 
-  void locate_in_fields(Touch& touch, llvm::Value* pointer, Term address) {
+  void locate_in_fields(SymbolicAccess& access, llvm::Value* pointer, Term address) {
     for (const auto& choices : array_fields_around(pointer, function_.getDataLayout())) {
-      auto& offsets = touch.fields.emplace_back();
+      auto& offsets = access.fields.emplace_back();
       for (const auto& [start, size, has_neighbours] : choices)
         offsets.push_back({as_signed(reduce(address - values_.generic_address(start), 64), 64), size, has_neighbours});
     }
   }
 
-  /// Returns whether the call is left to be computed as a function of its arguments.
-  bool run_call(llvm::CallBase& call) {
-    const LinkedFunction* inlined = callee_starting_at(problem_.subject.program, call);
-    if (inlined != nullptr && is_recording()) record_call(call, *inlined);
-    if (is_marker(call) || call.getCalledFunction()->isDeclaration()) return false;
-    for (const auto& [part, access] : llvm::enumerate(accesses_of(problem_.subject.program, call)))
-      touch(call, part, access);
-    return true;
+  void run_marker(llvm::CallBase& marker) {
+    const Interface* callee = callee_starting_at(context_.function.interfaces, marker);
+    if (callee != nullptr && is_recording()) record_call(marker, *callee);
   }
 
-  void record_call(llvm::CallBase& marker, const LinkedFunction& callee) {
+  void record_call(llvm::CallBase& marker, const Interface& callee) {
     last_calls_[&marker] = trace_.calls.size();
-    Call& call = trace_.calls.emplace_back(&marker, &callee, guard_);
+    Call& call = trace_.calls.emplace_back(&marker, &callee, path_condition_);
     for (const auto& [parameter, argument] : llvm::zip(callee.contract.parameters, marker.args())) {
       Term& value = call.arguments.emplace_back();
-      auto& targets = call.loans.emplace_back();
+      auto& targets = call.borrows.emplace_back();
       const unsigned width = argument->getType()->isIntegerTy() ? argument->getType()->getIntegerBitWidth() : 0;
       if (parameter.array && argument->getType()->isPointerTy())
         targets = values_.resolve(value = values_.generic_address(argument));
@@ -404,7 +422,7 @@ private:
     }
   }
 
-  Problem& problem_;
+  ProofContext& context_;
   Terms& terms_;
   llvm::Function& function_;
   const llvm::LoopInfo& loops_;
@@ -415,26 +433,27 @@ private:
   /// The blocks of each loop in order, with its inner loops' headers standing for those loops.
   std::map<const llvm::Loop*, std::vector<BasicBlock*>> members_;
   llvm::DenseMap<const Instruction*, unsigned> barriers_;
-  unsigned phase_size_ = 0;
+  unsigned interval_size_ = 0;
 
   llvm::DenseMap<const BasicBlock*, std::vector<Edge>> pending_;
   llvm::SmallVector<Frame, 4> frames_;
   llvm::DenseMap<const llvm::CallBase*, std::size_t> last_calls_;
-  /// How many loops are being probed. A probe's guards start at true, and `context_` holds what they leave out.
+  /// How many loops are being probed. A probe's path conditions start at true, and `assumed_` holds what they leave
+  /// out.
   int probes_ = 0;
-  Term context_;
-  Term guard_;
-  Phase phase_;
+  Term assumed_;
+  Term path_condition_;
+  BarrierInterval interval_;
   std::size_t steps_ = 0;
 };
 
 } // namespace
 
-Trace execute(Problem& problem) {
+Trace execute(ProofContext& context) {
   Substitution nothing;
-  return Executor(problem, nothing, false).run();
+  return Executor(context, nothing, false).run();
 }
 
-Trace replay(Problem& problem, Substitution& known) { return Executor(problem, known, true).run(); }
+Trace replay(ProofContext& context, Substitution& known) { return Executor(context, known, true).run(); }
 
 } // namespace ferrule::proof

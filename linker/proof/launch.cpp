@@ -3,7 +3,8 @@
 #include "abi/support/text.hpp"
 #include "frontends/ir/references.hpp"
 #include "frontends/ir/space.hpp"
-#include "linker/proof/machine.hpp"
+#include "linker/analysis/checked_function.hpp"
+#include "linker/proof/smt/machine.hpp"
 
 #include <llvm/IR/Instructions.h>
 #include <llvm/IR/Module.h>
@@ -163,8 +164,8 @@ void Launch::declare_arrays() {
   for (const auto& [slot, parameter] : llvm::enumerate(contract.parameters)) {
     if (!parameter.array) continue;
     const Term base = scope_->slots[slot];
-    Region& region =
-        regions_.emplace_back(nullptr, Region::Reach::Grid, base, base, parameter.alignment(), parameter.type.size);
+    Region& region = regions_.emplace_back(nullptr, Region::Visibility::Grid, base, base, parameter.alignment(),
+                                           parameter.type.size);
     region.slot = slot;
     region.space = static_cast<unsigned>(contract.is_kernel() ? Space::Global : Space::Generic);
     add_anchor(base, region);
@@ -209,14 +210,6 @@ void Launch::declare_arguments(const llvm::Function& function) {
   }
 }
 
-unsigned space_of(const llvm::Value& object) {
-  const auto* global = llvm::dyn_cast<llvm::GlobalVariable>(&object);
-  if (global != nullptr && global->getAddressSpace() != 0) return global->getAddressSpace();
-  const auto* parameter = llvm::dyn_cast<llvm::Argument>(&object);
-  const bool is_global = global != nullptr || (parameter != nullptr && !parameter->hasByValAttr());
-  return static_cast<unsigned>(is_global ? Space::Global : Space::Local);
-}
-
 Term Launch::window(unsigned space) {
   if (space <= static_cast<unsigned>(Space::Global)) return terms.constant(0);
   Term& start = windows_[space];
@@ -240,11 +233,11 @@ Region& Launch::region_of(const llvm::Value& object) {
   const Term start = window(static_cast<unsigned>(space));
   const Term anchor = terms.variable(
       "", start.constant() ? Range{1, address_limit / align} : Range{0, window_size / align}, on::address);
-  Region::Reach reach = space == Space::Shared ? Region::Reach::Block : Region::Reach::Grid;
-  if (global == nullptr) reach = Region::Reach::Thread;
-  known = &regions_.emplace_back(&object, reach, anchor, start + anchor * align, align);
+  Region::Visibility visibility = space == Space::Shared ? Region::Visibility::Block : Region::Visibility::Grid;
+  if (global == nullptr) visibility = Region::Visibility::Thread;
+  known = &regions_.emplace_back(&object, visibility, anchor, start + anchor * align, align);
   add_anchor(anchor, *known);
-  known->space = space_of(object);
+  known->space = CheckedFunction::space_of(object);
 
   known->is_input = global != nullptr && (global->isConstant() || space == Space::Const);
   if (global != nullptr && is_dynamic_shared(*global))

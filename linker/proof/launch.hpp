@@ -2,7 +2,7 @@
 #pragma once
 
 #include "abi/contract.hpp"
-#include "linker/proof/term.hpp"
+#include "linker/proof/smt/term.hpp"
 
 #include <llvm/ADT/MapVector.h>
 #include <llvm/IR/Function.h>
@@ -57,10 +57,11 @@ private:
 
 /// An object in memory: an array of the contract's, or a variable.
 struct Region {
-  enum class Reach : std::uint8_t { Thread, Block, Grid };
+  /// The threads that share it.
+  enum class Visibility : std::uint8_t { Thread, Block, Grid };
 
   const llvm::Value* object;
-  Reach reach;
+  Visibility visibility;
   /// The variable in its address, and its generic address.
   Term anchor;
   Term base;
@@ -146,8 +147,5 @@ private:
   std::map<std::pair<const Region*, unsigned>, const Symbol*> contents_;
   llvm::DenseMap<const Symbol*, const Region*> sources_;
 };
-
-/// Besides the generic one, the address space that reaches a variable, or the array of a kernel's parameter.
-unsigned space_of(const llvm::Value& object);
 
 } // namespace ferrule::proof

@@ -94,7 +94,7 @@ Layout Layout::substituted(Substitution& substitution) const {
 
 Scope::Scope(const Contract& contract, std::vector<Term> slots, Terms& terms)
     : slots(std::move(slots)), contract_(contract), terms_(terms) {
-  make_open = [&terms](const std::string& name, Range range) { return terms.variable(name, range, on::guess); };
+  make_open = [&terms](const std::string& name, Range range) { return terms.variable(name, range, on::unmodelled); };
 }
 
 Term Scope::open(const std::string& name, Range range) {

@@ -1,13 +1,22 @@
-// A word that grows by the same amount in each iteration is `first + counter * step`, exactly, wraps and all. One that
-// does not is an unknown function of the counter.
+// Closed forms and invariants for a loop, so that one symbolic iteration k can stand for all.
 //
-// That an iteration is reached means that the loop's condition held in all before it. That is more than can be said
-// without a quantifier. So it is said of the first and of the previous one, and likely invariants are tried by
-// induction, dropping those that fail until the rest support each other: that the condition's arithmetic has not yet
-// overflowed, that a count has not run past its end, that an unknown index keeps its sign and its direction.
+//   for (int i = t; i < n; i += 256) y[i] = 0;
+//
+// A word that grows by the same amount in each iteration is `first + k * step`, exactly, wraps and all: here i is
+// t + 256 k, modulo 2^32. A word that does not is an unknown function of k.
+//
+// That iteration k is reached means that the loop's condition held in all before it, which takes a quantifier to say.
+// So it is said of the first and of the previous one only. That is too little here: with k = 2^23, i has wrapped to a
+// negative number, which is less than n as well. What is missing is an invariant, that t + 256 k fits in 32 bits.
+//
+// Invariants are guessed and then filtered, as Houdini does it. The candidates are that the condition's arithmetic has
+// not yet overflowed, that a count has not run past its end, and that an unknown index keeps its sign and its
+// direction. Those that fail in the first iteration are dropped. Then those that one iteration does not preserve, given
+// all the others, are dropped until the rest support each other. Above, the invariant survives if the contract keeps n
+// below 2^31 - 256. Otherwise it is dropped, and the overflow is real.
 #include "linker/proof/recurrence.hpp"
 
-#include "linker/proof/machine.hpp"
+#include "linker/proof/smt/machine.hpp"
 
 namespace ferrule::proof {
 namespace {
@@ -19,10 +28,10 @@ constexpr std::size_t max_candidates = 48;
 
 } // namespace
 
-Recurrence::Recurrence(Problem& problem, Term counter, std::vector<Carried> carried, Term repeats)
-    : problem_(problem), terms_(problem.terms), counter_(counter), carried_(std::move(carried)), repeats_(repeats),
+Recurrence::Recurrence(ProofContext& context, Term counter, std::vector<LoopCarried> carried, Term repeats)
+    : context_(context), terms_(context.terms), counter_(counter), carried_(std::move(carried)), repeats_(repeats),
       forms_(carried_.size()) {
-  for (const Carried& word : carried_) needs_.push_back(mentioned_in(word.next));
+  for (const LoopCarried& word : carried_) needs_.push_back(mentioned_in(word.next));
   solve();
 }
 
@@ -30,7 +39,7 @@ Recurrence::Set Recurrence::mentioned_in(Term term) const {
   Set found;
   for_each_node(term, on::iteration, [&](Term node) {
     if (!node->is_variable()) return;
-    const auto same = std::ranges::find(carried_, node, &Carried::variable);
+    const auto same = std::ranges::find(carried_, node, &LoopCarried::variable);
     if (same != carried_.end()) found.insert(same - carried_.begin());
   });
   return found;
@@ -60,19 +69,19 @@ void Recurrence::solve() {
   for (bool has_grown = true; std::exchange(has_grown, false);) {
     for (auto&& [index, word, form] : llvm::enumerate(carried_, forms_)) {
       const auto is_open = [&](std::size_t other) { return other != index && !forms_[other]; };
-      if (form || (word.kind == Carried::Kind::Data && word.next != word.variable)) continue;
+      if (form || (word.kind == LoopCarried::Kind::Data && word.next != word.variable)) continue;
       if (llvm::any_of(needs_[index], is_open)) {
         has_grown |= solve_alternating(index);
         continue;
       }
       const Term next = closed(word.next);
       const Term step = word.width > 1 ? reduce(next - word.variable, word.width) : next - word.variable;
-      if (is_invariant(step) && (step == zero || (word.kind == Carried::Kind::Index && word.width > 1))) {
+      if (is_invariant(step) && (step == zero || (word.kind == LoopCarried::Kind::Index && word.width > 1))) {
         form = step == zero ? word.first : word.first + counter_ * step;
       } else if (!needs_[index].contains(index)) {
         const Term previous = at(next, counter_ - 1);
         const Term slope = at(next, terms_.constant(1)) - at(next, zero);
-        const bool is_affine = word.kind == Carried::Kind::Index && next == at(next, zero) + counter_ * slope;
+        const bool is_affine = word.kind == LoopCarried::Kind::Index && next == at(next, zero) + counter_ * slope;
         form = is_affine && at(next, zero) - slope == word.first ? word.first + counter_ * slope
                                                                  : choose(is_zero(counter_), word.first, previous);
       } else {
@@ -88,13 +97,13 @@ bool Recurrence::solve_alternating(std::size_t index) {
   Set group;
   group.insert(index);
   for (std::size_t next = 0; next < group.size() && group.size() <= 4; ++next) group.insert_range(needs_[group[next]]);
-  if (carried_[index].kind != Carried::Kind::Index || group.size() > 4) return false;
+  if (carried_[index].kind != LoopCarried::Kind::Index || group.size() > 4) return false;
   Substitution first;
   Substitution second;
   for (const std::size_t member : group) first.set(carried_[member].variable, carried_[member].first);
   for (const std::size_t member : group) second.set(carried_[member].variable, first(carried_[member].next));
   const auto returns = [&](std::size_t member) {
-    const Carried& word = carried_[member];
+    const LoopCarried& word = carried_[member];
     bool has_counter = false;
     for_each_node(word.next, on::iteration, [&](Term node) { has_counter |= node == counter_; });
     return !has_counter && second(word.next) == word.first;
@@ -106,9 +115,9 @@ bool Recurrence::solve_alternating(std::size_t index) {
 
 std::optional<unsigned> Recurrence::unrolled_length() {
   // Those that stay constants, such as a distance that is halved.
-  Words values;
+  Lanes values;
   for (const auto& [word, form] : llvm::zip(carried_, forms_))
-    values.push_back(!form && word.kind == Carried::Kind::Index && word.first.constant() ? word.first : Term());
+    values.push_back(!form && word.kind == LoopCarried::Kind::Index && word.first.constant() ? word.first : Term());
   bool has_constants = false;
   const Term repeats = closed(repeats_);
   for (unsigned count = 0; count < max_unrolled; ++count) {
@@ -128,7 +137,7 @@ std::optional<unsigned> Recurrence::unrolled_length() {
   return std::nullopt;
 }
 
-Term Recurrence::unknown(llvm::ArrayRef<Term> inputs, Range range, Words arguments) const {
+Term Recurrence::unknown(llvm::ArrayRef<Term> inputs, Range range, Lanes arguments) const {
   Set group;
   for (const Term input : inputs) group.insert_range(mentioned_in(input));
   llvm::SmallVector<Term> all(inputs);
@@ -136,18 +145,18 @@ Term Recurrence::unknown(llvm::ArrayRef<Term> inputs, Range range, Words argumen
     group.insert_range(needs_[group[next]]);
     all.append({carried_[group[next]].first, carried_[group[next]].next});
   }
-  Symbol symbol{"", range, on::guess};
+  Symbol symbol{"", range, on::unmodelled};
   for_each_node(all, on::anything, [&](Term node) {
     if (node->kind != Node::Kind::Application) return;
     if (!node->is_variable()) symbol.sources |= node->symbol->sources;
     const bool is_ours =
-        node == counter_ || llvm::is_contained(llvm::map_range(carried_, std::mem_fn(&Carried::variable)), node);
+        node == counter_ || llvm::is_contained(llvm::map_range(carried_, std::mem_fn(&LoopCarried::variable)), node);
     if (!node->is_variable() || is_ours) return;
     if (node.depends_on(on::thread | on::block | on::iteration))
       arguments.push_back(node);
     else
       symbol.sources |= node->sources & on::free_value;
-    symbol.is_function &= node != problem_.launch.identity;
+    symbol.is_function &= node != context_.launch.identity;
   });
   return terms_.apply(terms_.declare(std::move(symbol)), arguments);
 }
@@ -156,9 +165,9 @@ Recurrence::Iteration Recurrence::any_iteration(Term entered) {
   const std::vector<Term> solved = forms_;
   for (auto&& [index, word, form] : llvm::enumerate(carried_, forms_)) {
     if (form) continue;
-    const bool is_word = word.kind != Carried::Kind::Phase && word.width <= 64;
+    const bool is_word = word.kind != LoopCarried::Kind::Interval && word.width <= 64;
     form = unknown(word.variable, is_word ? Range::of_bits(word.width, word.width > 1) : Range(), {counter_});
-    if (word.kind == Carried::Kind::Index && word.width > 1 && word.width <= 64) guessed_.push_back(index);
+    if (word.kind == LoopCarried::Kind::Index && word.width > 1 && word.width <= 64) guessed_.push_back(index);
   }
   const Term repeats = closed(repeats_);
   Range counts = counter_->range;
@@ -181,10 +190,10 @@ Recurrence::Iteration Recurrence::any_iteration(Term entered) {
   result.last = is_exact ? terms_.constant(counts.high) : unknown(repeats_, counts, {});
   for (const auto& [word, form, exact] : llvm::zip(carried_, forms_, solved)) {
     // The phase is known wherever the last iteration has passed a barrier.
-    const bool looks_back = word.kind == Carried::Kind::Phase && !exact;
+    const bool looks_back = word.kind == LoopCarried::Kind::Interval && !exact;
     const Term value = looks_back ? choose(is_zero(counter_), word.first, at(closed(word.next), counter_ - 1)) : form;
     const Term bounded = at(value, result.counter);
-    result.values.push_back(word.kind == Carried::Kind::Index && word.width > 1 && word.width <= 64
+    result.values.push_back(word.kind == LoopCarried::Kind::Index && word.width > 1 && word.width <= 64
                                 ? reduce(bounded, word.width)
                                 : bounded);
   }
@@ -195,7 +204,7 @@ Term Recurrence::follows() const {
   Term starts = is_zero(counter_);
   Term goes_on = ~starts & at(closed(repeats_), terms_.constant(0)) & at(closed(repeats_), counter_ - 1);
   for (const std::size_t index : guessed_) {
-    const Carried& word = carried_[index];
+    const LoopCarried& word = carried_[index];
     starts &= equal(forms_[index], as_signed(word.first, word.width));
     goes_on &= equal(forms_[index], as_signed(at(closed(word.next), counter_ - 1), word.width));
   }
@@ -203,18 +212,18 @@ Term Recurrence::follows() const {
 }
 
 std::vector<Term> Recurrence::likely_forms() const {
-  std::vector<Carried> simpler = carried_;
+  std::vector<LoopCarried> simpler = carried_;
   Substitution sides;
   for (const std::size_t index : guessed_) {
     for_each_node(carried_[index].next, on::iteration, [&](Term node) {
-      if (node->kind != Node::Kind::Choice || node->operands[0].depends_on(on::input | on::memory | on::signal)) return;
+      if (node->kind != Node::Kind::Choice || node->operands[0].depends_on(on::input | on::memory | on::atomic)) return;
       for (const unsigned side : {1, 2})
         if (node->operands[side].constant() == 0) sides.set(node, sides(node->operands[3 - side]));
     });
   }
-  for (Carried& word : simpler)
-    word.next = word.kind == Carried::Kind::Index ? without_wraps(sides(word.next)).first : word.next;
-  return Recurrence(problem_, counter_, std::move(simpler), repeats_).forms_;
+  for (LoopCarried& word : simpler)
+    word.next = word.kind == LoopCarried::Kind::Index ? without_wraps(sides(word.next)).first : word.next;
+  return Recurrence(context_, counter_, std::move(simpler), repeats_).forms_;
 }
 
 /// In terms of the counter, and of the variables of the guessed words.
@@ -235,7 +244,7 @@ std::vector<Term> Recurrence::candidates() const {
   for_each_node(forms(repeats_), on::iteration | on::size, [&](Term node) {
     if (node->is_variable() && node.depends_on(on::size)) sizes.insert(node.node());
     const bool is_test = node->kind == Node::Kind::Zero || node->kind == Node::Kind::NonNegative;
-    if (!is_test || is_invariant(node) || node.depends_on(on::input | on::memory | on::signal)) return;
+    if (!is_test || is_invariant(node) || node.depends_on(on::input | on::memory | on::atomic)) return;
     const auto [plain, fits] = without_wraps(node->operands[0]);
     for (const Term side : conjuncts(fits))
       if (!is_invariant(side)) add_now_and_before(side);
@@ -244,7 +253,7 @@ std::vector<Term> Recurrence::candidates() const {
     add_now_and_before(non_negative(-plain));
   });
   for (const std::size_t index : guessed_) {
-    const Carried& word = carried_[index];
+    const LoopCarried& word = carried_[index];
     const Term first = as_signed(word.first, word.width);
     for (const Term candidate :
          {non_negative(word.variable), at_most(first, word.variable), at_most(word.variable, first)})
@@ -264,15 +273,15 @@ Term Recurrence::find_invariant(Term entered, Term is_reached) {
   start.set(counter_, terms_.constant(0));
   step.set(counter_, counter_ + 1);
   for (const std::size_t index : guessed_) {
-    const Carried& word = carried_[index];
+    const LoopCarried& word = carried_[index];
     start.set(word.variable, as_signed(word.first, word.width));
     step.set(word.variable, as_signed(closed(word.next), word.width));
   }
   const auto keep_inductive = [&](std::vector<Term> left) {
     const auto drop_failing = [&](Substitution& move, Term known) {
-      if (problem_.rules_out(known & ~move(conjunction(terms_, left)), entered, Lemmas::Few)) return false;
+      if (context_.rules_out(known & ~move(conjunction(terms_, left)), entered, Lemmas::Few)) return false;
       return std::erase_if(left,
-                           [&](Term candidate) { return !problem_.rules_out(known & ~move(candidate), entered); }) != 0;
+                           [&](Term candidate) { return !context_.rules_out(known & ~move(candidate), entered); }) != 0;
     };
     drop_failing(start, terms_.truth(true));
     // No loop gets to the end of the counter's range.

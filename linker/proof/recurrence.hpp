@@ -1,13 +1,14 @@
 // What a loop's values are in any one iteration, from what one pass over its body does to them.
 #pragma once
 
+#include "linker/proof/context.hpp"
 #include "linker/proof/trace.hpp"
 
 namespace ferrule::proof {
 
 /// A word that one iteration hands to the next.
-struct Carried {
-  enum class Kind : std::uint8_t { Data, Index, Phase };
+struct LoopCarried {
+  enum class Kind : std::uint8_t { Data, Index, Interval };
   Kind kind;
   unsigned width;
   /// It stands for the word in `next`, and in the condition for going on.
@@ -19,14 +20,14 @@ struct Carried {
 class Recurrence {
 public:
   /// `repeats` is the condition for a further iteration, and `counter` counts them from zero.
-  Recurrence(Problem& problem, Term counter, std::vector<Carried> carried, Term repeats);
+  Recurrence(ProofContext& context, Term counter, std::vector<LoopCarried> carried, Term repeats);
 
   /// The most iterations that there can be, if it is better to take them one by one.
   std::optional<unsigned> unrolled_length();
 
   struct Iteration {
     Term counter;
-    Words values;
+    Lanes values;
     /// It holds if the iteration is reached.
     Term is_reached;
     /// The counter's value in the last iteration.
@@ -45,7 +46,7 @@ private:
   void solve();
   bool solve_alternating(std::size_t index);
   /// An unknown function of the counter, and of the variables in `inputs`.
-  Term unknown(llvm::ArrayRef<Term> inputs, Range range, Words arguments) const;
+  Term unknown(llvm::ArrayRef<Term> inputs, Range range, Lanes arguments) const;
   Term closed(Term term) const;
   Term at(Term term, Term count) const;
   /// What an iteration that is reached has from the one before.
@@ -56,10 +57,10 @@ private:
   /// Gives a guessed word its likely form, where that turns out to be right.
   Term find_invariant(Term entered, Term is_reached);
 
-  Problem& problem_;
+  ProofContext& context_;
   Terms& terms_;
   Term counter_;
-  std::vector<Carried> carried_;
+  std::vector<LoopCarried> carried_;
   Term repeats_;
   std::vector<Set> needs_;
   /// In terms of the counter. Nothing for those not solved.

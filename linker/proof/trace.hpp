@@ -1,25 +1,37 @@
 // What one thread may do, whichever thread it is: each access, call and branch, with the condition for getting there.
+// The executor makes it, and nothing changes it afterwards.
 #pragma once
 
-#include "linker/ownership/subject.hpp"
-#include "linker/proof/inlining.hpp"
-#include "linker/proof/solver.hpp"
-#include "linker/proof/thread_tables.hpp"
+#include "linker/proof/launch.hpp"
+
+#include "frontends/ir/effects.hpp"
+
+namespace ferrule {
+struct Interface;
+} // namespace ferrule
 
 namespace ferrule::proof {
 
-using ownership::Meeting;
-using ownership::Use;
+/// A value: a term for each lane of a vector or field of a struct.
+using Lanes = llvm::SmallVector<Term, 1>;
 
-/// A value: a word for each lane of a vector or field of a struct.
-using Words = llvm::SmallVector<Term, 1>;
-
-/// The last barrier that a thread has passed, and the iterations in which it did. Two threads of a block whose phases
-/// differ have a barrier between them.
-struct Phase {
-  Words of_block;
+/// The stretch of execution between two barriers, named by the one that starts it and by the iterations in which that
+/// was passed. All threads of a block pass the same barriers in the same order, so two accesses in different intervals
+/// have a barrier between them, and cannot race:
+///
+///     for (k = 0; ...; ++k) {
+///       tile[t] = ...;          interval (2, k - 1), or (0, 0) in the first iteration
+///       __syncthreads();        barrier 1
+///       ... = tile[t + 1];      interval (1, k)
+///       __syncthreads();        barrier 2
+///     }
+///
+/// Without barrier 2, the store of iteration k + 1 would be in interval (1, k) too. An interval is a tuple of terms,
+/// which the executor merges at joins and carries around loops like any other value.
+struct BarrierInterval {
+  Lanes of_block;
   /// The same, counting the warp's own barriers too.
-  Words of_warp;
+  Lanes of_warp;
 };
 
 /// Where an address points. An address that is a choice has several.
@@ -37,24 +49,24 @@ struct FieldOffset {
   bool has_neighbours;
 };
 
-struct Touch {
+struct SymbolicAccess {
   llvm::Instruction* instruction;
   /// Among the instruction's accesses.
   unsigned part;
-  Use use;
+  AccessKind kind;
   const Region* region;
   Term offset;
   Term bytes;
   std::uint64_t align;
-  Term guard;
-  Phase phase;
+  Term path_condition;
+  BarrierInterval interval;
   /// What is loaded or stored, if that is known.
-  Words value;
+  Lanes value;
   /// The calls that it is made in.
   llvm::SmallVector<std::size_t, 1> calls;
   /// False where an access is known to stay in a strided array, but `offset` does not tell which element it reaches.
   bool tells_element = true;
-  ownership::AtomicScope scope = ownership::AtomicScope::Device;
+  AtomicScope scope = AtomicScope::Device;
   /// As array_fields_around() gives them.
   llvm::SmallVector<llvm::SmallVector<FieldOffset, 1>, 0> fields;
 };
@@ -62,34 +74,40 @@ struct Touch {
 /// Of a function with a contract, which has been inlined.
 struct Call {
   llvm::CallBase* marker;
-  const LinkedFunction* callee;
-  Term guard;
+  const Interface* callee;
+  Term path_condition;
   /// By slot: a number, or a generic address.
   std::vector<Term> arguments;
   /// By slot, for the arrays.
-  std::vector<llvm::SmallVector<Pointer, 1>> loans;
+  std::vector<llvm::SmallVector<Pointer, 1>> borrows;
 };
 
 struct Branch {
-  Term guard;
+  Term path_condition;
   Term condition;
 };
 
 /// A value that matters.
-struct Usage {
+struct ValueUse {
   Term value;
-  Term guard;
+  Term path_condition;
   /// It is stored or decides a branch. Otherwise it only goes where it is not followed.
   bool is_effect;
 };
 
 struct Trace {
-  std::vector<Touch> touches;
+  std::vector<SymbolicAccess> accesses;
   std::vector<Call> calls;
   llvm::DenseMap<const llvm::BasicBlock*, std::vector<Branch>> branches;
-  std::vector<Usage> usages;
-  /// The block's barriers, each with its guard.
+  std::vector<ValueUse> uses;
+  /// The block's barriers, each with its path condition.
   std::vector<std::pair<const llvm::Instruction*, Term>> barriers;
+  /// The instructions that some thread may get to. A property has nothing to prove of the others.
+  llvm::DenseSet<const llvm::Instruction*> reached;
+  /// The accesses of those that may turn out to have no bytes, and then are not in `accesses`.
+  std::vector<std::pair<const llvm::Instruction*, unsigned>> empty_accesses;
+  /// The claims of foreign code that follow from the contract.
+  std::vector<const llvm::Instruction*> proved_assumptions;
   /// A lane's value has been taken for its warp's, which is right only if the lanes keep together.
   bool assumes_whole_warps = false;
   /// No thread takes the special case of a division.
@@ -97,33 +115,5 @@ struct Trace {
   /// False for a replay that has given up.
   bool is_complete = true;
 };
-
-/// A function with its callees inlined, and all that proofs about it share.
-struct Problem {
-  Problem(ownership::Subject& subject, Solver& solver);
-
-  ownership::Subject& subject;
-  Terms terms;
-  Launch launch;
-  Solver& solver;
-  ThreadTables tables;
-  InlinedCalls calls;
-  /// The functions that unknown values are made of, so that each execution has the same.
-  std::map<std::pair<const void*, std::string>, const Symbol*> symbols;
-  /// The shuffles that give each lane the value that it had.
-  llvm::DenseSet<const llvm::Value*> idle_shuffles;
-
-  bool rules_out(Term formula, Lemmas most = Lemmas::Many);
-  /// For a question that has little to do with much of what is `given`.
-  bool rules_out(Term formula, Term given, Lemmas most = Lemmas::Many);
-  /// Without the choices that `given` decides.
-  Term simplified(Term term, Term given);
-};
-
-/// Runs the function for any thread of any launch. Throws Undecided.
-Trace execute(Problem& problem);
-
-/// Runs it for the sizes and the thread that `known` gives, and for any data. A guard that is true is then certain.
-Trace replay(Problem& problem, Substitution& known);
 
 } // namespace ferrule::proof

@@ -90,22 +90,6 @@ void check_convention(Program& program, const LinkedFunction& function, const Vi
 }
 
 /// Why nothing about `function` is established. Empty if it has nothing to do with a binary.
-std::string why_unseen(const Program& program, const LinkedFunction& function) {
-  for (const llvm::GlobalValue* value : reach_of(program, *function.ir)) {
-    const auto* code = llvm::dyn_cast<llvm::Function>(value);
-    const LinkedFunction* linked = code != nullptr ? program.find(*code) : nullptr;
-    const Unit* cubin = program.binaries.owners.lookup(value->getName());
-    if (cubin == nullptr && (linked == nullptr || !linked->is_defined || !is_binary(*linked->definition().symbol)))
-      continue;
-    const char* form = cubin != nullptr ? "machine code" : language::lto_ir;
-    if (linked == &function) return concat("its body is ", form);
-    return concat(code != nullptr ? "it calls " : "it uses ", quote_symbol(value->getName()), ", which is ",
-                  code != nullptr ? "" : "defined by ", form, " in ",
-                  (cubin != nullptr ? cubin : linked->definition().unit)->path);
-  }
-  return "";
-}
-
 } // namespace
 
 void admit_binaries(Program& program) {
@@ -159,24 +143,31 @@ void settle_stubs(Program& program) {
                                     target, " leaves out ", join(kernels, ", ", quote))});
 }
 
-void trust_binaries(Program& program) {
-  const auto has_binary = [](const Unit& unit) {
+bool has_binaries(const Program& program) {
+  return llvm::any_of(program.units, [](const Unit& unit) {
     return unit.machine_code || llvm::any_of(llvm::make_second_range(unit.symbols), is_binary);
-  };
-  if (llvm::none_of(program.units, has_binary)) return;
-  for (auto& [symbol, function] : program.functions) {
-    if (function.ir == nullptr || !program.is_listed(function)) continue;
-    const auto trust = [&](Property property, const std::string& reason) {
-      if (function.contract.find_trust(property) == nullptr) function.verdicts[property] = Verdict::trusted(reason);
-    };
-    if (const auto view = llvm::find_if(function.views, [](const View& each) { return is_binary(*each.symbol); });
-        view != function.views.end())
-      trust(Property::Signature, concat(view->unit->path, " states only the sizes of its parameters"));
-    if (const std::string reason = why_unseen(program, function); !reason.empty())
-      for (const Property property :
-           {Property::Access, Property::Aliasing, Property::Barriers, Property::Bounds, Property::Races})
-        trust(property, reason);
+  });
+}
+
+std::string why_types_are_unseen(const LinkedFunction& function) {
+  const auto view = llvm::find_if(function.views, [](const View& each) { return is_binary(*each.symbol); });
+  return view != function.views.end() ? concat(view->unit->path, " states only the sizes of its parameters") : "";
+}
+
+std::string why_code_is_unseen(const Program& program, const LinkedFunction& function) {
+  for (const llvm::GlobalValue* value : reach_of(program, *function.ir)) {
+    const auto* code = llvm::dyn_cast<llvm::Function>(value);
+    const LinkedFunction* linked = code != nullptr ? program.find(*code) : nullptr;
+    const Unit* cubin = program.binaries.owners.lookup(value->getName());
+    if (cubin == nullptr && (linked == nullptr || !linked->is_defined || !is_binary(*linked->definition().symbol)))
+      continue;
+    const char* form = cubin != nullptr ? "machine code" : language::lto_ir;
+    if (linked == &function) return concat("its body is ", form);
+    return concat(code != nullptr ? "it calls " : "it uses ", quote_symbol(value->getName()), ", which is ",
+                  code != nullptr ? "" : "defined by ", form, " in ",
+                  (cubin != nullptr ? cubin : linked->definition().unit)->path);
   }
+  return "";
 }
 
 void detach_binaries(Program& program) {

@@ -28,7 +28,10 @@ void admit_binaries(Program& program);
 void check_binary_layouts(Program& program);
 /// Once the units are merged. Leaves out what needs a cubin for another architecture.
 void settle_stubs(Program& program);
-void trust_binaries(Program& program);
+bool has_binaries(const Program& program);
+/// These two give nothing for a function that has nothing to do with machine code.
+std::string why_types_are_unseen(const LinkedFunction& function);
+std::string why_code_is_unseen(const Program& program, const LinkedFunction& function);
 /// Leaves declarations of what machine code defines, and finds what it needs in turn.
 void detach_binaries(Program& program);
 

@@ -120,7 +120,7 @@ private:
   }
 
   void check(Value* holds, const std::string& detail, Value* needed = nullptr, Value* found = nullptr,
-             FaultKind kind = FaultKind::Loan) {
+             FaultKind kind = FaultKind::Argument) {
     holds = fold(holds);
     if (holds == ir_.getTrue()) return;
     const auto number = [&](Value* value) { return value != nullptr ? fold(value) : ir_.getInt64(0); };

@@ -139,7 +139,7 @@ public:
       function_.contract = draft_contract(name, function_.is_kernel ? FunctionKind::Kernel : FunctionKind::Device,
                                           function_.logical, first.symbol->location);
     }
-    function_.verdicts[Property::Signature] = Verdict::proved();
+    function_.signature_doubts.emplace();
     for (View& view : function_.views) match(view, reference);
     if (function_.is_kernel) function_.contract.recipe = first.recipe;
   }
@@ -249,24 +249,23 @@ private:
 
   /// The views agree. This weighs how much that says.
   void judge(const View& view, const Signature& expected) {
-    Verdict& verdict = function_.verdicts[Property::Signature];
+    std::vector<Note>& doubts = *function_.signature_doubts;
     const Symbol& symbol = *view.symbol;
     const auto doubt_float = [&](const std::string& use, const Type& declared) {
       if (!declared.is_integer() && !declared.is(Type::Kind::Pointer)) return;
       const std::string doubt = concat(view.unit->path, ' ', use, " of ", quote_symbol(function_.symbol),
                                        " as a float, but it is declared ", to_string(declared));
       diagnostics_.add({Severity::Warning, symbol.location, doubt});
-      verdict.weaken(Verdict::trusted(doubt, symbol.location));
+      doubts.push_back({symbol.location, doubt});
     };
     for (const auto& [index, physical, logical] : llvm::enumerate(symbol.signature.parameters, expected.parameters))
       if (physical.used_as_float) doubt_float(concat("reads parameter ", index + 1), logical.type);
     if (symbol.signature.returns_float) doubt_float("writes the result", expected.result);
-    if (symbol.signature.depth == Depth::Sizes && view.has_body && function_.has_stated_contract &&
-        verdict.status == Status::Proved) {
+    if (symbol.signature.depth == Depth::Sizes && view.has_body && function_.has_stated_contract && doubts.empty()) {
       if (const auto use = find_other_use(*view.ir, expected)) {
         const std::string doubt = concat(quote_symbol(function_.symbol), " in ", view.unit->path, ' ', *use);
         diagnostics_.add({Severity::Warning, symbol.location, doubt});
-        verdict = Verdict::trusted(doubt, symbol.location);
+        doubts.push_back({symbol.location, doubt});
       }
     }
     const auto is_untyped = [](const Type& type) { return type.is(Type::Kind::Slot) || type.is(Type::Kind::Bytes); };
@@ -276,7 +275,7 @@ private:
     // A mangled name spells out the types.
     if (symbol.signature.depth == Depth::Sizes && has_untyped && !function_.has_stated_contract &&
         !function_.symbol.starts_with("_Z") && !function_.is_libdevice())
-      verdict.weaken(Verdict::trusted("PTX states only sizes, and no contract states the types", symbol.location));
+      doubts.push_back({symbol.location, "PTX states only sizes, and no contract states the types"});
   }
 
   LinkedFunction& function_;

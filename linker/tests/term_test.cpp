@@ -1,7 +1,7 @@
 // The prover's terms against LLVM's APInt, on seeded programs over machine words. Every proof rests on what is checked
 // here: that normal forms keep values, and that no range, known bit, definition or lemma excludes one.
-#include "linker/proof/machine.hpp"
-#include "linker/proof/solver.hpp"
+#include "linker/proof/smt/machine.hpp"
+#include "linker/proof/smt/solver.hpp"
 
 #include <gtest/gtest.h>
 #include <llvm/ADT/DynamicAPInt.h>

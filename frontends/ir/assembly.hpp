@@ -1,0 +1,56 @@
+// A PTX instruction that the lifter has left as inline assembly. Its text is that one instruction, with the operands
+// separated by ", ", and its addresses are its pointer arguments, in order:
+//
+//   %old = call i32 asm sideeffect "atom.global.add.u32 $0, [$1], 1;", "=r,l,~{memory}"(ptr addrspace(1) %p)
+//
+// The call carries its opcode as an attribute, which an input cannot forge since the frontends drop it. All else comes
+// from the table of opcodes.
+#pragma once
+
+#include "frontends/ir/opcodes.hpp"
+
+#include <llvm/IR/Instructions.h>
+
+namespace ferrule {
+
+/// As the table has it, but for the forms that assembly cannot express or that no row covers.
+Operation operation_as_assembly(llvm::StringRef opcode);
+
+class Assembly {
+public:
+  /// Nothing for any other value, such as assembly that could not be lifted.
+  static std::optional<Assembly> of(const llvm::Value& value);
+  /// For the read of a special register, the opcode is its name: "%warpid".
+  static void mark(llvm::CallInst& call, llvm::StringRef opcode);
+  static void drop_modifier(llvm::CallInst& call, llvm::StringRef modifier);
+
+  /// With its modifiers: "ld.global.f32".
+  llvm::StringRef opcode() const { return opcode_; }
+  Operation operation() const { return operation_as_assembly(opcode_); }
+  /// The modifier is given without its dot.
+  bool has(llvm::StringRef modifier) const;
+
+  /// As they are spelled.
+  llvm::SmallVector<llvm::StringRef, 6> operands() const;
+  /// The argument or the 32-bit constant that an operand is. Null if it is anything else, or if there is none.
+  llvm::Value* value_of(std::size_t operand) const;
+
+  struct Address {
+    llvm::Value* pointer;
+    Role role;
+  };
+  llvm::SmallVector<Address, 2> addresses() const;
+  /// At each address, for one thread. Zero if the instruction does not say.
+  std::uint64_t bytes_accessed() const;
+
+private:
+  Assembly(const llvm::CallInst& call, llvm::StringRef opcode) : call_(&call), opcode_(opcode) {}
+
+  const llvm::CallInst* call_;
+  llvm::StringRef opcode_;
+};
+
+/// Empty unless it is lifted assembly.
+llvm::StringRef opcode_of(const llvm::Value& value);
+
+} // namespace ferrule

@@ -1,0 +1,109 @@
+// What one instruction does to memory and to other threads, whether it is LLVM's own, an NVVM intrinsic or lifted PTX.
+// No analysis looks at an opcode or an intrinsic's name itself.
+#pragma once
+
+#include "frontends/ir/access_kind.hpp"
+#include "frontends/ir/opcodes.hpp"
+
+#include <llvm/ADT/SmallVector.h>
+#include <llvm/IR/Instructions.h>
+
+namespace ferrule {
+
+/// The threads with respect to which an atomic is atomic.
+enum class AtomicScope : std::uint8_t { Thread, Block, Cluster, Device };
+
+struct MemoryAccess {
+  llvm::Value* address;
+  AccessKind kind;
+  /// The most that it reaches. Zero if that is not a constant.
+  std::uint64_t bytes = 0;
+  std::uint64_t align = 1;
+  AtomicScope scope = AtomicScope::Device;
+  /// The operand that says how many bytes it reaches, if one does.
+  llvm::Value* length = nullptr;
+  /// The predicate under which it reaches none, if there is one.
+  llvm::Value* is_skipped = nullptr;
+};
+
+/// The threads that must execute an instruction together.
+enum class Convergence : std::uint8_t {
+  None,
+  Warp,
+  Block,
+  /// Those of a partial mask, or of a barrier with a thread count.
+  Partial,
+};
+
+struct Unmodelled {
+  /// "'wgmma.fence' has no model"
+  std::string reason;
+};
+
+struct Effects {
+  Operation operation = Operation::Compute;
+  /// Of a copy, the destination comes first.
+  llvm::SmallVector<MemoryAccess, 2> accesses;
+  Convergence convergence = Convergence::None;
+  /// Through it, this thread may see what another has written, or the other way round.
+  bool communicates = false;
+  bool is_volatile = false;
+  bool is_compare_and_swap = false;
+  /// A load that promises that nothing writes its memory while the kernel runs: `ld.global.nc`.
+  bool is_noncoherent = false;
+  std::optional<Unmodelled> unmodelled;
+};
+
+Effects effects_of(const llvm::Instruction& instruction);
+
+/// Null unless `instruction` is a direct call of a function that is no intrinsic.
+llvm::Function* direct_callee(const llvm::Instruction& instruction);
+
+/// A trap or a failed assertion, which ends all threads.
+bool is_trap(const llvm::Instruction& instruction);
+/// The same, or an exit.
+bool ends_thread(const llvm::Instruction& instruction);
+
+/// Whether it is foreign code's claim that a condition holds, or that no thread gets here.
+bool is_assumption(const llvm::Instruction& instruction);
+
+/// A local variable, or the copy of a struct that is passed by value. No other thread can reach it.
+bool is_thread_private(const llvm::Value* object);
+
+struct SpecialRegister {
+  enum class Kind : std::uint8_t {
+    ThreadIndex,
+    BlockSize,
+    BlockIndex,
+    GridSize,
+    Lane,
+    WarpSize,
+    DynamicSharedSize,
+    /// Some other value that is the same throughout a launch.
+    Constant,
+    Other,
+  };
+  Kind kind;
+  /// Of the first four: 0 for x.
+  unsigned axis = 0;
+
+  bool has_axis() const { return kind <= Kind::GridSize; }
+  bool is_size() const { return kind == Kind::BlockSize || kind == Kind::GridSize; }
+  bool is_within_block() const { return kind == Kind::ThreadIndex || kind == Kind::BlockSize; }
+};
+/// Nothing unless `value` reads one.
+std::optional<SpecialRegister> special_register_of(const llvm::Value& value);
+
+struct Shuffle {
+  enum class Mode : std::uint8_t { Up, Down, Butterfly, Index };
+  Mode mode;
+  const llvm::Value* value;
+  /// The lane to read from, or its distance, or the bits in which it differs.
+  const llvm::Value* lane;
+  /// 31, if the warp is not divided into segments.
+  const llvm::Value* last_lane;
+};
+/// Nothing unless `value` is one, with operands that are plain values.
+std::optional<Shuffle> shuffle_of(const llvm::Value& value);
+
+} // namespace ferrule

@@ -1,0 +1,126 @@
+#include "linker/analysis/checked_function.hpp"
+
+#include "frontends/ir/space.hpp"
+#include "linker/analysis/inlined_copy.hpp"
+
+#include <llvm/Analysis/PostDominators.h>
+
+namespace ferrule {
+
+namespace {
+
+std::uint64_t required_alignment(const Expression& condition, std::size_t slot) {
+  const auto& operands = condition.operands;
+  if (condition.op == Operator::And)
+    return std::max(required_alignment(operands[0], slot), required_alignment(operands[1], slot));
+  if (condition.op != Operator::Aligned || operands[0].slot != slot) return 1;
+  return llvm::MinAlign(static_cast<std::uint64_t>(std::max<Integer>(try_evaluate(operands[1], {}).value_or(1), 1)),
+                        4096);
+}
+
+} // namespace
+
+CheckedFunction::CheckedFunction(const Interfaces& interfaces, const Interface& interface, llvm::Function& ir,
+                                 Form form, llvm::FunctionAnalysisManager& analyses)
+    : interfaces(interfaces), interface(interface), contract(interface.contract), ir(ir), form(form),
+      analyses(analyses), addresses_(ir, analyses), provenance_(ir, addresses_, interface.is_kernel) {
+  // A device function has its logical parameters by now. A kernel keeps those of its recipe.
+  const Recipe recipe = interface.is_kernel ? contract.effective_recipe() : Recipe();
+  for (const llvm::Argument& argument : ir.args()) {
+    if (interface.is_kernel && recipe[argument.getArgNo()].kind != RecipeStep::Kind::Argument) continue;
+    const std::size_t slot = interface.is_kernel ? recipe[argument.getArgNo()].value.slot : argument.getArgNo();
+    if (!contract.parameters[slot].array || !argument.getType()->isPointerTy() || argument.hasByValAttr()) continue;
+    slots_[&argument] = slot;
+  }
+}
+
+std::optional<std::size_t> CheckedFunction::slot_of(const llvm::Value* object) const {
+  const auto found = slots_.find(object);
+  return found == slots_.end() ? std::nullopt : std::optional(found->second);
+}
+
+Effects CheckedFunction::effects(const llvm::Instruction& instruction) const {
+  return form == Form::Inlined ? effects_once_inlined(interfaces, instruction) : effects_of(instruction);
+}
+
+std::optional<std::uint64_t> CheckedFunction::size_of(const llvm::Value* object) const {
+  const llvm::DataLayout& layout = ir.getDataLayout();
+  if (const auto slot = slot_of(object)) {
+    const auto span = span_of(contract.parameters[*slot], Environment());
+    return span ? std::optional(static_cast<std::uint64_t>(*span)) : std::nullopt;
+  }
+  if (const auto* local = llvm::dyn_cast<llvm::AllocaInst>(object)) {
+    const auto size = local->getAllocationSize(layout);
+    return size ? std::optional(size->getFixedValue()) : std::nullopt;
+  }
+  if (const auto* global = llvm::dyn_cast<llvm::GlobalVariable>(object); global != nullptr && !global->isDeclaration())
+    return layout.getTypeAllocSize(global->getValueType());
+  if (is_thread_private(object))
+    return layout.getTypeAllocSize(llvm::cast<llvm::Argument>(object)->getParamByValType());
+  return std::nullopt;
+}
+
+std::uint64_t CheckedFunction::alignment_of(const llvm::Value* object) const {
+  const std::uint64_t own = object->getPointerAlignment(ir.getDataLayout()).value();
+  const auto slot = slot_of(object);
+  if (!slot) return own;
+  std::uint64_t known = std::max(own, contract.parameters[*slot].alignment());
+  for (const Expression& requirement : contract.requirements)
+    known = std::max(known, required_alignment(requirement, *slot));
+  return known;
+}
+
+unsigned CheckedFunction::space_of(const llvm::Value& object) {
+  const auto* global = llvm::dyn_cast<llvm::GlobalVariable>(&object);
+  if (global != nullptr && global->getAddressSpace() != 0) return global->getAddressSpace();
+  const auto* parameter = llvm::dyn_cast<llvm::Argument>(&object);
+  const bool is_global = global != nullptr || (parameter != nullptr && !parameter->hasByValAttr());
+  return static_cast<unsigned>(is_global ? Space::Global : Space::Local);
+}
+
+bool CheckedFunction::runs_on_every_path(const llvm::Instruction& instruction) const {
+  return analyses.getResult<llvm::PostDominatorTreeAnalysis>(ir).dominates(instruction.getParent(),
+                                                                           &ir.getEntryBlock());
+}
+
+bool is_constant_memory(const llvm::Value* object) {
+  const auto* global = llvm::dyn_cast<llvm::GlobalVariable>(object);
+  return global != nullptr &&
+         (global->isConstant() || global->getAddressSpace() == static_cast<unsigned>(Space::Const));
+}
+
+bool permits(Access access, AccessKind kind) {
+  switch (access) {
+  case Access::Read: return !writes(kind);
+  case Access::Write: return kind == AccessKind::Store || kind == AccessKind::AtomicStore;
+  case Access::Atomic: return kind != AccessKind::Load && kind != AccessKind::Store;
+  case Access::Mut: break;
+  }
+  return true;
+}
+
+std::optional<Integer> try_evaluate(const Expression& expression, const Environment& environment) {
+  try {
+    return evaluate(expression, environment);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+std::optional<Integer> span_of(const Parameter& parameter, const Environment& environment) {
+  const ArraySpec spec = parameter.array.value_or(ArraySpec());
+  Integer last = 0;
+  for (std::size_t axis = 0; axis < spec.extents.size(); ++axis) {
+    const Size& size = spec.extents[axis];
+    const Size step = stride_of(spec, axis);
+    const auto extent = size ? try_evaluate(*size, environment) : std::nullopt;
+    const auto stride = step ? try_evaluate(*step, environment) : std::nullopt;
+    if (extent && *extent <= 0) return extent;
+    if (!extent || !stride || *stride < 0 || *extent >> 48 != 0 || *stride >> 48 != 0) return std::nullopt;
+    last += (*extent - 1) * *stride;
+  }
+  const Integer bytes = (last + 1) * parameter.type.size;
+  return bytes >> 62 == 0 ? std::optional(bytes) : std::nullopt;
+}
+
+} // namespace ferrule

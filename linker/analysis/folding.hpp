@@ -1,0 +1,19 @@
+// What a value or a branch comes to, given constants for some of what it depends on.
+#pragma once
+
+#include <llvm/ADT/DenseMap.h>
+#include <llvm/IR/Instructions.h>
+
+namespace ferrule {
+
+/// Null stands for what is no constant. Folding adds what it finds.
+using KnownConstants = llvm::DenseMap<const llvm::Value*, llvm::Constant*>;
+
+llvm::Constant* fold(llvm::Value* value, KnownConstants& known, int depth = 0);
+
+/// Null for a block that does not branch.
+llvm::Value* condition_of(const llvm::BasicBlock& block);
+/// Null unless the block's condition is a constant.
+const llvm::BasicBlock* chosen_successor(const llvm::BasicBlock& block, KnownConstants& known);
+
+} // namespace ferrule

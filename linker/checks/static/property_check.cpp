@@ -1,0 +1,155 @@
+#include "linker/checks/static/property_check.hpp"
+
+#include "frontends/ir/lines.hpp"
+#include "frontends/ir/safe_code.hpp"
+#include "linker/report/wording.hpp"
+
+namespace ferrule::static_checks {
+namespace {
+
+FaultKind fault_kind_of(const llvm::Instruction& report) {
+  const auto* constant = llvm::dyn_cast<llvm::ConstantInt>(report.getOperand(0));
+  return constant != nullptr ? static_cast<FaultKind>(constant->getZExtValue()) : FaultKind::Index;
+}
+
+/// Nothing if the failed check is of something else, such as an assertion.
+std::optional<Property> property_guarded_by(const llvm::Instruction& report) {
+  const FaultKind kind = fault_kind_of(report);
+  if (llvm::is_contained({FaultKind::Assertion, FaultKind::Division, FaultKind::NoResult, FaultKind::Panic}, kind))
+    return std::nullopt;
+  return kind == FaultKind::Overlap ? Property::Aliasing : Property::Bounds;
+}
+
+Finding finding_of_guard(const llvm::Instruction& report) {
+  const bool is_index = llvm::is_contained({FaultKind::Index, FaultKind::Range}, fault_kind_of(report));
+  return Finding::guarded(
+      concat(is_index ? "an index" : "what a function needs of its arguments", " is checked as the kernel runs"),
+      location_of(report));
+}
+
+} // namespace
+
+PropertyCheck::PropertyCheck(const Context& context, Property property)
+    : context_(context), function_(context.function), contract_(function_.contract), name_(quote(contract_.name)),
+      property_(property) {}
+
+Result PropertyCheck::run() {
+  for (const Step& step : context_.behaviour.steps) check_step(step);
+  finish();
+  if (context_.dangling_address != nullptr && (property_ == Property::Access || property_ == Property::Bounds))
+    result_.findings.add(
+        Finding::undecided("the address of a local variable outlives its function", *context_.dangling_address));
+  return std::move(result_);
+}
+
+void PropertyCheck::check_step(const Step& step) {
+  const llvm::Instruction& instruction = step.instruction;
+  if (is_fault_report(instruction)) {
+    if (property_guarded_by(instruction) == property_) result_.findings.add(finding_of_guard(instruction));
+    return;
+  }
+  check_instruction(step);
+  if (step.effects.unmodelled && is_tile_code(instruction))
+    discharge(instruction);
+  else if (step.effects.unmodelled)
+    defer_to_caller(step.effects.unmodelled->reason, instruction);
+
+  // A safe frontend has verified the addresses of its own code.
+  const bool follows_addresses = property_ != Property::Barriers && !is_safe(instruction);
+  for (const LocatedAccess& access : step.accesses) {
+    if (follows_addresses && !access.pointees.is_traceable() && !access.is_unused)
+      defer_to_caller(concat("it ", verb(access.kind), " a pointer of unknown origin"), instruction);
+    check_access(step, access);
+  }
+  if (follows_addresses && !step.escapes.empty())
+    defer_to_caller("it stores an address in memory that others can read", instruction);
+  if (step.call && follows_addresses) check_origins(*step.call);
+  if (step.call) check_arguments(*step.call);
+  if (const llvm::Function* callee = direct_callee(instruction))
+    check_callee(llvm::cast<llvm::CallBase>(instruction), *callee);
+}
+
+void PropertyCheck::check_origins(const CallSite& site) {
+  const std::string callee = quote(site.callee.contract.name);
+  const auto is_private = [](const Origin& origin) { return is_thread_private(origin.object); };
+  for (const Pointees& source : site.copied)
+    if (property_ != Property::Aliasing && (!source.is_traceable() || !llvm::all_of(source.origins, is_private)))
+      doubt(concat("a struct for ", callee, " is copied straight from memory"), site.call);
+  for (const Borrow& borrow : site.borrows) {
+    const bool is_used = borrow.stated_access() || !borrow.usage->accesses.empty() || borrow.usage->escapes;
+    if (is_used && (borrow.pointees.may_be_number || !borrow.pointees.traces.empty()))
+      defer_to_caller(concat("it passes ", callee, " a pointer of unknown origin"), site.call);
+  }
+}
+
+/// A caller's verdicts are no better than those of its callees.
+void PropertyCheck::check_callee(const llvm::CallBase& call, const llvm::Function& callee) {
+  // Its body follows.
+  if (call.hasFnAttr(contract_only_attribute)) return discharge(call);
+  const std::string name = quote_symbol(callee.getName());
+  if (calls_driver(call)) {
+    if (property_ == Property::Bounds && !is_safe(call))
+      return doubt(concat("it calls ", name, ", which the driver provides"), call);
+    return discharge(call);
+  }
+  const Summary* summary = context_.summary_of(callee);
+  if (summary == nullptr)
+    return defer_to_caller(
+        concat("it calls ", name, ", which ",
+               callee.isDeclaration() ? "is defined elsewhere" : "is recursive or too large to follow"),
+        call);
+
+  // What the callee does to its arguments counts as the caller's own accesses.
+  const Verdict& theirs = property_ == Property::Races ? summary->races_beyond_arguments : summary->verdicts[property_];
+  if (theirs.status != Status::Proved && !is_in_doubt()) {
+    std::string reason = theirs.reason.starts_with("in '") ? theirs.reason : concat("in ", name, ", ", theirs.reason);
+    result_.findings.add(
+        (theirs.status == Status::Guarded ? Finding::guarded : Finding::undecided)(std::move(reason), theirs.location));
+  }
+  // A callee that wanted inlining, and did not get it, may hand back or stash any address.
+  if (summary->needs_caller && !summary->has_errors)
+    return defer_to_caller(property_ == Property::Barriers
+                               ? concat("the threads that enter ", name, " are not followed")
+                               : concat("the addresses that ", name, " handles are not followed"),
+                           call);
+  if (theirs.status != Status::Trusted) discharge(call);
+}
+
+void PropertyCheck::doubt(std::string reason, const llvm::Instruction& place) {
+  if (!is_in_doubt()) result_.findings.doubt(std::move(reason), place);
+}
+
+void PropertyCheck::defer_to_caller(std::string reason, const llvm::Instruction& place) {
+  doubt(std::move(reason), place);
+  result_.needs_caller = true;
+}
+
+void PropertyCheck::violate(std::string headline, std::vector<Note> notes, const Contract* callee) {
+  if (contract_.find_trust(property_) != nullptr || (callee != nullptr && callee->find_trust(property_) != nullptr))
+    result_.findings.add(Finding::undecided(std::move(headline), notes.front().location));
+  else
+    result_.findings.add(Finding::violation(std::move(headline), std::move(notes)));
+}
+
+void PropertyCheck::violate(const CallSite& site, std::string headline, std::vector<Note> notes) {
+  notes.insert(notes.begin(), note_at(function_, site.call, "the call"));
+  violate(std::move(headline), std::move(notes), &site.callee.contract);
+}
+
+Divergence PropertyCheck::make_divergence(std::optional<Shape> block, bool knows_all_writes) const {
+  return {function_, block, [this, knows_all_writes](const llvm::Value* parameter) {
+            const auto slot = function_.slot_of(parameter);
+            return (knows_all_writes || function_.interface.is_safe) &&
+                   (!slot || !context_.behaviour.usage.arrays[*slot].is_written());
+          }};
+}
+
+Note callees_side(const CallSite& site, const Borrow& borrow) {
+  const Interface& callee = site.callee;
+  const std::string name = quote(callee.contract.name);
+  if (!callee.has_stated_contract) return {callee.location, concat(name, " is defined here, in ", callee.language)};
+  return {borrow.parameter->location, concat(name, " takes ", to_string(*borrow.parameter),
+                                             callee.defined_in.empty() ? "" : "; defined in ", callee.defined_in)};
+}
+
+} // namespace ferrule::static_checks

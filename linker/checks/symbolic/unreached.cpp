@@ -1,0 +1,13 @@
+#include "linker/checks/symbolic/checks.hpp"
+
+namespace ferrule::proof {
+
+Findings discharge_unreached(const ProofContext& context, const Trace& trace, Property property) {
+  Findings findings;
+  for (const Obligation& obligation : obligations_of(context.function, property))
+    if (!trace.reached.contains(obligation.instruction)) findings.discharge(obligation);
+  for (const auto& [instruction, part] : trace.empty_accesses) findings.discharge({instruction, part});
+  return findings;
+}
+
+} // namespace ferrule::proof

@@ -1,0 +1,12 @@
+// `--guard`: a check in the kernel for each obligation on bounds that was not discharged.
+#pragma once
+
+#include "linker/checks/obligations.hpp"
+
+namespace ferrule {
+
+/// `copy` is the kernel's InlinedCopy, and `proof` what the prover made of its bounds. With the checks in it, the copy
+/// becomes the kernel's code. Returns how its bounds stand then.
+Outcome guard_kernel(Program& program, LinkedFunction& kernel, const CheckedFunction& copy, const Outcome& proof);
+
+} // namespace ferrule

@@ -1,0 +1,32 @@
+// What all proofs about one function share: its terms, its launch, and the solver.
+#pragma once
+
+#include "linker/analysis/checked_function.hpp"
+#include "linker/analysis/inlined_copy.hpp"
+#include "linker/proof/smt/solver.hpp"
+#include "linker/proof/thread_tables.hpp"
+
+namespace ferrule::proof {
+
+struct ProofContext {
+  ProofContext(const CheckedFunction& function, Solver& solver);
+
+  const CheckedFunction& function;
+  Terms terms;
+  Launch launch;
+  Solver& solver;
+  ThreadTables tables;
+  InlinedCalls calls;
+  /// The functions that unknown values are made of, so that each execution has the same.
+  std::map<std::pair<const void*, std::string>, const Symbol*> symbols;
+  /// The shuffles that give each lane the value that it had.
+  llvm::DenseSet<const llvm::Value*> idle_shuffles;
+
+  bool rules_out(Term formula, Lemmas most = Lemmas::Many);
+  /// For a question that has little to do with much of what is `given`.
+  bool rules_out(Term formula, Term given, Lemmas most = Lemmas::Many);
+  /// Without the choices that `given` decides.
+  Term simplified(Term term, Term given);
+};
+
+} // namespace ferrule::proof

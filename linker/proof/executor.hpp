@@ -1,0 +1,16 @@
+// The symbolic executor.
+#pragma once
+
+#include "linker/proof/context.hpp"
+#include "linker/proof/trace.hpp"
+
+namespace ferrule::proof {
+
+/// Runs the function for any thread of any launch. Throws Undecided.
+Trace execute(ProofContext& context);
+
+/// Runs it for the sizes and the thread that `known` gives, and for any data. What has a path condition of true there
+/// is certain to happen.
+Trace replay(ProofContext& context, Substitution& known);
+
+} // namespace ferrule::proof

@@ -1,0 +1,127 @@
+#include "linker/proof/explain/counterexample.hpp"
+
+#include "abi/support/text.hpp"
+#include "linker/report/wording.hpp"
+
+namespace ferrule::proof {
+namespace {
+
+/// What allocators give.
+constexpr Integer usual_alignment = 256;
+constexpr std::array<Integer, 5> size_limits = {4, 70, 1100, 70'000, power_of_two(28) - 1};
+
+} // namespace
+
+Counterexample::Counterexample(ProofContext& context, Term formula, const OtherThread* other) : context_(context) {
+  Launch& launch = context.launch;
+  for (const Monomial& size : launch.sizes) variables_.push_back(size.term);
+  threads_.fill({launch.thread, launch.block});
+  if (other != nullptr) threads_[1] = *other;
+  for (const Thread& thread : threads_)
+    llvm::append_range(variables_, llvm::concat<const Term>(thread.index, thread.block));
+  formula &= launch.address_facts(formula);
+  Term is_placed = context.terms.truth(true);
+  for (const Region& region : launch.regions()) {
+    if (!region.slot) continue;
+    variables_.push_back(region.anchor);
+    if (formula.depends_on(on::address)) is_placed &= is_zero(remainder(region.anchor, usual_alignment));
+  }
+  answer = context.solver.solve(formula, variables_, &values_);
+  Answer last = answer == Answer::Unsat ? Answer::Unknown : Answer::Unsat;
+  for (const Integer most : size_limits) {
+    // Larger sizes would only be harder.
+    if (last != Answer::Unsat) break;
+    std::vector<Integer> values;
+    last = context.solver.solve(formula & is_placed & launch.is_ordinary(most), variables_, &values);
+    is_ordinary = last == Answer::Sat;
+    if (is_ordinary) std::tie(answer, values_) = std::pair(Answer::Sat, values);
+  }
+}
+
+Integer Counterexample::value(Term variable) const {
+  return values_[llvm::find(variables_, variable) - variables_.begin()];
+}
+
+Substitution Counterexample::known(bool of_other) {
+  Launch& launch = context_.launch;
+  Terms& terms = context_.terms;
+  Substitution known;
+  for (const auto& [size, step] : launch.sizes) known.set(size, terms.constant(value(size)));
+  for (std::size_t axis = 0; axis < launch.thread.size(); ++axis) {
+    known.set(launch.thread[axis], terms.constant(value(threads_[of_other ? 1 : 0].index[axis])));
+    known.set(launch.block[axis], terms.constant(value(threads_[of_other ? 1 : 0].block[axis])));
+  }
+  for (const Region& region : launch.regions()) {
+    if (!region.slot) continue;
+    const Term place = terms.variable("", {1, power_of_two(48)}, on::address);
+    launch.add_anchor(place, region);
+    const bool is_absent = launch.contract.parameters[*region.slot].array->optional && value(region.anchor) == 0;
+    known.set(region.anchor, place * (is_absent ? 0 : std::max<Integer>(usual_alignment, region.align)));
+  }
+  return known;
+}
+
+std::string Counterexample::spell_thread(bool of_other) {
+  const auto spell = [&](const Triple& index, const Triple& size) {
+    llvm::ArrayRef<Term> shown = index;
+    while (shown.size() > 1 && size[shown.size() - 1].constant() == 1) shown = shown.drop_back();
+    const std::string numbers = join(shown, ", ", [&](Term each) { return to_string(value(each)); });
+    return shown.size() == 1 ? numbers : '(' + numbers + ')';
+  };
+  const Thread& thread = threads_[of_other ? 1 : 0];
+  return concat("thread ", spell(thread.index, context_.launch.block_size), " of block ",
+                spell(thread.block, context_.launch.grid_size));
+}
+
+std::string Counterexample::advice() {
+  const auto is_huge = [&](const Monomial& size) {
+    return value(size.term) > size_limits.end()[-2] || value(size.term) < 0;
+  };
+  if (llvm::any_of(context_.launch.sizes, is_huge)) return large_advice;
+  Substitution values = known();
+  for (const Region& region : context_.launch.regions())
+    if (region.slot && region.layout && llvm::any_of(region.layout->axes, [&](const Layout::Axis& axis) {
+          return values(axis.extent).constant() == 0;
+        }))
+      return concat("it takes an empty ", describe(context_.function, region.object),
+                    ": rule that out with 'requires'");
+  return large_advice;
+}
+
+std::string Counterexample::spell_sizes() {
+  std::vector<std::string> sizes;
+  for (const auto& [size, step] : context_.launch.sizes) {
+    const std::string& name = size->symbol->name;
+    if (!name.starts_with("gridDim.") && !name.starts_with("blockDim.") && name != "shared memory")
+      sizes.push_back(concat(name, " = ", to_string(value(size) * step)));
+  }
+  return sizes.empty() ? "in every launch" : "with " + join(sizes, ", ");
+}
+
+std::vector<std::string> inputs_in(ProofContext& context, Term term) {
+  std::vector<std::string> names;
+  for_each_node(term, on::input, [&](Term atom) {
+    const Region* region = context.launch.loaded_from(atom);
+    if (region == nullptr || !region->slot) return;
+    if (const std::string& name = context.launch.contract.parameters[*region->slot].name;
+        !llvm::is_contained(names, name))
+      names.push_back(name);
+  });
+  return names;
+}
+
+std::string free_values_in(Term term) {
+  std::vector<std::string> names;
+  for_each_node(term, on::free_value, [&](Term atom) {
+    if (atom->is_variable() && llvm::isAlpha(atom->symbol->name.c_str()[0])) names.push_back(quote(atom->symbol->name));
+  });
+  return names.empty() ? "a parameter" : join(names, " and ");
+}
+
+std::string why_undecided(const ProofContext& context, const std::string& question, Term formula) {
+  if (context.solver.is_exhausted()) return concat("the proof's budget ran out before it was known ", question);
+  if (formula.depends_on(on::memory | on::atomic)) return concat("it depends on what threads have stored ", question);
+  return concat("it is not known ", question);
+}
+
+} // namespace ferrule::proof

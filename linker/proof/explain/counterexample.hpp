@@ -1,0 +1,48 @@
+// Sizes and threads for which a proof fails, and the words to describe them.
+#pragma once
+
+#include "linker/proof/other_thread.hpp"
+
+namespace ferrule::proof {
+
+/// Sizes and threads for which a formula holds.
+class Counterexample {
+public:
+  /// Looks for small sizes first.
+  Counterexample(ProofContext& context, Term formula, const OtherThread* other = nullptr);
+
+  Answer answer = Answer::Unknown;
+  /// The sizes are small, and the arrays are laid out and aligned as usual.
+  bool is_ordinary = false;
+
+  /// For a replay of the first thread, or of the other.
+  Substitution known(bool of_other = false);
+  /// "thread (3, 1) of block 2"
+  std::string spell_thread(bool of_other = false);
+  /// What to do about an example that is not ordinary.
+  std::string advice();
+  /// "rows = 2, columns = 3"
+  std::string spell_sizes();
+
+private:
+  Integer value(Term variable) const;
+
+  ProofContext& context_;
+  std::array<Thread, 2> threads_;
+  std::vector<Term> variables_;
+  std::vector<Integer> values_;
+};
+
+/// The input arrays whose contents the term depends on.
+std::vector<std::string> inputs_in(ProofContext& context, Term term);
+/// The parameters and launch sizes in it that the contract says nothing about.
+std::string free_values_in(Term term);
+
+constexpr const char* large_advice =
+    "it takes huge sizes or unusual strides: rule them out with 'requires', or index in 64 bits";
+constexpr const char* launch_advice = "its contract should say how it is launched, with 'grid' and 'block'";
+
+/// The reason for a verdict, where the solver could not answer a question such as "whether two threads race".
+std::string why_undecided(const ProofContext& context, const std::string& question, Term formula);
+
+} // namespace ferrule::proof
