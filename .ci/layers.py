@@ -28,13 +28,13 @@ USES: dict[str, list[str]] = {
     "linker/resolve": ["linker/program", "frontends"],
     "linker/analysis": ["linker/program"],
     "linker/report": ["linker/analysis"],
-    "linker/proof/smt": ["abi"],
-    "linker/proof": ["linker/proof/smt", "linker/analysis"],
-    "linker/proof/explain": ["linker/proof", "linker/report"],
+    "linker/proof/smt": ["frontends/context"],
+    "linker/proof": ["linker/proof/smt", "linker/report"],
+    "linker/proof/explain": ["linker/proof"],
     "linker/checks": ["linker/report"],
     "linker/checks/static": ["linker/checks"],
     "linker/checks/symbolic": ["linker/checks", "linker/proof/explain"],
-    "linker/guard": ["linker/checks", "linker/proof"],
+    "linker/guard": ["linker/checks"],
     "linker/optimiser": ["linker/analysis"],
     "linker/emit": ["linker/optimiser", "linker/cache", "frontends"],
     "linker": ["linker/resolve", "linker/checks/static", "linker/checks/symbolic", "linker/guard", "linker/emit"],
@@ -46,8 +46,16 @@ USES: dict[str, list[str]] = {
     "bindings/embed": ["linker"],
     "bindings/cli": ["bindings/runtime", "bindings/embed"],
 }
+# What a folder may not include, by the start of the name, whatever the table above allows.
+SHUNS: dict[str, tuple[str, ...]] = {
+    "abi": ("llvm/",),
+    "abi/support": ("llvm/",),
+    "bindings/runtime": ("llvm/",),
+    "linker/proof/smt": ("llvm/IR/", "frontends/ir/"),
+}
 ROOT = Path(__file__).resolve().parents[1]
-INCLUDE = re.compile(r'#include "((?:abi|frontends|linker|bindings)/[^"]+)"')
+PARTS = ("abi/", "frontends/", "linker/", "bindings/")
+INCLUDE = re.compile(r'#include ["<](.+)[">]')
 
 
 def layer_of(path: str) -> str:
@@ -59,13 +67,19 @@ def main() -> int:
     allowed: dict[str, set[str]] = {}
     for layer, used in USES.items():
         allowed[layer] = {layer}.union(*(allowed[other] for other in used))
-    patterns = [f"{part}/*.[ch]pp" for part in ("abi", "frontends", "linker", "bindings")]
+
+    def may_include(layer: str, header: str) -> bool:
+        if header.startswith(SHUNS.get(layer, ())):
+            return False
+        return not header.startswith(PARTS) or layer_of(header) in allowed[layer]
+
+    patterns = [f"{part}*.[ch]pp" for part in PARTS]
     command = ["git", "ls-files", "--cached", "--others", "--exclude-standard", *patterns, ":!*/tests/*"]
     faults = [
-        f"{path}:{number}: {layer_of(path)}/ may not use {layer_of(found[1])}/; .ci/layers.py has the order"
+        f"{path}:{number}: {layer_of(path)}/ may not include {found[1]}; .ci/layers.py has the order"
         for path in subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
         for number, line in enumerate((ROOT / path).read_text().splitlines(), 1)
-        if (found := INCLUDE.match(line)) and layer_of(found[1]) not in allowed[layer_of(path)]
+        if (found := INCLUDE.match(line)) and not may_include(layer_of(path), found[1])
     ]
     for fault in faults:
         print(fault, file=sys.stderr)

@@ -80,7 +80,7 @@ def link_time(rounds: int, _: str) -> None:
     larger: dict[str, Timer] = {"link 1,000 functions": partial(link, "link_functions/1000")}
     compare(rounds, "link 100 functions", partial(link, "link_functions/100"), larger)
     print(f"peak memory for 1,000 functions, ptxas included: {link('link_functions/1000', 'peak_MB'):.0f} MB")
-    print(f"the ownership checks add {link('link_functions/1000', 'ownership_share'):.1%}\n")
+    print(f"the checks add {link('link_functions/1000', 'check_share'):.1%}\n")
 
 
 def growth(rounds: int, _: str) -> None:

@@ -65,9 +65,9 @@ void link_functions(benchmark::State& state) {
   for ([[maybe_unused]] const auto iteration : state) {
     LinkReport report;
     benchmark::DoNotOptimize(link(options, report));
-    for (const auto& [pass, time] : report.timings) (pass.ends_with("ownership") ? checks : rest) += time.count();
+    for (const auto& [pass, time] : report.timings) (pass == "check" ? checks : rest) += time.count();
   }
-  state.counters["ownership_share"] = checks / rest;
+  state.counters["check_share"] = checks / rest;
   state.counters["peak_MB"] = peak_megabytes(RUSAGE_SELF) + peak_megabytes(RUSAGE_CHILDREN);
 }
 BENCHMARK(link_functions)->Arg(100)->Arg(1000)->UseRealTime();

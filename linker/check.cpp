@@ -106,9 +106,9 @@ void apply_proofs(const ProofResult& result, Verdicts& verdicts) {
   const Verdicts before = verdicts;
   for (const auto& [property, outcome] : result.outcomes) {
     const auto missing = outcome.holds() ? find_missing_support(property, result, before) : std::nullopt;
-    verdicts[property] = missing
-                             ? Verdict::trusted(concat("it holds if ", to_string(*missing), " do, which are trusted"))
-                             : verdict_of(outcome);
+    verdicts[property] =
+        missing ? Verdict::trusted(concat("its proof relies on ", to_string(*missing), ", which are trusted"))
+                : verdict_of(outcome);
   }
 }
 
@@ -164,7 +164,7 @@ class Checker {
 public:
   explicit Checker(Program& program)
       : program_(program), analyses_(builder_), copy_(program, analyses_.functions), markers_(*program.ir) {
-    for (const auto& [symbol, function] : program.functions) interfaces_.add({program, function});
+    for (const auto& [symbol, function] : program.functions) interfaces_.add(Interface::of(program, function));
   }
 
   void run() {
@@ -223,7 +223,7 @@ private:
     if (summary.has_errors) refused_.insert(linked.symbol);
     withdraw_false_claims(pending, function, behaviour);
     summaries_[&pending.ir] = std::move(summary);
-    interfaces_.add({program_, linked});
+    interfaces_.add(Interface::of(program_, linked));
   }
 
   Summary run_static_checks(const static_checks::Context& context) {
@@ -322,7 +322,7 @@ private:
       apply_proofs(result, verdicts);
     }
     VerdictWriter::of(function) = verdicts;
-    interfaces_.add({program_, function});
+    interfaces_.add(Interface::of(program_, function));
     if (pending.ptx_difference == PtxDifference::InResults ||
         (pending.ptx_difference == PtxDifference::UnderProof && (function.has_proofs() || !function.is_kernel)))
       std::erase(program_.untouched, function.definition().unit);

@@ -11,9 +11,17 @@ namespace {
 
 // An attribute, because it survives inlining and bitcode.
 constexpr llvm::StringLiteral opcode_attribute = "ferrule.ptx";
+constexpr llvm::StringLiteral opcodes_attribute = "ferrule.ptx.opcodes";
+constexpr llvm::StringLiteral conditional_attribute = "ferrule.ptx.conditional";
 
 bool has_modifier(llvm::StringRef opcode, llvm::StringRef modifier) {
   return llvm::is_contained(llvm::split(opcode, '.'), modifier);
+}
+
+llvm::SmallVector<llvm::StringRef> opcodes_in(const llvm::CallBase& call) {
+  llvm::SmallVector<llvm::StringRef> opcodes;
+  llvm::SplitString(call.getAttributes().getFnAttr(opcodes_attribute).getValueAsString(), opcodes);
+  return opcodes;
 }
 
 } // namespace
@@ -108,6 +116,32 @@ std::uint64_t Assembly::bytes_accessed() const {
   for (const llvm::StringRef modifier : llvm::split(opcode_, '.'))
     if (const auto type = DataType::named(modifier)) return type->bits / 8 * elements;
   return 0;
+}
+
+void mark_unlifted(llvm::CallInst& call, llvm::ArrayRef<std::string> opcodes, bool is_conditional) {
+  call.addFnAttr(llvm::Attribute::get(call.getContext(), opcodes_attribute, llvm::join(opcodes, " ")));
+  if (is_conditional) call.addFnAttr(llvm::Attribute::get(call.getContext(), conditional_attribute));
+}
+
+std::optional<Footprint> footprint_of_unlifted(const llvm::CallBase& call) {
+  if (!call.getAttributes().hasFnAttr(opcodes_attribute)) return std::nullopt;
+  Footprint whole;
+  for (const llvm::StringRef opcode : opcodes_in(call)) {
+    const std::optional<Footprint> part = footprint_of(find_opcode(opcode), opcode);
+    if (!part) return std::nullopt;
+    whole = {static_cast<Spaces>(whole.reads | part->reads), static_cast<Spaces>(whole.writes | part->writes),
+             std::max(whole.group, part->group)};
+  }
+  // All threads may get to the statement, and still only some to the instruction.
+  if (whole.group != Footprint::Group::None && call.getAttributes().hasFnAttr(conditional_attribute))
+    whole.group = Footprint::Group::Unknown;
+  return whole;
+}
+
+llvm::StringRef unmodelled_opcode_in(const llvm::CallBase& call) {
+  for (const llvm::StringRef opcode : opcodes_in(call))
+    if (operation_as_assembly(opcode) == Operation::Unmodelled) return opcode;
+  return "";
 }
 
 } // namespace ferrule

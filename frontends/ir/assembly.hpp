@@ -53,4 +53,14 @@ private:
 /// Empty unless it is lifted assembly.
 llvm::StringRef opcode_of(const llvm::Value& value);
 
+// A statement of inline PTX that could not be lifted stays as it is, and may have several instructions. If it is known
+// to keep to its own registers and labels, it carries their opcodes, which bound what it can do.
+
+/// `is_conditional` says that some of them are predicated, or behind a branch.
+void mark_unlifted(llvm::CallInst& call, llvm::ArrayRef<std::string> opcodes, bool is_conditional);
+/// Nothing for a statement that has not been marked.
+std::optional<Footprint> footprint_of_unlifted(const llvm::CallBase& call);
+/// The first opcode in it that has no model. Empty if that is not known.
+llvm::StringRef unmodelled_opcode_in(const llvm::CallBase& call);
+
 } // namespace ferrule

@@ -23,11 +23,17 @@ llvm::StringRef nvvm_name(const llvm::Value& value) {
   return name.consume_front("llvm.nvvm.") ? name : "";
 }
 
-Effects without_model(std::string reason) {
-  return {.operation = Operation::Unmodelled, .communicates = true, .unmodelled = Unmodelled{std::move(reason)}};
+Effects without_model(std::string reason, std::optional<Footprint> footprint = std::nullopt) {
+  Effects effects{.operation = Operation::Unmodelled, .communicates = true};
+  effects.unmodelled = {std::move(reason), footprint};
+  if (footprint && footprint->group == Footprint::Group::Warp) effects.convergence = Convergence::Warp;
+  if (footprint && footprint->group == Footprint::Group::Warpgroup) effects.convergence = Convergence::Warpgroup;
+  return effects;
 }
 
-Effects without_model_of(llvm::StringRef name) { return without_model(quote(name) + " has no model"); }
+Effects without_model_of(llvm::StringRef name, std::optional<Footprint> footprint = std::nullopt) {
+  return without_model(quote(name) + " has no model", footprint);
+}
 
 Convergence convergence_of_mask(const llvm::Value* mask) {
   const auto* constant = llvm::dyn_cast_or_null<llvm::ConstantInt>(mask);
@@ -69,7 +75,8 @@ void limit_source(const CallBase& copy, MemoryAccess& source) {
 
 Effects effects_of_assembly(const CallBase& call, const Assembly& assembly) {
   const Operation operation = assembly.operation();
-  if (operation == Operation::Unmodelled) return without_model_of(assembly.opcode());
+  if (operation == Operation::Unmodelled)
+    return without_model_of(assembly.opcode(), footprint_of(find_opcode(assembly.opcode()), assembly.opcode()));
   if (operation == Operation::Compute || operation == Operation::ReadRegister) return {operation};
   Effects effects{.operation = operation,
                   .communicates = true,
@@ -94,7 +101,9 @@ Effects effects_of_unlifted(const CallBase& call) {
   const llvm::StringRef text = llvm::cast<llvm::InlineAsm>(call.getCalledOperand())->getAsmString().trim();
   // Such a statement is only there to stop the optimiser.
   if (text.empty() && call.getType()->isVoidTy()) return {Operation::SideEffect};
-  return without_model_of(text.take_until([](char letter) { return letter == ';' || letter == '\n'; }).take_front(48));
+  const llvm::StringRef opcode = unmodelled_opcode_in(call);
+  const llvm::StringRef first_line = text.take_until([](char letter) { return letter == ';' || letter == '\n'; });
+  return without_model_of(opcode.empty() ? first_line.take_front(48) : opcode, footprint_of_unlifted(call));
 }
 
 // Intrinsics
@@ -133,7 +142,8 @@ Effects effects_of_nvvm(const CallBase& call, llvm::StringRef name) {
     break;
   default: break;
   }
-  return without_model_of(call.getCalledFunction()->getName());
+  return without_model_of(call.getCalledFunction()->getName(),
+                          row != nullptr && row->footprint ? footprint_of(*row, name) : std::nullopt);
 }
 
 Effects effects_of_block_copy(const llvm::MemIntrinsic& call) {

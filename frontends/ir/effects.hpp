@@ -31,13 +31,23 @@ enum class Convergence : std::uint8_t {
   None,
   Warp,
   Block,
+  /// Four adjacent warps, as for `wgmma`.
+  Warpgroup,
   /// Those of a partial mask, or of a barrier with a thread count.
   Partial,
 };
 
 struct Unmodelled {
-  /// "'wgmma.fence' has no model"
+  /// "'mbarrier.init.shared.b64' has no model"
   std::string reason;
+  /// Nothing if it may do anything.
+  std::optional<Footprint> footprint;
+
+  Spaces reads() const { return footprint ? footprint->reads : spaces::any; }
+  Spaces writes() const { return footprint ? footprint->writes : spaces::any; }
+  Spaces accessed() const { return reads() | writes(); }
+  /// Whether it may wait for other threads, or order their accesses, in a way that is not known.
+  bool may_synchronise() const { return !footprint || footprint->group == Footprint::Group::Unknown; }
 };
 
 struct Effects {

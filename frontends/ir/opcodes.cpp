@@ -1,5 +1,8 @@
 #include "frontends/ir/opcodes.hpp"
 
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/StringExtras.h>
+
 #include <span>
 #include <unordered_map>
 
@@ -8,6 +11,20 @@ namespace {
 
 using enum Operation;
 using enum Role;
+using Group = Footprint::Group;
+
+constexpr Footprint registers_only{};
+constexpr Footprint loads{spaces::named};
+constexpr Footprint stores{spaces::none, spaces::named};
+constexpr Footprint updates{spaces::named, spaces::named};
+constexpr Footprint signals{spaces::named, spaces::named, Group::Unknown};
+constexpr Footprint waits{.group = Group::Unknown};
+constexpr Footprint reads_texture{spaces::global};
+constexpr Footprint writes_surface{spaces::global, spaces::global};
+constexpr Footprint in_warp{.group = Group::Warp};
+constexpr Footprint warp_loads{spaces::named, spaces::none, Group::Warp};
+constexpr Footprint warp_stores{spaces::none, spaces::named, Group::Warp};
+constexpr Footprint in_warpgroup{.group = Group::Warpgroup};
 
 constexpr auto opcodes = std::to_array<OpcodeInfo>({
     // Arithmetic
@@ -107,10 +124,6 @@ constexpr auto opcodes = std::to_array<OpcodeInfo>({
     {"alloca", Unmodelled},
     {"stacksave", Unmodelled},
     {"stackrestore", Unmodelled, {}},
-    // These also signal an mbarrier, or touch more than one element.
-    {"st.async", Unmodelled, {}},
-    {"st.bulk", Unmodelled, {}},
-    {"red.async", Unmodelled, {}},
 
     // Warps
     {"shfl.sync", Shuffle},
@@ -132,7 +145,6 @@ constexpr auto opcodes = std::to_array<OpcodeInfo>({
     {"bar.cta.red", Barrier},
     {"barrier.red", Barrier},
     {"barrier.cta.red", Barrier},
-    {"barrier.cluster", Unmodelled, {}},
 
     // Control
     {"bra", Control, {}},
@@ -146,6 +158,54 @@ constexpr auto opcodes = std::to_array<OpcodeInfo>({
     {"nanosleep", SideEffect, {}},
     // No launch of Ferrule's overlaps the one before it, so there is nothing to wait for.
     {"griddepcontrol", SideEffect, {}},
+
+    // Without a model, but with a known footprint
+    {"wgmma.fence", Unmodelled, {}, in_warpgroup},
+    {"wgmma.commit_group", Unmodelled, {}, in_warpgroup},
+    {"wgmma.wait_group", Unmodelled, {}, in_warpgroup},
+    {"wgmma.mma_async", Unmodelled, {Result}, Footprint{spaces::shared, spaces::none, Group::Warpgroup}},
+    {"wmma.load", Unmodelled, {Result}, warp_loads},
+    {"wmma.store", Unmodelled, {}, warp_stores},
+    {"wmma.mma", Unmodelled, {Result}, in_warp},
+    {"mbarrier", Unmodelled, {Result}, signals},
+    {"cp.async.mbarrier", Unmodelled, {}, signals},
+    {"cp.async.bulk", Unmodelled, {}, signals},
+    {"cp.reduce.async.bulk", Unmodelled, {}, signals},
+    {"st.async", Unmodelled, {}, signals},
+    {"red.async", Unmodelled, {}, signals},
+    {"tensormap", Unmodelled, {}, signals},
+    {"tcgen05.alloc", Unmodelled, {}, signals},
+    {"tcgen05.commit", Unmodelled, {}, signals},
+    {"tcgen05", Unmodelled, {Result}, Footprint{spaces::shared, spaces::shared, Group::Unknown}},
+    {"cp.async.bulk.commit_group", Unmodelled, {}, registers_only},
+    {"cp.async.bulk.wait_group", Unmodelled, {}, registers_only},
+    {"applypriority", Unmodelled, {}, registers_only},
+    {"cp.async.bulk.prefetch", Unmodelled, {}, loads},
+    {"st.bulk", Unmodelled, {}, stores},
+    {"discard", Unmodelled, {}, stores},
+    {"multimem", Unmodelled, {Result}, updates},
+    {"barrier.cluster", Unmodelled, {}, waits},
+    {"setmaxnreg", Unmodelled, {}, waits},
+    {"tex", Unmodelled, {Result}, reads_texture},
+    {"tld4", Unmodelled, {Result}, reads_texture},
+    {"suld", Unmodelled, {Result}, reads_texture},
+    {"sust", Unmodelled, {}, writes_surface},
+    {"sured", Unmodelled, {}, writes_surface},
+    {"txq", Unmodelled, {Result}, registers_only},
+    {"suq", Unmodelled, {Result}, registers_only},
+    {"istypep", Unmodelled, {Result}, registers_only},
+    {"mapa", Unmodelled, {Result}, registers_only},
+    {"getctarank", Unmodelled, {Result}, registers_only},
+    {"createpolicy", Unmodelled, {Result}, registers_only},
+    {"vadd", Unmodelled, {Result}, registers_only},
+    {"vsub", Unmodelled, {Result}, registers_only},
+    {"vabsdiff", Unmodelled, {Result}, registers_only},
+    {"vmin", Unmodelled, {Result}, registers_only},
+    {"vmax", Unmodelled, {Result}, registers_only},
+    {"vshl", Unmodelled, {Result}, registers_only},
+    {"vshr", Unmodelled, {Result}, registers_only},
+    {"vmad", Unmodelled, {Result}, registers_only},
+    {"vset", Unmodelled, {Result}, registers_only},
 });
 
 // An intrinsic that is not here computes, if LLVM says that it touches no memory and needs no other thread.
@@ -165,10 +225,58 @@ constexpr auto intrinsics = std::to_array<OpcodeInfo>({
     {"redux.sync", WarpReduction},
     {"match", WarpExchange},
     {"mma", Matrix},
-    {"wmma", Matrix},
+    // Its loads and stores have no model.
+    {"wmma", Matrix, {}, Footprint{spaces::any, spaces::any, Group::Warp}},
     {"bar.warp.sync", WarpBarrier},
     {"barrier.cta", Barrier},
+
+    {"wgmma.fence", Unmodelled, {}, in_warpgroup},
+    {"wgmma.commit_group", Unmodelled, {}, in_warpgroup},
+    {"wgmma.wait_group", Unmodelled, {}, in_warpgroup},
+    {"ldmatrix", Unmodelled, {}, warp_loads},
+    {"stmatrix", Unmodelled, {}, warp_stores},
+    {"mbarrier", Unmodelled, {}, signals},
+    {"cp.async", Unmodelled, {}, signals},
+    {"cp.async.ca", Unmodelled, {}, updates},
+    {"cp.async.cg", Unmodelled, {}, updates},
+    {"cp.async.commit", Unmodelled, {}, registers_only},
+    {"cp.async.wait", Unmodelled, {}, registers_only},
+    {"cp.async.bulk.commit", Unmodelled, {}, registers_only},
+    {"cp.async.bulk.wait", Unmodelled, {}, registers_only},
+    {"griddepcontrol", Unmodelled, {}, registers_only},
+    {"prefetch", Unmodelled, {}, registers_only},
+    {"prefetchu", Unmodelled, {}, registers_only},
+    {"barrier.cluster", Unmodelled, {}, waits},
+    {"setmaxnreg", Unmodelled, {}, waits},
+    {"elect.sync", Unmodelled, {}, waits},
+    {"ldu", Unmodelled, {}, reads_texture},
+    {"tex", Unmodelled, {}, reads_texture},
+    {"tld4", Unmodelled, {}, reads_texture},
+    {"suld", Unmodelled, {}, reads_texture},
+    {"sust", Unmodelled, {}, writes_surface},
 });
+
+Spaces spaces_named_in(llvm::StringRef name) {
+  Spaces found = spaces::none;
+  for (const llvm::StringRef modifier : llvm::split(name, '.')) {
+    if (modifier.split("::").first == "shared") found |= spaces::shared;
+    if (modifier == "global" || modifier == "const") found |= spaces::global;
+    if (modifier == "local" || modifier.starts_with("param")) found |= spaces::local;
+  }
+  return found != spaces::none ? found : spaces::any;
+}
+
+/// For a form that the model does not cover, such as a load from another block's shared memory.
+std::optional<Footprint> footprint_by_roles(const OpcodeInfo& row) {
+  if (llvm::is_contained({Control, Call, Exit, Trap, Unmodelled}, row.operation)) return std::nullopt;
+  const auto has = [&](Role role) {
+    return llvm::is_contained(row.roles, role) || llvm::is_contained(row.roles, Update);
+  };
+  const bool involves_others =
+      takes_lane_mask(row.operation) || llvm::is_contained({Matrix, WarpBarrier, Barrier}, row.operation);
+  return Footprint{has(Read) ? spaces::named : spaces::none, has(Write) ? spaces::named : spaces::none,
+                   involves_others ? Group::Unknown : Group::None};
+}
 
 class Index {
 public:
@@ -195,6 +303,13 @@ const OpcodeInfo& find_opcode(std::string_view opcode) {
   static const Index index(opcodes);
   const OpcodeInfo* row = index.find(opcode);
   return row != nullptr ? *row : unknown;
+}
+
+std::optional<Footprint> footprint_of(const OpcodeInfo& row, std::string_view name) {
+  std::optional<Footprint> footprint = row.footprint ? row.footprint : footprint_by_roles(row);
+  if (footprint && footprint->reads == spaces::named) footprint->reads = spaces_named_in(name);
+  if (footprint && footprint->writes == spaces::named) footprint->writes = spaces_named_in(name);
+  return footprint;
 }
 
 const OpcodeInfo* find_intrinsic(std::string_view name) {

@@ -10,6 +10,7 @@
 namespace ferrule {
 
 constexpr unsigned warp_size = 32;
+constexpr unsigned warpgroup_size = 4 * warp_size;
 
 enum class Operation : std::uint8_t {
   /// Its results follow from its operands.
@@ -57,12 +58,38 @@ constexpr bool takes_lane_mask(Operation operation) {
 /// What an instruction does with one of its operands. The last four are addresses.
 enum class Role : std::uint8_t { Source, Result, Read, Write, Update, Prefetch };
 
+/// A set of state spaces.
+using Spaces = std::uint8_t;
+namespace spaces {
+constexpr Spaces none = 0;
+/// Of this block, or of another in its cluster.
+constexpr Spaces shared = 1 << 0;
+/// With constant memory and textures.
+constexpr Spaces global = 1 << 1;
+constexpr Spaces local = 1 << 2;
+constexpr Spaces any = shared | global | local;
+/// In a row of the table: those that the opcode's modifiers name, or any if they name none.
+constexpr Spaces named = 1 << 3;
+} // namespace spaces
+
+/// The most that an instruction without a model can do. The checks give up on that much, and no more.
+struct Footprint {
+  /// The threads that must execute it together, and that it waits for.
+  enum class Group : std::uint8_t { None, Warp, Warpgroup, Unknown };
+
+  Spaces reads = spaces::none;
+  Spaces writes = spaces::none;
+  Group group = Group::None;
+};
+
 struct OpcodeInfo {
   /// The opcode, with as many modifiers as it takes to fix the rest of the row.
   std::string_view name;
   Operation operation = Operation::Compute;
   /// Of its first operands. The others are sources.
   std::array<Role, 2> roles = {Role::Result};
+  /// Of one that is Unmodelled. Without it, the instruction may do anything, even jump or end the thread.
+  std::optional<Footprint> footprint;
 
   Role role(std::size_t operand) const { return operand < roles.size() ? roles[operand] : Role::Source; }
 };
@@ -70,7 +97,10 @@ struct OpcodeInfo {
 /// The row with the longest name that `opcode` starts with. If there is none, a nameless row that is Unmodelled.
 const OpcodeInfo& find_opcode(std::string_view opcode);
 
-/// The same for an intrinsic's name, without its "llvm.nvvm.". Null if there is none.
+/// Of an instruction of that row, if it is not modelled. `name` is its whole opcode, or the name of its intrinsic.
+std::optional<Footprint> footprint_of(const OpcodeInfo& row, std::string_view name);
+
+/// As find_opcode(), for an intrinsic's name, without its "llvm.nvvm.". Null if there is none.
 const OpcodeInfo* find_intrinsic(std::string_view name);
 
 } // namespace ferrule

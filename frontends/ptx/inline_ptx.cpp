@@ -4,6 +4,7 @@
 #include "frontends/ir/assembly.hpp"
 #include "frontends/ir/float_modes.hpp"
 #include "frontends/ptx/site.hpp"
+#include "frontends/ptx/unlifted.hpp"
 
 #include <llvm/ADT/ScopeExit.h>
 #include <llvm/IR/InlineAsm.h>
@@ -151,6 +152,15 @@ llvm::CallInst& widen_booleans(llvm::CallInst& call) {
   return call;
 }
 
+OperandRegisters registers_of(const std::vector<Placeholder>& placeholders) {
+  OperandRegisters registers;
+  for (const Placeholder& placeholder : placeholders) {
+    if (placeholder.argument) registers.inputs.insert(placeholder.spelling);
+    if (placeholder.is_output) registers.outputs.insert(placeholder.spelling);
+  }
+  return registers;
+}
+
 void lift(llvm::CallInst& call) {
   const auto& assembly = llvm::cast<llvm::InlineAsm>(*call.getCalledOperand());
   const auto placeholders = find_placeholders(call, assembly);
@@ -163,7 +173,7 @@ void lift(llvm::CallInst& call) {
   try {
     const std::vector<Statement> body = parse_statements(*text, "");
     // Empty assembly is there to stop the optimiser.
-    if (body.empty() || !stands_alone(body)) return;
+    if (body.empty() || !stands_alone(body)) return describe_unlifted(call, body, registers_of(*placeholders));
     define(*function, body, *placeholders, assembly.hasSideEffects());
   } catch (const Error&) {
     return; // It may use names from its surroundings. If it is wrong, ptxas will say so.

@@ -55,7 +55,9 @@ public:
     }
     for (Step& step : steps_) {
       if (is_fault_report(step.instruction)) continue;
-      if (step.effects.unmodelled && !is_tile_code(step.instruction)) lose_operands(step.instruction);
+      if (step.effects.unmodelled && !is_tile_code(step.instruction) &&
+          function_.is_affected(Property::Access, step.instruction, *step.effects.unmodelled))
+        lose_operands(step.instruction);
       for (const auto& [part, access] : llvm::enumerate(step.effects.accesses))
         step.accesses.push_back(observe_access(step.instruction, access, part));
       observe_escapes(step);

@@ -43,6 +43,34 @@ Effects CheckedFunction::effects(const llvm::Instruction& instruction) const {
   return form == Form::Inlined ? effects_once_inlined(interfaces, instruction) : effects_of(instruction);
 }
 
+bool CheckedFunction::is_affected(Property property, const llvm::Instruction& instruction,
+                                  const Unmodelled& unmodelled) const {
+  const Spaces accessed = unmodelled.accessed();
+  // A kernel's arrays are in global memory. A device function's may be anywhere.
+  const bool may_reach_arrays = (accessed & (interface.is_kernel ? ~spaces::shared : spaces::any)) != 0;
+  const auto is_outside_shared = [](const llvm::Value* object) {
+    return object->getType()->getPointerAddressSpace() != static_cast<unsigned>(Space::Shared);
+  };
+  const auto holds_address = [&](const llvm::Value* operand) {
+    const Pointees pointees = provenance_.of(operand);
+    return llvm::any_of(pointees.traces, is_outside_shared) ||
+           llvm::any_of(pointees.origins, [&](const Origin& origin) { return is_outside_shared(origin.object); });
+  };
+  const bool may_pass_on_operands = !instruction.getType()->isVoidTy() || unmodelled.writes() != spaces::none;
+  switch (property) {
+  case Property::Signature: return false;
+  case Property::Access:
+    return may_reach_arrays || (may_pass_on_operands && llvm::any_of(instruction.operand_values(), holds_address));
+  // It could change the pointers in a local variable, or reach by name what a caller has passed.
+  case Property::Aliasing: return (unmodelled.writes() & spaces::local) != 0 || (!interface.is_kernel && accessed != 0);
+  // A branch around a barrier may depend on what it writes.
+  case Property::Barriers: return unmodelled.may_synchronise() || unmodelled.writes() != spaces::none;
+  case Property::Bounds:
+  case Property::Races: break;
+  }
+  return accessed != spaces::none;
+}
+
 std::optional<std::uint64_t> CheckedFunction::size_of(const llvm::Value* object) const {
   const llvm::DataLayout& layout = ir.getDataLayout();
   if (const auto slot = slot_of(object)) {

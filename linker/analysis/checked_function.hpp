@@ -33,6 +33,9 @@ public:
   /// As effects_of(). In the inlined form, a call that is left has the effects of its callee.
   Effects effects(const llvm::Instruction& instruction) const;
 
+  /// Whether an instruction without a model could break the property, by what its footprint allows.
+  bool is_affected(Property property, const llvm::Instruction& instruction, const Unmodelled& unmodelled) const;
+
   /// The array parameter that `object` is, if it is one.
   std::optional<std::size_t> slot_of(const llvm::Value* object) const;
   /// The size of an object in bytes, if that is a constant.

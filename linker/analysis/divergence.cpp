@@ -132,7 +132,7 @@ std::optional<Divergence::Split> Divergence::find_split(const BasicBlock& site, 
 /// Whether all threads that compute it together get one value, whatever its operands are. A broadcast
 /// still depends on its lane.
 bool Divergence::is_always_uniform(const Instruction& instruction, Convergence scope) {
-  if (llvm::isa<llvm::IntrinsicInst>(instruction)) {
+  if (llvm::isa<llvm::CallBase>(instruction)) {
     const Effects effects = effects_of(instruction);
     if (effects.convergence == Convergence::Block) return true;
     return effects.convergence == Convergence::Warp && scope == Convergence::Warp &&
@@ -237,6 +237,8 @@ Uniformity Divergence::analyse(Convergence scope) {
 }
 
 const Instruction* Divergence::find_divergent_branch(const BasicBlock& site, Convergence scope) {
+  // What is uniform in a block is so in each of its warpgroups.
+  if (scope == Convergence::Warpgroup) scope = Convergence::Block;
   if (!uniformities_.contains(scope)) uniformities_.emplace(scope, analyse(scope));
   return uniformities_.at(scope).divergent_branch(&site);
 }

@@ -18,14 +18,22 @@ void append(std::string& fingerprint, const Contract& contract) {
 
 } // namespace
 
-Interface::Interface(const Program& program, const LinkedFunction& function)
-    : symbol(function.symbol), language(function.definition().symbol->language),
-      location(function.definition().symbol->location),
-      defined_in(function.is_defined ? function.definition().unit->path : ""), contract(function.contract),
-      has_stated_contract(function.has_stated_contract), is_kernel(function.is_kernel), is_safe(function.is_safe()),
-      is_libdevice(function.is_defined && function.is_libdevice()), is_reported(function.is_reported()),
-      is_listed(program.is_listed(function)), completed(function.completed),
-      bounds(function.verdicts[Property::Bounds].status) {}
+Interface Interface::of(const Program& program, const LinkedFunction& function) {
+  const View& view = function.definition();
+  return {.symbol = function.symbol,
+          .language = view.symbol->language,
+          .location = view.symbol->location,
+          .defined_in = function.is_defined ? view.unit->path : "",
+          .contract = function.contract,
+          .has_stated_contract = function.has_stated_contract,
+          .is_kernel = function.is_kernel,
+          .is_safe = function.is_safe(),
+          .is_libdevice = function.is_defined && function.is_libdevice(),
+          .is_reported = function.is_reported(),
+          .is_listed = program.is_listed(function),
+          .completed = function.completed,
+          .bounds = function.verdicts[Property::Bounds].status};
+}
 
 std::string Interface::fingerprint() const {
   std::string text =

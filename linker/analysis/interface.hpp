@@ -7,7 +7,7 @@
 namespace ferrule {
 
 struct Interface {
-  Interface(const Program& program, const LinkedFunction& function);
+  static Interface of(const Program& program, const LinkedFunction& function);
 
   /// Text that differs whenever any member does.
   std::string fingerprint() const;
@@ -21,16 +21,16 @@ struct Interface {
 
   /// Stated by the user, or else drafted from the signature.
   Contract contract;
-  bool has_stated_contract;
-  bool is_kernel;
-  bool is_safe;
-  bool is_libdevice;
-  bool is_reported;
-  bool is_listed;
+  bool has_stated_contract = false;
+  bool is_kernel = false;
+  bool is_safe = false;
+  bool is_libdevice = false;
+  bool is_reported = false;
+  bool is_listed = false;
 
   // These two hold once the function has been checked.
   Contract completed;
-  Status bounds;
+  Status bounds = Status::Trusted;
   /// The names of the variables that it reaches. They are filled in only for a proof.
   std::set<std::string, std::less<>> variables;
 };

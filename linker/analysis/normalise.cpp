@@ -8,6 +8,7 @@
 #include "frontends/ir/effects.hpp"
 #include "frontends/ir/fields.hpp"
 #include "frontends/ir/pointer_recovery.hpp"
+#include "frontends/ir/promotion.hpp"
 #include "frontends/ir/safe_code.hpp"
 
 #include <llvm/ADT/PostOrderIterator.h>
@@ -17,7 +18,6 @@
 #include <llvm/IR/IntrinsicInst.h>
 #include <llvm/Transforms/Scalar/LoopPassManager.h>
 #include <llvm/Transforms/Scalar/LoopUnrollPass.h>
-#include <llvm/Transforms/Scalar/SROA.h>
 #include <llvm/Transforms/Utils/BasicBlockUtils.h>
 #include <llvm/Transforms/Utils/Local.h>
 
@@ -83,7 +83,7 @@ bool promote_variables(llvm::Function& function, llvm::FunctionAnalysisManager& 
     pins.push_back(ir.CreateCall(
         function.getParent()->getOrInsertFunction("ferrule.pin", ir.getVoidTy(), ir.getPtrTy()), {variable}));
   }
-  const bool changed = !llvm::SROAPass(llvm::SROAOptions::PreserveCFG).run(function, analyses).areAllPreserved();
+  const bool changed = !PromoteVariablesPass(llvm::SROAOptions::PreserveCFG).run(function, analyses).areAllPreserved();
   analyses.clear(function, "");
   for (llvm::Instruction* pin : pins) pin->eraseFromParent();
   return changed;

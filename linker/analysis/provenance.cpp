@@ -7,7 +7,6 @@
 // offset. Where that could mix up two things that the program keeps apart, the origin is marked as not plausible.
 #include "linker/analysis/provenance.hpp"
 
-#include "frontends/ir/assembly.hpp"
 #include "frontends/ir/safe_code.hpp"
 #include "frontends/ir/space.hpp"
 
@@ -88,6 +87,9 @@ Provenance::Provenance(llvm::Function& function, AddressAnalysis& addresses, boo
   std::vector<std::pair<Instruction*, Effects>> instructions;
   for (llvm::BasicBlock* block : llvm::ReversePostOrderTraversal<llvm::Function*>(&function))
     for (Instruction& instruction : *block) instructions.emplace_back(&instruction, effects_of(instruction));
+  for (const auto& [instruction, effects] : instructions)
+    is_shared_clobbered_ |=
+        effects.unmodelled && (effects.unmodelled->writes() & spaces::shared) != 0 && !is_tile_code(*instruction);
   solve(instructions);
   if (holders_.empty()) return;
   std::vector<llvm::GlobalValue*> callees;
@@ -232,8 +234,12 @@ Provenance::Fact Provenance::derive(const llvm::Operator& op) {
   case Instruction::Call:
     // A callee that could return an address has been inlined, or is trusted.
     if (direct_callee(llvm::cast<Instruction>(op)) != nullptr) return number();
-    // What a tile's product is given addresses for is to read its factors.
-    if (is_tile_code(llvm::cast<Instruction>(op)) && opcode_of(op).starts_with("wgmma")) return number();
+    // Such as `wgmma`, which is given addresses to read its factors. Were its result an address, that would be of
+    // unknown origin.
+    if (const auto unmodelled = effects_of(llvm::cast<Instruction>(op)).unmodelled;
+        unmodelled && unmodelled->footprint && unmodelled->footprint->group != Footprint::Group::None &&
+        (unmodelled->accessed() & ~spaces::shared) == 0)
+      return number();
     break;
   default: break;
   }
@@ -251,7 +257,8 @@ Provenance::Fact Provenance::load(Value* address, std::int64_t offset, std::uint
       result.join(number());
       continue;
     }
-    if (llvm::is_contained(callees_reach_, origin.object)) result.join(number());
+    const bool is_shared = origin.object->getType()->getPointerAddressSpace() == static_cast<unsigned>(Space::Shared);
+    if (llvm::is_contained(callees_reach_, origin.object) || (is_shared && is_shared_clobbered_)) result.join(number());
     Address place = addresses_.locate(address);
     place.constant += offset;
     result.join(load_from(origin.object, place, bytes));

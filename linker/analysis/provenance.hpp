@@ -91,6 +91,8 @@ private:
   AddressAnalysis& addresses_;
   const llvm::DataLayout& layout_;
   bool tracks_shared_;
+  /// An instruction without a model may write anywhere in shared memory.
+  bool is_shared_clobbered_ = false;
   llvm::SetVector<const llvm::Value*> objects_;
   llvm::DenseMap<const llvm::Value*, unsigned> numbers_;
   llvm::DenseMap<const llvm::Value*, Fact> facts_;

@@ -29,13 +29,23 @@ void add_marker_obligations(const llvm::Instruction& marker, const Interface& ca
 
 bool can_break(const CheckedFunction& function, const llvm::Instruction& instruction, const Effects& effects,
                Property property) {
-  if (effects.unmodelled) return true;
+  if (effects.unmodelled && function.is_affected(property, instruction, *effects.unmodelled)) return true;
   if (effects.operation == Operation::Call)
     return function.form == CheckedFunction::Form::Modular && !is_fault_report(instruction);
   const auto* exit = llvm::dyn_cast<llvm::ReturnInst>(&instruction);
   return (property == Property::Barriers && effects.convergence != Convergence::None) ||
          (property == Property::Bounds && is_assumption(instruction)) ||
          (property == Property::Access && exit != nullptr && exit->getReturnValue() != nullptr);
+}
+
+Finding explain_open(const CheckedFunction& function, Property property, const Obligation& obligation) {
+  const llvm::Instruction& instruction = *obligation.instruction;
+  const std::optional<Unmodelled> unmodelled = function.effects(instruction).unmodelled;
+  if (unmodelled && function.is_affected(property, instruction, *unmodelled))
+    return Finding::undecided(unmodelled->reason, location_of(instruction));
+  return Finding::undecided(
+      concat("no check has covered ", obligation.part < Obligation::whole ? "an access" : "an instruction"),
+      location_of(instruction));
 }
 
 // A path or a name need not be UTF-8, but JSON must be.
@@ -122,10 +132,7 @@ Outcome Outcome::conclude(const CheckedFunction& function, Property property, co
   for (const Obligation& obligation : obligations_of(function, property)) {
     const bool is_open = !findings.is_discharged(obligation);
     outcome.states_ += is_open ? open : discharged;
-    if (is_open && outcome.holds())
-      outcome.findings_.push_back(Finding::undecided(
-          concat("no check has covered ", obligation.part < Obligation::whole ? "an access" : "an instruction"),
-          location_of(*obligation.instruction)));
+    if (is_open && outcome.holds()) outcome.add(explain_open(function, property, obligation));
   }
   return outcome;
 }

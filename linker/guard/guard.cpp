@@ -68,7 +68,8 @@ private:
         findings_.discharge({&instruction, part});
       return;
     }
-    if (effects.unmodelled) findings_.doubt(effects.unmodelled->reason, instruction);
+    if (effects.unmodelled && copy_.is_affected(Property::Bounds, instruction, *effects.unmodelled))
+      findings_.doubt(effects.unmodelled->reason, instruction);
     if (callee != nullptr && callee->has_stated_contract && !is_safe(instruction) &&
         !proved_.is_discharged({&instruction}))
       plan_call(llvm::cast<llvm::CallBase>(instruction), callee->contract);

@@ -32,12 +32,15 @@ void withdraw_assumptions(llvm::Function& function) {
 /// The proofs took an unwritten variable to hold some one value, and a variable to last as long as its function. The
 /// optimiser makes zeros of that, and removes them wherever the variable is written in time.
 void define_variables(llvm::Function& function) {
-  if (llvm::any_of(llvm::instructions(function), is_safe)) return;
+  // Safe code's own start as zeros, but `--guard` may have inlined foreign code beside it.
+  const auto is_foreign = [](const llvm::Value* value) {
+    return !llvm::isa<llvm::Instruction>(value) || !is_safe(*llvm::cast<llvm::Instruction>(value));
+  };
   for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function)))
-    if (instruction.isLifetimeStartOrEnd()) instruction.eraseFromParent();
+    if (instruction.isLifetimeStartOrEnd() && is_foreign(instruction.getOperand(0))) instruction.eraseFromParent();
   for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
     auto* variable = llvm::dyn_cast<llvm::AllocaInst>(&instruction);
-    if (variable == nullptr) continue;
+    if (variable == nullptr || !is_foreign(variable)) continue;
     llvm::IRBuilder<> ir(variable->getNextNode());
     fill_variable(ir, *variable);
   }

@@ -131,7 +131,7 @@ std::optional<VerificationCondition> BoundsConditions::inside_borrow(const Symbo
     }
   }
   if (borrowed == nullptr) return std::nullopt;
-  const std::string borrow = concat("what ", quote(call.callee->contract.name), " is lent as ", quote(borrowed->name));
+  const std::string borrow = concat("what ", quote(call.callee->contract.name), " is given as ", quote(borrowed->name));
   return VerificationCondition{access.instruction,
                                access.path_condition,
                                holds,
@@ -260,7 +260,7 @@ void BoundsConditions::add_borrow(const Call& call, Scope& scope, std::size_t sl
                           false});
   const auto spell_fault = [=, &parameter] {
     return concat(
-        "lends ", callee, ' ', spell(quotient(span, parameter.type.size)),
+        "passes ", callee, ' ', spell(quotient(span, parameter.type.size)),
         span.constant() == parameter.type.size ? " element as " : " elements as ", quote(parameter.name), ", ", given,
         room && room.constant() ? concat(", where there are ", spell(quotient(room, parameter.type.size))) : "");
   };

@@ -66,7 +66,8 @@ public:
       if (loops_.isLoopHeader(block)) members_[loop->getParentLoop()].push_back(block);
       for (Instruction& instruction : *block) {
         const Effects effects = context.function.effects(instruction);
-        if (effects.unmodelled) throw Undecided{effects.unmodelled->reason, location_of(instruction)};
+        if (effects.unmodelled && !effects.unmodelled->footprint)
+          throw Undecided{effects.unmodelled->reason, location_of(instruction)};
         if (effects.convergence != Convergence::Block && effects.operation != Operation::WarpBarrier) continue;
         barriers_.try_emplace(&instruction, barriers_.size() + 1);
         interval_size_ = std::max(interval_size_, 1 + loops_.getLoopDepth(block));
@@ -299,6 +300,7 @@ private:
     if (!is_safe(instruction)) check_casts(instruction);
     if (is_marker(instruction)) return run_marker(llvm::cast<llvm::CallBase>(instruction));
     const Effects effects = context_.function.effects(instruction);
+    if (effects.unmodelled) return run_unmodelled(instruction);
     if (const unsigned barrier = barriers_.lookup(&instruction);
         barrier != 0 && effects.convergence != Convergence::Partial) {
       interval_.of_warp = {terms_.constant(barrier)};
@@ -312,6 +314,15 @@ private:
     // What NVIDIA's maths returns is a function of its arguments.
     if (!instruction.getType()->isVoidTy() && (effects.accesses.empty() || effects.operation == Operation::Call))
       values_.set(instruction, values_.compute(instruction));
+  }
+
+  /// Its obligations stay open. Its results may be anything, and may come from other threads.
+  void run_unmodelled(Instruction& instruction) {
+    trace_.has_unmodelled = true;
+    for (const llvm::Value* operand : llvm::cast<llvm::CallBase>(instruction).args())
+      for (const Term lane : values_.get(operand)) use(lane, false);
+    if (!instruction.getType()->isVoidTy())
+      values_.set(instruction, values_.unknown(instruction, on::unmodelled | on::atomic));
   }
 
   /// Addresses are numbers here, so a cast into the wrong state space and back would change nothing. On a GPU it does.

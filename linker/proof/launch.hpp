@@ -53,6 +53,8 @@ private:
   const Contract& contract_;
   Terms& terms_;
   std::map<std::string, Term> open_;
+  /// By slot, axis, and whether it is a stride.
+  std::map<std::tuple<std::size_t, std::size_t, bool>, Term> sizes_;
 };
 
 /// An object in memory: an array of the contract's, or a variable.

@@ -107,7 +107,12 @@ Term Scope::size(std::size_t slot, std::size_t axis, bool is_stride) {
   const ArraySpec& array = *parameter.array;
   if (is_stride && array.strides.empty())
     return axis + 1 == array.extents.size() ? terms_.constant(1) : extent(slot, axis + 1) * stride(slot, axis + 1);
-  if (const Size& stated = (is_stride ? array.strides : array.extents)[axis]) return value(*stated);
+  if (const Size& stated = (is_stride ? array.strides : array.extents)[axis]) {
+    const auto [known, is_new] = sizes_.try_emplace({slot, axis, is_stride});
+    if (is_new) known->second = value(*stated);
+    // It has no value yet if it is stated in terms of itself, and is then whatever meets that.
+    if (known->second) return known->second;
+  }
   return open(concat(is_stride ? "stride(" : "extent(", parameter.name, ", ", axis, ')'),
               is_stride ? Range::of_bits(64, true) : Range{0, power_of_two(63) - 1});
 }
@@ -121,7 +126,9 @@ Term Scope::value(const Expression& expression) {
   case Operator::Choose: return choose(holds(operands[0]), value(operands[1]), value(operands[2]));
   case Operator::Extent:
   case Operator::Stride: break;
-  default: return apply(expression.op, value(operands.front()), value(operands.back()));
+  default:
+    const Term first = value(operands.front());
+    return apply(expression.op, first, operands.size() == 1 ? first : value(operands.back()));
   }
   const std::size_t slot = operands[0].slot;
   const ArraySpec& array = *contract_.parameters[slot].array;

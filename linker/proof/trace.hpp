@@ -112,6 +112,8 @@ struct Trace {
   bool assumes_whole_warps = false;
   /// No thread takes the special case of a division.
   bool has_proper_divisors = true;
+  /// It has passed over an instruction without a model.
+  bool has_unmodelled = false;
   /// False for a replay that has given up.
   bool is_complete = true;
 };

@@ -256,3 +256,26 @@ def test_a_proof_that_is_too_hard_ends_and_a_terminal_sees_it_go_on(bench):
     shown = os.read(ours, 1 << 16).decode()
     assert "proving 'k'" in shown and "\x1b[K" in shown[shown.rindex("proving") :]
     assert bench.verdicts()["k"]["races"] == "trusted"
+
+
+def test_a_load_from_an_array_that_the_kernel_writes_may_split_a_barrier(bench):
+    source = """extern "C" __global__ void k(int* flag, int* y) {
+      if (threadIdx.x == 0) atomicExch(flag, 1);
+      if (*(volatile int*)flag) __syncthreads();
+      y[threadIdx.x] = 1;
+    }"""
+    contract = "kernel k(flag: mut i32[1], y: write i32[128])\n  block 128\n  grid 1\n"
+    bench.link(bench.write("k.cu", source), bench.contract(contract))
+    assert bench.verdicts()["k"]["barriers"] == "trusted"
+
+
+@pytest.mark.parametrize(
+    "contract",
+    [
+        pytest.param(elementwise() + f"  requires {'!' * 60}(n > 0)\n", id="negations"),
+        pytest.param(elementwise().replace("write f32[n]", "write f32[max(n, extent(y, 0))]"), id="its own extent"),
+    ],
+)
+def test_a_contracts_expressions_are_each_evaluated_once(bench, contract):
+    bench.link(bench.write("k.cu", apply_kernel("", "x[i]")), bench.contract(contract), "--strict")
+    assert set(bench.verdicts()["apply"].values()) == {"proved"}

@@ -137,6 +137,7 @@ private:
     const llvm::Instruction& instruction = *site.instruction;
     const std::string group = site.scope == Convergence::Block ? "block" : "warp";
     const llvm::Instruction* branch = divergence.find_divergent_branch(*instruction.getParent(), site.scope);
+    if (site.scope == Convergence::Warpgroup) return check_warpgroup_site(instruction, branch != nullptr);
     if (branch == nullptr) {
       discharge(instruction);
       return require_of_callers(site);
@@ -162,6 +163,15 @@ private:
     violate(concat("all threads of a ", group, " must reach ", spell(site), " together, but in ", name_, " thread ",
                    split->arriving, " does and thread ", split->absent, " does not"),
             std::move(notes), site.callee);
+  }
+
+  void check_warpgroup_site(const llvm::Instruction& instruction, bool may_diverge) {
+    if (!function_.interface.is_kernel || !needs_.block || thread_count(*needs_.block) % warpgroup_size != 0)
+      doubt("a warpgroup operation needs whole warpgroups, which the block may not have", instruction);
+    else if (may_diverge)
+      doubt("a warpgroup operation may be reached by only some threads of a warpgroup", instruction);
+    else
+      discharge(instruction);
   }
 
   void require_of_callers(const Site& site) {

@@ -51,7 +51,7 @@ void PropertyCheck::check_step(const Step& step) {
   check_instruction(step);
   if (step.effects.unmodelled && is_tile_code(instruction))
     discharge(instruction);
-  else if (step.effects.unmodelled)
+  else if (step.effects.unmodelled && function_.is_affected(property_, instruction, *step.effects.unmodelled))
     defer_to_caller(step.effects.unmodelled->reason, instruction);
 
   // A safe frontend has verified the addresses of its own code.

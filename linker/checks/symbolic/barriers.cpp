@@ -26,7 +26,9 @@ public:
     for (const Obligation& obligation : obligations_of(function_, Property::Barriers)) {
       const llvm::Instruction& site = *obligation.instruction;
       const Interface* callee = callee_starting_at(function_.interfaces, site);
-      const Convergence scope = callee != nullptr ? check_block_of(*callee, site) : effects_of(site).convergence;
+      const Effects effects = function_.effects(site);
+      if (effects.unmodelled && function_.is_affected(Property::Barriers, site, *effects.unmodelled)) continue;
+      const Convergence scope = callee != nullptr ? check_block_of(*callee, site) : effects.convergence;
       if (scope != Convergence::None && converges(site, scope)) findings_.discharge(obligation);
       if (!findings_.all().empty()) break;
     }
@@ -64,11 +66,15 @@ private:
   /// If not, it says why.
   bool converges(const llvm::Instruction& site, Convergence scope) {
     const Triple& size = context_.launch.block_size;
+    const auto has_whole = [&](unsigned group) {
+      return context_.rules_out(~is_zero(remainder(size[0] * size[1] * size[2], group)));
+    };
     if (scope == Convergence::Partial)
       findings_.doubt("only some threads take part in a barrier or a warp operation", site);
-    else if (scope == Convergence::Warp &&
-             !context_.rules_out(~is_zero(remainder(size[0] * size[1] * size[2], warp_size))))
+    else if (scope == Convergence::Warp && !has_whole(warp_size))
       findings_.doubt("a warp operation needs whole warps, which the block may not have", site);
+    else if (scope == Convergence::Warpgroup && !has_whole(warpgroup_size))
+      findings_.doubt("a warpgroup operation needs whole warpgroups, which the block may not have", site);
     else if (const llvm::Instruction* branch = divergence_.find_divergent_branch(*site.getParent(), scope))
       report_divergence(site, *branch, scope);
     else
@@ -77,7 +83,9 @@ private:
   }
 
   void report_divergence(const llvm::Instruction& site, const llvm::Instruction& branch, Convergence scope) {
-    if (scope != Convergence::Block)
+    if (scope == Convergence::Warpgroup)
+      return findings_.doubt("a warpgroup operation may be reached by only some threads of a warpgroup", site);
+    if (scope == Convergence::Warp)
       return findings_.doubt("a warp operation may be reached by only some threads of a warp", site);
     Counterexample example(context_, find_split(*branch.getParent(), Convergence::Block), &other_);
     if (auto finding = explain_divergence(context_, branch, example))

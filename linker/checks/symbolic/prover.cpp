@@ -27,6 +27,9 @@ public:
       // What was concluded before then still stands.
       for (const Property property : {Property::Bounds, Property::Races}) conclude(property, findings);
     }
+    // The code is held to what the executor took it to mean only if something rests on that.
+    if (has_unmodelled_ && llvm::none_of(llvm::make_second_range(result_.outcomes), std::mem_fn(&Outcome::holds)))
+      result_.was_executed = result_.has_proper_divisors = false;
     result_.is_repeatable = !solver_.has_failed();
     return std::move(result_);
   }
@@ -41,6 +44,7 @@ private:
   void check(ProofContext& context) {
     const Trace trace = execute(context);
     result_.was_executed = true;
+    has_unmodelled_ = trace.has_unmodelled;
     result_.has_proper_divisors = trace.has_proper_divisors;
     result_.assumes_whole_warps = trace.assumes_whole_warps;
     if (is_open(Property::Barriers))
@@ -67,6 +71,7 @@ private:
   const Goals& goals_;
   Solver solver_;
   ProofResult result_;
+  bool has_unmodelled_ = false;
 };
 
 } // namespace

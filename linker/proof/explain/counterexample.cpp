@@ -120,7 +120,8 @@ std::string free_values_in(Term term) {
 
 std::string why_undecided(const ProofContext& context, const std::string& question, Term formula) {
   if (context.solver.is_exhausted()) return concat("the proof's budget ran out before it was known ", question);
-  if (formula.depends_on(on::memory | on::atomic)) return concat("it depends on what threads have stored ", question);
+  if (formula.depends_on(on::memory | on::atomic))
+    return concat(question, " depends on values that threads pass through memory");
   return concat("it is not known ", question);
 }
 

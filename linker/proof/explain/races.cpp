@@ -29,7 +29,9 @@ bool surely_differ(ProofContext& context, const Lanes& ours, const Lanes& theirs
 /// Whether threads may be ordered in some way that a replay does not show.
 bool has_hidden_order(const ProofContext& context, const Trace& trace, bool is_in_one_warp) {
   for (llvm::Instruction& instruction : llvm::instructions(context.function.ir)) {
-    const Convergence scope = effects_of(instruction).convergence;
+    const Effects effects = effects_of(instruction);
+    const Convergence scope = effects.convergence;
+    if (effects.unmodelled && (effects.unmodelled->may_synchronise() || scope == Convergence::Warpgroup)) return true;
     if (scope == Convergence::Partial || (scope == Convergence::Warp && is_in_one_warp)) return true;
   }
   for (const auto& [block, branches] : trace.branches)
