@@ -53,7 +53,7 @@ struct Symbol {
   std::optional<Contract> safe_declaration;
 };
 
-/// PTX that can go to ptxas as it came.
+/// PTX that can go to ptxas unchanged.
 struct OriginalPtx {
   std::string text;
   int version = 0;
@@ -96,7 +96,7 @@ struct Unit {
   bool is_for_one_chip = false;
 };
 
-/// Such a unit is finished only by a link, so its PTX is never taken as it came.
+/// Such a unit is finished only by a link, so its PTX is never taken unchanged.
 bool has_safe_code(const Unit& unit);
 
 namespace language {

@@ -234,13 +234,13 @@ void Frame::lift(const std::vector<Statement>& body, LineTable* lines) {
 void Frame::lift(const Instruction& instruction) {
   Site site(*this, instruction);
   llvm::BasicBlock* after = nullptr;
-  if (instruction.guard) {
-    llvm::Value* guard = site.read(*instruction.guard, DataType::untyped(1));
+  if (instruction.predicate) {
+    llvm::Value* predicate = site.read(*instruction.predicate, DataType::untyped(1));
     llvm::BasicBlock* next = ir_.GetInsertBlock()->getNextNode();
-    llvm::BasicBlock* guarded = llvm::BasicBlock::Create(ir_.getContext(), "", &function_, next);
+    llvm::BasicBlock* predicated = llvm::BasicBlock::Create(ir_.getContext(), "", &function_, next);
     after = llvm::BasicBlock::Create(ir_.getContext(), "", &function_, next);
-    ir_.CreateCondBr(guard, guarded, after);
-    ir_.SetInsertPoint(guarded);
+    ir_.CreateCondBr(predicate, predicated, after);
+    ir_.SetInsertPoint(predicated);
   }
   const OpcodeInfo& info = site.info();
   // LLVM's operations would take on the function's flushing, which this instruction does not ask for.

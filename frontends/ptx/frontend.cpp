@@ -56,7 +56,7 @@ Signature signature_of(const ptx::Function& function) {
 bool is_unchecked_promise(const ptx::Instruction& instruction) {
   const llvm::StringRef opcode = instruction.opcode;
   // All active threads take a branch that has no condition.
-  if (opcode.contains(".uni")) return instruction.guard || opcode.starts_with("brx");
+  if (opcode.contains(".uni")) return instruction.predicate || opcode.starts_with("brx");
   // ptxas 13.0 cuts a constant distance to 16 bits, which the ISA does not.
   const bool is_short_shift = (opcode.starts_with("shl.") || opcode.starts_with("shr.")) && opcode.ends_with("16");
   return opcode.starts_with("ldu.") || (is_short_shift && !instruction.operands.empty() &&

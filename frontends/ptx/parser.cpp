@@ -349,7 +349,7 @@ private:
     Instruction instruction{.position = tokens_.peek().position};
     if (tokens_.accept("@")) {
       const bool negated = tokens_.accept("!");
-      instruction.guard = {.kind = Operand::Kind::Name, .name = parse_name("a predicate"), .negated = negated};
+      instruction.predicate = {.kind = Operand::Kind::Name, .name = parse_name("a predicate"), .negated = negated};
     }
     instruction.opcode = tokens_.expect(Kind::Word, "an instruction").text;
     while (tokens_.at(Kind::Directive)) instruction.opcode += tokens_.take().text;

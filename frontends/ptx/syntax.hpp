@@ -54,7 +54,7 @@ struct Operand {
 };
 
 struct Instruction {
-  std::optional<Operand> guard;
+  std::optional<Operand> predicate;
   /// With its modifiers: "ld.global.f32".
   std::string opcode;
   std::vector<Operand> operands;

@@ -64,7 +64,7 @@ private:
     const OpcodeInfo& row = find_opcode(instruction.opcode);
     std::vector<std::string> sources;
     std::vector<std::string> results;
-    if (instruction.guard) collect_names(*instruction.guard, sources);
+    if (instruction.predicate) collect_names(*instruction.predicate, sources);
     for (const auto& [index, operand] : llvm::enumerate(instruction.operands))
       collect_names(operand,
                     row.role(index) == Role::Result && operand.kind != Operand::Kind::Address ? results : sources);
@@ -74,14 +74,14 @@ private:
       return false;
     // The carry flag could come from another statement.
     if (llvm::is_contained({"addc", "subc", "madc"}, row.name)) return false;
-    if (!instruction.guard && !has_branched_) written_.insert(results.begin(), results.end());
+    if (!instruction.predicate && !has_branched_) written_.insert(results.begin(), results.end());
     if (row.name == "bra" && instruction.operands.size() == 1) {
       scopes_.back().targets.insert(instruction.operands.front().name);
       has_branched_ = true;
     } else {
       opcodes.push_back(instruction.opcode);
     }
-    is_conditional |= has_branched_ || (instruction.guard && row.operation != Operation::Compute);
+    is_conditional |= has_branched_ || (instruction.predicate && row.operation != Operation::Compute);
     return true;
   }
 

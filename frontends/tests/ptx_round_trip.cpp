@@ -77,7 +77,7 @@ std::string print(const std::vector<Variable>& parameters) {
 
 struct StatementPrinter {
   std::string operator()(const Instruction& instruction) const {
-    return concat(instruction.guard ? '@' + print(*instruction.guard) + ' ' : "", instruction.opcode, ' ',
+    return concat(instruction.predicate ? '@' + print(*instruction.predicate) + ' ' : "", instruction.opcode, ' ',
                   join(instruction.operands, ", ", [](const Operand& operand) { return print(operand); }), ';');
   }
   std::string operator()(const Variable& variable) const { return print(variable) + ';'; }

@@ -1,4 +1,4 @@
-// The images that hold machine code. A cubin that is not relocatable is an image as it came. The others are linked by
+// The images that hold machine code. A cubin that is not relocatable is an image by itself. The others are linked by
 // nvJitLink into one, together with the source code that cannot be kept apart from them. Such an image has no PTX, so
 // all other kernels stay out of it, and still run on the CPU device and on newer GPUs.
 #include "abi/fault.hpp"

@@ -11,7 +11,7 @@ void check_shared_memory(Program& program, Module& module);
 
 // images.cpp
 void emit_images(Program& program, Module& module);
-/// The unit whose PTX goes to ptxas as it came, if the kernel belongs to one.
+/// The unit whose PTX goes to ptxas unchanged, if the kernel belongs to one.
 const Unit* untouched_unit(const Program& program, const Body& body);
 
 // assembler.cpp

@@ -32,7 +32,7 @@ Unit describe_merged(const Program& program) {
   return unit;
 }
 
-/// The PTX of the only unit, where that can be written out again as it came.
+/// The PTX of the only unit, where that can be written out again unchanged.
 const Unit* lone_ptx_unit(const Program& program) {
   const auto has_code = [](const Unit& unit) { return !unit.symbols.empty(); };
   if (llvm::count_if(program.units, has_code) != 1) return nullptr;

@@ -36,7 +36,7 @@ inline const Module& program_module() {
   return module;
 }
 
-// Clang does the overload resolution and the deduction, on a CUDA launch whose arrays are empty stand-ins of the
+// Clang does the overload resolution and the deduction, on a CUDA launch whose arrays are empty stubs of the
 // kernel's own types. The stub that it makes for the launch then says which kernel that was, and the real arguments go
 // through the same checks as everyone's.
 namespace single_source {
