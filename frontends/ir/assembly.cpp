@@ -132,8 +132,10 @@ std::optional<Footprint> footprint_of_unlifted(const llvm::CallBase& call) {
     whole = {static_cast<Spaces>(whole.reads | part->reads), static_cast<Spaces>(whole.writes | part->writes),
              std::max(whole.group, part->group)};
   }
-  // All threads may get to the statement, and still only some to the instruction.
-  if (whole.group != Footprint::Group::None && call.getAttributes().hasFnAttr(conditional_attribute))
+  // All threads may get to the statement, and still only some to the instruction. And a loop around a load may be
+  // waiting for another thread.
+  if (call.getAttributes().hasFnAttr(conditional_attribute) &&
+      (whole.group != Footprint::Group::None || whole.reads != spaces::none))
     whole.group = Footprint::Group::Unknown;
   return whole;
 }

@@ -48,19 +48,19 @@ bool CheckedFunction::is_affected(Property property, const llvm::Instruction& in
   const Spaces accessed = unmodelled.accessed();
   // A kernel's arrays are in global memory. A device function's may be anywhere.
   const bool may_reach_arrays = (accessed & (interface.is_kernel ? ~spaces::shared : spaces::any)) != 0;
-  const auto is_outside_shared = [](const llvm::Value* object) {
-    return object->getType()->getPointerAddressSpace() != static_cast<unsigned>(Space::Shared);
-  };
   const auto holds_address = [&](const llvm::Value* operand) {
     const Pointees pointees = provenance_.of(operand);
-    return llvm::any_of(pointees.traces, is_outside_shared) ||
-           llvm::any_of(pointees.origins, [&](const Origin& origin) { return is_outside_shared(origin.object); });
+    return !llvm::all_of(pointees.traces, is_in_shared_memory) ||
+           !llvm::all_of(pointees.origins, [](const Origin& origin) { return is_in_shared_memory(origin.object); });
   };
-  const bool may_pass_on_operands = !instruction.getType()->isVoidTy() || unmodelled.writes() != spaces::none;
+  const auto may_leak_address = [&] {
+    if (instruction.getType()->isVoidTy() && unmodelled.writes() == spaces::none) return false;
+    return llvm::any_of(instruction.operand_values(), holds_address) ||
+           (unmodelled.reads() != spaces::none && provenance_.has_address_in_shared());
+  };
   switch (property) {
   case Property::Signature: return false;
-  case Property::Access:
-    return may_reach_arrays || (may_pass_on_operands && llvm::any_of(instruction.operand_values(), holds_address));
+  case Property::Access: return may_reach_arrays || may_leak_address();
   // It could change the pointers in a local variable, or reach by name what a caller has passed.
   case Property::Aliasing: return (unmodelled.writes() & spaces::local) != 0 || (!interface.is_kernel && accessed != 0);
   // A branch around a barrier may depend on what it writes.

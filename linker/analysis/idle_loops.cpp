@@ -33,7 +33,8 @@ bool has_lasting_effect(llvm::Instruction& instruction) {
   const auto lasts = [&](const MemoryAccess& access) {
     return is_outside(access) && (writes(access.kind) || instruction.isVolatile());
   };
-  return llvm::any_of(effects.accesses, lasts) || effects.convergence == Convergence::Block || effects.unmodelled;
+  return llvm::any_of(effects.accesses, lasts) || effects.convergence == Convergence::Block ||
+         (effects.unmodelled && effects.unmodelled->accessed() != spaces::none);
 }
 
 bool has_result(llvm::Instruction& instruction, const llvm::Cycle& loop) {

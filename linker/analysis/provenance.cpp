@@ -35,6 +35,10 @@ bool has_short_addresses(const Value* object) {
 
 } // namespace
 
+bool is_in_shared_memory(const Value* object) {
+  return object->getType()->getPointerAddressSpace() == static_cast<unsigned>(Space::Shared);
+}
+
 bool Provenance::Fact::has_origins() const {
   return !tangled.empty() || llvm::any_of(forms, [](const Form& form) { return !form.terms.empty(); });
 }
@@ -124,9 +128,10 @@ void Provenance::solve(std::vector<std::pair<Instruction*, Effects>>& instructio
 bool Provenance::is_tracked(const Value* object) const {
   const auto* argument = llvm::dyn_cast<llvm::Argument>(object);
   if (argument != nullptr) return argument->hasByValAttr();
-  return llvm::isa<llvm::AllocaInst>(object) ||
-         (tracks_shared_ && object->getType()->getPointerAddressSpace() == static_cast<unsigned>(Space::Shared));
+  return llvm::isa<llvm::AllocaInst>(object) || (tracks_shared_ && is_in_shared_memory(object));
 }
+
+bool Provenance::has_address_in_shared() const { return llvm::any_of(holders_, is_in_shared_memory); }
 
 Provenance::Fact Provenance::fact(const Value* value) {
   if (llvm::isa<llvm::AllocaInst, llvm::GlobalVariable>(value) ||
@@ -257,8 +262,9 @@ Provenance::Fact Provenance::load(Value* address, std::int64_t offset, std::uint
       result.join(number());
       continue;
     }
-    const bool is_shared = origin.object->getType()->getPointerAddressSpace() == static_cast<unsigned>(Space::Shared);
-    if (llvm::is_contained(callees_reach_, origin.object) || (is_shared && is_shared_clobbered_)) result.join(number());
+    if (llvm::is_contained(callees_reach_, origin.object) ||
+        (is_shared_clobbered_ && is_in_shared_memory(origin.object)))
+      result.join(number());
     Address place = addresses_.locate(address);
     place.constant += offset;
     result.join(load_from(origin.object, place, bytes));

@@ -18,6 +18,8 @@ struct Origin {
   bool is_plausible;
 };
 
+bool is_in_shared_memory(const llvm::Value* object);
+
 struct Pointees {
   /// The objects that the value may be the address of, or of a place in.
   llvm::SmallVector<Origin, 2> origins;
@@ -41,6 +43,8 @@ public:
   Pointees behind(const llvm::Value* address);
   /// Whether pointers are followed through this object's memory.
   bool is_tracked(const llvm::Value* object) const;
+  /// Whether the function keeps an address in shared memory.
+  bool has_address_in_shared() const;
   /// Of a struct that is passed by value.
   bool is_stored_to(const llvm::Value* object) const { return memory_.lookup(object).size() > 1; }
   /// Whether the code looks at the low bits of the object's address, as it would to test its alignment.

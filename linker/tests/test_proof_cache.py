@@ -57,7 +57,9 @@ def test_a_cached_proof_guards_the_same_accesses(bench):
 
 def test_one_core_gives_the_module_and_the_warnings_that_all_do(bench):
     names = [f"k{number}" for number in range(6)]
-    source = "".join(apply_kernel("", "x[(int)x[i]]" if name < "k3" else "x[i]").replace("apply", name) for name in names)
+    source = "".join(
+        apply_kernel("", "x[(int)x[i]]" if name < "k3" else "x[i]").replace("apply", name) for name in names
+    )
     command = f"link {bench.write('k.cu', source)} {bench.contract(''.join(map(elementwise, names)))} --no-cache -o"
     said = bench.ferrule(f"{command} all.fer").stderr
     assert bench.shell(f"taskset -c {min(os.sched_getaffinity(0))} ferrule {command} one.fer").stderr == said.replace(

@@ -3,7 +3,9 @@
 import os
 import re
 import sys
+import tempfile
 
+import numpy as np
 import pytest
 
 from workbench import NUMBA, TRITON, on_each_triton
@@ -217,3 +219,22 @@ def test_an_interpreter_behind_a_script_always_runs(bench, monkeypatch):
     monkeypatch.setenv("FERRULE_PYTHON", str(script))
     arguments = bench.write("k.py", "import math")
     assert [link(bench, arguments)[0] for _ in range(2)] == [{"k.py"}] * 2
+
+
+def test_python_runs_again_once_a_module_that_failed_to_import_is_mended(bench):
+    source = "try:\n    from tuning import SIZE\nexcept ImportError:\n    SIZE = 0\nprint('size', SIZE)"
+    bench.write("tuning.py", "raise ImportError")
+    bench.shell(f"{sys.executable} -m compileall -q tuning.py")
+    arguments = f"{bench.write('k.py', source)} --arch sm_80"
+    assert link(bench, arguments)[2].startswith("size 0")
+    bench.write("tuning.py", "SIZE = 2")
+    assert link(bench, arguments)[2].startswith("size 2")
+
+
+def test_a_file_in_shared_memory_is_followed_like_any_other(bench):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm", suffix=".npy") as file:
+        source = f"import numpy\nprint('size', numpy.load({file.name!r}))"
+        arguments = f"{bench.write('k.py', source)} --arch sm_80"
+        for size in (1, 2):
+            np.save(file.name, size)
+            assert link(bench, arguments)[2].startswith(f"size {size}")

@@ -104,7 +104,9 @@ def test_a_pointer_in_shared_memory_that_it_may_overwrite_is_not_followed(bench)
 
 @pytest.mark.parametrize("statement", [FENCE, PRODUCT, ARRIVE, 'printf("%d", i);'], ids=range(4))
 def test_a_fault_beside_it_is_still_found(bench, statement):
-    errors = bench.refuse(write(bench, kernel(statement, "i + 1"), "cu"), bench.contract(elementwise()), "--arch sm_90a")
+    errors = bench.refuse(
+        write(bench, kernel(statement, "i + 1"), "cu"), bench.contract(elementwise()), "--arch sm_90a"
+    )
     assert "error: 'apply' writes index" in errors
 
 
@@ -119,3 +121,43 @@ def test_an_overflow_beside_wgmma_is_found_in_a_triton_matmul(bench):
     assert "warning: 'matmul'" in said and "huge sizes" in said
     verdicts = bench.verdicts()["matmul"]
     assert [name for name, verdict in verdicts.items() if verdict == "trusted"] == ["bounds", "races"]
+
+
+def test_a_loop_that_has_only_such_an_instruction_is_kept_from_ptxas(bench):
+    source = """extern "C" __global__ void k(float* y, int n) {
+      unsigned i = threadIdx.x, r;
+      while (i >= n) asm volatile("vadd.u32.u32.u32 %0, %1, %1;" : "=r"(r) : "r"(i));
+      y[i] = 1;
+    }"""
+    contract = bench.contract("kernel k(y: write f32[n], n: i32)\n  block 128\n  grid 1\n")
+    for form in ("cu", "ptx"):
+        bench.link(bench.source("k", source, form), contract, "--strict --arch sm_80")
+        assert "pmevent" in bench.final_ptx()
+
+
+def test_a_wait_inside_one_statement_may_order_threads(bench):
+    statement = """if (threadIdx.x == 0) slot[8] = n;
+      asm volatile("{ .reg .pred p; .reg .u32 v; L: ld.acquire.cluster.shared::cluster.u32 v, [%0]; getctarank.shared::cluster.u32 v, v;"
+                   "setp.eq.u32 p, v, 0; @p bra L; }" :: "r"(at) : "memory");
+      extra = slot[8];"""
+    assert "race on" not in bench.link(
+        write(bench, kernel(statement), "cu"), bench.contract(elementwise()), "--arch sm_90a"
+    )
+
+
+def test_it_may_reach_the_array_that_a_callee_has_in_shared_memory(bench):
+    callee = """extern "C" __device__ void peek(const float* p) {
+      asm volatile("st.shared::cluster.f32 [%0], 0f00000000;" :: "r"((unsigned)__cvta_generic_to_shared(p)) : "memory");
+    }
+    """
+    contract = bench.contract("device peek(p: read f32[1])\n" + elementwise())
+    assert trusted(bench, write(bench, callee + kernel("peek((float*)slot);"), "cu"), contract).startswith(
+        "access aliasing"
+    )
+
+
+def test_it_may_hand_on_an_address_that_is_kept_in_shared_memory(bench):
+    statement = """((const float**)slot)[0] = x; __syncthreads();
+      asm volatile("wgmma.fence.sync.aligned; ld.shared.u64 %0, [%1];" : "=l"(kept) : "r"(at) : "memory");"""
+    source = "__device__ unsigned long long kept;\n" + kernel(statement)
+    assert "access" in trusted(bench, write(bench, source, "cu"), bench.contract(elementwise()))

@@ -13,6 +13,9 @@ from types import CodeType
 
 STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
+imported_sources: dict[str, str] = {}
+"""The file of each module whose code has been asked for. One whose import fails leaves no trace in `sys.modules`."""
+
 
 def is_installed(file: str) -> bool:
     return file.startswith(STANDARD_LIBRARY) or bool(re.search("/(site|dist)-packages/", file))
@@ -31,7 +34,7 @@ def ignore_stale_files() -> None:
     cached_code = SourceFileLoader.get_code
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
-        path = loader.get_filename(name)
+        path = imported_sources[name] = loader.get_filename(name)
         if not is_installed(path) and is_older_than_its_source(path):
             return loader.source_to_code(loader.get_data(path), path)
         return cached_code(loader, name)

@@ -15,6 +15,7 @@ For example, `SIZE = int(open("size.txt").read())` is cached until size.txt chan
 
 import contextlib
 import os
+import re
 import site
 import sys
 from collections.abc import Sequence
@@ -32,7 +33,7 @@ Queries = dict[tuple[str, str], bool]
 OPAQUE_EVENTS = {"os.exec", "os.posix_spawn", "os.system", "socket.connect", "socket.sendto"}
 TOOLS = ("ptxas", "ldconfig")
 """Triton and Numba run these themselves."""
-SYSTEM_FOLDERS = ("/dev/", "/proc/", "/sys/")
+SYSTEM_FILE = re.compile("/(dev/(?!shm(/|$))|proc/|sys/)")
 GPU_DEVICES = ("/dev/nvidia", "/dev/dxg")
 OWN_PACKAGES = ("__main__", "__mp_main__", "ferrule", "ferrule_producer")
 OWN_FOLDER = str(Path(__file__).absolute().parents[1])
@@ -99,7 +100,7 @@ class Recorder:
         path = os.path.join(os.getcwd(), os.fsdecode(file))
         if path.startswith(self.cache) or path == os.devnull or "/__pycache__/" in path:
             return
-        if path.startswith(SYSTEM_FOLDERS):
+        if SYSTEM_FILE.match(path):
             # Libraries ask about the processor, on which no PTX depends.
             if not bytecode.is_installed(caller) and not caller.startswith((OWN_FOLDER, "<frozen")):
                 self.give_up()
@@ -112,7 +113,7 @@ class Recorder:
         # The import system lists the user's folder too, but only the names in `find_spec` matter to it.
         if isinstance(folder, int) or "importlib" in caller:
             return
-        if not (path := os.fsdecode(folder or ".")).startswith(SYSTEM_FOLDERS):
+        if not SYSTEM_FILE.match(path := os.fsdecode(folder or ".")):
             self.note(LISTING, path)
 
     def is_users(self, name: str, file: str) -> bool:
@@ -124,7 +125,7 @@ class Recorder:
         if self.queries is None:
             return None
         files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
-        loaded = {name: file for name, file in files.items() if isinstance(file, str)}
+        loaded = bytecode.imported_sources | {name: file for name, file in files.items() if isinstance(file, str)}
         users = {name: file for name, file in loaded.items() if self.is_users(name, file)}
         libraries = sys.modules.keys() - {name.partition(".")[0] for name in users}
         for file in loaded.values():

@@ -64,6 +64,7 @@ void PropertyCheck::check_step(const Step& step) {
   if (follows_addresses && !step.escapes.empty())
     defer_to_caller("it stores an address in memory that others can read", instruction);
   if (step.call && follows_addresses) check_origins(*step.call);
+  if (step.call && step.call->is_inlined && property_ != Property::Barriers) check_shared_arguments(*step.call);
   if (step.call) check_arguments(*step.call);
   if (const llvm::Function* callee = direct_callee(instruction))
     check_callee(llvm::cast<llvm::CallBase>(instruction), *callee);
@@ -80,6 +81,20 @@ void PropertyCheck::check_origins(const CallSite& site) {
     if (is_used && (borrow.pointees.may_be_number || !borrow.pointees.traces.empty()))
       defer_to_caller(concat("it passes ", callee, " a pointer of unknown origin"), site.call);
   }
+}
+
+/// In a kernel, an instruction without a model that reaches only shared memory leaves the arrays alone. That is not so
+/// of the arrays that an inlined callee has there.
+void PropertyCheck::check_shared_arguments(const CallSite& site) {
+  const auto is_shared = [](const Borrow& borrow) {
+    return llvm::any_of(borrow.pointees.origins,
+                        [](const Origin& origin) { return is_in_shared_memory(origin.object); });
+  };
+  if (is_in_doubt() || llvm::none_of(site.borrows, is_shared)) return;
+  for (const Step& step : context_.behaviour.steps)
+    if (const auto& unmodelled = step.effects.unmodelled;
+        unmodelled && unmodelled->accessed() != spaces::none && !is_tile_code(step.instruction))
+      return doubt(unmodelled->reason, step.instruction);
 }
 
 /// A caller's verdicts are no better than those of its callees.

@@ -50,6 +50,7 @@ protected:
 private:
   void check_step(const Step& step);
   void check_origins(const CallSite& site);
+  void check_shared_arguments(const CallSite& site);
   void check_callee(const llvm::CallBase& call, const llvm::Function& callee);
 
   Property property_;
