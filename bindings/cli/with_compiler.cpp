@@ -275,7 +275,6 @@ std::vector<Command> compiler_commands() {
             {"--object", "FILE", "write an object file that embeds the module in a program"},
             name_flag,
             depfile_flag,
-            {"--reuse", "", "take the whole module from the cache, if nothing has changed; this is the default"},
             {"--timings", "", "print the time that each pass took"}}),
        run_link, measure_source_flag},
       {"compile", "compile one input to PTX or bitcode that carries its contracts",
