@@ -2,6 +2,7 @@
 
 #include "abi/support/text.hpp"
 #include "bindings/cpu/checker.hpp"
+#include "bindings/cpu/fiber_annotations.hpp"
 
 #include <boost/context/detail/fcontext.hpp>
 
@@ -16,6 +17,7 @@ namespace {
 namespace context = boost::context::detail;
 
 thread_local Block* running_block = nullptr;
+thread_local Stack scheduler_stack;
 
 enum class State : std::uint8_t {
   Ready,
@@ -62,6 +64,7 @@ Block* Block::running() { return running_block; }
 
 void Block::start(std::uint64_t index) {
   const auto run_thread = [](context::transfer_t from) {
+    scheduler_stack = after_switch();
     Block& block = *running_block;
     block.scheduler_ = from.fctx;
     block.kernel_.entry(&block.current_->thread, block.parameters_);
@@ -129,11 +132,17 @@ bool Block::run_warp(std::span<Fiber> warp) {
 void Block::resume(Fiber& fiber) {
   current_ = &fiber;
   running_block = this;
+  before_switch_to({stacks_.part(fiber.thread.index), kernel_.stack_size});
   fiber.context = context::jump_fcontext(fiber.context, nullptr).fctx;
+  after_switch();
   running_block = nullptr;
 }
 
-void Block::suspend() { scheduler_ = context::jump_fcontext(scheduler_, nullptr).fctx; }
+void Block::suspend() {
+  before_switch_to(scheduler_stack);
+  scheduler_ = context::jump_fcontext(scheduler_, nullptr).fctx;
+  after_switch();
+}
 
 void Block::settle_meeting(std::span<Fiber> warp, std::uint32_t mask) {
   Meeting meeting;

@@ -67,7 +67,8 @@ def test_a_cmake_project_makes_one_executable_and_follows_its_inputs(bench, pref
     check(9.8, 0.5)
     assert "no work to do" in bench.shell("cmake --build build").stdout
     needed = re.findall(r"NEEDED +lib([\w+]+)", bench.shell("objdump -p build/simulate").stdout)
-    assert set(needed) <= {"stdc++", "m", "gcc_s", "c", "dl", "pthread"}
+    # A build with sanitizers brings their runtime.
+    assert set(needed) - {"clang_rt"} <= {"stdc++", "m", "gcc_s", "c", "dl", "pthread"}
     edit("body.hpp", "9.8F", "1.6F")
     check(1.6, 0.5)
     edit("drag.py", "-0.5", "-0.25")

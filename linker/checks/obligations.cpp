@@ -38,14 +38,12 @@ bool can_break(const CheckedFunction& function, const llvm::Instruction& instruc
          (property == Property::Access && exit != nullptr && exit->getReturnValue() != nullptr);
 }
 
-Finding explain_open(const CheckedFunction& function, Property property, const Obligation& obligation) {
-  const llvm::Instruction& instruction = *obligation.instruction;
-  const std::optional<Unmodelled> unmodelled = function.effects(instruction).unmodelled;
-  if (unmodelled && function.is_affected(property, instruction, *unmodelled))
-    return Finding::undecided(unmodelled->reason, location_of(instruction));
-  return Finding::undecided(
-      concat("no check has covered ", obligation.part < Obligation::whole ? "an access" : "an instruction"),
-      location_of(instruction));
+/// Why the obligation could not be discharged, if it is that of an instruction without a model.
+std::optional<std::string> unmodelled_reason(const CheckedFunction& function, Property property,
+                                             const Obligation& obligation) {
+  const std::optional<Unmodelled> unmodelled = function.effects(*obligation.instruction).unmodelled;
+  if (!unmodelled || !function.is_affected(property, *obligation.instruction, *unmodelled)) return std::nullopt;
+  return unmodelled->reason;
 }
 
 // A path or a name need not be UTF-8, but JSON must be.
@@ -129,11 +127,22 @@ void Findings::doubt(std::string reason, const llvm::Instruction& place) {
 Outcome Outcome::conclude(const CheckedFunction& function, Property property, const Findings& findings) {
   Outcome outcome;
   outcome.findings_ = findings.all();
+  std::optional<Obligation> first_open;
+  std::optional<Finding> unmodelled;
   for (const Obligation& obligation : obligations_of(function, property)) {
     const bool is_open = !findings.is_discharged(obligation);
     outcome.states_ += is_open ? open : discharged;
-    if (is_open && outcome.holds()) outcome.add(explain_open(function, property, obligation));
+    if (is_open && !first_open) first_open = obligation;
+    if (!is_open || unmodelled || function.form == CheckedFunction::Form::Modular) continue;
+    if (auto reason = unmodelled_reason(function, property, obligation))
+      unmodelled = Finding::undecided(std::move(*reason), location_of(*obligation.instruction));
   }
+  // The prover passes over such an instruction. Whatever else it could not decide may well follow from that.
+  if (unmodelled) outcome.findings_.insert(outcome.findings_.begin(), std::move(*unmodelled));
+  if (first_open && outcome.holds())
+    outcome.add(Finding::undecided(
+        concat("no check has covered ", first_open->part < Obligation::whole ? "an access" : "an instruction"),
+        location_of(*first_open->instruction)));
   return outcome;
 }
 
