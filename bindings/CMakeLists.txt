@@ -49,9 +49,9 @@ if(FERRULE_COMPILER)
   target_precompile_headers(ferrule_embed REUSE_FROM ferrule_ptx)
 
   # All that needs LLVM: the command, which `ferrule` calls, and the CPU device, which the runtime loads on demand.
+  ferrule_sources(checker cpu/checker)
   add_library(ferrule_compiler SHARED
-    cli/conform.cpp cli/with_compiler.cpp cpu/backend.cpp cpu/block.cpp cpu/checker.cpp cpu/checker_races.cpp
-    cpu/grid.cpp cpu/mapping.cpp)
+    cli/conform.cpp cli/with_compiler.cpp cpu/backend.cpp cpu/block.cpp cpu/grid.cpp cpu/heap.cpp cpu/mapping.cpp ${checker})
   target_link_libraries(ferrule_compiler PRIVATE
     ferrule_cli ferrule_embed ferrule_linker ferrule_cpu_models Boost::context Threads::Threads)
   set_target_properties(ferrule_compiler PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/ferrule)

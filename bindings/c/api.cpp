@@ -137,7 +137,7 @@ LaunchOptions convert(const ferrule_sizes& sizes) {
     return (sizes.given & flag) != 0 ? std::optional(value) : std::nullopt;
   };
   return {field(FERRULE_GIVES_GRID, sizes.grid), field(FERRULE_GIVES_BLOCK, sizes.block),
-          field(FERRULE_GIVES_SHARED, sizes.shared)};
+          field(FERRULE_GIVES_SHARED, sizes.shared), (sizes.given & FERRULE_LAUNCH_CHECKED) != 0};
 }
 
 } // namespace

@@ -3,7 +3,6 @@
 #include "abi/support/text.hpp"
 #include "bindings/cli/commands.hpp"
 #include "bindings/cli/npy.hpp"
-#include "bindings/runtime/assumptions.hpp"
 #include "bindings/runtime/body_selection.hpp"
 #include "bindings/runtime/interrupt.hpp"
 #include "bindings/runtime/loaded_module.hpp"
@@ -98,8 +97,8 @@ public:
     }
     plan_ = &nearest_by_type(bodies_, arguments_);
     allocate_outputs(saves);
-    const LaunchOptions options = {size_option("--grid"), size_option("--block"), size_option("--shared")};
-    if (line_.has("--checked")) start_checking(options);
+    const LaunchOptions options = {size_option("--grid"), size_option("--block"), size_option("--shared"),
+                                   line_.has("--checked")};
     {
       const InterruptScope scope(device_.backend());
       kernel_.launch(device_, nullptr, arguments_, options);
@@ -187,16 +186,6 @@ private:
       else if (parameter.access() == Access::Write)
         upload(slot, {parameter.type, BoundArguments(*plan_, arguments_, device_.properties()).required_shape(slot)});
     }
-  }
-
-  void start_checking(const LaunchOptions& options) const {
-    std::vector<NamedMemory> arrays;
-    arrays.reserve(buffers_.size());
-    for (const auto& [slot, buffer] : buffers_)
-      arrays.push_back({names_[slot], buffer.address(), buffer.size(), values_.at(slot).element.size});
-    if (!device_.backend().check_launches(arrays)) line_.fail("--checked needs the CPU device");
-    const BodySelection selection(bodies_, arguments_, device_.properties(), options);
-    check_assumptions(*selection.body, selection.bound(), arguments_);
   }
 
   std::optional<std::int64_t> size_option(std::string_view flag) const {

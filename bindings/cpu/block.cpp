@@ -1,12 +1,13 @@
 #include "bindings/cpu/block.hpp"
 
 #include "abi/support/text.hpp"
-#include "bindings/cpu/checker.hpp"
+#include "bindings/cpu/checker/checker.hpp"
 #include "bindings/cpu/fiber_annotations.hpp"
 
 #include <boost/context/detail/fcontext.hpp>
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 
 namespace ferrule::cpu {
@@ -30,11 +31,6 @@ enum class State : std::uint8_t {
   AtActiveMask,
   Done,
 };
-
-std::array<std::uint32_t, 3> coordinates(std::uint64_t index, const std::array<std::uint32_t, 3>& sizes) {
-  return {static_cast<std::uint32_t>(index % sizes[0]), static_cast<std::uint32_t>(index / sizes[0] % sizes[1]),
-          static_cast<std::uint32_t>(index / sizes[0] / sizes[1])};
-}
 
 std::string spell(const std::array<std::uint32_t, 3>& place) { return concat('(', join(place, ", "), ')'); }
 
@@ -103,7 +99,6 @@ std::optional<Diagnostic> Block::run(std::uint64_t index) {
       moved |= run_warp(warp_of(fibers_[first]));
     if (!moved) return describe_deadlock();
   }
-  if (checker() != nullptr) checker()->end_phase();
   if (!bad_address_) return fault_;
   const bool overflowed = stacks_.contains(reinterpret_cast<std::uintptr_t>(*bad_address_));
   return describe_fault(overflowed ? "overflowed its stack" : "accessed an invalid or misaligned address", {});
@@ -157,10 +152,11 @@ void Block::settle_meeting(std::span<Fiber> warp, std::uint32_t mask) {
     if (!meeting.has(lane)) continue;
     warp[lane].result = warp[lane].point->result(meeting, lane);
     warp[lane].state = State::Ready;
-    const std::string& opcode = warp[lane].point->opcode;
-    if (checker() != nullptr && (opcode == "bar.warp.sync" || opcode.starts_with("ldmatrix")))
-      checker()->order_warp(warp[lane].thread.index / warp_size);
   }
+  if (checker() == nullptr || meeting.mask == 0) return;
+  const Fiber& first = warp[std::countr_zero(meeting.mask)];
+  if (first.point->opcode == "bar.warp.sync" || first.point->opcode.starts_with("ldmatrix"))
+    checker()->synchronize_warp(first.thread.index / warp_size, mask);
 }
 
 /// Settles what waits only for lanes of this warp. Lanes that have exited are not waited for.
@@ -191,6 +187,7 @@ bool Block::settle_stalled(std::span<Fiber> warp) {
   if (first == warp.end() || !std::ranges::all_of(warp, is_with_first)) return false;
   Barrier& barrier = barriers_[first->awaited];
   ++barrier.warps;
+  if (checker() != nullptr) checker()->arrive(first->awaited, first->thread.index / warp_size, first->operands[1] != 0);
   barrier.expected_warps = static_cast<std::uint32_t>(first->operands[0] / warp_size);
   for (Fiber& fiber : warp) {
     if (fiber.state == State::Done) continue;
@@ -206,7 +203,7 @@ void Block::settle_barriers() {
     if (barrier.warps == 0 || barrier.warps < (barrier.expected_warps != 0 ? barrier.expected_warps : live_warps_))
       continue;
     if (checker() != nullptr) {
-      checker()->end_phase();
+      checker()->complete_barrier(number);
       if (barrier.expected_warps == 0 && !abandoned_) abandoned_ = (fault_ = find_split(number)).has_value();
     }
     for (Fiber& fiber : fibers_) {

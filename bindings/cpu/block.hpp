@@ -34,6 +34,12 @@ struct ThreadState {
   Block* block;
 };
 
+/// Of the thread or block that comes `index`th, with x varying fastest.
+inline std::array<std::uint32_t, 3> coordinates(std::uint64_t index, const std::array<std::uint32_t, 3>& sizes) {
+  return {static_cast<std::uint32_t>(index % sizes[0]), static_cast<std::uint32_t>(index / sizes[0] % sizes[1]),
+          static_cast<std::uint32_t>(index / sizes[0] / sizes[1])};
+}
+
 using Operands = std::array<std::uint64_t, 4>;
 
 /// The lanes that met at a warp operation, and what each brought.

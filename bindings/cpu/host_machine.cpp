@@ -1,5 +1,6 @@
 #include "bindings/cpu/host_machine.hpp"
 
+#include "bindings/cpu/checker/checker.hpp"
 #include "frontends/ptx/models.hpp"
 
 #include <chrono>
@@ -123,6 +124,12 @@ Value* HostMachine::call(llvm::IRBuilder<>& ir, ThreadFunction function, llvm::A
 Value* HostMachine::call_waiting(llvm::IRBuilder<>& ir, ThreadFunction function, llvm::ArrayRef<Value*> operands) {
   ir.GetInsertBlock()->getParent()->addFnAttr(waits_attribute);
   return call(ir, std::move(function), operands);
+}
+
+bool HostMachine::is_host_call(const llvm::CallInst& call) {
+  llvm::IRBuilder<> ir(call.getContext());
+  const Value* target = call.getCalledOperand();
+  return target == host_pointer(ir, &enter_pure) || target == host_pointer(ir, &enter_thread);
 }
 
 Value* HostMachine::check_access(llvm::IRBuilder<>& ir, AccessSite site, Value* address, Value* bytes,

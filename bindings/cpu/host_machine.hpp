@@ -1,7 +1,8 @@
 // The CPU's models for the PTX instructions that stay assembly on a GPU. Most are calls to closures in this process.
 #pragma once
 
-#include "bindings/cpu/checker.hpp"
+#include "bindings/cpu/block.hpp"
+#include "bindings/cpu/checker/access_site.hpp"
 #include "frontends/ptx/site.hpp"
 
 namespace ferrule::cpu {
@@ -26,6 +27,9 @@ public:
   llvm::Value* call_pure(llvm::IRBuilder<>& ir, PureFunction function, llvm::ArrayRef<llvm::Value*> operands);
   llvm::Value* call(llvm::IRBuilder<>& ir, ThreadFunction function, llvm::ArrayRef<llvm::Value*> operands = {});
   llvm::Value* call_waiting(llvm::IRBuilder<>& ir, ThreadFunction function, llvm::ArrayRef<llvm::Value*> operands = {});
+
+  /// Whether one of those three made the call.
+  static bool is_host_call(const llvm::CallInst& call);
 
   /// The address to use: `address` itself, unless launches are checked.
   llvm::Value* check_access(llvm::IRBuilder<>& ir, AccessSite site, llvm::Value* address, llvm::Value* bytes,

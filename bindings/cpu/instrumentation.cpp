@@ -1,5 +1,6 @@
 #include "bindings/cpu/instrumentation.hpp"
 
+#include "bindings/cpu/checker/checker.hpp"
 #include "frontends/ir/effects.hpp"
 #include "frontends/ir/references.hpp"
 
@@ -8,6 +9,15 @@
 
 namespace ferrule::cpu {
 namespace {
+
+constexpr llvm::StringLiteral ordering_metadata = "ferrule.ordering";
+
+Ordering attached_ordering(const llvm::Instruction& access) {
+  const llvm::MDNode* node = access.getMetadata(ordering_metadata);
+  if (node == nullptr) return {};
+  const std::uint32_t bits = llvm::mdconst::extract<llvm::ConstantInt>(node->getOperand(0))->getZExtValue();
+  return std::bit_cast<Ordering>(bits);
+}
 
 void instrument(llvm::Instruction& instruction, HostMachine& machine) {
   const Effects effects = effects_of(instruction);
@@ -20,8 +30,14 @@ void instrument(llvm::Instruction& instruction, HostMachine& machine) {
   if (object == instruction.getFunction()->getArg(0)) return;
 
   AccessSite site{access.kind, static_cast<std::uint32_t>(access.align)};
-  if (effects.is_volatile || is_atomic(access.kind))
-    site.kind = writes(access.kind) ? AccessKind::AtomicStore : AccessKind::AtomicLoad;
+  if (effects.is_volatile || is_atomic(access.kind)) {
+    if (writes(access.kind))
+      site.kind = llvm::isa<llvm::StoreInst>(instruction) ? AccessKind::AtomicStore : AccessKind::Update;
+    else
+      site.kind = AccessKind::AtomicLoad;
+    site.ordering = attached_ordering(instruction);
+    site.is_result_used = !instruction.use_empty();
+  }
   if (const auto* local = llvm::dyn_cast<llvm::AllocaInst>(object)) {
     site.variable_size = local->getAllocationSize(layout).value_or(llvm::TypeSize::getZero());
     if (site.variable_size != 0) site.variable = "its local memory";
@@ -53,6 +69,31 @@ void instrument(llvm::Function& function, HostMachine& machine) {
     if (llvm::isa<llvm::LoadInst, llvm::StoreInst, llvm::AtomicRMWInst, llvm::AtomicCmpXchgInst>(instruction))
       accesses.push_back(&instruction);
   for (llvm::Instruction* access : accesses) instrument(*access, machine);
+}
+
+void attach_ordering(llvm::Instruction& access, Ordering ordering) {
+  llvm::LLVMContext& context = access.getContext();
+  auto* bits = llvm::ConstantInt::get(llvm::Type::getInt32Ty(context), std::bit_cast<std::uint32_t>(ordering));
+  access.setMetadata(ordering_metadata, llvm::MDNode::get(context, llvm::ConstantAsMetadata::get(bits)));
+}
+
+void redirect_indirect_calls(llvm::Module& module, HostMachine& machine,
+                             const std::map<std::uint64_t, std::uint64_t>& targets) {
+  const auto look_up = [&targets](const Operands& in) {
+    const auto found = targets.find(in[0]);
+    return found != targets.end() ? found->second : in[0];
+  };
+  for (llvm::Function& function : module) {
+    for (llvm::Instruction& instruction : llvm::instructions(function)) {
+      auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+      if (call == nullptr || call->isInlineAsm() || llvm::isa<llvm::Function>(call->getCalledOperand()) ||
+          HostMachine::is_host_call(*call))
+        continue;
+      llvm::IRBuilder<> ir(call);
+      llvm::Value* pointer = call->getCalledOperand();
+      call->setCalledOperand(ir.CreateIntToPtr(machine.call_pure(ir, look_up, {pointer}), pointer->getType()));
+    }
+  }
 }
 
 } // namespace ferrule::cpu

@@ -1,7 +1,8 @@
 // Ordered and hinted accesses, asynchronous copies, atomics and fences. Every order is strengthened to sequential
-// consistency.
+// consistency, but a checked launch is told the order and scope that the instruction states.
 #include "abi/support/text.hpp"
-#include "bindings/cpu/host_machine.hpp"
+#include "bindings/cpu/checker/checker.hpp"
+#include "bindings/cpu/instrumentation.hpp"
 #include "bindings/cpu/soft_float.hpp"
 #include "frontends/ptx/models.hpp"
 
@@ -26,41 +27,51 @@ bool yield(Site& site, HostMachine& machine) {
   return true;
 }
 
-void note_fence(Site& site, HostMachine& machine) {
-  const bool orders = site.name() == "membar" || site.name() == "fence" || site.has("acquire") || site.has("release") ||
-                      site.has("acq_rel");
-  if (!machine.is_checked || !orders) return;
-  machine.call(site.ir(), [](ThreadState& thread, const Operands&) {
-    thread.block->checker()->note_fence();
-    return 0;
-  });
+Ordering stated_ordering(const Site& site) {
+  const bool is_fence = site.name() == "membar" || site.name() == "fence";
+  const bool does_both = site.has("acq_rel") || (is_fence && !site.has("acquire") && !site.has("release"));
+  return {.scope = site.has("cta") ? Scope::Block : Scope::Device,
+          .acquires = does_both || site.has("acquire"),
+          .releases = does_both || site.has("release")};
 }
 
 bool fence(Site& site, HostMachine& machine) {
-  note_fence(site, machine);
   site.ir().CreateFence(ordering);
+  // A proxy fence orders one thread's ways of reaching memory, not two threads.
+  const auto is_proxy = [](std::string_view modifier) { return modifier.starts_with("proxy"); };
+  if (!machine.is_checked || llvm::any_of(site.modifiers(), is_proxy)) return true;
+  machine.call(site.ir(), [stated = stated_ordering(site)](ThreadState& thread, const Operands&) {
+    thread.block->checker()->fence(thread, stated);
+    return 0;
+  });
   return true;
 }
 
 bool ignore(Site& /*site*/, HostMachine& /*machine*/) { return true; }
 
-bool access(Site& site, HostMachine& machine) {
-  const auto is_ordering = [&](std::string_view name) { return site.has(name); };
-  const bool ordered = llvm::any_of(std::array{"volatile", "relaxed", "acquire", "release", "cv"}, is_ordering);
-  if (ordered) yield(site, machine);
-  if (ordered) fence(site, machine);
-  const bool lifted = site.name() == "st" ? ptx::models::store(site) : ptx::models::load(site);
-  if (!ordered || !lifted) return lifted;
-  if (!machine.is_checked) return fence(site, machine);
-  // A checked launch takes it for an atomic. The registers that it names are still variables.
+/// A checked launch takes the ordered load or store that was just lifted, after a fence, for an atomic.
+void mark_as_atomic(Site& site) {
   for (llvm::Instruction* made = &site.ir().GetInsertBlock()->back();
        made != nullptr && !llvm::isa<llvm::FenceInst>(made); made = made->getPrevNode()) {
+    // The registers that it names are still variables.
     const Value* address = llvm::getLoadStorePointerOperand(made);
     if (address == nullptr || llvm::isa<llvm::AllocaInst>(llvm::getUnderlyingObject(address))) continue;
     if (auto* load = llvm::dyn_cast<llvm::LoadInst>(made)) load->setVolatile(true);
     if (auto* store = llvm::dyn_cast<llvm::StoreInst>(made)) store->setVolatile(true);
+    attach_ordering(*made, stated_ordering(site));
   }
-  return fence(site, machine);
+}
+
+bool access(Site& site, HostMachine& machine) {
+  const auto is_ordering = [&](std::string_view name) { return site.has(name); };
+  const bool ordered = llvm::any_of(std::array{"volatile", "relaxed", "acquire", "release", "cv"}, is_ordering);
+  if (ordered) yield(site, machine);
+  if (ordered) site.ir().CreateFence(ordering);
+  const bool lifted = site.name() == "st" ? ptx::models::store(site) : ptx::models::load(site);
+  if (!ordered || !lifted) return lifted;
+  if (machine.is_checked) mark_as_atomic(site);
+  site.ir().CreateFence(ordering);
+  return true;
 }
 
 /// The adder in front of global memory flushes f32 subnormals, and leaves a signalling f64 NaN as it is.
@@ -95,7 +106,11 @@ Value* atomic_float_add(Site& site, HostMachine& machine, Value* address, Value*
     return add_floats<std::uint64_t>(in[0], in[1], rules, is_global);
   };
   const unsigned bytes = site.type().bits / 8;
-  address = machine.check_access(site.ir(), {AccessKind::AtomicStore, bytes}, address, site.ir().getInt64(bytes));
+  const AccessSite update{.kind = AccessKind::Update,
+                          .align = bytes,
+                          .ordering = stated_ordering(site),
+                          .is_result_used = site.name() == "atom"};
+  address = machine.check_access(site.ir(), update, address, site.ir().getInt64(bytes));
   return site.ir().CreateTrunc(machine.call(site.ir(), add, {address, addend}), addend->getType());
 }
 
@@ -127,18 +142,24 @@ bool atomic(Site& site, HostMachine& machine) {
   Value* address = site.address(site.operand(first), site.space());
   Value* operand = site.read_bits(first + 1, type);
   // These are the forms with which a thread polls.
-  if (site.has("cas") || site.has("exch") || (first == 1 && operand == ir.getIntN(type.bits, 0))) yield(site, machine);
-  note_fence(site, machine);
-  Value* old = nullptr;
-  if (type.is_float())
-    old = atomic_float_add(site, machine, address, operand);
-  else if (site.has("cas"))
-    old = ir.CreateExtractValue(
-        ir.CreateAtomicCmpXchg(address, operand, site.read_bits(first + 2, type), {}, ordering, ordering), 0);
+  const bool polls = site.has("cas") || site.has("exch") || (first == 1 && operand == ir.getIntN(type.bits, 0));
+  if (polls) yield(site, machine);
+  if (type.is_float()) {
+    Value* old = atomic_float_add(site, machine, address, operand);
+    return first == 0 || site.write(0, old);
+  }
+  llvm::Instruction* update = nullptr;
+  if (site.has("cas"))
+    update = ir.CreateAtomicCmpXchg(address, operand, site.read_bits(first + 2, type), {}, ordering, ordering);
   else
-    old = ir.CreateAtomicRMW(type.is_signed() ? operation->on_signed : operation->on_unsigned, address, operand, {},
-                             ordering);
-  return first == 0 || site.write(0, old);
+    update = ir.CreateAtomicRMW(type.is_signed() ? operation->on_signed : operation->on_unsigned, address, operand, {},
+                                ordering);
+  if (machine.is_checked) {
+    Ordering stated = stated_ordering(site);
+    stated.counts = !polls && (site.has("add") || site.has("inc") || site.has("dec"));
+    attach_ordering(*update, stated);
+  }
+  return first == 0 || site.write(0, site.has("cas") ? ir.CreateExtractValue(update, 0) : update);
 }
 
 bool is_in_space(Site& site, HostMachine& machine) {
@@ -162,21 +183,29 @@ bool start_copy(Site& site, HostMachine& machine) {
                                                                : site.read(3, DataType::untyped(32));
   }
   const auto align = static_cast<std::uint32_t>(size);
-  Value* to = machine.check_access(ir, {AccessKind::Store, align}, site.address(site.operand(0), Space::Shared),
-                                   ir.getInt64(size));
   Value* from =
       machine.check_access(ir, {AccessKind::Load, align}, site.address(site.operand(1), Space::Global), given);
-  machine.call_waiting(
-      ir,
-      [size, location = current_location(ir)](ThreadState& thread, const Operands& in) {
-        if (in[0] % size != 0 || (in[2] != 0 && in[1] % size != 0) || in[2] > size)
-          thread.block->fault(concat("gave cp.async a misaligned address, or too large a size: 0x", std::hex, in[0],
-                                     " from 0x", in[1], std::dec, ", ", in[2], " of ", size, " bytes"),
-                              location);
-        thread.block->copies().start(reinterpret_cast<void*>(in[0]), reinterpret_cast<void*>(in[1]), size, in[2]);
-        return 0;
-      },
-      {to, from, given});
+  Value* to = machine.check_access(ir, {.kind = AccessKind::Store, .align = align, .is_async = true},
+                                   site.address(site.operand(0), Space::Shared), ir.getInt64(size));
+  machine.call_waiting(ir,
+                       [size, location = current_location(ir)](ThreadState& thread, const Operands& in) {
+                         if (in[0] % size != 0 || (in[2] != 0 && in[1] % size != 0) || in[2] > size)
+                           thread.block->fault(concat("gave cp.async a misaligned address, or too large a size: 0x",
+                                                      std::hex, in[0], " from 0x", in[1], std::dec, ", ", in[2], " of ",
+                                                      size, " bytes"),
+                                               location);
+                         AsyncCopies& copies = thread.block->copies();
+                         copies.start(reinterpret_cast<void*>(in[0]), reinterpret_cast<void*>(in[1]), size, in[2]);
+                         if (Checker* checker = thread.block->checker()) {
+                           // The checker finds an early read by itself. Garbage would only make the kernel fail
+                           // somewhere else first.
+                           copies.commit();
+                           copies.wait(0);
+                           checker->after_store();
+                         }
+                         return 0;
+                       },
+                       {to, from, given});
   return true;
 }
 
@@ -184,6 +213,11 @@ bool order_copies(Site& site, HostMachine& machine) {
   const std::uint64_t left = site.has("wait_group") ? site.operand(0).value : 0;
   machine.call_waiting(site.ir(), [left, commits = !site.has("wait_group"),
                                    waits = !site.has("commit_group")](ThreadState& thread, const Operands&) {
+    if (Checker* checker = thread.block->checker()) {
+      if (commits) checker->commit_copies(thread);
+      if (waits) checker->wait_for_copies(thread, left);
+      return 0;
+    }
     if (commits) thread.block->copies().commit();
     if (waits) thread.block->copies().wait(left);
     return 0;

@@ -1,10 +1,12 @@
 #include "bindings/cpu/program.hpp"
 
 #include "abi/support/text.hpp"
+#include "bindings/cpu/instrumentation.hpp"
 #include "bindings/cpu/lowering.hpp"
 #include "frontends/ir/analyses.hpp"
 #include "frontends/ir/references.hpp"
 
+#include <llvm/ExecutionEngine/Orc/AbsoluteSymbols.h>
 #include <llvm/ExecutionEngine/Orc/CompileUtils.h>
 #include <llvm/ExecutionEngine/Orc/LLJIT.h>
 #include <llvm/IR/DebugInfo.h>
@@ -65,6 +67,8 @@ struct Program::State {
   std::unique_ptr<llvm::Module> module;
   Lowered lowered;
   GlobalSet common;
+  /// For checked launches: from a function's address in the plain program to its address in this one.
+  std::map<std::uint64_t, std::uint64_t> checked_functions;
   std::unique_ptr<llvm::TargetMachine> machine = check(host().createTargetMachine());
   std::unique_ptr<llvm::orc::LLJIT> jit = check(llvm::orc::LLJITBuilder().setJITTargetMachineBuilder(host()).create());
 
@@ -84,12 +88,43 @@ struct Program::State {
     builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2).run(*part, analyses.modules);
     check(jit->addObjectFile(check(llvm::orc::SimpleCompiler(*machine)(*part))));
   }
+
+  std::uint64_t address_of(const llvm::GlobalValue& value) const {
+    return check(jit->lookup(value.getName())).getValue();
+  }
+
+  /// Takes the variables from `plain`, and compiles only the common functions. A function pointer may be kept in memory
+  /// from one launch to the next, so it is always the plain function's address, and a call through it is redirected.
+  void share_with(const State& plain) {
+    GlobalSet functions;
+    llvm::orc::SymbolMap variables;
+    for (llvm::GlobalValue* value : common) {
+      const std::uint64_t address = plain.address_of(*value);
+      if (!llvm::isa<llvm::Function>(value)) {
+        variables[jit->mangleAndIntern(value->getName())] = {llvm::orc::ExecutorAddr(address),
+                                                             llvm::JITSymbolFlags::Exported};
+        continue;
+      }
+      functions.insert(value);
+      llvm::Constant* number = llvm::ConstantInt::get(llvm::Type::getInt64Ty(context), address);
+      value->replaceUsesWithIf(llvm::ConstantExpr::getIntToPtr(number, value->getType()), [](llvm::Use& use) {
+        const auto* call = llvm::dyn_cast<llvm::CallInst>(use.getUser());
+        return call == nullptr || !call->isCallee(&use);
+      });
+    }
+    if (!variables.empty()) check(jit->getMainJITDylib().define(llvm::orc::absoluteSymbols(std::move(variables))));
+    if (functions.empty()) return;
+    add_object(functions, reachable_from(functions.getArrayRef()));
+    for (const llvm::GlobalValue* function : functions)
+      checked_functions[plain.address_of(*function)] = address_of(*function);
+  }
 };
 
-Program::Program(const Image& image, bool is_checked) : state_(std::make_unique<State>(is_checked)) {
+Program::Program(const Image& image, const Program* plain) : state_(std::make_unique<State>(plain != nullptr)) {
   State& state = *state_;
   state.module = ptx::lift_module(ptx::parse_module(image.ptx, "the module's PTX"), state.context, &state.models);
   state.has_heap = state.module->getFunction("malloc") != nullptr;
+  if (plain != nullptr) redirect_indirect_calls(*state.module, state.models, state.checked_functions);
   state.lowered = lower_for_host(*state.module, state.models);
   llvm::StripDebugInfo(*state.module);
   state.module->setTargetTriple(state.machine->getTargetTriple());
@@ -102,7 +137,10 @@ Program::Program(const Image& image, bool is_checked) : state_(std::make_unique<
     value.setDSOLocal(false);
     if (is_common(value)) state.common.insert(&value);
   }
-  if (!state.common.empty()) state.add_object(state.common, reachable_from(state.common.getArrayRef()));
+  if (plain != nullptr)
+    state.share_with(*plain->state_);
+  else if (!state.common.empty())
+    state.add_object(state.common, reachable_from(state.common.getArrayRef()));
 }
 
 Program::~Program() = default;
@@ -110,16 +148,16 @@ Program::~Program() = default;
 std::optional<std::uint64_t> Program::variable(const std::string& name) const {
   const llvm::GlobalVariable* found = state_->module->getNamedGlobal("ptx." + name);
   if (found == nullptr) return std::nullopt;
-  return check(state_->jit->lookup(found->getName())).getValue();
+  return state_->address_of(*found);
 }
 
-std::vector<NamedMemory> Program::variables() const {
-  std::vector<NamedMemory> all;
+std::vector<Program::Variable> Program::variables() const {
+  std::vector<Variable> all;
   for (const llvm::GlobalVariable& each : state_->module->globals()) {
     llvm::StringRef name = each.getName();
     if (!name.consume_front("ptx.")) continue;
     const std::uint64_t size = each.getDataLayout().getTypeAllocSize(each.getValueType());
-    all.push_back({readable_name(name.str()), *variable(name.str()), size, 0, each.isConstant()});
+    all.push_back({readable_name(name.str()), *variable(name.str()), size});
   }
   return all;
 }

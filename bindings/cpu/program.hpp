@@ -7,7 +7,15 @@ namespace ferrule::cpu {
 
 class Program {
 public:
-  Program(const Image& image, bool is_checked);
+  struct Variable {
+    std::string name;
+    std::uint64_t address;
+    std::uint64_t size;
+  };
+
+  /// Given the image's `plain` program, which must outlive it, this one is for checked launches. It uses that one's
+  /// variables and function pointers, so that launches of both kinds can alternate.
+  explicit Program(const Image& image, const Program* plain = nullptr);
   ~Program();
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
@@ -15,7 +23,7 @@ public:
   /// Valid while the program lives. Refuses a kernel that uses an instruction without a model.
   CompiledKernel compile(const std::string& entry, const std::string& name);
   std::optional<std::uint64_t> variable(const std::string& name) const;
-  std::vector<NamedMemory> variables() const;
+  std::vector<Variable> variables() const;
   bool has_heap() const;
 
 private:

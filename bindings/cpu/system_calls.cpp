@@ -1,6 +1,7 @@
 #include "bindings/cpu/system_calls.hpp"
 
 #include "abi/support/text.hpp"
+#include "bindings/cpu/checker/checker.hpp"
 
 #include <cstdio>
 #include <cstring>
@@ -82,12 +83,16 @@ u64 fail_assertion(ThreadState& thread, const Operands& in) {
                       {text_at(in[1]), static_cast<std::uint32_t>(in[2])});
 }
 
-u64 allocate(ThreadState& /*thread*/, const Operands& in) {
-  return reinterpret_cast<std::uintptr_t>(std::malloc(in[0]));
+u64 allocate(ThreadState& thread, const Operands& in) {
+  Checker* checker = thread.block->checker();
+  return checker != nullptr ? checker->heap().allocate(in[0]) : allocate_on_heap(in[0]);
 }
 
-u64 release(ThreadState& /*thread*/, const Operands& in) {
-  std::free(reinterpret_cast<void*>(in[0]));
+u64 release(ThreadState& thread, const Operands& in) {
+  if (Checker* checker = thread.block->checker())
+    checker->heap().release(in[0]);
+  else
+    release_on_heap(in[0]);
   return 0;
 }
 

@@ -51,11 +51,13 @@ struct Argument {
   const std::int64_t* strides = nullptr;
 };
 
-/// What the caller gives where the contract has no clause.
+/// The sizes that the caller gives where the contract has no clause, and how the kernel is to run.
 struct LaunchOptions {
   std::optional<std::int64_t> grid;
   std::optional<std::int64_t> block;
   std::optional<std::int64_t> shared;
+  /// Asks for a checked launch: see docs/checked-runs.md.
+  bool is_checked = false;
 
   bool operator==(const LaunchOptions&) const = default;
 };

@@ -24,6 +24,14 @@ private:
   Integer element_;
 };
 
+/// `index` counts the elements in row-major order, whatever the array's strides.
+const char* element_at(const Argument& array, std::uint64_t index) {
+  std::uint64_t offset = array.strides == nullptr ? index : 0;
+  for (std::size_t axis = array.shape.size(); array.strides != nullptr && axis-- > 0; index /= array.shape[axis])
+    offset += index % array.shape[axis] * array.strides[axis];
+  return reinterpret_cast<const char*>(array.address + offset * array.size);
+}
+
 } // namespace
 
 void check_assumptions(const LaunchPlan& plan, const BoundArguments& bound, std::span<const Argument> arguments) {
@@ -35,7 +43,7 @@ void check_assumptions(const LaunchPlan& plan, const BoundArguments& bound, std:
     std::uint64_t count = 1;
     for (const std::int64_t extent : array.shape) count *= extent;
     const auto element = [&](std::uint64_t index) {
-      return decode_integer({reinterpret_cast<const char*>(array.address) + index * type.size, type.size}, type);
+      return decode_integer({element_at(array, index), type.size}, type);
     };
     const auto spell = [&](std::uint64_t index) {
       return concat(assumption.array.name, '[', index, "] is ", to_string(element(index)));

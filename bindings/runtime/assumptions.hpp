@@ -5,7 +5,7 @@
 
 namespace ferrule {
 
-/// The arrays are dense, and in host memory. Refuses the launch, naming the first element at fault.
+/// The arrays are in host memory. Refuses the launch, naming the first element at fault.
 void check_assumptions(const LaunchPlan& plan, const BoundArguments& bound, std::span<const Argument> arguments);
 
 } // namespace ferrule

@@ -52,14 +52,15 @@ struct MappedArray {
   std::array<std::uint64_t, max_tensor_map_rank> strides;
 };
 
-/// An array's name and size, for the errors of `ferrule run --checked`.
-struct NamedMemory {
+/// An array argument, as a checked launch needs it for its bounds and its errors.
+struct NamedArray {
   std::string name;
+  /// Of the element whose indices are all zero.
   std::uint64_t address;
-  std::uint64_t size;
-  /// Zero for plain bytes.
-  std::uint64_t element = 0;
-  bool is_constant = false;
+  std::uint64_t element_size;
+  std::vector<std::int64_t> shape;
+  /// In elements. Empty means dense and row-major.
+  std::vector<std::int64_t> strides;
 };
 
 struct DeviceProperties {
@@ -77,6 +78,11 @@ public:
   /// `parameters` points to each physical parameter. The kernel may still be running on return.
   virtual void launch(StreamHandle stream, const LaunchShape& shape, void** parameters,
                       std::span<const MemoryUse> uses) = 0;
+  /// Runs it to its end, and throws KernelFault for a stray access or a race. Only the CPU device can.
+  virtual void launch_checked(const LaunchShape& /*shape*/, void** /*parameters*/,
+                              std::span<const NamedArray> /*arrays*/) {
+    throw Error("a checked launch needs the CPU device");
+  }
 };
 
 class DeviceImage {
@@ -144,9 +150,6 @@ public:
   virtual void order(StreamHandle /*earlier*/, StreamHandle /*later*/) {}
   /// Null if there is nothing to wait for.
   virtual std::unique_ptr<CompletionEvent> record_completion(StreamHandle /*stream*/) { return nullptr; }
-
-  /// Makes the images that are loaded from now on watch for faults. Returns false if the device cannot.
-  virtual bool check_launches(std::span<const NamedMemory> /*arrays*/) { return false; }
 
   /// In a forked child: forgets the kernel that another thread was running.
   virtual void restart_after_fork() {}

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdlib>
 #include <dlfcn.h>
 #include <functional>
 
@@ -29,6 +30,14 @@ std::unique_ptr<Backend> open_cpu() {
       reinterpret_cast<Backend* (*)(const char*, std::recursive_mutex*)>(entry)(FERRULE_VERSION, &setup_mutex());
   if (backend == nullptr) throw EnvironmentError("the CPU device that was found belongs to another version of Ferrule");
   return std::unique_ptr<Backend>(backend);
+}
+
+bool environment_asks_for_checks() {
+  const char* given = std::getenv("FERRULE_CHECKED");
+  const std::string_view value = given != nullptr ? given : "";
+  if (!value.empty() && value != "0" && value != "1")
+    throw EnvironmentError(concat("FERRULE_CHECKED is ", quote(value), ", but must be 0 or 1"));
+  return value == "1";
 }
 
 } // namespace
@@ -65,6 +74,7 @@ Device& Device::at(Place place) {
 
 Device::Device(std::unique_ptr<Backend> backend, const Device* predecessor)
     : backend_(std::move(backend)), properties_(backend_->properties()), predecessor_(predecessor),
+      checks_every_launch_(properties_.place == on_host && environment_asks_for_checks()),
       faults_(*backend_, mutex_for(gpu_faults_)) {}
 
 std::recursive_mutex& Device::mutex_for(std::recursive_mutex& on_a_gpu) const {

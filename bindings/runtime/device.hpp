@@ -23,6 +23,8 @@ public:
   FaultRouter& faults() { return faults_; }
   /// Whether it has replaced one that was reset.
   bool follows_reset() const { return predecessor_ != nullptr; }
+  /// Whether this is the CPU device, and FERRULE_CHECKED was set when it was opened.
+  bool checks_every_launch() const { return checks_every_launch_; }
 
   /// Held while images and kernels are loaded. A thread that holds `setup_mutex` must not take a GPU's.
   std::recursive_mutex& loading_mutex() { return mutex_for(gpu_loading_); }
@@ -44,6 +46,7 @@ private:
   std::unique_ptr<Backend> backend_;
   DeviceProperties properties_;
   const Device* predecessor_;
+  bool checks_every_launch_;
   std::recursive_mutex gpu_loading_;
   std::recursive_mutex gpu_faults_;
   FaultRouter faults_;

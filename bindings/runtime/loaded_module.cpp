@@ -1,6 +1,7 @@
 #include "bindings/runtime/loaded_module.hpp"
 
 #include "abi/support/text.hpp"
+#include "bindings/runtime/assumptions.hpp"
 #include "bindings/runtime/body_selection.hpp"
 #include "bindings/runtime/fork.hpp"
 
@@ -12,6 +13,17 @@ namespace {
 /// The newest first. Then code for the chip, which may use all that code for its family does, and then that.
 std::tuple<int, bool, bool> preference(Architecture architecture) {
   return {architecture.number, architecture.suffix == 'a', architecture.suffix == 'f'};
+}
+
+std::vector<NamedArray> name_arrays(const LaunchPlan& plan, std::span<const Argument> arguments) {
+  std::vector<NamedArray> arrays;
+  for (const std::uint32_t slot : plan.arrays) {
+    const Argument& given = arguments[slot];
+    if (given.kind != Argument::Kind::Array) continue;
+    arrays.push_back({plan.name_of(slot), given.address, given.size, {given.shape.begin(), given.shape.end()}});
+    if (given.strides != nullptr) arrays.back().strides.assign(given.strides, given.strides + given.shape.size());
+  }
+  return arrays;
 }
 
 } // namespace
@@ -128,17 +140,22 @@ void LoadedKernel::launch(Device& device, StreamHandle stream, std::span<const A
 [[gnu::noinline]] void LoadedKernel::check_and_launch(OnDevice& state, Device& device, StreamHandle stream,
                                                       std::span<const Argument> arguments, const LaunchOptions& options,
                                                       const LaunchCache::TryLock& cache) {
+  if (options.is_checked && device.properties().place != on_host)
+    signature().refuse("a checked launch runs on the CPU device, not on " + spell_place(device.properties().place));
+  const bool is_checked = options.is_checked || device.checks_every_launch();
   const BodySelection selection(state.bodies, arguments, device.properties(), options, state.without_descriptor_stores);
   const LaunchPlan& chosen = *selection.body;
   const BoundArguments& bound = selection.bound();
+  if (is_checked) check_assumptions(chosen, bound, arguments);
   const SmallArray<std::uint64_t> words(chosen.recipe.size());
   const SmallArray<void*> parameters(words.size());
   for (std::size_t step = 0; step < words.size(); ++step)
     parameters[step] = const_cast<void*>(bound.physical_value(chosen.recipe[step], words[step]));
   if (selection.shape.blocks() == 0) return;
   ResidentKernel& code = load(state, chosen, device, stream);
-  if (LaunchCacheEntry* fresh =
-          cache && selection.is_cacheable ? cache->add(chosen, arguments, options, bound, selection.shape) : nullptr)
+  // The cache holds only unchecked launches, and it compares the options, so a checked launch never finds an entry.
+  const bool is_cacheable = cache && selection.is_cacheable && !is_checked;
+  if (LaunchCacheEntry* fresh = is_cacheable ? cache->add(chosen, arguments, options, bound, selection.shape) : nullptr)
     fresh->code = &code;
 
   const SmallArray<TensorMap, 8> maps(chosen.tensor_map_count);
@@ -163,6 +180,7 @@ void LoadedKernel::launch(Device& device, StreamHandle stream, std::span<const A
     if (size >> 62 != 0) chosen.refuse(concat("it needs ", to_string(size), " bytes of scratch memory"));
     words[step] = scratch[next++].emplace(device, stream, static_cast<std::uint64_t>(size)).address();
   }
+  if (is_checked) return code.launch_checked(selection.shape, parameters.data(), name_arrays(chosen, arguments));
   const SmallArray<MemoryUse> uses(chosen.arrays.size());
   code.launch(stream, selection.shape, parameters.data(), {uses.data(), bound.list_uses(uses.data())});
 }

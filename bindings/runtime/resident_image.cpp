@@ -59,4 +59,11 @@ ResidentKernel::ResidentKernel(ResidentImage& image, const std::string& entry, c
   for (const auto& copy : image.copies_) copies_.push_back(copy->kernel(entry, name));
 }
 
+void ResidentKernel::launch_checked(const LaunchShape& shape, void** parameters,
+                                    std::span<const NamedArray> arrays) const {
+  const auto launch_copy = [&](std::size_t copy) { copies_[copy]->launch_checked(shape, parameters, arrays); };
+  if (image_.records_ == nullptr) return launch_copy(0);
+  image_.faults_.route(*image_.records_, nullptr, launch_copy);
+}
+
 } // namespace ferrule

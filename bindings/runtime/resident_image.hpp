@@ -36,6 +36,8 @@ public:
     image_.faults_.route(*image_.records_, stream, launch_copy);
   }
 
+  void launch_checked(const LaunchShape& shape, void** parameters, std::span<const NamedArray> arrays) const;
+
 private:
   ResidentImage& image_;
   std::vector<std::unique_ptr<DeviceKernel>> copies_;

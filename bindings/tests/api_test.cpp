@@ -66,6 +66,24 @@ TEST(LinkedApi, TheCallerGivesWhatTheContractDoesNot) {
   EXPECT_THAT(total.to_vector(), ElementsAre(160));
 }
 
+TEST(LinkedApi, ACheckedLaunchHoldsAKernelToItsView) {
+  const Kernel fill = link_source("k.cu", R"cuda(
+#include <ferrule/contract.hpp>
+FERRULE_CONTRACT(R"(kernel fill(y: mut i32[n])
+  grid 1
+  trust bounds "the caller gives the block size")");
+extern "C" __global__ void fill(int* y) { y[threadIdx.x] += 1; })cuda")
+                          .kernel("fill");
+  const Stream stream(Device::cpu());
+  Buffer<int> whole(stream, 4);
+  const View<int> part = whole.view().subview<0>(0, 3);
+  fill({stream, {.block = 3, .checked = true}}, part);
+  fill({stream, Sizes{.block = 4}}, part);
+  EXPECT_THAT(whole.to_vector(), ElementsAre(2, 2, 2, 1));
+  const auto overrun = [&] { fill({stream, {.block = 4, .checked = true}}, part); };
+  EXPECT_THAT(overrun, ThrowsMessage<Fault>(HasSubstr("read index 3 of 'y', which has 3 elements")));
+}
+
 TEST(LinkedApi, PinnedMemoryGoesThereAndBack) {
   const Stream stream(test_device());
   PinnedBuffer<int> pinned(stream.device(), 1000);

@@ -45,6 +45,12 @@ first, second, third = (driver.fake_create_stream(0) for _ in range(3))
 """
 
 SCENES = {
+    "a checked launch refuses a GPU's arrays and streams": """
+        with pytest.raises(ferrule.ContractError, match="runs on the CPU device, but 'y' is on cuda:0"):
+            saxpy.on(checked=True)(1, np.zeros(4, "f4"), Array(first))
+        with pytest.raises(ferrule.ContractError, match="runs on the CPU device, which has no streams"):
+            saxpy.on(checked=True, stream=first)
+    """,
     "the array's stream is taken, and costs one event": """
         x = Array(first)
         assert launch(x, Array(first))[1] == first

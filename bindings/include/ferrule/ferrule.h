@@ -1,4 +1,4 @@
-/* Ferrule's C API: modules, streams, memory and checked launches. docs/cpp.md is the guide.
+/* Ferrule's C API: modules, streams, memory and launches. docs/cpp.md is the guide.
  *
  * Any thread may call any function. Later versions only add: no function, field or value here will change. */
 #ifndef FERRULE_FERRULE_H
@@ -12,7 +12,7 @@ extern "C" {
 #pragma GCC visibility push(default)
 /* NOLINTBEGIN(modernize-use-using, performance-enum-size, readability-identifier-naming): this is C */
 
-#define FERRULE_API_VERSION 1
+#define FERRULE_API_VERSION 2
 
 /* That of the library, which must be at least that of the header. */
 uint32_t ferrule_api_version(void);
@@ -150,10 +150,13 @@ typedef struct ferrule_argument {
 } ferrule_argument;
 
 enum { FERRULE_GIVES_GRID = 1, FERRULE_GIVES_BLOCK = 2, FERRULE_GIVES_SHARED = 4 };
+/* Since version 2. The CPU device looks for stray accesses, races and false `assume` clauses as it runs the kernel,
+ * which is slow and allocates. A launch on a GPU is refused. docs/checked-runs.md has the details. */
+enum { FERRULE_LAUNCH_CHECKED = 8 };
 
 /* What the contract has no clause for. */
 typedef struct ferrule_sizes {
-  /* FERRULE_GIVES_... for each field that is set. */
+  /* FERRULE_GIVES_... for each field that is set, and FERRULE_LAUNCH_CHECKED if that is wanted. */
   uint64_t given;
   int64_t grid;
   int64_t block;

@@ -24,7 +24,7 @@ class Kernel(_native.Launcher):
     """Calling it checks the arguments against the contract, and launches on the device that holds the arrays."""
 
     def __init__(self, module: _native.LoadedModule, name: str, **options: Any) -> None:
-        super().__init__(module, name, *map(options.get, ("device", "stream", "grid", "block", "shared")))
+        super().__init__(module, name, *map(options.get, ("device", "stream", "grid", "block", "shared", "checked")))
         self._module = module
         self._options = options
         self.__name__ = name
@@ -37,8 +37,13 @@ class Kernel(_native.Launcher):
         grid: int | None = None,
         block: int | None = None,
         shared: int | None = None,
+        checked: bool | None = None,
     ) -> Self:
-        """The same kernel on this stream or device ("cpu", "cuda:1"), or with sizes that its contract leaves open."""
+        """The same kernel on this stream or device ("cpu", "cuda:1"), or with sizes that its contract leaves open.
+
+        With `checked`, it runs on the CPU device, which raises KernelFault for a stray access or a race, and
+        ContractError for an `assume` clause that the data does not meet.
+        """
         options = dict(self._options)
         for name, size in (("grid", grid), ("block", block), ("shared", shared)):
             if size is None:
@@ -51,6 +56,8 @@ class Kernel(_native.Launcher):
             options |= {"stream": stream_handle(stream), "owner": stream}
         if device is not None:
             options["device"] = str(device)
+        if checked is not None:
+            options["checked"] = bool(checked)
         kernel = type(self)(self._module, self.__name__, **options)
         kernel.__doc__ = self.__doc__
         return kernel

@@ -55,6 +55,7 @@ class Launcher:
         grid: int | None,
         block: int | None,
         shared: int | None,
+        checked: bool | None,
         /,
     ) -> None: ...
     def __call__(self, /, *arguments: object, **keywords: object) -> None: ...

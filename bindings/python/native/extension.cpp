@@ -127,8 +127,9 @@ void define_launches(py::module_& module) {
                        py::custom_type_setup([](PyHeapTypeObject* type) { type->ht_type.tp_call = call_launcher; }))
       .def(py::init([](std::shared_ptr<LoadedModule> loaded, std::string_view name,
                        const std::optional<std::string>& device, std::optional<std::uintptr_t> stream, Size grid,
-                       Size block, Size shared) {
-        return std::make_unique<Launcher>(std::move(loaded), name, device, stream, LaunchOptions{grid, block, shared});
+                       Size block, Size shared, std::optional<bool> checked) {
+        return std::make_unique<Launcher>(std::move(loaded), name, device, stream,
+                                          LaunchOptions{grid, block, shared, checked.value_or(false)});
       }))
       .def("_contract", &print_variants)
       .def("_parameters", &list_parameters);

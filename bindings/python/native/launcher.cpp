@@ -78,6 +78,12 @@ Launcher::Launcher(std::shared_ptr<LoadedModule> module, std::string_view name,
     if (std::ranges::any_of(bodies(), writes)) written_slots_.push_back(slot);
   }
   if (device) place_ = parse_place(*device);
+  if (options.is_checked) {
+    if (stream || place_.value_or(on_host) != on_host)
+      kernel_.signature().refuse("a checked launch runs on the CPU device, " +
+                                 (stream ? "which has no streams" : "not on " + spell_place(*place_)));
+    place_ = on_host;
+  }
   if (!stream) return;
   stream_ = stream_at(*stream);
   // Each GPU has default streams of its own, under the same handles.
@@ -96,7 +102,8 @@ std::size_t Launcher::slot_named(std::string_view name) const {
   std::vector<std::string> names;
   names.reserve(plan.contract.parameters.size());
   for (const Parameter& parameter : plan.contract.parameters) names.push_back(parameter.name);
-  const bool is_option = name == "stream" || name == "device" || name == "grid" || name == "block" || name == "shared";
+  const bool is_option = name == "stream" || name == "device" || name == "grid" || name == "block" ||
+                         name == "shared" || name == "checked";
   plan.refuse(concat("it has no parameter ", quote(name),
                      is_option ? concat("; write .on(", name, "=...)") : spelling_hint(name, names)));
 }
@@ -142,8 +149,15 @@ void Launcher::note_writes(std::span<const Operand> operands) const {
 }
 
 void Launcher::run_on_cpu(std::span<const Operand> operands, std::span<Argument> arguments) const {
-  for (std::size_t slot = 0; slot < operands.size(); ++slot)
-    if (operands[slot].residency.is_host_accessible) arguments[slot].place = on_host;
+  for (std::size_t slot = 0; slot < operands.size(); ++slot) {
+    const Residency& residency = operands[slot].residency;
+    if (residency.is_host_accessible) arguments[slot].place = on_host;
+    if (options_.is_checked && residency.place != on_host && !residency.is_host_accessible)
+      kernel_.signature().refuse(concat("a checked launch runs on the CPU device, but ",
+                                        quote(kernel_.signature().name_of(slot)), " is on ",
+                                        spell_place(residency.place), "; copy it to the host"),
+                                 slot);
+  }
   // Python handles signals on its first thread alone.
   const bool takes_signals = gettid() == getpid();
   std::exception_ptr failure;

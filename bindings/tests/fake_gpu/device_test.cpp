@@ -35,6 +35,16 @@ TEST_F(Faults, EachIsRaisedOnceAndByItsOwnStream) {
   for (const Stream& stream : streams) stream.synchronize();
 }
 
+TEST_F(FakeGpu, ACheckedLaunchIsRefused) {
+  const Kernel relay = decode(module_bytes()).kernel("relay");
+  const Stream stream;
+  const View<float> from = memory();
+  const View<float> to = memory();
+  relay(stream, from, to);
+  const auto checked = [&] { relay({stream, {.checked = true}}, from, to); };
+  EXPECT_THAT(checked, ThrowsMessage<Refusal>(HasSubstr("a checked launch runs on the CPU device, not on cuda:0")));
+}
+
 TEST_F(Faults, OneIsKeptForItsStreamWhileManyOthersComeAndGo) {
   const Stream faulty(foreign_stream());
   fake_fail_check(launch(faulty), 3);

@@ -7,24 +7,27 @@
 
 namespace ferrule::inline v1 {
 
-/// What the contract has no clause for.
-struct Sizes {
+/// The sizes that the contract has no clause for, and how the kernel is to run.
+struct LaunchSettings {
   std::optional<int64_t> grid = std::nullopt;
   std::optional<int64_t> block = std::nullopt;
   /// Dynamic shared memory, in bytes.
   std::optional<int64_t> shared = std::nullopt;
+  /// Looks for stray accesses, races and false `assume` clauses as the kernel runs. Only for the CPU device.
+  bool checked = false;
 };
+using Sizes = LaunchSettings;
 
 /// Where and how a kernel runs: a Stream, a cudaStream_t, or `{stream, {.grid = 4}}`.
 class Launch {
 public:
   Launch(const Stream& stream) : stream_(stream.get()) {}
   Launch(CUstream_st* stream, internal::NullStream null = internal::null_stream) : Launch(Stream(stream, null)) {}
-  Launch(const Stream& stream, const Sizes& sizes)
+  Launch(const Stream& stream, const LaunchSettings& settings)
       : stream_(stream.get()),
-        sizes_{uint64_t((sizes.grid ? FERRULE_GIVES_GRID : 0) | (sizes.block ? FERRULE_GIVES_BLOCK : 0) |
-                        (sizes.shared ? FERRULE_GIVES_SHARED : 0)),
-               sizes.grid.value_or(0), sizes.block.value_or(0), sizes.shared.value_or(0)} {}
+        sizes_{uint64_t((settings.grid ? FERRULE_GIVES_GRID : 0) | (settings.block ? FERRULE_GIVES_BLOCK : 0) |
+                        (settings.shared ? FERRULE_GIVES_SHARED : 0) | (settings.checked ? FERRULE_LAUNCH_CHECKED : 0)),
+               settings.grid.value_or(0), settings.block.value_or(0), settings.shared.value_or(0)} {}
 
   const ferrule_stream& stream() const { return stream_; }
   const ferrule_sizes& sizes() const { return sizes_; }

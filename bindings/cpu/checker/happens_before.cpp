@@ -1,0 +1,138 @@
+#include "bindings/cpu/checker/happens_before.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+namespace ferrule::cpu {
+namespace {
+
+constexpr std::uint32_t every_lane = ~0U;
+constexpr std::uint64_t max_atomic_bytes = 32;
+
+// The keys of a clock. Those of one block are neighbours, so the part of a trie for blocks that have ended is shared.
+std::uint64_t thread_key(std::uint64_t block, std::uint32_t thread) { return block << 11 | thread; }
+std::uint64_t warp_key(std::uint64_t block, std::uint32_t warp) { return block << 11 | 1024 | warp; }
+std::uint64_t block_key(std::uint64_t block) { return block << 11 | 2047; }
+std::uint64_t word_key(std::uint64_t word) { return std::uint64_t{1} << 62 | word; }
+
+} // namespace
+
+void HappensBefore::ScopedClocks::join(const ScopedClocks& other) {
+  block.join(other.block);
+  device.join(other.device);
+}
+
+void HappensBefore::ThreadClocks::join(const ThreadClocks& other) {
+  clock.join(other.clock);
+  released.join(other.released);
+  observed.join(other.observed);
+}
+
+template <class Visit> void HappensBefore::for_each_lane(std::uint32_t warp, std::uint32_t lanes, Visit visit) {
+  for (; lanes != 0; lanes &= lanes - 1)
+    if (const std::uint32_t thread = warp * warp_size + std::countr_zero(lanes); thread < threads_.size())
+      visit(thread);
+}
+
+void HappensBefore::start_block(std::uint64_t block) {
+  block_ = block;
+  last_barrier_ = ++now_;
+  std::ranges::fill(threads_, ThreadClocks());
+  barriers_ = {};
+}
+
+bool HappensBefore::precedes(ThreadId earlier, Time time, std::uint32_t thread) const {
+  const std::uint64_t block = block_of(earlier);
+  const std::uint32_t index = index_in_block(earlier);
+  if (block == block_ && (index == thread || time < last_barrier_)) return true;
+  const VectorClock& clock = threads_[thread].clock;
+  return time < clock[block_key(block)] || time < clock[warp_key(block, index / warp_size)] ||
+         time < clock[thread_key(block, index)];
+}
+
+void HappensBefore::arrive(std::uint32_t barrier, std::uint32_t warp, bool waits) {
+  ThreadClocks joined;
+  for_each_lane(warp, every_lane, [&](std::uint32_t thread) { joined.join(threads_[thread]); });
+  barriers_[barrier].joined.join(joined);
+  barriers_[barrier].arrivals.join({warp_key(block_, warp), ++now_});
+  if (waits) barriers_[barrier].waiting_warps |= 1U << warp;
+}
+
+void HappensBefore::complete_barrier(std::uint32_t barrier) {
+  auto [joined, arrivals, warps] = std::exchange(barriers_[barrier], {});
+  const bool is_for_all = std::popcount(warps) * std::size_t{warp_size} >= threads_.size();
+  if (is_for_all) last_barrier_ = ++now_;
+  joined.clock.join(is_for_all ? VectorClock(block_key(block_), now_) : arrivals);
+  for (; warps != 0; warps &= warps - 1)
+    for_each_lane(std::countr_zero(warps), every_lane, [&](std::uint32_t thread) { threads_[thread] = joined; });
+}
+
+void HappensBefore::synchronize_warp(std::uint32_t warp, std::uint32_t lanes) {
+  ThreadClocks joined;
+  for_each_lane(warp, lanes, [&](std::uint32_t thread) { joined.join(threads_[thread]); });
+  ++now_;
+  if (lanes == every_lane)
+    joined.clock.join({warp_key(block_, warp), now_});
+  else
+    for_each_lane(warp, lanes, [&](std::uint32_t thread) { joined.clock.join({thread_key(block_, thread), now_}); });
+  for_each_lane(warp, lanes, [&](std::uint32_t thread) { threads_[thread] = joined; });
+}
+
+VectorClock HappensBefore::snapshot(std::uint32_t thread) {
+  // The entry stays in the thread's own clock too, so that its next snapshot shares the rest of the trie with this one.
+  threads_[thread].clock.join({thread_key(block_, thread), ++now_});
+  return threads_[thread].clock;
+}
+
+void HappensBefore::fence(std::uint32_t thread, Ordering ordering) {
+  ThreadClocks& own = threads_[thread];
+  const bool is_for_device = ordering.scope == Scope::Device;
+  if (ordering.acquires) own.clock.join(std::exchange(own.observed.block, {}));
+  if (ordering.acquires && is_for_device) own.clock.join(std::exchange(own.observed.device, {}));
+  if (ordering.releases) own.released.block = snapshot(thread);
+  if (ordering.releases && is_for_device) own.released.device = own.released.block;
+}
+
+void HappensBefore::read_atomically(std::uint32_t thread, std::uint64_t address, std::uint64_t bytes,
+                                    Ordering ordering) {
+  ThreadClocks& own = threads_[thread];
+  const auto take = [&](const VectorClock& published, const VectorClock& released, VectorClock& observed) {
+    const bool acquires = ordering.acquires || (ordering.counts && !released.empty());
+    (acquires ? own.clock : observed).join(published);
+  };
+  // The write may have had another size than this read.
+  for (auto each = published_.upper_bound(address - max_atomic_bytes);
+       each != published_.end() && each->first < address + bytes; ++each) {
+    const auto& [start, published] = *each;
+    if (start + published.bytes <= address) continue;
+    if (block_of(published.writer) == block_) take(published.clocks.block, own.released.block, own.observed.block);
+    if (ordering.scope == Scope::Device) take(published.clocks.device, own.released.device, own.observed.device);
+  }
+}
+
+void HappensBefore::write_atomically(std::uint32_t thread, std::uint64_t address, std::uint64_t bytes,
+                                     Ordering ordering, bool is_update) {
+  ScopedClocks released = threads_[thread].released;
+  if (ordering.releases) released.device = released.block = snapshot(thread);
+  if (ordering.scope == Scope::Block) released.device = {};
+  if (released.block.empty() && !published_.contains(address)) return;
+
+  Published& published = published_[address];
+  const ThreadId writer = thread_id(block_, thread);
+  if (!is_update && published.writer != writer) published.clocks = {};
+  if (block_of(published.writer) != block_) published.clocks.block = {};
+  published.clocks.join(released);
+  published.writer = writer;
+  published.bytes = bytes;
+}
+
+void HappensBefore::observe_word(std::uint32_t thread, std::uint64_t word) {
+  threads_[thread].clock.join({word_key(word), ++now_});
+}
+
+bool HappensBefore::has_observed(std::uint32_t thread, std::uint64_t word, Time written) const {
+  return written < threads_[thread].clock[word_key(word)];
+}
+
+} // namespace ferrule::cpu
