@@ -93,12 +93,15 @@ void Block::start(std::uint64_t index) {
 
 std::optional<Diagnostic> Block::run(std::uint64_t index) {
   start(index);
-  while (live_warps_ != 0 && !abandoned_ && !stop_.load(std::memory_order_relaxed)) {
-    bool moved = false;
+  bool moved = true;
+  while (moved && live_warps_ != 0 && !abandoned_ && !stop_.load(std::memory_order_relaxed)) {
+    moved = false;
     for (std::size_t first = 0; first < fibers_.size() && !abandoned_; first += warp_size)
       moved |= run_warp(warp_of(fibers_[first]));
-    if (!moved) return describe_deadlock();
   }
+  for (const Fiber& fiber : fibers_)
+    forget_frames(fiber.context, stacks_.part(fiber.thread.index) + kernel_.stack_size);
+  if (!moved) return describe_deadlock();
   if (!bad_address_) return fault_;
   const bool overflowed = stacks_.contains(reinterpret_cast<std::uintptr_t>(*bad_address_));
   return describe_fault(overflowed ? "overflowed its stack" : "accessed an invalid or misaligned address", {});
@@ -236,8 +239,10 @@ std::optional<Diagnostic> Block::find_split(std::uint32_t barrier) const {
 
 Block::Votes Block::arrive(const WaitPoint& point, std::uint32_t barrier, std::uint32_t count, bool waits, bool vote) {
   if (barrier >= barriers_.size() || count % warp_size != 0)
-    fault(concat("used barrier ", barrier, " for ", count, " threads; barriers are 0 to 15, for whole warps"),
-          point.location);
+    fault([&] {
+      return Note{point.location,
+                  concat("used barrier ", barrier, " for ", count, " threads; barriers are 0 to 15, for whole warps")};
+    });
   Fiber& self = *current_;
   self.state = State::Arriving;
   self.point = &point;
@@ -250,8 +255,10 @@ Block::Votes Block::arrive(const WaitPoint& point, std::uint32_t barrier, std::u
 std::uint64_t Block::meet(const WaitPoint& point, std::uint32_t mask, const Operands& operands) {
   Fiber& self = *current_;
   if ((mask >> self.thread.index % warp_size & 1) == 0)
-    fault(concat("ran ", quote(point.opcode), " with the mask 0x", std::hex, mask, ", which leaves out its own lane"),
-          point.location);
+    fault([&] {
+      return Note{point.location, concat("ran ", quote(point.opcode), " with the mask 0x", std::hex, mask,
+                                         ", which leaves out its own lane")};
+    });
   self.state = State::AtMeeting;
   self.point = &point;
   self.awaited = mask;
@@ -284,11 +291,6 @@ void Block::exit_thread() {
 void Block::abandon() {
   abandoned_ = true;
   exit_thread();
-}
-
-void Block::fault(const std::string& what, const Location& location) {
-  fault_ = describe_fault(what, location);
-  abandon();
 }
 
 void Block::fault_at(const void* address) {

@@ -96,7 +96,11 @@ public:
   AsyncCopies& copies();
   void yield();
   [[noreturn]] void exit_thread();
-  [[noreturn]] void fault(const std::string& what, const Location& location);
+  /// A fiber is never unwound, so whatever owns memory must be gone before it is left. `describe` returns the Note.
+  template <class Describe> [[noreturn]] void fault(const Describe& describe) {
+    record_fault(describe());
+    abandon();
+  }
   /// Leaves the block, after a fault elsewhere or an interrupt.
   [[noreturn]] void abandon();
   /// From a signal handler.
@@ -126,6 +130,7 @@ private:
   void settle_barriers();
   std::optional<Diagnostic> find_split(std::uint32_t barrier) const;
   Diagnostic describe_fault(const std::string& what, const Location& location) const;
+  void record_fault(const Note& fault) { fault_ = describe_fault(fault.text, fault.location); }
   Diagnostic describe_deadlock() const;
 
   const CompiledKernel& kernel_;

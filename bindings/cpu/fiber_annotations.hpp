@@ -8,6 +8,8 @@
 #if __has_feature(address_sanitizer)
 #define FERRULE_HAS_ASAN
 #include <sanitizer/common_interface_defs.h>
+// NOLINTNEXTLINE: the runtime exports it, and no header declares it
+extern "C" void __asan_allocas_unpoison(const void* top, const void* bottom);
 #endif
 #endif
 
@@ -30,6 +32,13 @@ inline Stack after_switch() {
   __sanitizer_finish_switch_fiber(nullptr, &bottom, &size);
 #endif
   return {static_cast<const std::byte*>(bottom), size};
+}
+
+/// Of a fiber that will not go on. The red zones of its frames would be in the way of the next one on that stack.
+inline void forget_frames([[maybe_unused]] const void* stack_pointer, [[maybe_unused]] const void* stack_end) {
+#ifdef FERRULE_HAS_ASAN
+  __asan_allocas_unpoison(stack_pointer, stack_end);
+#endif
 }
 
 } // namespace ferrule::cpu

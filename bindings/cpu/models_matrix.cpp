@@ -79,8 +79,9 @@ bool load_matrices(Site& site, HostMachine& machine) {
     const bool names_row = thread.index % warp_size < 8 * count;
     const bool is_watched = thread.block->checker() != nullptr;
     if (names_row && !is_watched && (address_of(address) % 16 != 0 || !thread.block->is_shared(address_of(address))))
-      thread.block->fault("gave a matrix instruction a row that is not 16 aligned bytes of shared memory",
-                          point.location);
+      thread.block->fault([&] {
+        return Note{point.location, "gave a matrix instruction a row that is not 16 aligned bytes of shared memory"};
+      });
     Lane lane{};
     if (names_row) std::memcpy(&lane.row, address, sizeof(lane.row));
     thread.block->meet(point, all_lanes, {address_of(&lane)});

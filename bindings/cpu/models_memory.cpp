@@ -190,10 +190,11 @@ bool start_copy(Site& site, HostMachine& machine) {
   machine.call_waiting(ir,
                        [size, location = current_location(ir)](ThreadState& thread, const Operands& in) {
                          if (in[0] % size != 0 || (in[2] != 0 && in[1] % size != 0) || in[2] > size)
-                           thread.block->fault(concat("gave cp.async a misaligned address, or too large a size: 0x",
-                                                      std::hex, in[0], " from 0x", in[1], std::dec, ", ", in[2], " of ",
-                                                      size, " bytes"),
-                                               location);
+                           thread.block->fault([&] {
+                             return Note{location, concat("gave cp.async a misaligned address, or too large a size: 0x",
+                                                          std::hex, in[0], " from 0x", in[1], std::dec, ", ", in[2],
+                                                          " of ", size, " bytes")};
+                           });
                          AsyncCopies& copies = thread.block->copies();
                          copies.start(reinterpret_cast<void*>(in[0]), reinterpret_cast<void*>(in[1]), size, in[2]);
                          if (Checker* checker = thread.block->checker()) {

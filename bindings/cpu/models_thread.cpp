@@ -150,7 +150,7 @@ bool exit_thread(Site& site, HostMachine& machine) {
 
 bool trap(Site& site, HostMachine& machine) {
   machine.call(site.ir(), [location = current_location(site.ir())](ThreadState& thread, const Operands&) -> u64 {
-    thread.block->fault("trapped", location);
+    thread.block->fault([&] { return Note{location, "trapped"}; });
   });
   return end_block(site);
 }

@@ -79,8 +79,9 @@ u64 print(ThreadState& thread, const Operands& in) {
 }
 
 u64 fail_assertion(ThreadState& thread, const Operands& in) {
-  thread.block->fault("failed the assertion " + quote(text_at(in[0])),
-                      {text_at(in[1]), static_cast<std::uint32_t>(in[2])});
+  thread.block->fault([&] {
+    return Note{{text_at(in[1]), static_cast<std::uint32_t>(in[2])}, "failed the assertion " + quote(text_at(in[0]))};
+  });
 }
 
 u64 allocate(ThreadState& thread, const Operands& in) {

@@ -108,21 +108,26 @@ void Checker::check_bounds(ThreadState& thread, const AccessSite& site, std::uin
   const auto lies_in = [&](std::uint64_t start, std::uint64_t size) {
     return bytes <= size && address - start <= size - bytes;
   };
-  const auto fail = [&](const std::string& what) {
-    thread.block->fault(concat(site.writes() ? "wrote " : "read ", what), site.location);
+  const auto fail = [&](const auto& what) {
+    thread.block->fault([&] { return Note{site.location, concat(site.writes() ? "wrote " : "read ", what())}; });
   };
   if (!site.variable.empty()) {
     const std::uint64_t size = site.variable_size != 0 ? site.variable_size : thread.dynamic_shared;
     if (!lies_in(variable, size))
-      fail(concat("byte ", static_cast<std::int64_t>(address - variable < size ? size : address - variable), " of ",
-                  site.variable, ", which has ", plural(size, "byte")));
+      fail([&] {
+        return concat("byte ", static_cast<std::int64_t>(address - variable < size ? size : address - variable), " of ",
+                      site.variable, ", which has ", plural(size, "byte"));
+      });
   } else if (!lies_in(address_of(shared_.data()), shared_.size()) && !thread.block->is_local(address)) {
     if (thread.block->is_shared(address))
-      fail(concat("byte ", static_cast<std::int64_t>(address - address_of(shared_.data())),
-                  " of shared memory, which is out of bounds"));
-    if (!memory_.admits(address, bytes)) fail(memory_.spell_stray(address, bytes));
+      fail([&] {
+        return concat("byte ", static_cast<std::int64_t>(address - address_of(shared_.data())),
+                      " of shared memory, which is out of bounds");
+      });
+    if (!memory_.admits(address, bytes)) fail([&] { return memory_.spell_stray(address, bytes); });
   }
-  if (address % site.align != 0) fail(concat(spell_place(address), ", which is not aligned to ", site.align, " bytes"));
+  if (address % site.align != 0)
+    fail([&] { return concat(spell_place(address), ", which is not aligned to ", site.align, " bytes"); });
 }
 
 std::uint64_t Checker::before(ThreadState& thread, const AccessSite& site, std::uint64_t address, std::uint64_t bytes,
@@ -130,7 +135,7 @@ std::uint64_t Checker::before(ThreadState& thread, const AccessSite& site, std::
   unfinished_store_.reset();
   if (bytes == 0) return address;
   check_bounds(thread, site, address, bytes, variable);
-  if (++accesses_ > most_accesses_) thread.block->fault("ran on and on", site.location);
+  if (++accesses_ > most_accesses_) thread.block->fault([&] { return Note{site.location, "ran on and on"}; });
   if (thread.block->is_local(address)) return address;
   if (site.writes() && !is_shared(address)) undo_log_.note_write(address, bytes);
   if (pass_ == Pass::First || bytes > max_bytes) return address;
