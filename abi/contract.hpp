@@ -121,9 +121,10 @@ struct Assumption {
   Kind kind;
   /// A Name.
   Expression array;
-  /// For All: the name of an element, whose slot follows the bound names', and what holds for each.
-  std::string element;
-  Expression condition;
+  /// The name of an element, or for All those of two neighbours. Their slots follow the bound names'.
+  std::vector<std::string> elements;
+  /// For All, what holds. For the others, which elements are meant, and nothing means all.
+  std::optional<Expression> condition;
 };
 constexpr std::array<std::string_view, 3> assumption_names = {"all", "distinct", "ascending"};
 
@@ -203,12 +204,16 @@ std::vector<Contract> parse_contracts(std::string_view text, const Location& ori
 
 /// Parses the steps of a `recipe` clause for `contract`.
 Recipe parse_recipe(std::string_view text, const Contract& contract);
+/// Parses an expression in the names of `contract`.
+Expression parse_expression(std::string_view text, const Contract& contract);
 
 /// Text that parses back to the same contracts, starting with the structs that they use.
 std::string print_contracts(std::span<const Contract> contracts);
 inline std::string to_string(const Contract& contract) { return print_contracts({&contract, 1}); }
 std::string to_string(const Parameter& parameter);
 std::string to_string(const Recipe& recipe);
+/// As it follows `assume`.
+std::string to_string(const Assumption& assumption);
 /// "T = f16, BLOCK = 1024", or nothing: what tells a variant from its siblings.
 std::string describe_variant(const Contract& contract);
 

@@ -416,12 +416,15 @@ private:
     Assumption assumption{static_cast<Assumption::Kind>(word - assumption_names.begin())};
     tokens_.take();
     tokens_.expect("(");
-    if (assumption.kind == Assumption::Kind::All) {
-      assumption.element = tokens_.expect(Kind::Word, "a name for each element").text;
+    const bool is_all = assumption.kind == Assumption::Kind::All;
+    if (is_all || tokens_.at("in", 1)) {
+      assumption.elements.emplace_back(tokens_.expect(Kind::Word, "a name for each element").text);
+      if (is_all && tokens_.accept(","))
+        assumption.elements.emplace_back(tokens_.expect(Kind::Word, "a name for the next element").text);
       tokens_.expect("in");
     }
     assumption.array = parse_name();
-    if (assumption.kind == Assumption::Kind::All) {
+    if (!assumption.elements.empty()) {
       tokens_.expect(":");
       assumption.condition = parse_expression();
     }
@@ -515,6 +518,10 @@ Recipe parse_recipe(std::string_view text, const Contract& contract) {
   copy.recipe = Parser(text, contract.location, structs, allowance).parse_lone_recipe();
   resolve_names(copy);
   return copy.effective_recipe();
+}
+
+Expression parse_expression(std::string_view text, const Contract& contract) {
+  return parse_recipe(concat("i64(", text, ')'), contract).front().value;
 }
 
 } // namespace ferrule

@@ -70,13 +70,6 @@ std::string spell_constant(const Constant& constant) {
   return constant.name + " = " + (is_quoted ? spell_string(constant.text) : constant.text);
 }
 
-std::string spell_assumption(const Assumption& assumption) {
-  const std::string_view word = assumption_names[static_cast<std::size_t>(assumption.kind)];
-  if (assumption.kind != Assumption::Kind::All) return concat(word, '(', assumption.array.name, ')');
-  return concat(word, '(', assumption.element, " in ", assumption.array.name, ": ", to_string(assumption.condition),
-                ')');
-}
-
 std::string spell_parameter(const Parameter& parameter, TypeSpeller& types) {
   std::string text = parameter.name + ": ";
   if (!parameter.array) return text + types.spell(parameter.type);
@@ -108,7 +101,7 @@ std::string spell_contract(const Contract& contract, TypeSpeller& types) {
   if (contract.is_cooperative) clause("cooperative");
   if (contract.shared) clause("shared ", to_string(*contract.shared));
   for (const Expression& requirement : contract.requirements) clause("requires ", to_string(requirement));
-  for (const Assumption& assumption : contract.assumptions) clause("assume ", spell_assumption(assumption));
+  for (const Assumption& assumption : contract.assumptions) clause("assume ", to_string(assumption));
   for (const auto& [first, second] : contract.inplace) clause("inplace ", first.name, ", ", second.name);
   for (const Trust& trust : contract.trusts)
     clause("trust ", to_string(trust.property), ' ', spell_string(trust.reason));
@@ -117,6 +110,13 @@ std::string spell_contract(const Contract& contract, TypeSpeller& types) {
 }
 
 } // namespace
+
+std::string to_string(const Assumption& assumption) {
+  const std::string_view word = assumption_names[static_cast<std::size_t>(assumption.kind)];
+  if (!assumption.condition) return concat(word, '(', assumption.array.name, ')');
+  return concat(word, '(', join(assumption.elements, ", "), " in ", assumption.array.name, ": ",
+                to_string(*assumption.condition), ')');
+}
 
 std::string print_contracts(std::span<const Contract> contracts) {
   TypeSpeller types;

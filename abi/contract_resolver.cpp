@@ -148,14 +148,15 @@ private:
     if (!array.type.is_integer())
       throw Error(assumption.array.location, concat("'assume' is for arrays of integers, but ", quote(array.name),
                                                     " holds ", to_string(array.type)));
-    if (assumption.kind != Assumption::Kind::All) return;
+    if (!assumption.condition) return;
     auto& bound = contract_.bound_names;
-    if (contract_.find_parameter(assumption.element) || constants_.contains(assumption.element) ||
-        std::ranges::count(bound, assumption.element) != 0)
-      throw Error(assumption.array.location, quote(assumption.element) + " is already defined");
-    bound.push_back(assumption.element);
-    resolve(assumption.condition);
-    bound.pop_back();
+    for (const std::string& element : assumption.elements) {
+      if (contract_.find_parameter(element) || constants_.contains(element) || std::ranges::count(bound, element) != 0)
+        throw Error(assumption.array.location, quote(element) + " is already defined");
+      bound.push_back(element);
+    }
+    resolve(*assumption.condition);
+    bound.resize(bound.size() - assumption.elements.size());
   }
 
   void resolve_cluster() {

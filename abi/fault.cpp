@@ -18,6 +18,12 @@ std::string describe_fault(const FaultRecord& record, const std::string& detail)
                                          : concat(detail, ": needed ", record.first, ", given ", record.second);
   case FaultKind::Overlap: return detail;
   case FaultKind::Panic: return "Rust code panicked: " + detail;
+  case FaultKind::Element:
+    return concat("index ", record.first, " is out of bounds for extent ", record.second, " of ", detail);
+  case FaultKind::StridedElement:
+    return concat("an access misses the elements of ", detail, ": index ", record.first,
+                  " is out of bounds for extent ", record.second);
+  case FaultKind::Alignment: return concat("an access to ", detail, " is not aligned to ", record.first, " bytes");
   }
   return concat("fault ", record.kind);
 }

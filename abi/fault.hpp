@@ -20,6 +20,10 @@ enum class FaultKind : std::uint8_t {
   Argument = 6,
   Overlap = 7,
   Panic = 8,
+  // Of an access of foreign code. The detail names the array.
+  Element = 9,
+  StridedElement = 10,
+  Alignment = 11,
 };
 
 /// void (i32 kind, i64 site, i64 first, i64 second)

@@ -149,12 +149,21 @@ void validate(const Module& module, const Reader& reader) {
 
 } // namespace
 
+std::span<const Expression> Function::limits_of(const Body& body) const {
+  if (&body == &bodies.back() || !is_past_limits((&body)[1])) return {};
+  const std::span conditions = body.contract.conditions;
+  return conditions.subspan(std::min((&body)[1].contract.conditions.size(), conditions.size()));
+}
+
 std::vector<const Body*> Module::kernel(std::string_view name) const {
   for (const bool by_entry : {false, true}) {
     std::vector<const Body*> bodies;
-    for (const Function& function : functions)
-      for (const Body& body : function.bodies)
-        if (function.is_kernel() && (by_entry ? body.entry : function.name) == name) bodies.push_back(&body);
+    for (const Function& function : functions) {
+      for (const Body& body : function.bodies) {
+        const Body& named = function.is_past_limits(body) ? (&body)[-1] : body;
+        if (function.is_kernel() && (by_entry ? named.entry : function.name) == name) bodies.push_back(&body);
+      }
+    }
     if (!bodies.empty()) return bodies;
   }
   std::vector<std::string> names;

@@ -32,11 +32,22 @@ struct Body {
   bool uses_dynamic_shared = false;
 };
 
+/// A body may have *limits*: `when` conditions that the linker has added, because its proof needs them. The next body
+/// then takes the launches past those limits. It has the same contract without them, and its entry has this ending.
+constexpr std::string_view past_limits_suffix = "__guarded";
+
+inline bool is_past_limits_of(const Body& body, const Body& limited) {
+  return body.entry == limited.entry + std::string(past_limits_suffix);
+}
+
 struct Function {
   std::string name;
   std::vector<Body> bodies;
 
   bool is_kernel() const { return bodies.front().contract.is_kernel(); }
+  // These two are asked of one of `bodies`.
+  bool is_past_limits(const Body& body) const { return &body != bodies.data() && is_past_limits_of(body, (&body)[-1]); }
+  std::span<const Expression> limits_of(const Body& body) const;
 };
 
 struct Module {

@@ -44,7 +44,7 @@ Json verdicts(const Body& entry) {
   return object;
 }
 
-Json body(const Body& entry) {
+Json body(const Function& owner, const Body& entry) {
   const Contract& contract = entry.contract;
   Json object = {{"architecture", to_string(entry.architecture)},
                  {"language", entry.language},
@@ -58,6 +58,7 @@ Json body(const Body& entry) {
   }
   object["variant"] = describe_variant(contract);
   object["when"] = array(contract.conditions, expression);
+  object["limits"] = array(owner.limits_of(entry), expression);
   object["cluster"] = array(contract.cluster, expression);
   object["cooperative"] = contract.is_cooperative;
   object["block"] = array(contract.block, expression);
@@ -70,7 +71,9 @@ Json body(const Body& entry) {
 }
 
 Json function(const Function& entry) {
-  return {{"name", entry.name}, {"kind", entry.is_kernel() ? "kernel" : "device"}, {"bodies", array(entry.bodies, body)}};
+  return {{"name", entry.name},
+          {"kind", entry.is_kernel() ? "kernel" : "device"},
+          {"bodies", array(entry.bodies, [&](const Body& each) { return body(entry, each); })}};
 }
 
 Json image(const Image& entry) {

@@ -16,6 +16,7 @@
 #include "linker/analysis/noncoherent.hpp"
 #include "linker/analysis/original_ptx.hpp"
 #include "linker/checks/static/checks.hpp"
+#include "linker/counterexamples.hpp"
 #include "linker/guard/guard.hpp"
 #include "linker/proofs.hpp"
 #include "linker/resolve/passes.hpp"
@@ -30,6 +31,7 @@ public:
 namespace {
 
 using enum Property;
+using proof::Proof;
 using proof::ProofResult;
 
 constexpr std::array provable = {Aliasing, Barriers, Bounds, Races};
@@ -88,7 +90,7 @@ void apply_trust_clauses(const Contract& contract, Summary& summary) {
 // Rules for what the prover has found
 
 /// The proofs lean on each other. If all hold, the first fault of a launch would contradict one of them.
-std::optional<Property> find_missing_support(Property property, const ProofResult& result, const Verdicts& before) {
+std::optional<Property> find_missing_support(Property property, const Proof& result, const Verdicts& before) {
   const bool needs_barriers = property == Races || result.assumes_whole_warps;
   const bool needs_races = result.assumes_no_races && (needs_barriers || property == Barriers);
   const bool needs_bounds = needs_races || property == Races || property == Aliasing;
@@ -102,7 +104,7 @@ std::optional<Property> find_missing_support(Property property, const ProofResul
   return std::nullopt;
 }
 
-void apply_proofs(const ProofResult& result, Verdicts& verdicts) {
+void apply_proofs(const Proof& result, Verdicts& verdicts) {
   const Verdicts before = verdicts;
   for (const auto& [property, outcome] : result.outcomes) {
     const auto missing = outcome.holds() ? find_missing_support(property, result, before) : std::nullopt;
@@ -110,6 +112,13 @@ void apply_proofs(const ProofResult& result, Verdicts& verdicts) {
         missing ? Verdict::trusted(concat("its proof relies on ", to_string(*missing), ", which are trusted"))
                 : verdict_of(outcome);
   }
+}
+
+/// What holds only within a kernel's limits is `guarded`: by the launch's choice of a body.
+void apply_limits_rule(Verdicts& within, const Verdicts& past) {
+  for (const Property property : provable)
+    if (within[property].status == Status::Proved && (property == Bounds || past[property].status != Status::Proved))
+      within[property] = {Status::Guarded, "it is proved within the kernel's limits", {}};
 }
 
 // Rules for the whole program
@@ -132,11 +141,15 @@ Callers find_calling_kernels(Program& program) {
 }
 
 /// In a whole module, a device function also gets the verdicts that hold in all the kernels that call it.
-void credit_callees(const Callers& callers) {
+void credit_callees(const Program& program, const Callers& callers) {
   for (const auto& [function, kernels] : callers) {
     for (const Property property : provable) {
       Verdict in_context = Verdict::proved();
-      for (const LinkedFunction* kernel : kernels) in_context.weaken(kernel->verdicts[property]);
+      for (const LinkedFunction* kernel : kernels) {
+        in_context.weaken(kernel->verdicts[property]);
+        if (const LinkedFunction* other = program.find_past_limits(*kernel))
+          in_context.weaken(other->verdicts[property]);
+      }
       Verdict& verdict = VerdictWriter::of(*function)[property];
       if (function->contract.find_trust(property) == nullptr && !has_unsafe_block(*function) &&
           verdict.status == Status::Trusted && in_context.status != Status::Trusted)
@@ -163,7 +176,8 @@ void distrust_binaries(Program& program) {
 class Checker {
 public:
   explicit Checker(Program& program)
-      : program_(program), analyses_(builder_), copy_(program, analyses_.functions), markers_(*program.ir) {
+      : program_(program), analyses_(builder_), copy_(program, analyses_.functions), markers_(*program.ir),
+        counterexamples_(program) {
     for (const auto& [symbol, function] : program.functions) interfaces_.add(Interface::of(program, function));
   }
 
@@ -195,6 +209,8 @@ private:
     std::optional<std::size_t> proof;
     /// It is kept only if checks may go into it.
     std::unique_ptr<InlinedCopy> inlined;
+    /// Its bounds stay `trusted`, whatever checks it gets.
+    bool are_bounds_excused = false;
   };
 
   ModularCopy::Inlining inlining_of(const llvm::Function& callee) const {
@@ -279,47 +295,61 @@ private:
     }
   }
 
+  bool wants_guards(const LinkedFunction& function, const Verdicts& verdicts) const {
+    return program_.options.guards && function.is_kernel && verdicts[Bounds].status == Status::Trusted &&
+           function.contract.find_trust(Bounds) == nullptr &&
+           (!has_binaries(program_) || why_code_is_unseen(program_, function).empty());
+  }
+
   void plan_proof(Pending& pending, std::vector<proof::ProofTask>& tasks) {
     const LinkedFunction& function = pending.function;
     const Verdicts& verdicts = summaries_[&pending.ir].verdicts;
-    const bool may_be_guarded = program_.options.guards;
-    proof::Goals goals{.may_be_guarded = may_be_guarded};
+    proof::Goals goals{.is_guarding = wants_guards(function, verdicts)};
     for (const Property property : provable)
       if (verdicts[property].status == Status::Trusted && (function.is_kernel || property == Bounds))
         goals.open.insert(property);
-    if (goals.open.empty() || has_unsafe_block(function) || copy_.dangling_address_in(pending.ir) != nullptr ||
-        !(function.has_stated_contract || (function.is_kernel && may_be_guarded)))
+    if (goals.open.empty() || has_unsafe_block(function) || !(function.has_stated_contract || goals.is_guarding))
       return;
 
     auto inlined = std::make_unique<InlinedCopy>(interfaces_, *function.ir, analyses_.functions);
     std::vector<const Interface*> parts = {interfaces_.find(function.symbol)};
     llvm::append_range(parts, inlined->callees);
+    const bool has_dangling_address = copy_.dangling_address_in(pending.ir) != nullptr;
+    bool can_be_proved = !has_dangling_address;
     for (const Interface* part : parts) {
       // What the static checks have refused would only be refused again.
       if (refused_.contains(part->symbol)) return;
-      // A `trust` clause anywhere keeps the verdict as it is.
-      for (const Trust& trust : part->contract.trusts)
-        std::erase_if(goals.open,
-                      [&](Property open) { return trust.property == open || trust.property == Property::Access; });
+      // A `trust` clause anywhere keeps the verdict as it is. And a proof must know which arrays are written.
+      for (const Trust& trust : part->contract.trusts) goals.open.erase(trust.property);
+      can_be_proved &= part->contract.find_trust(Property::Access) == nullptr;
     }
-    if (goals.open.empty()) return;
     goals.are_bounds_excused = verdicts[Bounds].status == Status::Trusted && !goals.open.contains(Bounds);
-    goals.is_guarding = may_be_guarded && function.is_kernel && goals.open.contains(Bounds);
-    pending.proof = tasks.size();
-    tasks.emplace_back(program_, interfaces_, function.symbol, *inlined, goals);
+    pending.are_bounds_excused = goals.are_bounds_excused || has_dangling_address;
+    if (can_be_proved && (!goals.open.empty() || goals.is_guarding)) {
+      pending.proof = tasks.size();
+      tasks.emplace_back(program_, interfaces_, function.symbol, *inlined, goals);
+    }
     if (goals.is_guarding) pending.inlined = std::move(inlined);
   }
 
   void finish(Pending& pending, std::vector<ProofResult>& results) {
     LinkedFunction& function = pending.function;
     Verdicts& verdicts = summaries_[&pending.ir].verdicts;
-    if (pending.proof) {
-      ProofResult& result = results[*pending.proof];
-      function.was_executed = result.was_executed;
-      function.has_proper_divisors = result.has_proper_divisors;
-      if (pending.inlined) guard(pending, result.outcomes.at(Bounds));
-      for (const auto& [property, outcome] : result.outcomes) report_counterexample(outcome.worst());
-      apply_proofs(result, verdicts);
+    ProofResult result = pending.proof ? std::move(results[*pending.proof]) : ProofResult();
+    const bool is_guarding = pending.inlined != nullptr;
+    counterexamples_.report(function.contract, result, {is_guarding, pending.are_bounds_excused});
+
+    LinkedFunction* past_limits = is_guarding && !result.limits.empty() ? add_body_past_limits(function) : nullptr;
+    if (past_limits == nullptr) {
+      settle(pending, function, pending.inlined.get(), result.always, verdicts);
+    } else {
+      InlinedCopy copy(*pending.inlined);
+      Verdicts& past = VerdictWriter::of(*past_limits) = verdicts;
+      settle(pending, *past_limits, &copy, result.always, past);
+      for (const std::string& limit : result.limits)
+        function.completed.conditions.push_back(parse_expression(limit, function.completed));
+      settle(pending, function, pending.inlined.get(), result.within_limits, verdicts);
+      apply_limits_rule(verdicts, past);
     }
     VerdictWriter::of(function) = verdicts;
     interfaces_.add(Interface::of(program_, function));
@@ -328,18 +358,31 @@ private:
       std::erase(program_.untouched, function.definition().unit);
   }
 
-  /// A fault that is certain stays an error.
-  void guard(Pending& pending, Outcome& bounds) {
-    if (bounds.holds() || bounds.worst()->kind == Finding::Kind::Certain) return;
-    const CheckedFunction copy(interfaces_, *interfaces_.find(pending.function.symbol), pending.inlined->ir(),
-                               CheckedFunction::Form::Inlined, analyses_.functions);
-    bounds = guard_kernel(program_, pending.function, copy, bounds);
+  /// It has no code yet. Null if its name is taken.
+  LinkedFunction* add_body_past_limits(const LinkedFunction& kernel) {
+    const std::string symbol = concat(kernel.symbol, past_limits_suffix);
+    if (program_.ir->getNamedValue(symbol) != nullptr || program_.functions.contains(symbol)) return nullptr;
+    LinkedFunction& body = program_.functions.emplace(symbol, kernel).first->second;
+    body.symbol = symbol;
+    body.past_limits_of = kernel.symbol;
+    body.ir = nullptr;
+    return &body;
   }
 
-  void report_counterexample(const Finding* finding) {
-    if (finding == nullptr || finding->kind < Finding::Kind::Possible) return;
-    const bool is_error = finding->kind == Finding::Kind::Certain || program_.options.strict;
-    program_.diagnostics.add({is_error ? Severity::Error : Severity::Warning, {}, finding->headline, finding->notes});
+  /// Gives `body` what the proof has shown, and with a `copy` the checks for the rest.
+  void settle(const Pending& pending, LinkedFunction& body, InlinedCopy* copy, Proof& proof, Verdicts& verdicts) {
+    body.was_executed = proof.was_executed;
+    body.has_proper_divisors = proof.has_proper_divisors;
+    if (copy != nullptr) {
+      const CheckedFunction code(interfaces_, *interfaces_.find(pending.function.symbol), copy->ir(),
+                                 CheckedFunction::Form::Inlined, analyses_.functions);
+      Outcome& bounds = proof.outcomes.try_emplace(Bounds, Outcome::conclude(code, Bounds, {})).first->second;
+      if (!bounds.holds() || body.ir == nullptr)
+        bounds = guard_kernel(program_, body, code, bounds, proof.index_checks);
+      body.is_guarded = true;
+    }
+    if (pending.are_bounds_excused) proof.outcomes.erase(Bounds);
+    apply_proofs(proof, verdicts);
   }
 
   Program& program_;
@@ -348,6 +391,7 @@ private:
   ModularCopy copy_;
   /// They go into the program once it has been copied, since only the prover needs them.
   DivisorMarkers markers_;
+  CounterexampleReporter counterexamples_;
   Interfaces interfaces_;
   Summaries summaries_;
   /// The symbols of the functions in which the static checks have found an error.
@@ -359,7 +403,7 @@ private:
 void check_program(Program& program) {
   const Callers callers = program.mode == LinkMode::Module ? find_calling_kernels(program) : Callers();
   Checker(program).run();
-  credit_callees(callers);
+  credit_callees(program, callers);
   distrust_binaries(program);
 }
 
@@ -368,7 +412,9 @@ void credit_removed_checks(const Program& program, Module& module) {
   for (Function& function : module.functions) {
     Body& body = function.bodies.front();
     llvm::Function* kernel = function.is_kernel() ? program.ir->getFunction(body.entry) : nullptr;
-    if (kernel == nullptr || reachable_from({kernel}).contains(fault)) continue;
+    if (kernel == nullptr || reachable_from({kernel}).contains(fault) ||
+        program.find_past_limits(program.functions.at(body.entry)) != nullptr)
+      continue;
     for (Verdict& verdict : body.verdicts.all)
       if (verdict.status == Status::Guarded) verdict = Verdict::proved();
   }

@@ -260,7 +260,9 @@ Module link(const LinkOptions& options, LinkReport& report) {
   return find_or_link(options, job.toolkit, identify_inputs(job.inputs, job.contracts), report, link_all);
 }
 
-CompiledUnit compile(const LinkOptions& options, UnitFormat format, LinkReport& report) {
+CompiledUnit compile(LinkOptions options, UnitFormat format, LinkReport& report) {
+  // That is left to the link, which knows the callees.
+  options.guards = false;
   const Job job(options, report);
   Link partial(job, options.architectures.front(), LinkMode::Partial);
   CompiledUnit unit = partial.compile(format);

@@ -17,7 +17,7 @@ struct CompiledUnit {
 };
 
 /// One input, for one architecture, as a unit that carries its contracts. What it imports stays undefined.
-CompiledUnit compile(const LinkOptions& options, UnitFormat format, LinkReport& report);
+CompiledUnit compile(LinkOptions options, UnitFormat format, LinkReport& report);
 
 struct Inspection {
   /// The functions that the inputs define, with their contracts completed as far as the code tells. It has no images.

@@ -7,18 +7,28 @@ namespace ferrule {
 void refuse_trusted(Program& program) {
   for (const auto& [symbol, function] : program.functions) {
     if (!function.is_reported()) continue;
+    const Verdicts* limited =
+        function.past_limits_of.empty() ? nullptr : &program.functions.at(function.past_limits_of).verdicts.read();
     std::vector<std::string_view> properties;
     std::vector<Note> notes;
-    for (const auto& [name, verdict] : llvm::zip(property_names, function.verdicts.read().all)) {
-      if (verdict.status != Status::Trusted) continue;
+    for (const auto& [index, name, verdict] : llvm::enumerate(property_names, function.verdicts.read().all)) {
+      if (verdict.status != Status::Trusted || (limited != nullptr && limited->all[index].status == Status::Trusted))
+        continue;
       properties.push_back(name);
       notes.push_back({verdict.location.file.empty() ? function.definition().symbol->location : verdict.location,
                        concat(name, ": ", verdict.reason)});
     }
-    if (!notes.empty())
-      program.diagnostics.error(
-          concat("--strict refuses ", quote(function.contract.name), ", which is trusted for ", join(properties, ", ")),
-          std::move(notes));
+    if (notes.empty()) continue;
+    if (limited != nullptr) {
+      const auto limits = llvm::drop_begin(program.functions.at(function.past_limits_of).completed.conditions,
+                                           function.completed.conditions.size());
+      notes.push_back({{},
+                       concat("to rule that out, add to its contract: requires ",
+                              join(limits, " && ", [](const Expression& limit) { return to_string(limit); }))});
+    }
+    program.diagnostics.error(concat("--strict refuses ", quote(function.contract.name), ", which is trusted for ",
+                                     join(properties, ", "), limited != nullptr ? " past its limits" : ""),
+                              std::move(notes));
   }
 }
 

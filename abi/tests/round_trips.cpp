@@ -60,7 +60,8 @@ std::string outline_step(const RecipeStep& step) {
 }
 
 std::string outline_assumption(const Assumption& assumption) {
-  return record(assumption.kind, outline(assumption.array), assumption.element, outline(assumption.condition));
+  return record(assumption.kind, outline(assumption.array), join(assumption.elements, ","),
+                assumption.condition ? outline(*assumption.condition) : "");
 }
 
 std::string outline_body(const Body& body) {

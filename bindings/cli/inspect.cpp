@@ -28,10 +28,30 @@ std::string tabulate(const std::vector<Row>& rows) {
 
 /// What tells a body from the others for its architecture. A fallback has the constants of the body before it.
 std::string describe_body(const Function& function, const Body& body) {
-  if (std::ranges::count(function.bodies, body.architecture, &Body::architecture) == 1) return "";
+  const auto is_sibling = [&](const Body& other) {
+    return other.architecture == body.architecture && !function.is_past_limits(other);
+  };
+  if (std::ranges::count_if(function.bodies, is_sibling) == 1) return "";
   std::string variant = describe_variant(body.contract);
   if (!body.entry.ends_with("__fallback")) return variant;
   return variant.empty() ? "fallback" : variant + ", fallback";
+}
+
+/// For all launches: within the body's limits, and past them.
+Verdicts verdicts_of(const Function& function, const Body& body) {
+  Verdicts verdicts = body.verdicts;
+  if (function.limits_of(body).empty()) return verdicts;
+  for (std::size_t property = 0; property < property_names.size(); ++property) {
+    Verdict past = (&body)[1].verdicts.all[property];
+    past.reason = "past its limits, " + past.reason;
+    verdicts.all[property].weaken(past);
+  }
+  return verdicts;
+}
+
+std::string describe_limits(const std::string& name, std::span<const Expression> limits) {
+  return concat(name, " has limits, past which a launch runs a guarded body. This clause would refuse such a launch:\n",
+                "  requires ", join(limits, " && ", [](const Expression& limit) { return to_string(limit); }), '\n');
 }
 
 /// The table of verdicts, then where and why each one that is not proved falls short.
@@ -39,23 +59,29 @@ std::string describe_verdicts(const Module& module) {
   std::vector<Row> rows = {{"function", "kind", "language", "arch"}};
   rows.front().insert(rows.front().end(), property_names.begin(), property_names.end());
   std::vector<std::string> reasons;
+  const auto add_reason = [&](const std::string& reason) {
+    if (std::ranges::find(reasons, reason) == reasons.end()) reasons.push_back(reason);
+  };
   for (const Function& function : module.functions) {
     for (const Body& body : function.bodies) {
+      if (function.is_past_limits(body)) continue;
       const std::string variant = describe_body(function, body);
+      const std::string suffix = variant.empty() ? "" : concat(" (", variant, ')');
       const bool has_image = function.is_kernel() && !module.images.empty();
       Row& row =
-          rows.emplace_back(Row{variant.empty() ? function.name : concat(function.name, " (", variant, ')'),
-                                function.is_kernel() ? "kernel" : "device", body.language,
+          rows.emplace_back(Row{function.name + suffix, function.is_kernel() ? "kernel" : "device", body.language,
                                 to_string(has_image ? module.images[body.image].architecture : body.architecture)});
+      const Verdicts verdicts = verdicts_of(function, body);
       for (std::size_t property = 0; property < property_names.size(); ++property) {
-        const Verdict& verdict = body.verdicts.all[property];
+        const Verdict& verdict = verdicts.all[property];
         row.emplace_back(to_string(verdict.status));
-        const std::string reason =
-            concat(to_string(verdict.location.file.empty() ? body.location : verdict.location), ": ",
-                   quote(function.name), ' ', property_names[property], ' ', row.back(), ": ", verdict.reason, '\n');
-        if (verdict.status != Status::Proved && std::ranges::find(reasons, reason) == reasons.end())
-          reasons.push_back(reason);
+        if (verdict.status != Status::Proved)
+          add_reason(concat(to_string(verdict.location.file.empty() ? body.location : verdict.location), ": ",
+                            quote(function.name), ' ', property_names[property], ' ', row.back(), ": ", verdict.reason,
+                            '\n'));
       }
+      if (const auto limits = function.limits_of(body); !limits.empty())
+        add_reason(describe_limits(quote(function.name) + suffix, limits));
     }
   }
   return tabulate(rows) + (reasons.empty() ? "" : "\n" + join(reasons, ""));
@@ -64,9 +90,13 @@ std::string describe_verdicts(const Module& module) {
 std::string describe_contracts(const Module& module) {
   std::vector<Contract> contracts;
   std::set<std::string> printed;
-  for (const Function& function : module.functions)
-    for (const Body& body : function.bodies)
-      if (printed.insert(to_string(body.contract)).second) contracts.push_back(body.contract);
+  for (const Function& function : module.functions) {
+    for (const Body& body : function.bodies) {
+      Contract contract = body.contract;
+      contract.conditions.resize(contract.conditions.size() - function.limits_of(body).size());
+      if (!function.is_past_limits(body) && printed.insert(to_string(contract)).second) contracts.push_back(contract);
+    }
+  }
   return print_contracts(contracts);
 }
 
@@ -131,9 +161,11 @@ void run_inspect(const CommandLine& line) {
 } // namespace
 
 Command inspect_command() {
-  std::vector<Flag> flags = {{"--json", "", "describe the functions for tools"},
-                             {"--ptx", "", "print the PTX"},
-                             {"--arch", "ARCH", "compile an input for ARCH; print only a module's PTX for ARCH"}};
+  std::vector<Flag> flags = {
+      {"--json", "", "describe the functions for tools"},
+      {"--ptx", "", "print the PTX"},
+      {"--no-guard", "", "give an input the verdicts that it would get from a link with this flag"},
+      {"--arch", "ARCH", "compile an input for ARCH; print only a module's PTX for ARCH"}};
   std::ranges::copy(source_flags(), std::back_inserter(flags));
   return {"inspect",
           "show the contracts, verdicts or PTX of a module or an input",

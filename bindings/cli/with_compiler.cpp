@@ -24,7 +24,8 @@ namespace {
 constexpr Flag depfile_flag = {"--depfile", "FILE", "write the files that were read, as a Makefile rule"};
 constexpr Flag architectures_flag = {"--arch", "LIST", "such as sm_80,sm_90a; by default sm_80 and the GPUs present"};
 constexpr Flag strict_flag = {"--strict", "", "make every 'trusted' verdict an error"};
-constexpr Flag guard_flag = {"--guard", "", "check each access that is not proved, as the kernel runs"};
+constexpr Flag guard_flag = {"--guard", "", "defend each access that is not proved; this is the default"};
+constexpr Flag no_guard_flag = {"--no-guard", "", "leave such accesses of foreign code unchecked, and 'trusted'"};
 constexpr Flag name_flag = {"--name", "NAME", "the header's namespace; by default the name of its file"};
 /// The main output is replaced last, so that a build tool which sees it new finds the others new too.
 constexpr std::array output_flags = {"--depfile", "--header", "--object", "-o"};
@@ -69,7 +70,8 @@ LinkOptions options_from(const CommandLine& line, bool for_several) {
   // They are also parsed here, so that a wrong value is refused even if no input is CUDA C++.
   CudaOptions().read(options.nvcc_flags);
   options.uses_cache = !line.has("--no-cache");
-  options.guards = line.has("--guard");
+  if (line.has("--guard") && line.has("--no-guard")) line.fail("--guard and --no-guard exclude each other");
+  options.guards = !line.has("--no-guard");
   for (const std::string& list : line.all("--print-after"))
     for (const std::string_view pass : split(list, ',')) options.print_after.emplace_back(pass);
   options.prints_after_all = line.has("--print-after-all");
@@ -266,16 +268,16 @@ std::vector<Command> compiler_commands() {
        "Links safe C++ (.tile.cpp, .simt.cpp), CUDA C++ (.cu), Triton and Numba (.py), PTX (.ptx), LLVM IR (.bc, .ll)\n"
        "and binaries (.cubin, .fatbin, .ltoir) into one module, under the contracts in .contract files and beside the\n"
        "code. After an error, an earlier output is left as it was.",
-       with_source_flags(
-           {{"-o", "FILE", "the module to write"},
-            architectures_flag,
-            strict_flag,
-            guard_flag,
-            {"--header", "FILE", "write a C++ header with a typed function for each kernel"},
-            {"--object", "FILE", "write an object file that embeds the module in a program"},
-            name_flag,
-            depfile_flag,
-            {"--timings", "", "print the time that each pass took"}}),
+       with_source_flags({{"-o", "FILE", "the module to write"},
+                          architectures_flag,
+                          strict_flag,
+                          guard_flag,
+                          no_guard_flag,
+                          {"--header", "FILE", "write a C++ header with a typed function for each kernel"},
+                          {"--object", "FILE", "write an object file that embeds the module in a program"},
+                          name_flag,
+                          depfile_flag,
+                          {"--timings", "", "print the time that each pass took"}}),
        run_link, measure_source_flag},
       {"compile", "compile one input to PTX or bitcode that carries its contracts",
        "INPUT [CONTRACT...] -o unit.bc|unit.ptx",
@@ -294,6 +296,7 @@ std::vector<Command> compiler_commands() {
                           architectures_flag,
                           strict_flag,
                           guard_flag,
+                          no_guard_flag,
                           {"-l", "NAME", "link a library of the host's"},
                           {"-L", "DIR", "search DIR for libraries"},
                           depfile_flag}),

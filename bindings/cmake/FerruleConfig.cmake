@@ -29,12 +29,12 @@ if(NOT TARGET Ferrule::runtime)
   unset(_ferrule_prefix)
 endif()
 
-# ferrule_add_module(NAME INPUT... [STRICT] [GUARD] [SHARED_RUNTIME] [ARCHITECTURES sm_80...] [INCLUDE_DIRECTORIES DIR...]
-#                    [DEFINITIONS NAME=VALUE...] [NVCC_FLAGS FLAG...])
+# ferrule_add_module(NAME INPUT... [STRICT] [GUARD | NO_GUARD] [SHARED_RUNTIME] [ARCHITECTURES sm_80...]
+#                    [INCLUDE_DIRECTORIES DIR...] [DEFINITIONS NAME=VALUE...] [NVCC_FLAGS FLAG...])
 #
 # Makes NAME a static library that holds the module, and whose users can include NAME.hpp.
 function(ferrule_add_module name)
-  cmake_parse_arguments(PARSE_ARGV 1 given "STRICT;GUARD;SHARED_RUNTIME" ""
+  cmake_parse_arguments(PARSE_ARGV 1 given "STRICT;GUARD;NO_GUARD;SHARED_RUNTIME" ""
     "SOURCES;ARCHITECTURES;INCLUDE_DIRECTORIES;DEFINITIONS;NVCC_FLAGS")
   set(inputs "")
   foreach(input IN LISTS given_UNPARSED_ARGUMENTS given_SOURCES)
@@ -63,6 +63,9 @@ function(ferrule_add_module name)
   list(APPEND flags ${given_NVCC_FLAGS})
   if(given_GUARD)
     list(APPEND flags --guard)
+  endif()
+  if(given_NO_GUARD)
+    list(APPEND flags --no-guard)
   endif()
   if(given_STRICT)
     list(APPEND flags --strict)

@@ -39,8 +39,11 @@ std::optional<Note> offer_types(std::span<const LaunchPlan* const> bodies, const
   return Note{{}, concat("in one body or another, ", quote(nearest.name_of(*slot)), " holds ", join(types, " or "))};
 }
 
-[[noreturn, gnu::cold]] void refuse_all(std::span<const LaunchPlan* const> bodies, std::span<const Argument> arguments,
+[[noreturn, gnu::cold]] void refuse_all(std::span<const LaunchPlan* const> all, std::span<const Argument> arguments,
                                         const DeviceProperties& device, const LaunchOptions& options) {
+  // Limits never refuse a launch.
+  std::vector<const LaunchPlan*> bodies(all.begin(), all.end());
+  std::erase_if(bodies, [](const LaunchPlan* body) { return body->has_limits; });
   // Bodies tend to go from the special to the general, so of those that fail a `when` the last has missed by least.
   std::pair<std::ptrdiff_t, std::ptrdiff_t> best = {-1, 0};
   const LaunchPlan* nearest = bodies.front();
@@ -57,6 +60,7 @@ std::optional<Note> offer_types(std::span<const LaunchPlan* const> bodies, const
   Diagnostics reasons;
   reasons.attempt([&] { BoundArguments(*nearest, arguments, device).check(options); });
   Diagnostic reason = reasons.all().at(0);
+  if (bodies.size() == 1) throw Error(std::vector{reason});
   const std::string variant = describe_variant(nearest->contract);
   reason.notes.push_back(
       {{}, concat("this is the nearest of its ", bodies.size(), " bodies", variant.empty() ? "" : ": ", variant)});

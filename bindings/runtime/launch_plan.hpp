@@ -61,6 +61,8 @@ struct LaunchPlan {
   /// Bodies of one family have parameters of the same types and ranks, and derive the same sizes from them. So they
   /// can share one `BoundArguments`.
   std::size_t family = 0;
+  /// Some of its `when` conditions are limits, past which the next body takes the launch.
+  bool has_limits = false;
 
 private:
   void find_descriptor_outputs(std::string_view ptx);

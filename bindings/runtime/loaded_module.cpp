@@ -52,6 +52,8 @@ struct LoadedKernel::OnDevice {
 LoadedKernel::LoadedKernel(LoadedModule& module, std::span<const Body* const> bodies) : module_(module) {
   plans_.reserve(bodies.size());
   for (const Body* body : bodies) plans_.emplace_back(*body, module.contents().images[body->image].ptx);
+  for (std::size_t next = 1; next < plans_.size(); ++next)
+    plans_[next - 1].has_limits = is_past_limits_of(plans_[next].body, plans_[next - 1].body);
   group_into_families(plans_);
   const Contract& first = signature().contract;
   const bool agree = std::ranges::all_of(

@@ -64,6 +64,12 @@ InlinedCopy::InlinedCopy(const Interfaces& interfaces, llvm::Function& function,
   analyses.clear(*ir_, "");
 }
 
+InlinedCopy::InlinedCopy(const InlinedCopy& other)
+    : callees(other.callees), interfaces_(other.interfaces_), analyses_(other.analyses_), markers_(other.markers_) {
+  llvm::ValueToValueMapTy copies;
+  ir_ = llvm::CloneFunction(other.ir_, copies);
+}
+
 void InlinedCopy::inline_call(CallBase& call, std::vector<CallBase*>& pending) {
   const llvm::Function& callee = *call.getCalledFunction();
   const Interface* linked = interfaces_.find(callee);

@@ -22,7 +22,7 @@ class InlinedCopy {
 public:
   InlinedCopy(const Interfaces& interfaces, llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
   ~InlinedCopy();
-  InlinedCopy(const InlinedCopy&) = delete;
+  InlinedCopy(const InlinedCopy& other);
   InlinedCopy& operator=(const InlinedCopy&) = delete;
 
   llvm::Function& ir() const { return *ir_; }

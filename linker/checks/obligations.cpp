@@ -67,10 +67,12 @@ bool decode(const llvm::json::Value& value, Location& location) {
   return decode((*parts)[0], location.file);
 }
 
-/// Its four plain members, and then a location and a text for each note.
+constexpr std::size_t plain_members = 6;
+
+/// Its plain members, and then a location and a text for each note.
 llvm::json::Value encode(const Finding& finding) {
-  llvm::json::Array parts{static_cast<int>(finding.kind), encode(finding.reason), encode(finding.location),
-                          encode(finding.headline)};
+  llvm::json::Array parts{static_cast<int>(finding.kind), encode(finding.reason),      encode(finding.location),
+                          encode(finding.headline),       encode(finding.advice.text), finding.advice.is_about_launch};
   for (const Note& note : finding.notes) {
     parts.push_back(encode(note.location));
     parts.push_back(encode(note.text));
@@ -80,14 +82,16 @@ llvm::json::Value encode(const Finding& finding) {
 
 bool decode(const llvm::json::Value& value, Finding& finding) {
   const llvm::json::Array* parts = value.getAsArray();
-  if (parts == nullptr || parts->size() < 4 || parts->size() % 2 != 0 || !parts->front().getAsInteger()) return false;
+  if (parts == nullptr || parts->size() < plain_members || parts->size() % 2 != 0 || !parts->front().getAsInteger())
+    return false;
   finding.kind = static_cast<Finding::Kind>(*parts->front().getAsInteger());
-  for (std::size_t index = 4; index < parts->size(); index += 2) {
+  for (std::size_t index = plain_members; index < parts->size(); index += 2) {
     Note& note = finding.notes.emplace_back();
     if (!decode((*parts)[index], note.location) || !decode((*parts)[index + 1], note.text)) return false;
   }
+  finding.advice.is_about_launch = (*parts)[5].getAsBoolean().value_or(false);
   return decode((*parts)[1], finding.reason) && decode((*parts)[2], finding.location) &&
-         decode((*parts)[3], finding.headline);
+         decode((*parts)[3], finding.headline) && decode((*parts)[4], finding.advice.text);
 }
 
 } // namespace

@@ -23,6 +23,7 @@ namespace ferrule {
 namespace {
 
 constexpr std::size_t max_images_per_kernel = 64;
+constexpr std::size_t bodies_past_limits_per_image = 8;
 
 /// Whether it uses no variable that it could share with another kernel.
 bool can_stand_alone(llvm::Function& kernel) { return llvm::none_of(reachable_from({&kernel}), is_shared_state); }
@@ -30,8 +31,9 @@ bool can_stand_alone(llvm::Function& kernel) { return llvm::none_of(reachable_fr
 /// Puts the variants of each kernel into batches that share an image.
 class VariantBatches {
 public:
-  explicit VariantBatches(const Module& module) {
-    for (const Function& function : module.functions) ++counts_[function.name];
+  VariantBatches(const Program& program, const Module& module) {
+    for (const Function& function : module.functions)
+      if (program.functions.at(function.bodies.front().entry).past_limits_of.empty()) ++counts_[function.name];
   }
 
   bool has_variants(const std::string& name) const { return counts_.at(name) > 1; }
@@ -40,6 +42,13 @@ public:
   llvm::Function* add(const std::string& name, llvm::Function* variant, bool is_for_one_chip) {
     auto& [first, size] = open_batches_[{name, is_for_one_chip}];
     if (size++ % llvm::divideCeil(counts_.at(name), max_images_per_kernel) == 0) first = variant;
+    return first;
+  }
+
+  /// Most programs never launch past the limits, so those bodies have batches apart, whichever kernel they are of.
+  llvm::Function* add_past_limits(llvm::Function* body, bool is_for_one_chip) {
+    auto& [first, size] = open_batches_[{"", is_for_one_chip}];
+    if (size++ % bodies_past_limits_per_image == 0) first = body;
     return first;
   }
 
@@ -56,7 +65,7 @@ ImageRoots assign_images(Program& program, Module& module) {
   // By the unit, or the variant, that has it to itself.
   std::map<const void*, std::uint32_t> numbers;
   ImageRoots kernels;
-  VariantBatches batches(module);
+  VariantBatches batches(program, module);
   Binaries& binaries = program.binaries;
   const GlobalSet joined = find_joined(program);
   for (Function& function : module.functions) {
@@ -66,8 +75,11 @@ ImageRoots assign_images(Program& program, Module& module) {
     const Unit* cubin = binaries.owners.lookup(body.entry);
     llvm::Function* kernel = unit == nullptr && cubin == nullptr ? program.ir->getFunction(body.entry) : nullptr;
     const void* owner = cubin != nullptr ? cubin : unit;
-    const bool is_for_one_chip = program.functions.at(body.entry).definition().unit->is_for_one_chip;
-    if (kernel != nullptr && batches.has_variants(function.name) && can_stand_alone(*kernel))
+    const LinkedFunction& linked = program.functions.at(body.entry);
+    const bool is_for_one_chip = linked.definition().unit->is_for_one_chip;
+    if (kernel != nullptr && !linked.past_limits_of.empty() && can_stand_alone(*kernel))
+      owner = batches.add_past_limits(kernel, is_for_one_chip);
+    else if (kernel != nullptr && batches.has_variants(function.name) && can_stand_alone(*kernel))
       owner = batches.add(function.name, kernel, is_for_one_chip);
     if (joined.contains(kernel) || llvm::is_contained(binaries.relocatable, cubin)) owner = &binaries;
     const auto [number, is_new] = numbers.emplace(owner, module.images.size());
@@ -120,8 +132,8 @@ void generate(CodeTask& task, const Program& program) {
 } // namespace
 
 const Unit* untouched_unit(const Program& program, const Body& body) {
-  const Unit* unit = program.functions.at(body.entry).definition().unit;
-  return llvm::is_contained(program.untouched, unit) ? unit : nullptr;
+  const LinkedFunction& kernel = program.functions.at(body.entry);
+  return program.is_untouched(kernel) ? kernel.definition().unit : nullptr;
 }
 
 void emit_images(Program& program, Module& module) {

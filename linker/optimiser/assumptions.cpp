@@ -32,7 +32,7 @@ void withdraw_assumptions(llvm::Function& function) {
 /// The proofs took an unwritten variable to hold some one value, and a variable to last as long as its function. The
 /// optimiser makes zeros of that, and removes them wherever the variable is written in time.
 void define_variables(llvm::Function& function) {
-  // Safe code's own start as zeros, but `--guard` may have inlined foreign code beside it.
+  // Safe code's own start as zeros, but the guard may have inlined foreign code beside it.
   const auto is_foreign = [](const llvm::Value* value) {
     return !llvm::isa<llvm::Instruction>(value) || !is_safe(*llvm::cast<llvm::Instruction>(value));
   };

@@ -27,7 +27,7 @@ llvm::GlobalVariable* create_record(llvm::Module& module) {
 }
 
 /// The host waits for the kernel before it reads the record, so nothing here needs an order.
-void expand(llvm::CallInst& report, llvm::GlobalVariable* record, Value* kernel) {
+void expand(llvm::CallInst& report, llvm::GlobalVariable* record, Value* kernel, bool may_trap = true) {
   llvm::IRBuilder<> ir(&report);
   const auto field = [&](std::size_t offset) { return ir.CreatePtrAdd(record, ir.getInt64(offset)); };
   Value* was_taken = ir.CreateAtomicRMW(llvm::AtomicRMWInst::Xchg, field(offsetof(FaultRecord, is_taken)),
@@ -39,7 +39,9 @@ void expand(llvm::CallInst& report, llvm::GlobalVariable* record, Value* kernel)
   ir.CreateStore(report.getArgOperand(3), field(offsetof(FaultRecord, second)));
   ir.CreateStore(kernel, field(offsetof(FaultRecord, kernel)));
   Value* alarm = ir.CreateLoad(record->getType(), field(offsetof(FaultRecord, alarm)));
-  llvm::IRBuilder<>(emit_unless(ir, ir.CreateIsNotNull(alarm))).CreateIntrinsic(llvm::Intrinsic::trap, {});
+  // Otherwise the store through a null pointer ends the kernel.
+  if (may_trap)
+    llvm::IRBuilder<>(emit_unless(ir, ir.CreateIsNotNull(alarm))).CreateIntrinsic(llvm::Intrinsic::trap, {});
   ir.CreateStore(ir.getInt32(1), alarm, true);
   report.eraseFromParent();
 }
@@ -53,7 +55,7 @@ void define_reporter(llvm::Function& function, llvm::GlobalVariable* record, Val
   expand(*report, record, kernel);
 }
 
-/// ptxas gives up overlapping wgmma instructions in a function that has a call.
+/// ptxas gives up overlapping wgmma instructions in a function that has a call, or a trap while one is in flight.
 bool has_wgmma(const llvm::Function& function) {
   return llvm::any_of(llvm::instructions(function), [](const llvm::Instruction& instruction) {
     const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
@@ -104,8 +106,11 @@ void expand_fault_reports(Program& program) {
   for (auto& [caller, reports] : sites) {
     const LinkedFunction* home = program.find(*caller);
     Value* kernel = home != nullptr && home->is_kernel ? global_text(module, home->contract.name) : no_kernel;
-    if (reports.size() <= max_inlined_reports || has_wgmma(*caller)) {
-      for (llvm::CallInst* report : reports) expand(*report, record, kernel);
+    // A body that few launches need should rather be small.
+    const bool is_rare = home != nullptr && !home->past_limits_of.empty();
+    const bool overlaps = !is_rare && has_wgmma(*caller);
+    if (reports.size() <= (is_rare ? 1 : max_inlined_reports) || overlaps) {
+      for (llvm::CallInst* report : reports) expand(*report, record, kernel, !overlaps);
       continue;
     }
     if (reports.size() > max_separate_reports) reports = merge_fault_reports(*caller);

@@ -36,7 +36,7 @@ void internalize(Program& program) {
   };
   for (const auto& [symbol, function] : program.functions) {
     if (function.ir == nullptr || !may_hide(*function.ir)) continue;
-    if (!function.is_kernel || llvm::is_contained(program.untouched, function.definition().unit))
+    if (!function.is_kernel || program.is_untouched(function))
       function.ir->setLinkage(llvm::GlobalValue::InternalLinkage);
   }
   std::vector<llvm::GlobalValue*> kernels;

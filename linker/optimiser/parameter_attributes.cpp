@@ -86,7 +86,7 @@ void promise_ownership(Program& program) {
       annotate_kernel(*linked, communicating.contains(&function));
     else if (linked == nullptr || !linked->is_defined || !linked->is_libdevice())
       drop_claims(function);
-    // What is left of a callee's `noalias` where --guard has inlined it.
+    // What is left of a callee's `noalias` where the guard has inlined it.
     for (llvm::Instruction& instruction : llvm::instructions(function))
       instruction.setMetadata(llvm::LLVMContext::MD_noalias, nullptr);
   }

@@ -21,8 +21,8 @@ struct LinkOptions {
   std::string compile_commands;
   /// Whether compiled inputs, proofs and images are looked up in the cache, and added to it.
   bool uses_cache = true;
-  /// Puts a run-time check on each access that is not proved.
-  bool guards = false;
+  /// Defends each access of foreign code that is not proved, by limits on the launch or by a check in the kernel.
+  bool guards = true;
   /// Called, from any thread, at the start of each step that may take long.
   std::function<void(const std::string&)> progress;
   /// The passes after which the IR is printed to standard error.

@@ -15,10 +15,16 @@ std::vector<const LinkedFunction*> Program::in_order() const {
   for (const auto& [symbol, function] : functions) sorted.push_back(&function);
   std::ranges::sort(sorted, {}, [](const LinkedFunction* function) {
     const Contract& contract = function->contract;
+    const std::string& leader = function->past_limits_of.empty() ? function->symbol : function->past_limits_of;
     return std::tie(contract.name, contract.location.file, contract.location.line, contract.variant, function->order,
-                    function->symbol);
+                    leader, function->symbol);
   });
   return sorted;
+}
+
+const LinkedFunction* Program::find_past_limits(const LinkedFunction& kernel) const {
+  const auto found = functions.find(concat(kernel.symbol, past_limits_suffix));
+  return found != functions.end() && found->second.past_limits_of == kernel.symbol ? &found->second : nullptr;
 }
 
 std::string quote_symbol(llvm::StringRef symbol) { return quote(llvm::demangle(symbol)); }

@@ -63,8 +63,12 @@ struct LinkedFunction {
   bool was_executed = false;
   /// It has also shown that no divisor is 0, or -1 in a signed division.
   bool has_proper_divisors = false;
+  /// Each access that could be guarded is proved or checked, though others may leave its bounds `trusted`.
+  bool is_guarded = false;
+  /// Of the body for the launches past a kernel's limits: that kernel's symbol.
+  std::string past_limits_of;
 
-  bool has_bounds() const { return verdicts[Property::Bounds].status != Status::Trusted; }
+  bool has_bounds() const { return is_guarded || verdicts[Property::Bounds].status != Status::Trusted; }
   /// Whether a verdict may rest on the values that it computes.
   bool has_proofs() const { return was_executed || has_bounds(); }
   const View& definition() const { return views.front(); }
@@ -130,6 +134,14 @@ struct Program {
 
   /// By name, with a kernel's variants in the order in which a launch tries them.
   std::vector<const LinkedFunction*> in_order() const;
+
+  /// Whether its code is that of an untouched unit.
+  bool is_untouched(const LinkedFunction& function) const {
+    return function.past_limits_of.empty() && llvm::is_contained(untouched, function.definition().unit);
+  }
+
+  /// The body for the launches past the kernel's limits. Null if it has none.
+  const LinkedFunction* find_past_limits(const LinkedFunction& kernel) const;
 
   const LinkedFunction* find(const llvm::Function& function) const {
     const auto found = functions.find(std::string_view(function.getName()));

@@ -285,6 +285,18 @@ bool BoundsConditions::may_run_into_neighbour(const Pointer& borrow, Term span) 
   return false;
 }
 
+bool is_inside_on_each_axis(ProofContext& context, const SymbolicAccess& access, Term offset, Term path_condition) {
+  const Layout layout = context.launch.declared_layout(*access.region);
+  const auto [plain, fits] = without_wraps(offset);
+  Term known = layout.contains(plain, access.bytes);
+  if (!context.rules_out(~known, path_condition)) return false;
+  // These follow for an access of at least one byte, and leave the solver no product to reason about.
+  for (const auto& [axis, index] : llvm::zip(layout.axes, layout.indices(plain)))
+    known &= implies(non_negative(axis.stride) & non_negative(access.bytes - 1),
+                     non_negative(index * axis.stride) & at_most((index + 1) * axis.stride, axis.extent * axis.stride));
+  return context.rules_out(~fits & known, path_condition);
+}
+
 std::string spell_element(ProofContext& context, const Region& region, Integer offset) {
   const std::string name = describe(context.function, region.object);
   if (region.element == 1 && !region.slot) return concat("byte ", to_string(offset), " of ", name);

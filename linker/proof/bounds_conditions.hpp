@@ -50,6 +50,10 @@ private:
   Substitution known_;
 };
 
+/// Whether the offset, with nothing wrapped, has each of its indices under its extent wherever `path_condition` holds.
+/// For some arrays of several axes that is easier to show than that the offset is under the array's size.
+bool is_inside_on_each_axis(ProofContext& context, const SymbolicAccess& access, Term offset, Term path_condition);
+
 /// "index 5 of 'x'"
 std::string spell_element(ProofContext& context, const Region& region, Integer offset);
 

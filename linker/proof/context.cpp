@@ -15,9 +15,9 @@ llvm::SmallPtrSet<const Node*, 8> unknowns_in(Term term) {
 
 } // namespace
 
-ProofContext::ProofContext(const CheckedFunction& function, Solver& solver)
-    : function(function), launch(function.interface.completed, function.ir, terms), solver(solver), tables(launch),
-      calls(function.ir) {
+ProofContext::ProofContext(const CheckedFunction& function, llvm::ArrayRef<Expression> limits, Solver& solver)
+    : function(function), launch(function.interface.completed, limits, function.ir, terms), solver(solver),
+      tables(launch), calls(function.ir) {
   solver.begin(launch.facts);
 }
 

@@ -9,7 +9,7 @@
 namespace ferrule::proof {
 
 struct ProofContext {
-  ProofContext(const CheckedFunction& function, Solver& solver);
+  ProofContext(const CheckedFunction& function, llvm::ArrayRef<Expression> limits, Solver& solver);
 
   const CheckedFunction& function;
   Terms terms;

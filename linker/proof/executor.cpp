@@ -54,10 +54,10 @@ struct Edge {
 
 class Executor {
 public:
-  Executor(ProofContext& context, Substitution& known, bool is_replay)
+  Executor(ProofContext& context, Substitution& known, bool is_replay, Instructions opaque = {})
       : context_(context), terms_(context.terms), function_(context.function.ir),
         loops_(context.function.analyses.getResult<llvm::LoopAnalysis>(function_)), values_(context, known),
-        is_replay_(is_replay), assumed_(terms_.truth(true)) {
+        is_replay_(is_replay), opaque_(std::move(opaque)), assumed_(terms_.truth(true)) {
     llvm::ReversePostOrderTraversal<llvm::Function*> order(&function_);
     if (llvm::containsIrreducibleCFG<BasicBlock*>(order, loops_)) throw Undecided{"it has a loop with two entries"};
     for (BasicBlock* block : order) {
@@ -155,14 +155,19 @@ private:
       return Lanes(std::exchange(lanes, lanes.drop_front(count)).take_front(count));
     };
     interval_ = {take(interval_size_), take(interval_size_)};
-    for (const llvm::PHINode& phi : block.phis()) values_.set(phi, take(values_.widths(phi.getType()).size()));
+    for (const llvm::PHINode& phi : block.phis()) {
+      values_.set(phi, take(values_.widths(phi.getType()).size()));
+      note_integer(phi);
+    }
     steps_ += block.size();
     if (steps_ > max_steps) throw Undecided{"it is too long to follow"};
     for (Instruction& instruction : llvm::make_range(block.getFirstNonPHIIt(), block.end())) {
       if (is_recording() && !is_replay_) trace_.reached.insert(&instruction);
       if (ends_thread(instruction)) return;
       if (is_assumption(instruction)) prove_assumption(instruction);
-      if (!instruction.isTerminator()) run_instruction(instruction);
+      if (instruction.isTerminator()) break;
+      if (!instruction.isIntDivRem() || !opaque_.contains(&instruction)) run_instruction(instruction);
+      note_integer(instruction);
     }
 
     Term is_other = terms_.truth(true);
@@ -291,6 +296,14 @@ private:
 
   void use(Term value, bool is_effect) {
     if (is_recording() && value.depends_on(on::memory)) trace_.uses.push_back({value, path_condition_, is_effect});
+  }
+
+  void note_integer(const Instruction& instruction) {
+    if (is_replay_ || !instruction.getType()->isIntegerTy() || instruction.getType()->getIntegerBitWidth() > 64) return;
+    if (opaque_.contains(&instruction)) values_.set(instruction, values_.unknown(instruction));
+    if (!is_recording()) return;
+    const auto [known, is_first] = trace_.integers.try_emplace(&instruction, values_.word(&instruction));
+    if (!is_first) known->second = {};
   }
 
   void run_instruction(Instruction& instruction) {
@@ -439,6 +452,7 @@ private:
   const llvm::LoopInfo& loops_;
   Evaluator values_;
   bool is_replay_;
+  Instructions opaque_;
   Trace trace_;
 
   /// The blocks of each loop in order, with its inner loops' headers standing for those loops.
@@ -460,9 +474,9 @@ private:
 
 } // namespace
 
-Trace execute(ProofContext& context) {
+Trace execute(ProofContext& context, const Instructions& opaque) {
   Substitution nothing;
-  return Executor(context, nothing, false).run();
+  return Executor(context, nothing, false, opaque).run();
 }
 
 Trace replay(ProofContext& context, Substitution& known) { return Executor(context, known, true).run(); }

@@ -6,8 +6,11 @@
 
 namespace ferrule::proof {
 
-/// Runs the function for any thread of any launch. Throws Undecided.
-Trace execute(ProofContext& context);
+using Instructions = llvm::DenseSet<const llvm::Instruction*>;
+
+/// Runs the function for any thread of any launch. Throws Undecided. The `opaque` integers may have any value, however
+/// they are computed.
+Trace execute(ProofContext& context, const Instructions& opaque = {});
 
 /// Runs it for the sizes and the thread that `known` gives, and for any data. What has a path condition of true there
 /// is certain to happen.

@@ -35,16 +35,24 @@ std::set<std::size_t> mentioned_slots(const Contract& contract) {
   return slots;
 }
 
+/// Whether one of the condition's parts is `first <= second` or `first < second`.
+bool states_order(Term condition, Term first, Term second) {
+  return llvm::any_of(conjuncts(condition),
+                      [&](Term part) { return part == at_most(first, second) || part == less(first, second); });
+}
+
 Range range_of(const Type& type) {
   return type.is(ScalarClass::Boolean) ? Range{0, 1} : Range::of_bits(8 * type.size, type.is(ScalarClass::Signed));
 }
 
 } // namespace
 
-Launch::Launch(const Contract& contract, const llvm::Function& function, Terms& terms)
-    : contract(contract), terms(terms) {
-  for (const auto* clause : {&contract.requirements, &contract.conditions})
-    for (const Expression& condition : *clause) learn_step(condition);
+Launch::Launch(const Contract& contract, llvm::ArrayRef<Expression> limits, const llvm::Function& function,
+               Terms& terms)
+    : contract(contract), terms(terms), conditions_(contract.requirements) {
+  llvm::append_range(conditions_, contract.conditions);
+  llvm::append_range(conditions_, limits);
+  for (const Expression& condition : conditions_) learn_step(condition);
   // Ranges decide most wraps, so the variables are made a second time, with the ranges that the facts give them.
   declare(function);
   learn_ranges();
@@ -61,8 +69,7 @@ void Launch::declare(const llvm::Function& function) {
   declare_shape();
   declare_arrays();
   declare_arguments(function);
-  for (const auto* clause : {&contract.requirements, &contract.conditions})
-    for (const Expression& condition : *clause) facts &= scope_->holds(condition);
+  for (const Expression& condition : conditions_) facts &= holds(condition);
 }
 
 Term Launch::variable(const std::string& name, Range range, Sources sources) {
@@ -262,19 +269,38 @@ Term Launch::address_facts(Term formula) {
   return known;
 }
 
-Term Launch::is_ordinary(Integer most) {
+Layout Launch::declared_layout(const Region& region) {
+  return region.slot ? scope().layout(*region.slot, Scope::Axes::Kept) : region.layout.value_or(Layout());
+}
+
+Term Launch::is_ordinary(Integer most, Strides strides) {
   Term usual = terms.truth(true);
-  for (const auto& [size, step] : sizes)
-    if (size->range.low <= most / step + 1) usual &= within(size, {0, most / step + (step > 1 ? 1 : 0)});
+  for (const auto& [size, step] : sizes) {
+    const Integer limit = most / step + (step > 1 ? 1 : 0);
+    if (size->range.low <= most / step + 1 && size->range.high >= -limit)
+      usual &= within(size, {size->range.high < 0 ? -limit : 0, limit});
+  }
   for (const Region& region : regions_) {
     if (!region.slot || !region.layout) continue;
-    Term span = terms.constant(1);
-    for (const Layout::Axis& axis : llvm::reverse(region.layout->axes)) {
-      usual &= at_most(span, axis.stride) &
-               (non_negative(axis.extent - 1) | terms.truth(axis.extent.constant().has_value()));
-      span = axis.extent * axis.stride;
+    const bool is_written =
+        llvm::is_contained({Access::Write, Access::Mut}, contract.parameters[*region.slot].access());
+    const auto step = [](const Layout::Axis& axis) {
+      return choose(non_negative(axis.stride), axis.stride, -axis.stride);
+    };
+    const auto span = [&](const Layout::Axis& axis) { return axis.extent * step(axis); };
+    const llvm::ArrayRef axes = region.layout->axes;
+    for (const auto& [place, axis] : llvm::enumerate(axes)) {
+      usual &= non_negative(axis.extent - 1) | terms.truth(axis.extent.constant().has_value());
+      if (strides == Strides::RowMajor) {
+        if (place == 0) usual &= non_negative(-axis.extent * axis.stride + many_elements * region.element);
+        if (place > 0) usual &= at_most(axis.extent * axis.stride, axes[place - 1].stride);
+        continue;
+      }
+      usual &= non_negative(-span(axis) + many_elements * region.element);
+      // No launch lets the elements of a written array overlap.
+      for (const Layout::Axis& outer : axes.take_front(is_written ? place : 0))
+        usual &= at_most(span(axis), step(outer)) | at_most(span(outer), step(axis));
     }
-    usual &= non_negative(-span + many_elements * region.element);
   }
   return usual;
 }
@@ -292,33 +318,52 @@ Term Launch::load(const Region& region, Term offset, unsigned width) {
 
 Term Launch::assumptions(Term formula) {
   Term assumed = terms.truth(true);
-  for (const Assumption& assumption : contract.assumptions) {
-    // Each element that is looked at, and whether it is one.
-    std::vector<std::pair<Term, Term>> elements;
-    for_each_node(formula, on::input, [&](Term atom) {
-      const Region* region = loaded_from(atom);
-      if (region == nullptr || region->slot != assumption.array.slot ||
-          atom->symbol->range.high - atom->symbol->range.low + 1 != power_of_two(8 * region->element))
-        return;
-      const Term offset = atom->operands[0];
-      const Term is_element = region->layout->contains(offset, terms.constant(region->element)) &
-                              is_zero(remainder(offset, region->element));
-      if (assumption.kind != Assumption::Kind::All && !region->layout->is_dense()) return;
-      for (const auto& [other, is_other] : assumption.kind == Assumption::Kind::All ? decltype(elements)() : elements) {
-        const Term place = other->operands[0];
-        assumed &= implies(is_element & is_other, assumption.kind == Assumption::Kind::Distinct
-                                                      ? implies(equal(atom, other), equal(offset, place))
-                                                      : implies(at_most(offset, place), at_most(atom, other)) &
-                                                            implies(at_most(place, offset), at_most(other, atom)));
-      }
-      elements.emplace_back(atom, is_element);
-    });
-    for (const auto& [element, is_element] :
-         assumption.kind == Assumption::Kind::All ? elements : decltype(elements)()) {
-      scope_->slots.push_back(element);
-      assumed &= implies(is_element, scope_->holds(assumption.condition));
-      scope_->slots.pop_back();
-    }
+  for (const Assumption& clause : contract.assumptions) assumed &= assumption(clause, formula);
+  return assumed;
+}
+
+Term Launch::condition_of(const Assumption& clause, llvm::ArrayRef<Term> elements) {
+  if (!clause.condition) return terms.truth(true);
+  std::vector<Term>& slots = scope().slots;
+  llvm::append_range(slots, elements);
+  const Term condition = holds(*clause.condition);
+  slots.resize(slots.size() - elements.size());
+  return condition;
+}
+
+Term Launch::assumption(const Assumption& clause, Term formula) {
+  const Region& region = *std::ranges::find(regions_, clause.array.slot, &Region::slot);
+  const bool is_about_pairs = clause.kind != Assumption::Kind::All || clause.elements.size() == 2;
+  Term assumed = terms.truth(true);
+  if (!region.layout || (is_about_pairs && !region.layout->is_dense())) return assumed;
+
+  // Each value that is loaded from the array, and whether it is an element that the clause speaks of.
+  std::vector<std::pair<Term, Term>> elements;
+  for_each_node(formula, on::input, [&](Term atom) {
+    if (loaded_from(atom) != &region ||
+        atom->symbol->range.high - atom->symbol->range.low + 1 != power_of_two(8 * region.element))
+      return;
+    const Term offset = atom->operands[0];
+    Term is_meant =
+        region.layout->contains(offset, terms.constant(region.element)) & is_zero(remainder(offset, region.element));
+    if (clause.kind != Assumption::Kind::All) is_meant &= condition_of(clause, atom);
+    elements.emplace_back(atom, is_meant);
+  });
+  const auto holds_of_pair = [&](Term first, Term second) {
+    const Term distance = second->operands[0] - first->operands[0];
+    if (clause.kind == Assumption::Kind::Distinct) return implies(equal(first, second), is_zero(distance));
+    if (clause.kind == Assumption::Kind::Ascending) return implies(non_negative(distance), at_most(first, second));
+    const Term condition = condition_of(clause, {first, second});
+    const Term of_neighbours = implies(is_zero(distance - region.element), condition);
+    // If no element is less than the one before it, then by induction the array ascends.
+    if (!states_order(condition, first, second)) return of_neighbours;
+    return of_neighbours & implies(non_negative(distance), at_most(first, second));
+  };
+  for (const auto& [first, is_first_meant] : elements) {
+    if (!is_about_pairs) assumed &= implies(is_first_meant, condition_of(clause, first));
+    for (const auto& [second, is_second_meant] : elements)
+      if (is_about_pairs && first != second)
+        assumed &= implies(is_first_meant & is_second_meant, holds_of_pair(first, second));
   }
   return assumed;
 }

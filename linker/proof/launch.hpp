@@ -40,7 +40,9 @@ public:
   Term holds(const Expression& expression) { return ~is_zero(value(expression)); }
   Term extent(std::size_t slot, std::size_t axis) { return size(slot, axis, false); }
   Term stride(std::size_t slot, std::size_t axis) { return size(slot, axis, true); }
-  Layout layout(std::size_t slot);
+  /// An axis that continues the next is joined with it, unless the axes are to be `kept`, one for each extent.
+  enum class Axes : bool { Joined, Kept };
+  Layout layout(std::size_t slot, Axes axes = Axes::Joined);
 
   std::vector<Term> slots;
   /// Makes the value of what the contract leaves open: an extent or a stride that is `?`, or the number of SMs.
@@ -84,8 +86,8 @@ using Triple = std::array<Term, 3>;
 
 class Launch {
 public:
-  /// The contract has its inferred access.
-  Launch(const Contract& contract, const llvm::Function& function, Terms& terms);
+  /// The contract has its inferred access. The `limits` hold too, but they are not its author's word on any value.
+  Launch(const Contract& contract, llvm::ArrayRef<Expression> limits, const llvm::Function& function, Terms& terms);
 
   const Contract& contract;
   Terms& terms;
@@ -107,6 +109,12 @@ public:
   Term thread_rank() const { return thread[0] + block_size[0] * (thread[1] + block_size[1] * thread[2]); }
   Term warp() const { return quotient(thread_rank(), 32); }
 
+  bool has_conditions() const { return !conditions_.empty(); }
+  Term value(const Expression& expression) { return scope().value(expression); }
+  Term holds(const Expression& expression) { return scope().holds(expression); }
+  /// Of a region that has a layout: that layout, with an axis for each extent that the contract states.
+  Layout declared_layout(const Region& region);
+
   /// What is added to an address of this space to make it generic.
   Term window(unsigned space);
   /// Of a parameter, or of a local or global variable.
@@ -118,8 +126,10 @@ public:
 
   /// What the launcher has checked about the addresses that `formula` looks at.
   Term address_facts(Term formula);
-  /// Whether each size is at most `most`, and the arrays are laid out as usual, not empty, and far from 2^31 elements.
-  Term is_ordinary(Integer most);
+  enum class Strides : bool { RowMajor, Any };
+  /// Whether each size is at most `most`, and the arrays are not empty and far from 2^31 elements. `Any` strides are
+  /// those that a launch admits, without negative ones that the contract does not ask for.
+  Term is_ordinary(Integer most, Strides strides);
 
   /// The element at `offset` of an input, as a number.
   Term load(const Region& region, Term offset, unsigned width);
@@ -127,8 +137,12 @@ public:
   const Region* loaded_from(Term atom) const { return sources_.lookup(atom->symbol); }
   /// What the `assume` clauses say about the elements in `formula`.
   Term assumptions(Term formula);
+  Term assumption(const Assumption& clause, Term formula);
 
 private:
+  Scope& scope() { return *scope_; } // NOLINT(bugprone-unchecked-optional-access): the constructor makes it
+  /// With `elements` for the names that the clause gives them.
+  Term condition_of(const Assumption& clause, llvm::ArrayRef<Term> elements);
   void declare(const llvm::Function& function);
   Term variable(const std::string& name, Range range, Sources sources);
   void declare_slots();
@@ -138,6 +152,8 @@ private:
   void learn_ranges();
   void learn_step(const Expression& condition);
 
+  /// The contract's `requires` and `when` clauses, and the limits.
+  std::vector<Expression> conditions_;
   std::optional<Scope> scope_;
   /// What a first reading of the facts has shown, by name.
   std::map<std::string, Range> ranges_;

@@ -138,14 +138,16 @@ Term Scope::value(const Expression& expression) {
   return result;
 }
 
-Layout Scope::layout(std::size_t slot) {
+Layout Scope::layout(std::size_t slot, Axes axes) {
   const Parameter& parameter = contract_.parameters[slot];
   Layout layout = Layout::of_bytes(terms_.constant(parameter.type.size));
   if (parameter.array->optional) layout.is_present = ~is_zero(slots[slot]);
   for (std::size_t axis = parameter.array->extents.size(); axis-- > 0;) {
     const Layout::Axis outer{extent(slot, axis), stride(slot, axis) * parameter.type.size};
     Layout::Axis& inner = layout.axes.front();
-    if (outer.stride == inner.extent * inner.stride)
+    // The last axis may be joined with the bytes of an element in any case.
+    if (outer.stride == inner.extent * inner.stride &&
+        (axes == Axes::Joined || axis + 1 == parameter.array->extents.size()))
       inner.extent = inner.extent * outer.extent;
     else
       layout.axes.insert(layout.axes.begin(), outer);

@@ -51,6 +51,16 @@ bool Recurrence::is_invariant(Term term) const {
   return !has_counter && mentioned_in(term).empty();
 }
 
+/// A bound that was loaded before the loop, as from an array of offsets, is as good as a size.
+bool Recurrence::tests_changing_data(Term test) const {
+  constexpr Sources data = on::input | on::memory | on::atomic;
+  bool is_found = false;
+  for_each_node(test, data, [&](Term node) {
+    is_found |= node->symbol != nullptr && (node->symbol->sources & data) != 0 && !is_invariant(node);
+  });
+  return is_found;
+}
+
 Term Recurrence::closed(Term term) const {
   Substitution forms;
   for (const auto& [word, form] : llvm::zip(carried_, forms_))
@@ -244,7 +254,7 @@ std::vector<Term> Recurrence::candidates() const {
   for_each_node(forms(repeats_), on::iteration | on::size, [&](Term node) {
     if (node->is_variable() && node.depends_on(on::size)) sizes.insert(node.node());
     const bool is_test = node->kind == Node::Kind::Zero || node->kind == Node::Kind::NonNegative;
-    if (!is_test || is_invariant(node) || node.depends_on(on::input | on::memory | on::atomic)) return;
+    if (!is_test || is_invariant(node) || tests_changing_data(node)) return;
     const auto [plain, fits] = without_wraps(node->operands[0]);
     for (const Term side : conjuncts(fits))
       if (!is_invariant(side)) add_now_and_before(side);

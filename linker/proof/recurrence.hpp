@@ -42,6 +42,7 @@ private:
   /// Those whose variables are in the term.
   Set mentioned_in(Term term) const;
   bool is_invariant(Term term) const;
+  bool tests_changing_data(Term test) const;
   /// Gives a form to those that follow from the counter alone.
   void solve();
   bool solve_alternating(std::size_t index);

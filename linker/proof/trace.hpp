@@ -102,6 +102,8 @@ struct Trace {
   std::vector<ValueUse> uses;
   /// The block's barriers, each with its path condition.
   std::vector<std::pair<const llvm::Instruction*, Term>> barriers;
+  /// The word of each integer. It is null for one that is computed more than once, in an unrolled loop.
+  llvm::DenseMap<const llvm::Instruction*, Term> integers;
   /// The instructions that some thread may get to. A property has nothing to prove of the others.
   llvm::DenseSet<const llvm::Instruction*> reached;
   /// The accesses of those that may turn out to have no bytes, and then are not in `accesses`.

@@ -20,15 +20,19 @@ Finding Finding::violation(std::string headline, std::vector<Note> notes) {
   return {Kind::Certain, headline, notes.front().location, std::move(headline), std::move(notes)};
 }
 
-Finding Finding::counterexample(Kind kind, const Contract& contract, const std::string& fault,
-                                std::vector<Note> notes) {
-  std::vector<std::string> launch;
+Finding Finding::counterexample(const Contract& contract, const std::string& fault, std::vector<Note> notes,
+                                Advice advice) {
+  std::vector<std::string> launch = {"it " + fault};
   for (const Note& note : notes)
     if (note.location.file.empty()) launch.push_back(note.text);
   if (const std::string variant = describe_variant(contract); !variant.empty())
     notes.push_back({{}, "in its body for " + variant});
-  return {kind, concat("it ", fault, "; ", join(launch, "; ")), notes.front().location,
-          concat(quote(contract.name), ' ', fault), std::move(notes)};
+  return {advice.text.empty() ? Kind::Certain : Kind::Possible,
+          join(launch, "; "),
+          notes.front().location,
+          concat(quote(contract.name), ' ', fault),
+          std::move(notes),
+          std::move(advice)};
 }
 
 } // namespace ferrule

@@ -5,6 +5,13 @@
 
 namespace ferrule {
 
+/// What would settle a fault that is not certain.
+struct Advice {
+  std::string text;
+  /// The fault takes particular sizes or scalars, so limits on the launch may rule it out.
+  bool is_about_launch = false;
+};
+
 struct Finding {
   /// From the mildest to the worst.
   enum class Kind : std::uint8_t {
@@ -25,7 +32,9 @@ struct Finding {
   /// The first note says where it happens.
   static Finding violation(std::string headline, std::vector<Note> notes);
   /// `fault` follows the function's name: "writes index 2 of 't'". Notes without a location describe the launch.
-  static Finding counterexample(Kind kind, const Contract& contract, const std::string& fault, std::vector<Note> notes);
+  /// Without advice it is Certain, and else Possible.
+  static Finding counterexample(const Contract& contract, const std::string& fault, std::vector<Note> notes,
+                                Advice advice);
 
   Kind kind;
   /// These two go into the verdict.
@@ -34,6 +43,7 @@ struct Finding {
   /// And these into a diagnostic, if it is Possible or Certain.
   std::string headline;
   std::vector<Note> notes;
+  Advice advice;
 };
 
 } // namespace ferrule

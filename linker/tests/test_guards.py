@@ -1,10 +1,10 @@
-"""`--guard`: what is not proved is checked as the kernel runs."""
+"""What is not proved is checked as the kernel runs."""
 
 import numpy as np
 import pytest
 
 import ferrule
-from launches import fenced, launch, load, output
+from launches import fenced, launch, load, memory_of, output
 from workbench import NUMBA, TRITON, apply_kernel, elementwise, random
 
 GATHER = {
@@ -25,7 +25,7 @@ CONTRACT = (
 )
 def test_an_index_from_data_is_checked(bench, form, extent):
     source = bench.write("k.py", GATHER[form]) if form in ("triton", "numba") else bench.source("k", GATHER["cu"], form)
-    assert bench.link(source, bench.contract(CONTRACT.format(extent)), "--guard --strict") == ""
+    assert bench.link(source, bench.contract(CONTRACT.format(extent)), "--strict") == ""
     assert (bench.verdicts()["k"]["bounds"], bench.verdicts()["k"]["races"]) == ("guarded", "proved")
     table, ids = random(7), np.arange(300, dtype=np.int32) % 7
     assert (bench.run("k", table=table, ids=ids) == table[ids]).all()
@@ -37,23 +37,39 @@ def test_an_index_from_data_is_checked(bench, form, extent):
 
 def test_a_proved_kernel_gets_no_guard(bench):
     inputs = bench.source("k", apply_kernel("", "2 * x[i]"), "ptx"), bench.contract(elementwise())
-    bench.link(*inputs)
+    bench.link(*inputs, "--no-guard")
     plain = (bench.folder / "app.fer").read_bytes()
-    bench.link(*inputs, "--guard")
+    bench.link(*inputs)
     assert (bench.folder / "app.fer").read_bytes() == plain
 
 
-@pytest.mark.parametrize(("space", "verdict"), [("shared", "trusted"), ("local", "trusted"), ("global", "proved")])
-def test_a_guard_does_not_cover_the_wrong_state_space(bench, space, verdict):
+@pytest.mark.parametrize("space", ["shared", "local"])
+def test_an_access_to_the_wrong_state_space_is_stopped(bench, space):
     body = f".reg .b64 %a; ld.param.u64 %a, [y]; st.{space}.u32 [%a], 1; ret;"
     source = bench.ptx("k.ptx", f".visible .entry k(.param .u64 y) {{ {body} }}")
-    bench.link(source, bench.contract("kernel k(y: mut i32[8])\n  block 1\n  grid 1"), "--guard")
-    assert bench.verdicts()["k"]["bounds"] == verdict
+    bench.link(source, bench.contract("kernel k(y: mut i32[8])\n  block 1\n  grid 1"))
+    assert bench.verdicts()["k"]["bounds"] == "guarded"
+    assert "'k' faulted" in bench.fault("k", y=np.zeros(8, np.int32))
+
+
+def test_an_address_that_may_be_in_another_state_space_is_checked(bench):
+    source = """
+        extern "C" __global__ void k(const int* ids, int* y) {
+          __shared__ int s[4];
+          unsigned at = __cvta_generic_to_shared(ids[0] ? y : s);
+          asm volatile("st.shared.u32 [%0], 5;" :: "r"(at) : "memory");
+          *y = s[0];
+        }"""
+    bench.link(
+        bench.write("k.cu", source), bench.contract("kernel k(ids: read i32[1], y: mut i32[1])\n  block 1\n  grid 1")
+    )
+    assert bench.run("k", ids=np.int32([0]), y=np.int32([0]))[0] == 5
+    assert "'k' faulted" in bench.fault("k", ids=np.int32([1]), y=np.int32([0]))
 
 
 def test_a_certain_fault_is_still_refused(bench):
     assert "reads index" in bench.refuse(
-        bench.write("k.cu", apply_kernel("", "x[i + 1]")), bench.contract(elementwise()), "--guard"
+        bench.write("k.cu", apply_kernel("", "x[i + 1]")), bench.contract(elementwise())
     )
 
 
@@ -61,7 +77,7 @@ def test_a_certain_fault_is_still_refused(bench):
 def test_only_the_elements_of_a_strided_array_are_reached(bench, layout):
     source = bench.write("k.cu", 'extern "C" __global__ void k(int* y, const long* at) { y[*at] = 5; }')
     contract = "kernel k(y: write i32[rows, columns] strides [a, b], at: read i64[1])\n  block 1\n  grid 1"
-    app = load(bench, "sm_80", source, bench.contract(contract), "--guard", strict=False)
+    app = load(bench, "sm_80", source, bench.contract(contract), strict=False)
     y = output((3, 2), np.int32, "padded")[::-1] if layout == "reversed" else output((3, 2), np.int32, layout)
     offsets = {(row * y.strides[0] + column * y.strides[1]) // 4: (row, column) for row, column in np.ndindex(3, 2)}
     for at in {offset + step for offset in offsets for step in (-1, 0, 1)}:
@@ -107,7 +123,7 @@ def test_each_kind_of_access_and_call_is_checked(bench, body, good, bad, message
     contract = "kernel k(ids: read i32[1], y: mut i32[8] align 16)\n  block 1\n  grid 1\n  shared 40\n"
     contract += "device fill(p: write i32[n], n: i32)\n  requires n > 0\n" * ("fill" in body)
     contract += "device poke(p: write i32[2], at: i32)\n" * ("poke" in body)
-    bench.link(bench.write("k.cu", source), bench.contract(contract), "--guard --strict")
+    bench.link(bench.write("k.cu", source), bench.contract(contract), "--strict")
     assert bench.verdicts()["k"]["bounds"] == "guarded"
     assert bench.run("k", ids=np.int32([good]), y=np.zeros(8, np.int32))[0] == 3
     assert message in bench.fault("k", ids=np.int32([bad]), y=np.zeros(8, np.int32))
@@ -120,7 +136,7 @@ def test_a_loan_of_no_valid_size_admits_no_access(bench, extents):
         extern "C" __global__ void k(const long* ids, int* y) { poke(y, ids[0], ids[1], ids[2]); }"""
     contract = "kernel k(ids: read i64[3], y: mut i32[8])\n  block 1\n  grid 1\n"
     contract += "device poke(p: write i32[a, b], a: i64, b: i64, at: i64)"
-    app = load(bench, "sm_80", bench.write("k.cu", source), bench.contract(contract), "--guard")
+    app = load(bench, "sm_80", bench.write("k.cu", source), bench.contract(contract))
     y = output(8, np.int32)
     with pytest.raises(ferrule.KernelFault, match="'poke' is not given all of p"):
         launch(app.k, fenced([*extents, 2]), y)
@@ -136,13 +152,13 @@ def test_a_guard_does_not_keep_threads_to_their_own_rows(bench):
     contract = (
         "kernel k(y: mut i32[rows, columns] strides [ld, 1], ids: read i32[1], ld: i64)\n  block 1\n  grid rows\n"
     )
-    bench.link(source, bench.contract(contract + "  assume all(id in ids: 0 <= id && id < columns)"), "--guard")
+    bench.link(source, bench.contract(contract + "  assume all(id in ids: 0 <= id && id < columns)"))
     assert (bench.verdicts()["k"]["bounds"], bench.verdicts()["k"]["races"]) == ("guarded", "trusted")
 
 
 def test_a_pointer_from_data_stays_trusted(bench):
     source = bench.write("k.cu", 'extern "C" __global__ void k(int** rows, const int* ids) { rows[ids[0]][0] = 1; }')
-    bench.link(source, bench.contract("kernel k(rows: read ptr[n], ids: read i32[1])\n  block 1\n  grid 1"), "--guard")
+    bench.link(source, bench.contract("kernel k(rows: read ptr[n], ids: read i32[1])\n  block 1\n  grid 1"))
     assert "whose array is not known" in bench.bodies()["k"]["verdicts"]["bounds"]["reason"]
     assert "__ferrule_fault_record" in bench.final_ptx()
 
@@ -150,9 +166,162 @@ def test_a_pointer_from_data_stays_trusted(bench):
 def test_hundreds_of_guards_still_name_the_first_access_that_fails(bench):
     stores = "".join(f"y[at[{j}]] = {j};\n" for j in range(300))
     source = bench.write("many.cu", f'extern "C" __global__ void many(const int* at, int* y) {{\n{stores}}}')
-    bench.link(source, bench.contract("kernel many(at: read i32[300], y: mut i32[n])\n  block 1\n  grid 1"), "--guard")
+    bench.link(source, bench.contract("kernel many(at: read i32[300], y: mut i32[n])\n  block 1\n  grid 1"))
     assert bench.final_ptx().count("call.uni") < 50
     at = np.arange(300, dtype=np.int32)
     assert bench.run("many", at=at, y=np.zeros_like(at)).tolist() == at.tolist()
     at[[200, 203]] = 300
     assert "many.cu:202:" in bench.fault("many", at=at, y=np.zeros_like(at))
+
+
+ONE_THREAD = "kernel k(ids: read i32[1], y: mut i32[8])\n  block 1\n  grid 1\n"
+
+
+@pytest.mark.parametrize(("flag", "clause"), [("--no-guard", ""), ("", '  trust bounds "checked by hand"')])
+def test_foreign_code_can_opt_out(bench, flag, clause):
+    source = bench.write("k.cu", 'extern "C" __global__ void k(const int* ids, int* y) { y[*ids] = 1; }')
+    bench.link(source, bench.contract(ONE_THREAD + clause), flag)
+    assert bench.verdicts()["k"]["bounds"] == "trusted" and "__ferrule_fault_record" not in bench.final_ptx()
+    assert "bounds" in bench.refuse(source, "app.contract", flag, "--strict")
+
+
+def test_safe_code_cannot_opt_out(bench):
+    source = "#include <ferrule/simt.hpp>\nFERRULE_KERNEL() void k(Slice<int> x, Disjoint<int> y) { if (auto s = y.mine()) *s = x[7]; }"
+    bench.link(bench.write("k.simt.cpp", source), "--no-guard")
+    assert "index 7 is out of bounds" in bench.fault("k", x=np.int32([1]), y=np.int32([0]))
+
+
+@pytest.mark.parametrize(
+    "clause", ['device mark(p: write i32[1])\n  trust bounds "it may go past p"', '  trust access "no matter"']
+)
+def test_other_trust_leaves_a_kernel_guarded(bench, clause):
+    source = """
+        extern "C" __device__ void mark(int* p) { p[1] = 2; }
+        extern "C" __global__ void k(const int* ids, int* y) { mark(y); y[*ids] = 1; }"""
+    bench.link(bench.write("k.cu", source), bench.contract(ONE_THREAD + clause))
+    assert bench.run("k", ids=np.int32([0]), y=np.zeros(8, np.int32))[:2].tolist() == [1, 2]
+    assert "index 8 is out of bounds" in bench.fault("k", ids=np.int32([8]), y=np.zeros(8, np.int32))
+
+
+def test_a_kernel_without_a_contract_is_guarded(bench):
+    bench.link(bench.write("k.cu", apply_kernel("", "x[i + 1]")))
+    app = ferrule.load(bench.folder / "app.fer")
+    with pytest.raises(ferrule.KernelFault, match="index 3 is out of bounds for extent 3 of 'x'"):
+        launch(app.apply.on(grid=1, block=32), fenced(random(3)), output(3), 3)
+
+
+@pytest.mark.parametrize(
+    ("layout", "at", "message"),
+    [
+        ("padded", 3, "index 3 .* extent 2"),
+        ("padded", 3 * 32, "index 3 .* extent 3"),
+        ("padded", -32, "index -1 .* extent 3"),
+        ("transposed", 4, "index 4 .* extent 3"),
+    ],
+)
+def test_a_fault_in_a_strided_array_names_the_index_on_its_axis(bench, layout, at, message):
+    source = bench.write("k.cu", 'extern "C" __global__ void k(int* y, const long* at) { y[*at] = 5; }')
+    contract = "kernel k(y: write i32[rows, columns] strides [a, b], at: read i64[1])\n  block 1\n  grid 1"
+    app = load(bench, "sm_80", source, bench.contract(contract), strict=False)
+    with pytest.raises(ferrule.KernelFault, match=message):
+        launch(app.k, output((3, 2), np.int32, layout), fenced([at]))
+
+
+def test_an_array_whose_elements_overlap_gives_no_false_fault(bench):
+    source = bench.write("k.cu", 'extern "C" __global__ void k(const int* x, const int* at, int* y) { *y = x[*at]; }')
+    contract = "kernel k(x: read i32[2, 3] strides [a, b], at: read i32[1], y: write i32[1])\n  block 1\n  grid 1"
+    app, y = load(bench, "sm_80", source, bench.contract(contract)), output(1, np.int32)
+    x = np.lib.stride_tricks.as_strided(fenced(np.arange(8, dtype=np.int32)), (2, 3), (12, 8), writeable=False)
+    for at in x.flat:
+        app.k(x, np.int32([at]), y)
+        assert y[0] == at
+    with pytest.raises(ferrule.KernelFault):
+        app.k(x, np.int32([8]), y)
+
+
+@pytest.mark.parametrize(
+    ("first", "row", "message"),
+    [
+        (0, 1, None),
+        (2, 2, None),
+        (3, 0, "'mark' is not given all of p"),
+        (0, 3, "misses the elements of 'p' in 'mark'"),
+    ],
+)
+def test_a_strided_array_can_be_lent_to_a_callee(bench, first, row, message):
+    source = """
+        extern "C" __device__ void mark(int* p, long ld, int row) { p[row * ld + 1] = 1; }
+        extern "C" __global__ void k(const int* ids, int* y, long ld) { mark(y + ids[0] * ld, ld, ids[1]); }"""
+    contract = """
+        kernel k(ids: read i32[2], y: write i32[5, 2] strides [ld, 1], ld: i64)
+          block 1
+          grid 1
+        device mark(p: write i32[3, 2] strides [ld, 1], ld: i64, row: i32)"""
+    app = load(bench, "sm_80", bench.write("k.cu", source), bench.contract(contract), strict=False)
+    assert bench.verdicts()["k"]["bounds"] == "guarded"
+    y = output((5, 2), np.int32, "padded")
+    if message:
+        with pytest.raises(ferrule.KernelFault, match=message):
+            launch(app.k, fenced(np.int32([first, row])), y)
+    else:
+        launch(app.k, fenced(np.int32([first, row])), y)
+        assert y[first + row, 1] == 1
+
+
+def test_a_warp_skips_a_matrix_load_together(bench):
+    source = """
+        extern "C" __global__ void k(const int* ids, unsigned* y) {
+          __shared__ __align__(16) unsigned s[32];
+          s[threadIdx.x] = threadIdx.x;
+          __syncwarp();
+          unsigned at = __cvta_generic_to_shared(s + 4 * ids[threadIdx.x]), pair;
+          asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(pair) : "r"(at));
+          y[threadIdx.x] = pair;
+        }"""
+    bench.link(
+        bench.write("k.cu", source),
+        bench.contract("kernel k(ids: read i32[32], y: write u32[32])\n  block 32\n  grid 1"),
+    )
+    assert bench.verdicts()["k"]["bounds"] == "guarded"
+    ids = np.arange(32, dtype=np.int32)
+    assert bench.run("k", ids=ids).tolist() == ids.tolist()
+    ids[3] = 9
+    assert "index 36 is out of bounds for extent 32" in bench.fault("k", ids=ids)
+
+
+def test_a_search_that_leaves_its_array_ends(bench):
+    source = 'extern "C" __global__ void k(const int* ids, int* y) { long i = 0; while (y[i] != *ids) ++i; *y = i; }'
+    bench.link(bench.write("k.cu", source), bench.contract(ONE_THREAD))
+    assert bench.run("k", ids=np.int32([6]), y=np.arange(8, dtype=np.int32))[0] == 6
+    assert "index 8 is out of bounds" in bench.fault("k", ids=np.int32([9]), y=np.arange(8, dtype=np.int32))
+
+
+def test_a_test_of_a_skipped_load_does_not_cover_another_load_of_it(bench):
+    source = """
+        extern "C" __global__ void k(const unsigned* ids, int* y, const int* at) {
+          uint4 four = ((const uint4*)ids)[*at];
+          if (four.x < 8) y[ids[4l * *at]] = four.y + four.z + four.w;
+        }"""
+    contract = "kernel k(ids: read u32[n] align 16, y: write i32[8], at: read i32[1])\n  block 1\n  grid 1"
+    app = load(bench, "sm_80", bench.source("k", source, "ptx"), bench.contract(contract), strict=False)
+    y = output(8, np.int32)
+    with pytest.raises(ferrule.KernelFault):
+        launch(app.k, fenced(np.uint32([20])), y, fenced(np.int32([0])))
+    assert np.count_nonzero(memory_of(y) != 0x7B) == y.nbytes
+
+
+def test_python_says_once_that_a_module_is_trusted(bench, recwarn):
+    source = bench.folder / bench.write("k.cu", 'extern "C" __global__ void k(const int* ids, int* y) { y[*ids] = 1; }')
+    files = [source, bench.folder / bench.contract(ONE_THREAD)]
+    ferrule.link(files).save(bench.folder / "app.fer")
+    ferrule.load(bench.folder / "app.fer")
+    assert not recwarn
+    with pytest.warns(UserWarning) as said:
+        app = ferrule.link(files, guard=False)
+        for _ in range(2):
+            launch(app.k, fenced(np.int32([0])), output(8, np.int32))
+    (notice,) = (warning for warning in said if warning.category is ferrule.TrustWarning)
+    assert "'k' is trusted, not proved, for bounds" in str(notice.message) and notice.filename == __file__
+    app.save(bench.folder / "app.fer")
+    with pytest.warns(ferrule.TrustWarning, match="app.fer"):
+        ferrule.load(bench.folder / "app.fer")

@@ -1,9 +1,9 @@
-"""Ferrule: one module from GPU code in several languages, and checked launches of its kernels."""
+"""Ferrule: one module from GPU code in several languages, and launches that are checked against contracts."""
 
 from typing import TYPE_CHECKING
 
 from ferrule._declarations import contract, declare
-from ferrule._errors import ContractError, Error, KernelFault, LinkError
+from ferrule._errors import ContractError, Error, KernelFault, LinkError, TrustWarning
 from ferrule._imports import import_late
 from ferrule._linking import link
 
@@ -14,6 +14,7 @@ __all__ = [
     "KernelFault",
     "LinkError",
     "Module",
+    "TrustWarning",
     "contract",
     "declare",
     "link",

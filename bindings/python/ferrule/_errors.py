@@ -17,5 +17,9 @@ class KernelFault(Error):
     """A check failed in a kernel, or the device stopped one."""
 
 
-for kind in (Error, LinkError, ContractError, KernelFault):
+class TrustWarning(UserWarning):
+    """A module has a `trusted` verdict. It is issued once, when the module is linked or loaded."""
+
+
+for kind in (Error, LinkError, ContractError, KernelFault, TrustWarning):
     kind.__module__ = "ferrule"

@@ -60,7 +60,7 @@ def link(
     *,
     arch: str | Iterable[str] = (),
     strict: bool = False,
-    guard: bool = False,
+    guard: bool = True,
     include_dirs: PathLike | Iterable[PathLike] = (),
     defines: Mapping[str, object] | Iterable[str] = (),
     std: str | None = None,
@@ -86,7 +86,7 @@ def link(
     arguments = [
         *(["--arch", architectures] if architectures else []),
         *["--strict"] * strict,
-        *["--guard"] * guard,
+        *["--no-guard"] * (not guard),
         *(word for folder in as_list(include_dirs) for word in ("-I", folder)),
         *(word for definition in as_list(defines) for word in ("-D", definition)),
         *(["--std", std] if std else []),
@@ -96,6 +96,8 @@ def link(
         *("--", *paths, *[_live.OBJECTS] * bool(kernels)),
     ]
     module, warned = run_linker(arguments, _live.find_inputs(paths, kernels))
+    linked = _module.Module(module, "the linked module")
     if warned:
         warnings.warn(warned, stacklevel=2)
-    return _module.Module(module, "the linked module")
+    _module.warn_of_trust(linked, "the linked module")
+    return linked

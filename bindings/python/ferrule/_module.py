@@ -5,13 +5,14 @@ import json
 import keyword
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
 # The extension calls into _arrays, and must find it imported: see _imports.py.
 from ferrule import _arrays, _native  # noqa: F401
-from ferrule._errors import ContractError
+from ferrule._errors import ContractError, TrustWarning
 from ferrule._files import replace_file
 from ferrule._streams import stream_handle
 
@@ -126,9 +127,31 @@ class Module:
         )
 
 
+def warn_of_trust(module: Module, name: str) -> None:
+    """Tells the caller's caller what is neither proved nor guarded, if anything."""
+    # A kernel may be named `describe` too.
+    functions = Module.describe(module)["functions"]
+    trusted = [
+        (function["name"], subject)
+        for function in functions
+        for body in function["bodies"]
+        for subject, found in body["verdicts"].items()
+        if found["verdict"] == "trusted"
+    ]
+    if not trusted:
+        return
+    names, subjects = (list(dict.fromkeys(column)) for column in zip(*trusted, strict=True))
+    shown = ", ".join(map(repr, names[:3])) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    verb = "is" if len(names) == 1 else "are"
+    message = f"in {name}, {shown} {verb} trusted, not proved, for {', '.join(subjects)}; describe() says why"
+    warnings.warn(message, TrustWarning, stacklevel=3)
+
+
 def load(path: str | os.PathLike[str]) -> Module:
     """Reads a module's file. Raises LinkError if it is damaged."""
-    return Module(Path(path).read_bytes(), os.fspath(path))
+    module = Module(Path(path).read_bytes(), os.fspath(path))
+    warn_of_trust(module, repr(os.fspath(path)))
+    return module
 
 
 def synchronize(stream: object = None) -> None:

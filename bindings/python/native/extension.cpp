@@ -90,7 +90,8 @@ py::list list_parameters(const Launcher& launcher) {
 std::string print_variants(const Launcher& launcher) {
   std::vector<Contract> contracts;
   for (const LaunchPlan& plan : launcher.bodies())
-    if (plan.body.architecture == launcher.bodies().front().body.architecture) contracts.push_back(plan.contract);
+    if (plan.body.architecture == launcher.bodies().front().body.architecture && !plan.has_limits)
+      contracts.push_back(plan.contract);
   return print_contracts(contracts);
 }
 

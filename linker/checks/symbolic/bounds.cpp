@@ -9,10 +9,21 @@
 namespace ferrule::proof {
 namespace {
 
+constexpr Sources data = on::input | on::memory | on::atomic;
+
+/// Whether it grows with a loaded value, on every path. Then no replay can show a fault that is certain.
+bool follows_data(Term offset) {
+  using enum Node::Kind;
+  if (!offset.depends_on(data)) return false;
+  if (offset->kind == Application) return (offset->symbol->sources & data) != 0;
+  return llvm::is_contained({Sum, Product, Quotient, Wrap}, offset->kind) && offset->range.high > power_of_two(24) &&
+         llvm::any_of(offset->operands, follows_data);
+}
+
 class BoundsCheck {
 public:
-  BoundsCheck(ProofContext& context, const Trace& trace, bool is_guarding)
-      : context_(context), trace_(trace), conditions_(context, trace), is_guarding_(is_guarding),
+  BoundsCheck(ProofContext& context, const Trace& trace, bool is_guarding, const Findings& known)
+      : context_(context), trace_(trace), conditions_(context, trace), is_guarding_(is_guarding), known_(known),
         findings_(discharge_unreached(context, trace, Property::Bounds)) {}
 
   BoundsResult run() {
@@ -23,16 +34,75 @@ public:
       findings_.discharge({call.marker, Obligation::callee_stays_inside});
       if (is_safe(*call.marker)) continue;
       bool holds = true;
-      for (const VerificationCondition& condition : conditions_.of(call)) holds &= establish(condition);
+      for (const VerificationCondition& condition : conditions_.of(call)) {
+        if (establish(condition)) continue;
+        holds = false;
+        // Its description refers to what will be gone.
+        open_conditions_.push_back({condition.instruction, condition.path_condition, condition.holds});
+      }
       findings_.record({call.marker}, holds);
     }
     Trace in_bounds = trace_;
-    for (SymbolicAccess& access : in_bounds.accesses)
-      findings_.record({access.instruction, access.part}, check(access) && check_fields(access));
-    return {std::move(findings_), std::move(in_bounds)};
+    for (auto&& [original, access] : llvm::zip(trace_.accesses, in_bounds.accesses)) {
+      unsigned& failures = failures_[difficulty_of(access)];
+      has_given_up_ = is_guarding_ && (is_hard(access) ? failures > 0 : failures >= max_failures && has_seen_enough());
+      const bool is_inside = check(access);
+      if (!is_inside) {
+        open_accesses_.push_back(original);
+        ++failures;
+      }
+      has_given_up_ = false;
+      findings_.record({access.instruction, access.part}, is_inside && check_fields(access));
+    }
+    if (is_guarding_) distrust_skipped_loads();
+    return {std::move(findings_), std::move(in_bounds), std::move(open_accesses_), std::move(open_conditions_)};
   }
 
 private:
+  /// Its region, whether it may overflow, and whether it is hard.
+  using Difficulty = std::tuple<const Region*, bool, bool>;
+
+  /// Where the solver fails on such an access, it takes long over it.
+  static bool is_hard(const SymbolicAccess& access) {
+    return follows_data(access.offset) || has_node(access.offset, Node::Kind::Division);
+  }
+
+  static Difficulty difficulty_of(const SymbolicAccess& access) {
+    return {access.region, has_node(access.offset, Node::Kind::Wrap), is_hard(access)};
+  }
+
+  /// Two loads of one element of an input are one term. But a load that fails its check gives zero, so they are one
+  /// value only if both fail or neither does. That is so if they have one size, and no bounds but the array's.
+  void distrust_skipped_loads() {
+    std::map<const Region*, std::vector<const SymbolicAccess*>> loads;
+    for (const SymbolicAccess& access : trace_.accesses)
+      if (access.region != nullptr && access.region->is_input && !access.value.empty())
+        loads[access.region].push_back(&access);
+    std::erase_if(loads, [&](const auto& entry) {
+      const SymbolicAccess& first = *entry.second.front();
+      const auto is_checked = [&](const SymbolicAccess* load) {
+        return !findings_.is_discharged({load->instruction, load->part}) || llvm::any_of(load->calls, [&](auto call) {
+          return findings_.was_left_open({trace_.calls[call].marker, Obligation::callee_stays_inside});
+        });
+      };
+      const auto is_alike = [&](const SymbolicAccess* load) {
+        return load->bytes == first.bytes && load->align == first.align && load->fields.empty() && load->calls.empty();
+      };
+      return entry.second.size() == 1 || llvm::none_of(entry.second, is_checked) ||
+             llvm::all_of(entry.second, is_alike);
+    });
+    if (loads.empty()) return;
+    const auto is_affected = [&](const SymbolicAccess& access) {
+      bool is_found = false;
+      for_each_node({access.offset, access.bytes, access.path_condition}, on::input,
+                    [&](Term node) { is_found |= loads.contains(context_.launch.loaded_from(node)); });
+      return is_found;
+    };
+    for (const SymbolicAccess& access : trace_.accesses)
+      if (is_affected(access)) findings_.leave_open({access.instruction, access.part});
+    std::erase_if(open_accesses_, is_affected);
+  }
+
   /// It also simplifies the access, with what it has learnt of it.
   bool check(SymbolicAccess& access) {
     // Safe code keeps to its views, and a callee whose bounds are proved keeps to the arrays that it borrows.
@@ -57,20 +127,24 @@ private:
           *access.instruction);
       return false;
     }
-    const bool is_aligned = (is_covered && is_safe(*access.instruction)) || establish(conditions_.aligned(access));
+    const bool is_known = access.region->layout->is_dense() && known_.is_discharged({access.instruction, access.part});
+    const bool is_aligned =
+        is_known || (is_covered && is_safe(*access.instruction)) || establish(conditions_.aligned(access));
     // An offset without choices and wraps is what the proof of races needs.
-    if (!is_safe(*access.instruction)) access.offset = context_.simplified(access.offset, access.path_condition);
+    if (!is_safe(*access.instruction) && !has_given_up_)
+      access.offset = context_.simplified(access.offset, access.path_condition);
     const auto [plain, fits] = without_wraps(access.offset);
     VerificationCondition direct = conditions_.inside(access, plain);
     direct.holds &= fits;
     const bool is_vouched_for = is_covered && is_safe(*access.instruction) && access.region->layout->is_dense();
-    if (!is_vouched_for && !is_hopeless(access) && is_proved(direct)) {
+    if (!is_vouched_for && !is_hopeless(access) &&
+        ((is_known && fits.is_true()) || is_proved(direct) || is_proved_by_axes(access, fits))) {
       access.offset = plain;
       return is_aligned;
     }
     const Term offset = as_signed(access.offset, 64);
-    const bool is_inside =
-        is_covered || establish(access.region->layout->is_dense() ? conditions_.inside(access, offset) : direct);
+    const bool is_inside = is_known || is_covered ||
+                           establish(access.region->layout->is_dense() ? conditions_.inside(access, offset) : direct);
     const bool is_dense = access.region->layout->is_dense();
     access.offset = is_dense ? offset : plain;
     if (is_dense) access.path_condition &= access.region->layout->contains(offset, access.bytes);
@@ -89,15 +163,31 @@ private:
     return !access.region->is_stated && !access.path_condition.depends_on(on::free_value);
   }
 
+  /// Whether it has stopped looking for faults. A guard gets the whole budget for proofs, but for faults no more than
+  /// any other link does.
+  bool has_seen_enough() const {
+    return has_enough(findings_) ||
+           (work_at_first_failure_ && *work_at_first_failure_ - context_.solver.work_left() > Solver::reduced_budget);
+  }
+
+  bool asks_solver() const { return !has_given_up_ && (is_guarding_ || !has_seen_enough()); }
+
   bool is_proved(const VerificationCondition& condition) {
     const Term fails = condition.path_condition & ~condition.holds;
-    return has_enough(findings_) && !is_guarding_ ? fails.is_false() : context_.rules_out(fails);
+    return asks_solver() ? context_.rules_out(fails) : fails.is_false();
+  }
+
+  /// It helps where only a `requires` or a limit keeps a product from overflowing.
+  bool is_proved_by_axes(const SymbolicAccess& access, Term fits) {
+    return asks_solver() && !fits.is_true() && context_.launch.has_conditions() && !follows_data(access.offset) &&
+           context_.launch.declared_layout(*access.region).axes.size() > 1 &&
+           is_inside_on_each_axis(context_, access, access.offset, access.path_condition);
   }
 
   bool establish(const VerificationCondition& condition) {
     const Term fails = condition.path_condition & ~condition.holds;
     if (is_proved(condition)) return true;
-    if (has_enough(findings_)) return false;
+    if (has_seen_enough() || (is_guarding_ && follows_data(condition.operand))) return false;
     const Term assumed = context_.launch.assumptions(fails);
     if (!assumed.is_true() && context_.rules_out(fails & assumed)) {
       findings_.add(Finding::assumed(location_of(*condition.instruction)));
@@ -114,6 +204,7 @@ private:
     else
       findings_.doubt(why_undecided(context_, condition.question, condition.operand), *condition.instruction);
     if (!is_guarding_) context_.solver.reduce_budget();
+    if (!work_at_first_failure_) work_at_first_failure_ = context_.solver.work_left();
     return false;
   }
 
@@ -121,13 +212,20 @@ private:
   const Trace& trace_;
   BoundsConditions conditions_;
   bool is_guarding_;
+  const Findings& known_;
   Findings findings_;
+  std::vector<SymbolicAccess> open_accesses_;
+  std::vector<VerificationCondition> open_conditions_;
+  std::map<Difficulty, unsigned> failures_;
+  std::optional<std::int64_t> work_at_first_failure_;
+  /// Of the access at hand.
+  bool has_given_up_ = false;
 };
 
 } // namespace
 
-BoundsResult check_bounds(ProofContext& context, const Trace& trace, bool is_guarding) {
-  return BoundsCheck(context, trace, is_guarding).run();
+BoundsResult check_bounds(ProofContext& context, const Trace& trace, bool is_guarding, const Findings& known) {
+  return BoundsCheck(context, trace, is_guarding, known).run();
 }
 
 } // namespace ferrule::proof

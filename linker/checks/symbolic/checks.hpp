@@ -1,9 +1,9 @@
 // The symbolic checks. Each asks the solver about a trace, for every launch that the contract admits.
 #pragma once
 
+#include "linker/checks/index_check.hpp"
 #include "linker/checks/obligations.hpp"
-#include "linker/proof/context.hpp"
-#include "linker/proof/trace.hpp"
+#include "linker/proof/bounds_conditions.hpp"
 
 namespace ferrule::proof {
 
@@ -11,21 +11,32 @@ struct BoundsResult {
   Findings findings;
   /// The trace, with each access in the form in which it is known to lie inside its region, or is taken to.
   Trace in_bounds;
+  /// What was not proved: accesses that may leave their regions, and conditions of calls.
+  std::vector<SymbolicAccess> open_accesses;
+  std::vector<VerificationCondition> open_conditions;
 };
 
 /// With `is_guarding` it goes on after a failure, since each access that it proves saves a check in the kernel.
-BoundsResult check_bounds(ProofContext& context, const Trace& trace, bool is_guarding);
+/// What is `known` has been proved for more launches than these.
+BoundsResult check_bounds(ProofContext& context, const Trace& trace, bool is_guarding, const Findings& known);
+
+/// For those of the `open` accesses that it can find one for. They are accesses of `trace`.
+std::vector<IndexCheck> find_index_checks(ProofContext& context, const Trace& trace,
+                                          llvm::ArrayRef<SymbolicAccess> open);
 
 Findings check_aliasing(ProofContext& context, const Trace& trace);
 
-/// It takes for granted that the accesses are in bounds. `may_be_guarded` says that a check may stand in for a proof.
-Findings check_races(ProofContext& context, const BoundsResult& bounds, bool may_be_guarded);
+/// It takes for granted that the accesses are in bounds.
+Findings check_races(ProofContext& context, const BoundsResult& bounds);
 
 /// Sets `assumes_no_races` if a branch is uniform only as long as there is none.
 Findings check_barriers(ProofContext& context, const Trace& trace, bool& assumes_no_races);
 
 /// What each check starts from: the obligations of what no thread does are discharged.
 Findings discharge_unreached(const ProofContext& context, const Trace& trace, Property property);
+
+/// An unrolled loop repeats one failure many times. After so many in one array, the budget is kept for the others.
+constexpr unsigned max_failures = 3;
 
 /// Looking on would cost more than it could tell.
 inline bool has_enough(const Findings& findings) {

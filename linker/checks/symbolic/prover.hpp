@@ -5,6 +5,7 @@
 #pragma once
 
 #include "linker/analysis/inlined_copy.hpp"
+#include "linker/checks/index_check.hpp"
 #include "linker/checks/obligations.hpp"
 
 namespace ferrule::proof {
@@ -14,8 +15,7 @@ struct Goals {
   std::set<Property> open;
   /// Bounds are trusted, and are to stay so.
   bool are_bounds_excused = false;
-  /// The link has `--guard`, and what is not proved of this function's bounds will be checked.
-  bool may_be_guarded = false;
+  /// What is not proved of the bounds will be checked.
   bool is_guarding = false;
 };
 
@@ -32,7 +32,8 @@ struct ProofTask {
   Goals goals;
 };
 
-struct ProofResult {
+/// What holds for a set of launches.
+struct Proof {
   /// Of the open properties that were tried. Each may rest on others, as the following say.
   std::map<Property, Outcome> outcomes;
   /// A lane's value was taken for its warp's, which is right only if barriers hold.
@@ -43,6 +44,16 @@ struct ProofResult {
   bool was_executed = false;
   /// No divisor is 0, or -1 in a signed division.
   bool has_proper_divisors = false;
+  /// For accesses whose bounds are open.
+  std::vector<IndexCheck> index_checks;
+};
+
+struct ProofResult {
+  /// For every launch that the contract admits.
+  Proof always;
+  /// Conditions on the launch under which more of the bounds are proved, in the contract language. There may be none.
+  std::vector<std::string> limits;
+  Proof within_limits;
   /// False if the solver died or hung, so that another try may prove more.
   bool is_repeatable = true;
 

@@ -41,10 +41,9 @@ Term in_outline(Term formula) {
 
 class RaceCheck {
 public:
-  RaceCheck(ProofContext& context, const BoundsResult& bounds, bool may_be_guarded)
+  RaceCheck(ProofContext& context, const BoundsResult& bounds)
       : context_(context), terms_(context.terms), function_(context.function), trace_(bounds.in_bounds),
-        bounds_(bounds.findings), may_be_guarded_(may_be_guarded),
-        in_block_(context, trace_, OtherThread::Where::SameBlock),
+        bounds_(bounds.findings), in_block_(context, trace_, OtherThread::Where::SameBlock),
         anywhere_(context, trace_, OtherThread::Where::Anywhere),
         findings_(discharge_unreached(context, trace_, Property::Races)) {}
 
@@ -89,10 +88,12 @@ private:
     if (region.slot && context_.launch.contract.parameters[*region.slot].access() == Access::Atomic &&
         !is_atomic(access.kind))
       return concat("it accesses ", name, " without an atomic");
-    // Where `assume` puts an access in bounds its indices are right, but a guard lets any element through.
-    const bool has_indices = bounds_.is_discharged({access.instruction, access.part}) ||
-                             (!context_.launch.contract.assumptions.empty() && !may_be_guarded_);
-    const bool is_located = access.tells_element && region.layout && (region.layout->is_dense() || has_indices);
+    // A guard lets any element of a strided array through, so only a proof tells the indices, or else `assume` may.
+    const bool has_indices =
+        region.layout && (region.layout->is_dense() || bounds_.is_discharged({access.instruction, access.part}));
+    const bool is_assumed = region.layout && !has_indices && !context_.launch.contract.assumptions.empty();
+    if (is_assumed) findings_.add(Finding::assumed(location_of(*access.instruction)));
+    const bool is_located = access.tells_element && (has_indices || is_assumed);
     return is_located ? "" : concat("it is not known which element of ", name, " it accesses");
   }
 
@@ -197,7 +198,7 @@ private:
     if (across_warps != Answer::Sat) example.emplace(context_, race & other.in_same_warp, &other);
     if (across_warps == Answer::Unsat && example->answer == Answer::Unsat) return holds_by(assumed, a);
     if (auto finding = example->answer == Answer::Sat
-                           ? explain_race(context_, trace_, a, b, *example, across_warps != Answer::Sat)
+                           ? explain_race(context_, trace_, a, b, race, *example, across_warps != Answer::Sat)
                            : std::nullopt)
       findings_.add(std::move(*finding));
     else
@@ -227,7 +228,6 @@ private:
   const CheckedFunction& function_;
   const Trace& trace_;
   const Findings& bounds_;
-  bool may_be_guarded_;
   OtherThread in_block_;
   OtherThread anywhere_;
   std::map<const SymbolicAccess*, std::optional<Footprint>> footprints_;
@@ -236,8 +236,6 @@ private:
 
 } // namespace
 
-Findings check_races(ProofContext& context, const BoundsResult& bounds, bool may_be_guarded) {
-  return RaceCheck(context, bounds, may_be_guarded).run();
-}
+Findings check_races(ProofContext& context, const BoundsResult& bounds) { return RaceCheck(context, bounds).run(); }
 
 } // namespace ferrule::proof

@@ -10,11 +10,11 @@
 namespace ferrule::proof {
 namespace {
 
-constexpr auto flags = std::to_array<std::pair<llvm::StringLiteral, bool ProofResult::*>>({
-    {"assumes_whole_warps", &ProofResult::assumes_whole_warps},
-    {"assumes_no_races", &ProofResult::assumes_no_races},
-    {"was_executed", &ProofResult::was_executed},
-    {"has_proper_divisors", &ProofResult::has_proper_divisors},
+constexpr auto flags = std::to_array<std::pair<llvm::StringLiteral, bool Proof::*>>({
+    {"assumes_whole_warps", &Proof::assumes_whole_warps},
+    {"assumes_no_races", &Proof::assumes_no_races},
+    {"was_executed", &Proof::was_executed},
+    {"has_proper_divisors", &Proof::has_proper_divisors},
 });
 
 /// The functions that it calls, and those whose code it has.
@@ -28,6 +28,67 @@ llvm::SetVector<llvm::StringRef> names_in(const llvm::Function& function) {
       names.insert(place->getScope()->getSubprogram()->getName());
   }
   return names;
+}
+
+llvm::json::Value to_json(const IndexCheck& check) {
+  llvm::json::Array indices;
+  llvm::json::Array bounds;
+  for (const IndexCheck::Index& index : check.indices) {
+    indices.push_back(index.instruction);
+    bounds.push_back(index.bound);
+  }
+  return llvm::json::Object{{"instruction", check.instruction},
+                            {"part", check.part},
+                            {"indices", std::move(indices)},
+                            {"bounds", std::move(bounds)},
+                            {"mask", check.mask ? llvm::json::Value(check.mask->instruction) : nullptr},
+                            {"is_true", check.mask && check.mask->is_true}};
+}
+
+bool from_json(const llvm::json::Value& value, IndexCheck& check) {
+  llvm::json::Path::Root root;
+  llvm::json::ObjectMapper object(value, root);
+  std::vector<unsigned> indices;
+  std::vector<std::string> bounds;
+  std::optional<unsigned> mask;
+  bool is_true = false;
+  if (!object || !object.map("instruction", check.instruction) || !object.map("part", check.part) ||
+      !object.map("indices", indices) || !object.map("bounds", bounds) || !object.map("mask", mask) ||
+      !object.map("is_true", is_true) || indices.size() != bounds.size())
+    return false;
+  for (const auto& [instruction, bound] : llvm::zip(indices, bounds)) check.indices.push_back({instruction, bound});
+  if (mask) check.mask = {*mask, is_true};
+  return true;
+}
+
+llvm::json::Value to_json(const Proof& proof) {
+  llvm::json::Array checks;
+  for (const IndexCheck& check : proof.index_checks) checks.push_back(to_json(check));
+  llvm::json::Object object{{"index_checks", std::move(checks)}};
+  for (const auto& [name, flag] : flags) object[name] = proof.*flag;
+  for (const auto& [property, outcome] : proof.outcomes)
+    object[llvm::StringRef(to_string(property))] = outcome.to_json();
+  return object;
+}
+
+bool from_json(const llvm::json::Object* object, Proof& proof) {
+  const llvm::json::Array* checks = object != nullptr ? object->getArray("index_checks") : nullptr;
+  if (checks == nullptr) return false;
+  for (const llvm::json::Value& check : *checks)
+    if (!from_json(check, proof.index_checks.emplace_back())) return false;
+  for (const auto& [name, flag] : flags) {
+    const std::optional<bool> is_set = object->getBoolean(name);
+    if (!is_set) return false;
+    proof.*flag = *is_set;
+  }
+  for (const auto& [index, name] : llvm::enumerate(property_names)) {
+    const llvm::json::Value* encoded = object->get(name);
+    if (encoded == nullptr) continue;
+    auto outcome = Outcome::from_json(*encoded);
+    if (!outcome) return false;
+    proof.outcomes.emplace(static_cast<Property>(index), std::move(*outcome));
+  }
+  return true;
 }
 
 } // namespace
@@ -47,14 +108,13 @@ ProofTask::ProofTask(const Program& program, const Interfaces& interfaces, const
 
 std::string ProofTask::fingerprint() const {
   return concat(join(goals.open, " ", [](Property property) { return to_string(property); }), '\n',
-                goals.are_bounds_excused, goals.may_be_guarded, goals.is_guarding, symbol.size(), ':', symbol,
-                bitcode.size(), ':', bitcode, interfaces.fingerprint());
+                goals.are_bounds_excused, goals.is_guarding, symbol.size(), ':', symbol, bitcode.size(), ':', bitcode,
+                interfaces.fingerprint());
 }
 
 std::string ProofResult::encode() const {
-  llvm::json::Object object;
-  for (const auto& [name, flag] : flags) object[name] = this->*flag;
-  for (const auto& [property, outcome] : outcomes) object[llvm::StringRef(to_string(property))] = outcome.to_json();
+  llvm::json::Object object{
+      {"always", to_json(always)}, {"limits", llvm::json::Array(limits)}, {"within_limits", to_json(within_limits)}};
   return llvm::formatv("{0}", llvm::json::Value(std::move(object)));
 }
 
@@ -63,18 +123,11 @@ std::optional<ProofResult> ProofResult::decode(llvm::StringRef text) {
   const llvm::json::Object* object = value ? value->getAsObject() : nullptr;
   if (object == nullptr) return std::nullopt;
   ProofResult result;
-  for (const auto& [name, flag] : flags) {
-    if (!object->getBoolean(name)) return std::nullopt;
-    result.*flag = *object->getBoolean(name);
-  }
-  for (const auto& [index, name] : llvm::enumerate(property_names)) {
-    const llvm::json::Value* encoded = object->get(name);
-    if (encoded == nullptr) continue;
-    auto outcome = Outcome::from_json(*encoded);
-    if (!outcome) return std::nullopt;
-    result.outcomes.emplace(static_cast<Property>(index), std::move(*outcome));
-  }
-  return result;
+  llvm::json::Path::Root root;
+  const bool is_whole = llvm::json::ObjectMapper(*value, root).map("limits", result.limits) &&
+                        from_json(object->getObject("always"), result.always) &&
+                        from_json(object->getObject("within_limits"), result.within_limits);
+  return is_whole ? std::optional(std::move(result)) : std::nullopt;
 }
 
 } // namespace ferrule::proof

@@ -10,6 +10,11 @@ namespace {
 constexpr Integer usual_alignment = 256;
 constexpr std::array<Integer, 5> size_limits = {4, 70, 1100, 70'000, power_of_two(28) - 1};
 
+bool allows_other_layouts(const Launch& launch) {
+  return llvm::any_of(launch.regions(),
+                      [](const Region& region) { return region.slot && region.layout && !region.layout->is_dense(); });
+}
+
 } // namespace
 
 Counterexample::Counterexample(ProofContext& context, Term formula, const OtherThread* other) : context_(context) {
@@ -27,14 +32,19 @@ Counterexample::Counterexample(ProofContext& context, Term formula, const OtherT
     if (formula.depends_on(on::address)) is_placed &= is_zero(remainder(region.anchor, usual_alignment));
   }
   answer = context.solver.solve(formula, variables_, &values_);
-  Answer last = answer == Answer::Unsat ? Answer::Unknown : Answer::Unsat;
-  for (const Integer most : size_limits) {
-    // Larger sizes would only be harder.
-    if (last != Answer::Unsat) break;
-    std::vector<Integer> values;
-    last = context.solver.solve(formula & is_placed & launch.is_ordinary(most), variables_, &values);
-    is_ordinary = last == Answer::Sat;
-    if (is_ordinary) std::tie(answer, values_) = std::pair(Answer::Sat, values);
+  // The usual layout makes for the plainest example.
+  for (const Launch::Strides strides : {Launch::Strides::RowMajor, Launch::Strides::Any}) {
+    if (answer == Answer::Unsat || is_ordinary || (strides == Launch::Strides::Any && !allows_other_layouts(launch)))
+      break;
+    Answer last = Answer::Unsat;
+    for (const Integer most : size_limits) {
+      // Larger sizes would only be harder.
+      if (last != Answer::Unsat) break;
+      std::vector<Integer> values;
+      last = context.solver.solve(formula & is_placed & launch.is_ordinary(most, strides), variables_, &values);
+      is_ordinary = last == Answer::Sat;
+      if (is_ordinary) std::tie(answer, values_) = std::pair(Answer::Sat, values);
+    }
   }
 }
 
@@ -73,19 +83,23 @@ std::string Counterexample::spell_thread(bool of_other) {
                 spell(thread.block, context_.launch.grid_size));
 }
 
-std::string Counterexample::advice() {
+Advice Counterexample::advice() {
   const auto is_huge = [&](const Monomial& size) {
-    return value(size.term) > size_limits.end()[-2] || value(size.term) < 0;
+    return value(size.term) > size_limits.end()[-2] || value(size.term) < -size_limits.end()[-2];
   };
-  if (llvm::any_of(context_.launch.sizes, is_huge)) return large_advice;
+  if (llvm::any_of(context_.launch.sizes, is_huge)) return {large_advice, true};
   Substitution values = known();
-  for (const Region& region : context_.launch.regions())
-    if (region.slot && region.layout && llvm::any_of(region.layout->axes, [&](const Layout::Axis& axis) {
-          return values(axis.extent).constant() == 0;
-        }))
-      return concat("it takes an empty ", describe(context_.function, region.object),
-                    ": rule that out with 'requires'");
-  return large_advice;
+  for (const Region& region : context_.launch.regions()) {
+    if (!region.slot || !region.layout) continue;
+    const std::string name = describe(context_.function, region.object);
+    for (const Layout::Axis& axis : region.layout->axes) {
+      if (values(axis.extent).constant() == 0)
+        return {concat("it takes an empty ", name, ": rule that out with 'requires'"), true};
+      if (values(axis.stride).constant().value_or(0) < 0)
+        return {concat("it takes a negative stride of ", name, ": rule that out with 'requires'"), true};
+    }
+  }
+  return {large_advice, true};
 }
 
 std::string Counterexample::spell_sizes() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "linker/proof/other_thread.hpp"
+#include "linker/report/finding.hpp"
 
 namespace ferrule::proof {
 
@@ -12,7 +13,7 @@ public:
   Counterexample(ProofContext& context, Term formula, const OtherThread* other = nullptr);
 
   Answer answer = Answer::Unknown;
-  /// The sizes are small, and the arrays are laid out and aligned as usual.
+  /// The sizes are small, and the arrays are aligned as usual.
   bool is_ordinary = false;
 
   /// For a replay of the first thread, or of the other.
@@ -20,7 +21,7 @@ public:
   /// "thread (3, 1) of block 2"
   std::string spell_thread(bool of_other = false);
   /// What to do about an example that is not ordinary.
-  std::string advice();
+  Advice advice();
   /// "rows = 2, columns = 3"
   std::string spell_sizes();
 
@@ -38,8 +39,7 @@ std::vector<std::string> inputs_in(ProofContext& context, Term term);
 /// The parameters and launch sizes in it that the contract says nothing about.
 std::string free_values_in(Term term);
 
-constexpr const char* large_advice =
-    "it takes huge sizes or unusual strides: rule them out with 'requires', or index in 64 bits";
+constexpr const char* large_advice = "it takes huge sizes or strides: rule them out with 'requires'";
 constexpr const char* launch_advice = "its contract should say how it is launched, with 'grid' and 'block'";
 
 /// The reason for a verdict, where the solver could not answer a question such as "whether two threads race".

@@ -24,12 +24,13 @@ std::optional<Finding> explain_divergence(ProofContext& context, const llvm::Ins
   if (second_waits) notes.push_back(note_at(function, *theirs->first, "the barrier of " + example.spell_thread(true)));
   notes.insert(notes.end(), {{location_of(branch), "the branch that splits them"}, {{}, example.spell_sizes()}});
   if (first_waits && second_waits)
-    return Finding::counterexample(Finding::Kind::Certain, function.contract,
-                                   "lets threads of one block wait at different barriers", std::move(notes));
-  notes.push_back({{}, "a GPU does not wait for a thread that has left, but CUDA does not promise that"});
-  return Finding::counterexample(Finding::Kind::Possible, function.contract,
+    return Finding::counterexample(function.contract, "lets threads of one block wait at different barriers",
+                                   std::move(notes), {});
+  return Finding::counterexample(function.contract,
                                  concat("lets ", example.spell_thread(first_waits), " return before a barrier"),
-                                 std::move(notes));
+                                 std::move(notes),
+                                 {"a GPU does not wait for a thread that has left, but CUDA does not promise that: let "
+                                  "all threads reach the barrier"});
 }
 
 } // namespace ferrule::proof

@@ -1,4 +1,5 @@
 #include "linker/proof/executor.hpp"
+#include "linker/proof/explain/assumptions.hpp"
 #include "linker/proof/explain/explain.hpp"
 #include "linker/proof/influence.hpp"
 #include "linker/report/wording.hpp"
@@ -90,9 +91,9 @@ std::optional<Integer> confirm(ProofContext& context, const SymbolicAccess& a, c
 } // namespace
 
 std::optional<Finding> explain_race(ProofContext& context, const Trace& trace, const SymbolicAccess& a,
-                                    const SymbolicAccess& b, Counterexample& example, bool is_in_one_warp) {
+                                    const SymbolicAccess& b, Term race, Counterexample& example, bool is_in_one_warp) {
   const CheckedFunction& function = context.function;
-  const auto report = [&](const std::string& fault, const std::string& advice) {
+  const auto report = [&](const std::string& fault, Advice advice) {
     const std::string same_array =
         a.region != b.region ? concat(", where it is the same array as ", describe(function, b.region->object)) : "";
     std::vector<Note> notes = {
@@ -100,9 +101,7 @@ std::optional<Finding> explain_race(ProofContext& context, const Trace& trace, c
         note_at(function, *b.instruction, concat(noun(b.kind), " by ", example.spell_thread(true))),
         {{}, example.spell_sizes() + same_array}};
     if (is_atomic(a.kind) && is_atomic(b.kind)) notes.push_back({{}, "the atomics' scope does not cover both threads"});
-    if (!advice.empty()) notes.push_back({{}, advice});
-    return Finding::counterexample(advice.empty() ? Finding::Kind::Certain : Finding::Kind::Possible, function.contract,
-                                   fault, std::move(notes));
+    return Finding::counterexample(function.contract, fault, std::move(notes), std::move(advice));
   };
   const auto may_be_meant = [](const SymbolicAccess& access) {
     const Effects effects = effects_of(*access.instruction);
@@ -113,16 +112,16 @@ std::optional<Finding> explain_race(ProofContext& context, const Trace& trace, c
   const Term places = a.offset + b.offset;
   if (const auto offset = confirm(context, a, b, example)) {
     const std::string fault = "has a race on " + spell_element(context, *a.region, *offset);
-    if (function.contract.grid.empty() || function.contract.block.empty()) return report(fault, launch_advice);
+    if (function.contract.grid.empty() || function.contract.block.empty()) return report(fault, {launch_advice});
     if (places.depends_on(on::free_value) || !a.region->is_stated)
-      return report(fault, concat("a 'requires' clause should bound ", free_values_in(places)));
-    return report(fault, example.is_ordinary ? "" : example.advice());
+      return report(fault, {concat("a 'requires' clause should bound ", free_values_in(places)), true});
+    return report(fault, example.is_ordinary ? Advice() : example.advice());
   }
   const auto inputs = inputs_in(context, places);
   if (inputs.empty() || places.depends_on(on::unmodelled | on::memory | on::atomic)) return std::nullopt;
   return report(concat("has a race on ", describe(function, a.region->object), " for some contents of ",
                        join(inputs, " and ", quote)),
-                concat("use atomics, or say that it has no repeats: assume distinct(", inputs.front(), ')'));
+                example.is_ordinary ? advise_on_repeats(context, race, inputs) : example.advice());
 }
 
 } // namespace ferrule::proof

@@ -9,7 +9,6 @@ namespace {
 
 // In Z3's own units, of which it does a few million in a second.
 constexpr std::int64_t function_budget = 8'000'000;
-constexpr std::int64_t reduced_budget = 1'200'000;
 constexpr std::int64_t linear_limit = 1'000'000;
 constexpr std::int64_t nonlinear_limit = 600'000;
 /// Z3 does not count reading a question.

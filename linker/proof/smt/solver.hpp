@@ -27,8 +27,11 @@ public:
   /// With real products. If the formula is possible, `values` gets those of `variables` for one such case.
   Answer solve(Term formula, llvm::ArrayRef<Term> variables = {}, std::vector<Integer>* values = nullptr);
 
+  /// In Z3's own units, of which it does a few million in a second.
+  static constexpr std::int64_t reduced_budget = 1'200'000;
   /// After one property has failed, only an obvious fault is still worth the time to find.
   void reduce_budget();
+  std::int64_t work_left() const { return work_left_; }
   /// After this, every answer is Unknown.
   bool is_exhausted() const { return work_left_ <= 0; }
   /// Whether Z3 has died or hung, so that another try may prove more.

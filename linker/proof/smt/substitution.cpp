@@ -79,4 +79,18 @@ std::pair<Term, Term> without_wraps(Term term) {
   return {plain(term), fits};
 }
 
+Term without_any_wraps(Term term) {
+  Substitution plain;
+  for_each_node(term, on::anything, [&](Term node) {
+    if (node->kind == Kind::Wrap) plain.set(node, term->pool->constant(0));
+  });
+  return plain(term);
+}
+
+bool has_node(Term term, Kind kind) {
+  bool is_found = false;
+  for_each_node(term, on::anything, [&](Term node) { is_found |= node->kind == kind; });
+  return is_found;
+}
+
 } // namespace ferrule::proof

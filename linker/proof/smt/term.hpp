@@ -244,6 +244,10 @@ void for_each_node(llvm::ArrayRef<Term> roots, Sources sources, llvm::function_r
 
 /// `term` as it is where nothing overflows, and the condition for that.
 std::pair<Term, Term> without_wraps(Term term);
+/// With none left at any depth, even where they are meant. It serves for guesses only.
+Term without_any_wraps(Term term);
+/// Whether some node of it is of this kind.
+bool has_node(Term term, Node::Kind kind);
 
 inline std::optional<Integer> Term::constant() const {
   return node_->kind == Node::Kind::Sum && node_->operands.empty() ? std::optional(node_->number) : std::nullopt;

@@ -1,0 +1,40 @@
+// The memory that an access must stay in, and the code that tests an address against it.
+#pragma once
+
+#include <llvm/IR/IRBuilder.h>
+
+namespace ferrule {
+
+/// All of its values are i64.
+struct AllowedMemory {
+  struct Axis {
+    llvm::Value* extent;
+    /// In bytes. It may be negative.
+    llvm::Value* stride;
+    /// (2^64 - 1) / max(|stride|, 1)
+    llvm::Value* reciprocal;
+  };
+
+  /// For a fault's message.
+  std::string name;
+  llvm::Value* base;
+  std::uint64_t element;
+  /// How many bytes lie next to each other. Those are all, unless there are axes along which they repeat.
+  llvm::Value* run;
+  std::vector<Axis> axes;
+};
+
+struct AddressTest {
+  llvm::Value* is_inside;
+  /// If it is not inside: an index that is out of range, and its extent.
+  llvm::Value* index;
+  llvm::Value* extent;
+};
+
+/// `offset` counts from the base. The builder may end up in another block.
+AddressTest test_address(llvm::IRBuilder<>& ir, const AllowedMemory& memory, llvm::Value* offset, llvm::Value* bytes);
+
+/// The bytes from the base back to the lowest address, and from there to the end.
+std::pair<llvm::Value*, llvm::Value*> hull_of(llvm::IRBuilder<>& ir, const AllowedMemory& memory);
+
+} // namespace ferrule

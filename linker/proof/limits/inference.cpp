@@ -1,0 +1,216 @@
+// Many kernels are right for every launch that their author had in mind, and wrong for some that the contract admits:
+//
+//   a[row * cols] = 1;      overflows past 2^31 elements, and leaves an array that has no columns
+//   y[i + shift] = 1;       is right for some values of `shift`
+//
+// An access is in bounds if no word wraps on the way to it, and if its address, taken as an exact integer, lies in the
+// array. Each of those is an inequality, which is projected onto the launch's sizes (projection.cpp). A result becomes
+// a limit only if it is of a kind that the launches in real use would meet:
+//
+//   it holds for all small sizes                 rows * cols <= 2147483648
+//   it holds unless an array is empty            cols >= 1
+//   it bounds what the contract leaves open      shift >= 0, shift <= 4
+//
+// Anything else would send ordinary launches to the slower body, so that access gets a check in the kernel instead.
+#include "linker/proof/limits/inference.hpp"
+
+#include "abi/support/text.hpp"
+#include "linker/proof/limits/limit_set.hpp"
+#include "linker/proof/limits/projection.hpp"
+
+namespace ferrule::proof {
+namespace {
+
+using Kind = Node::Kind;
+
+/// The least that a word of 16 bits holds.
+constexpr Integer least_capacity = power_of_two(15) - 1;
+/// A limit on an open value that needs more than this comes from the range of a type, and no launch would meet it.
+constexpr Integer largest_demand = power_of_two(24);
+
+/// With each size replaced by what `value` makes of it.
+Term with_sizes(Term polynomial, llvm::function_ref<Term(Term)> value) {
+  Substitution sizes;
+  for_each_node(polynomial, on::size, [&](Term node) {
+    if (node->is_variable()) sizes.set(node, value(node));
+  });
+  return sizes(polynomial);
+}
+
+bool has_no_negative_part(Term polynomial) {
+  const Polynomial whole(polynomial);
+  return whole.constant >= 0 && llvm::none_of(whole.parts, [](const Monomial& part) { return part.factor < 0; });
+}
+
+/// That each size in the polynomial is at least `least`.
+Inequalities sizes_from(Term polynomial, Integer least) {
+  Inequalities bounds;
+  for_each_node(polynomial, on::size, [&](Term node) {
+    if (node->is_variable() && node->range.low < least) bounds.push_back(node - least);
+  });
+  return bounds;
+}
+
+/// The limits for `inequality >= 0`, if it is of one of the three kinds.
+std::optional<Inequalities> restate(Term inequality) {
+  Terms& terms = *inequality->pool;
+  if (has_no_negative_part(inequality)) return sizes_from(inequality, 0);
+  Polynomial whole(inequality);
+  if (whole.constant >= least_capacity) {
+    // `rows * cols` is a little more than `(rows - 1) * cols`, and easier to read.
+    llvm::erase_if(whole.parts, [](const Monomial& part) { return part.factor > 0; });
+    const Term simpler = terms.sum(std::move(whole));
+    if (with_sizes(simpler, [&](Term) { return terms.constant(2); }).constant() < 0) return std::nullopt;
+    Inequalities limits = sizes_from(inequality, 0);
+    limits.push_back(simpler);
+    return limits;
+  }
+  if (inequality.depends_on(on::free_value) && whole.constant > -largest_demand) return Inequalities{inequality};
+  if (has_no_negative_part(with_sizes(inequality, [](Term size) { return size + 1; })))
+    return sizes_from(inequality, 1);
+  return std::nullopt;
+}
+
+/// Not those in the address of a load, which is an access of its own.
+void find_wraps(Term term, llvm::DenseSet<const Node*>& seen, llvm::SmallVectorImpl<Term>& wraps) {
+  if (term->kind == Kind::Application || !seen.insert(term.node()).second) return;
+  for (const Term operand : term->operands) find_wraps(operand, seen, wraps);
+  if (term->kind == Kind::Wrap) wraps.push_back(term);
+}
+
+class Inference {
+public:
+  explicit Inference(ProofContext& context)
+      : context_(context), facts_(likely_inequalities(context.launch.facts)), limits_(context) {}
+
+  void add(const SymbolicAccess& access) {
+    if (access.region == nullptr || !access.region->layout) return;
+    const Region& region = *access.region;
+    const Term offset = without_any_wraps(access.offset);
+    const Term bytes = access.bytes->range.high <= access.align ? context_.terms.constant(access.bytes->range.high)
+                                                                : without_any_wraps(access.bytes);
+    // In the end each index is proved or checked to be under its extent, which is the plainest bound on it.
+    rule_out_wraps(access.path_condition, access.path_condition, {}, {});
+    rule_out_wraps(access.offset, access.path_condition,
+                   likely_inequalities(context_.launch.declared_layout(region).contains(offset, bytes)),
+                   likely_inequalities(region.layout->contains(offset, bytes)));
+    establish(region.layout->contains(offset, bytes), access.path_condition);
+    const Term place = region.align >= access.align ? offset : region.base + offset;
+    if (!context_.rules_out(access.path_condition & ~is_zero(remainder(place, access.align))))
+      align(region, offset, access.align);
+  }
+
+  void add(const VerificationCondition& condition) {
+    rule_out_wraps(condition.holds & condition.path_condition, condition.path_condition, {}, {});
+    establish(without_any_wraps(condition.holds), condition.path_condition);
+  }
+
+  std::vector<std::string> limits() { return limits_.simplified(); }
+
+private:
+  /// `first` and `last` are inequalities to be tried before and after those of the path and the launch.
+  void rule_out_wraps(Term term, Term path_condition, const Inequalities& first, const Inequalities& last) {
+    llvm::DenseSet<const Node*> seen;
+    llvm::SmallVector<Term> wraps;
+    find_wraps(term, seen, wraps);
+    const Inequalities tests = likely_inequalities(path_condition);
+    for (const Term wrap : wraps) {
+      if (settled_.contains(wrap.node())) continue;
+      Inequalities given = first;
+      for (const Term test : tests)
+        if (const Term known = known_before(test, wrap)) given.push_back(without_any_wraps(known));
+      given.append(facts_);
+      given.append(last);
+      const Term word = without_any_wraps(wrap->operands[0]);
+      const auto high = project(-word + (wrap->number - 1), given, restate);
+      // One that is meant to wrap, as in `unsigned(i - 1) < n`, has no limit below.
+      const auto low = project(word, given, restate);
+      for (const auto* side : {&high, &low})
+        for (const Term limit : side->value_or(Inequalities())) limits_.add(limit);
+      if (high && low) settled_.insert(wrap.node());
+    }
+  }
+
+  /// A test of a word says nothing about whether that word has wrapped. But in a loop it has also held an iteration
+  /// earlier. Null if it is of no use.
+  static Term known_before(Term test, Term wrap) {
+    bool has_wrap = false;
+    Term counter;
+    for_each_node(test, wrap->sources, [&](Term node) { has_wrap |= node == wrap; });
+    if (!has_wrap) return test;
+    for_each_node(wrap, on::iteration, [&](Term node) {
+      if (node->is_variable() && (!counter || node->id > counter->id)) counter = node;
+    });
+    if (!counter) return {};
+    Substitution earlier;
+    earlier.set(counter, counter - 1);
+    return earlier(without_any_wraps(test));
+  }
+
+  /// Adds the limits under which `goal` holds, unless some part of it would fail all the same.
+  void establish(Term goal, Term path_condition) {
+    const Term path = without_any_wraps(path_condition);
+    Inequalities given = likely_inequalities(path);
+    given.append(facts_);
+    for (const Term limit : limits_for(goal, path, given).value_or(Inequalities())) limits_.add(limit);
+  }
+
+  std::optional<Inequalities> limits_for(Term goal, Term path, llvm::ArrayRef<Term> given) {
+    const bool is_negated = goal->kind == Kind::Not;
+    const Term inner = is_negated ? goal->operands[0] : goal;
+    std::optional<Inequalities> limits;
+    if (inner->kind == Kind::And && !is_negated) {
+      limits.emplace();
+      for (const Term part : inner->operands) {
+        const auto more = limits_for(part, path, given);
+        if (!more) return std::nullopt;
+        limits->append(*more);
+      }
+      return limits;
+    }
+    if (inner->kind == Kind::NonNegative) limits = project(likely_inequalities(goal).front(), given, restate);
+    if (inner->kind == Kind::And)
+      for (const Term side : inner->operands)
+        if (!limits) limits = limits_for(~side, path, given);
+    if (limits && limits->empty()) return limits;
+    // The solver knows more than the projection does, and may need no limit.
+    if (goal.depends_on(on::input | on::memory | on::atomic | on::unmodelled) && !limits) return std::nullopt;
+    return context_.rules_out(path & ~goal) ? Inequalities() : limits;
+  }
+
+  void align(const Region& region, Term offset, std::uint64_t alignment) {
+    const Contract& contract = context_.launch.contract;
+    if (region.slot && region.align < alignment)
+      limits_.add(concat("aligned(", contract.parameters[*region.slot].name, ", ", alignment, ')'));
+    const Polynomial whole(offset);
+    for (const auto& [monomial, factor] : whole.parts) {
+      const Integer multiple = alignment / greatest_common_divisor(alignment, factor);
+      for (const Term atom : atoms_of(monomial))
+        if (multiple > 1 && is_launch_size(atom) && atom.depends_on(on::free_value))
+          limits_.add(concat(atom->symbol->name, " % ", to_string(multiple), " == 0"));
+    }
+  }
+
+  ProofContext& context_;
+  Inequalities facts_;
+  LimitSet limits_;
+  /// The wraps that have their limits.
+  llvm::DenseSet<const Node*> settled_;
+};
+
+} // namespace
+
+std::vector<std::string> infer_limits(ProofContext& context, llvm::ArrayRef<SymbolicAccess> accesses,
+                                      llvm::ArrayRef<VerificationCondition> conditions) {
+  // The proof may have used up its budget. Guessing and simplifying get a small one each.
+  context.solver.begin(context.launch.facts);
+  context.solver.reduce_budget();
+  Inference inference(context);
+  for (const SymbolicAccess& access : accesses) inference.add(access);
+  for (const VerificationCondition& condition : conditions) inference.add(condition);
+  context.solver.begin(context.launch.facts);
+  context.solver.reduce_budget();
+  return inference.limits();
+}
+
+} // namespace ferrule::proof
