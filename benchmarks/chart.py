@@ -16,8 +16,8 @@ BARS = [
     ("a transformer block, 2048 wide", "eager PyTorch", "width 2048"),
     ("64 calls a thread into PTX", "one nvcc source", "CUDA C++ calling PTX"),
     ("Triton's matmul, from a module", "Triton", "matmul, 4096³"),
-    ("a checked launch from C++", "cuLaunchKernel", "C++, on a `Stream`"),
-    ("a checked launch from PyTorch", "cuLaunchKernel", "Python, PyTorch tensors"),
+    ("a launch from C++", "cuLaunchKernel", "C++, on a `Stream`"),
+    ("a launch from PyTorch", "cuLaunchKernel", "Python, PyTorch tensors"),
 ]
 LEFT, UNIT, TOP, STEP = 400, 260, 44, 24
 

@@ -186,7 +186,7 @@ def ownership(rounds: int, architecture: str) -> None:
     Path("trusted.contract").write_text(Path("smooth.contract").read_text() + '  trust access "for comparison"\n')
     run(f"nvcc -arch={architecture} -O3 -cubin smooth.cu")
     run(f"ferrule link smooth.cu smooth.contract --arch {architecture} -o smooth_proved.fer")
-    run(f"ferrule link smooth.cu trusted.contract --arch {architecture} -o smooth_trusted.fer")
+    run(f"ferrule link smooth.cu trusted.contract --no-guard --arch {architecture} -o smooth_trusted.fer")
     substitute("smooth_proved.fer", "smooth.cubin", "smooth.fer")
     ours = {"filter, access proved": launch("smooth/proved"), "filter, access trusted": launch("smooth/trusted")}
     compare(rounds, "filter without __restrict__, under nvcc", launch("smooth/nvcc"), ours)
@@ -197,6 +197,29 @@ def triton(rounds: int, architecture: str) -> None:
     for kernel in ("add", "softmax", "matmul"):
         ours = {f"{kernel} from a module": launch(f"triton_{kernel}")}
         compare(rounds, f"{kernel} under Triton", partial(under_triton, kernel), ours)
+
+
+GUARDED_INPUTS = {
+    "triton_kernels.py triton.contract": "the Triton benchmarks",
+    "indexed.cu indexed.py indexed.contract": "the kernels with indices from data",
+}
+
+
+def guards(rounds: int, architecture: str) -> None:
+    link = f"ferrule link {' '.join(GUARDED_INPUTS)} --arch {architecture}"
+    run(f"{link} --no-guard -o unguarded.fer")
+    run(f"{link} -o guarded.fer")
+    for times in json.loads(run(f"{shlex.quote(sys.executable)} guard_peers.py {3 * rounds}")):
+        report(times)
+
+
+def guards_link(rounds: int, architecture: str) -> None:
+    for inputs, name in GUARDED_INPUTS.items():
+        link = f"ferrule link {inputs} --no-cache --arch {architecture or 'sm_90a'}"
+        ours: dict[str, Timer] = {"with guards": partial(time_command, f"{link} -o guarded.fer")}
+        compare(rounds, f"link {name}", partial(time_command, f"{link} --no-guard -o unguarded.fer"), ours)
+        before, after = (Path(f"{stem}.fer").stat().st_size for stem in ("unguarded", "guarded"))
+        print(f"the module grows from {before:,} to {after:,} bytes, ratio {after / before:.2f}\n")
 
 
 def overhead(rounds: int, architecture: str) -> None:
@@ -282,6 +305,8 @@ GROUPS = {
     "variants": variants,
     "cpu": cpu_device,
     "simt-compile": simt_compile,
+    "guards-link": guards_link,
+    "guards": guards,
     "overhead": overhead,
     "calls": calls,
     "ownership": ownership,
@@ -290,7 +315,7 @@ GROUPS = {
     "tile": tile,
     "decode": decode,
 }
-NEED_NO_GPU = ("link", "growth", "relink", "variants", "cpu", "simt-compile")
+NEED_NO_GPU = ("link", "growth", "relink", "variants", "cpu", "simt-compile", "guards-link")
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from typing import Any
 
 from . import ARCHITECTURE, CorpusError
 from .programs import Finished, output_of, run
@@ -35,23 +36,27 @@ def link(module: Path, *arguments: str | Path, cwd: Path | None = None) -> Finis
     return done
 
 
+def result_of(name: str, body: dict[str, Any], past_limits: dict[str, Any]) -> KernelResult:
+    """A property is trusted if it is so for any launch, within the body's limits or past them."""
+    reasons = {
+        subject: found["reason"]
+        for each in (past_limits, body)
+        for subject, found in each["verdicts"].items()
+        if found["verdict"] == "trusted"
+    }
+    verdicts = {subject: found["verdict"] for subject, found in body["verdicts"].items()}
+    verdicts |= dict.fromkeys(reasons, "trusted")
+    return KernelResult(
+        name, Outcome.LINKED, language=body["language"], symbol=body["entry"], verdicts=verdicts, reasons=reasons
+    )
+
+
 def kernels_of(module: Path) -> list[KernelResult]:
-    functions = json.loads(output_of(program(), "inspect", module, "--json"))["functions"]
-    return [
-        KernelResult(
-            function["name"],
-            Outcome.LINKED,
-            language=body["language"],
-            symbol=body["entry"],
-            verdicts={name: found["verdict"] for name, found in body["verdicts"].items()},
-            reasons={
-                name: found["reason"] for name, found in body["verdicts"].items() if found["verdict"] == "trusted"
-            },
-        )
-        for function in functions
-        if function["kind"] == "kernel"
-        for body in function["bodies"]
-    ]
+    results = []
+    for function in json.loads(output_of(program(), "inspect", module, "--json"))["functions"]:
+        bodies = iter(function["bodies"] if function["kind"] == "kernel" else [])
+        results += [result_of(function["name"], body, next(bodies) if body["limits"] else body) for body in bodies]
+    return results
 
 
 def ptx_of(module: Path) -> str:
