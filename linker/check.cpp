@@ -346,8 +346,7 @@ private:
       InlinedCopy copy(*pending.inlined);
       Verdicts& past = VerdictWriter::of(*past_limits) = verdicts;
       settle(pending, *past_limits, &copy, result.always, past);
-      for (const std::string& limit : result.limits)
-        function.completed.conditions.push_back(parse_expression(limit, function.completed));
+      function.completed.conditions.push_back(parse_expression(join(result.limits, " && "), function.completed));
       settle(pending, function, pending.inlined.get(), result.within_limits, verdicts);
       apply_limits_rule(verdicts, past);
     }
@@ -377,8 +376,13 @@ private:
       const CheckedFunction code(interfaces_, *interfaces_.find(pending.function.symbol), copy->ir(),
                                  CheckedFunction::Form::Inlined, analyses_.functions);
       Outcome& bounds = proof.outcomes.try_emplace(Bounds, Outcome::conclude(code, Bounds, {})).first->second;
-      if (!bounds.holds() || body.ir == nullptr)
-        bounds = guard_kernel(program_, body, code, bounds, proof.index_checks);
+      if (!bounds.holds() || body.ir == nullptr) {
+        const GuardResult guarded = guard_kernel(program_, body, code, bounds, proof.index_checks);
+        bounds = guarded.bounds;
+        // These proofs take each access to stay in the very array that its address is derived from.
+        if (guarded.may_cross_arrays)
+          for (const Property property : {Aliasing, Races}) proof.outcomes.erase(property);
+      }
       body.is_guarded = true;
     }
     if (pending.are_bounds_excused) proof.outcomes.erase(Bounds);

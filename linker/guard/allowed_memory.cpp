@@ -4,7 +4,7 @@
 //   x: f32[3, 2] strides [5, 1]      offset 28 = 1 * 20 + 8,  and 8 bytes are past the run of 2 elements
 //
 // That finds the element if the axes nest, as those of any slice of a dense array do. If they do not, as in a sliding
-// window, the elements overlap. Then the array is only read, and the access is held to its lowest and highest address.
+// window, the access is held to the array's lowest and highest address.
 #include "linker/guard/allowed_memory.hpp"
 
 #include "frontends/ir/safe_code.hpp"
@@ -58,18 +58,21 @@ std::vector<AllowedMemory::Axis> by_falling_stride(Builder& ir, llvm::ArrayRef<A
 }
 
 /// `offset` counts from the lowest address.
-AddressTest find_element(Builder& ir, const AllowedMemory& memory, Value* offset, Value* bytes, Value* is_in_hull) {
-  const std::vector<AllowedMemory::Axis> axes = by_falling_stride(ir, memory.axes);
+AddressTest find_element(Builder& ir, AllowedMemory memory, Value* offset, Value* bytes, Value* is_in_hull) {
+  std::vector<AllowedMemory::Axis> axes = by_falling_stride(ir, memory.axes);
   Value* nests = ir.getTrue();
   Value* span = memory.run;
-  for (const AllowedMemory::Axis& axis : llvm::reverse(axes)) {
+  for (AllowedMemory::Axis& axis : llvm::reverse(axes)) {
     Value* step = magnitude(ir, axis.stride);
     nests = ir.CreateAnd(nests, ir.CreateOr(ir.CreateIsNull(step), ir.CreateICmpUGE(step, span)));
     span = ir.CreateAdd(span, ir.CreateMul(step, last_of(ir, axis)));
+    // Runs that are adjacent make a longer one, and a wide access may cross from one to the next.
+    Value* continues = ir.CreateICmpEQ(step, memory.run);
+    memory.run = ir.CreateSelect(continues, ir.CreateMul(step, axis.extent), memory.run);
+    axis.stride = ir.CreateSelect(continues, ir.getInt64(0), axis.stride);
   }
 
   std::vector<AddressTest> steps;
-  Value* room = nullptr;
   for (const AllowedMemory::Axis& axis : axes) {
     Value* step = magnitude(ir, axis.stride);
     // Rounding down, a negative offset has the complement of its complement's quotient.
@@ -79,16 +82,13 @@ AddressTest find_element(Builder& ir, const AllowedMemory& memory, Value* offset
     Value* shown = ir.CreateSelect(ir.CreateIsNeg(axis.stride), ir.CreateSub(last_of(ir, axis), wanted), wanted);
     steps.push_back({ir.CreateOr(ir.CreateIsNull(step), ir.CreateICmpEQ(index, wanted)), shown, axis.extent});
     offset = ir.CreateSub(offset, ir.CreateMul(index, step));
-    // A wide access may go on along an axis whose runs are adjacent.
-    room = ir.CreateSelect(ir.CreateICmpEQ(step, memory.run), ir.CreateMul(ir.CreateSub(axis.extent, index), step),
-                           room != nullptr ? room : memory.run);
   }
   AddressTest test = test_run(ir, memory, offset, bytes);
   for (const AddressTest& step : llvm::reverse(steps)) {
     test.index = ir.CreateSelect(step.is_inside, test.index, step.index);
     test.extent = ir.CreateSelect(step.is_inside, test.extent, step.extent);
   }
-  test.is_inside = ir.CreateAnd(is_in_hull, ir.CreateOr(ir.CreateNot(nests), fits(ir, offset, bytes, room)));
+  test.is_inside = ir.CreateAnd(is_in_hull, ir.CreateOr(ir.CreateNot(nests), test.is_inside));
   return test;
 }
 

@@ -5,7 +5,7 @@
 
 namespace ferrule {
 
-/// All of its values are i64.
+/// Its numbers are i64.
 struct AllowedMemory {
   struct Axis {
     llvm::Value* extent;
@@ -22,6 +22,8 @@ struct AllowedMemory {
   /// How many bytes lie next to each other. Those are all, unless there are axes along which they repeat.
   llvm::Value* run;
   std::vector<Axis> axes;
+  /// Of one of several, an i1: whether the address was derived from it. Null if any will do.
+  llvm::Value* is_meant = nullptr;
 };
 
 struct AddressTest {

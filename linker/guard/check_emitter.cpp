@@ -4,53 +4,16 @@
 #include "frontends/ir/safe_code.hpp"
 #include "linker/report/wording.hpp"
 
-#include <llvm/Analysis/LoopInfo.h>
 #include <llvm/IR/InlineAsm.h>
-#include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
 namespace ferrule {
-namespace {
 
 using llvm::Instruction;
 using llvm::Value;
 
-/// A thread whose loop tests have failed their checks so often is taken to be stuck.
-constexpr std::uint32_t max_failed_loop_tests = 1 << 16;
-
-llvm::DenseSet<const Instruction*> find_loop_tests(const CheckedFunction& kernel) {
-  llvm::DenseSet<const Instruction*> loads;
-  for (const llvm::Loop* loop : kernel.analyses.getResult<llvm::LoopAnalysis>(kernel.ir).getLoopsInPreorder()) {
-    llvm::SmallVector<llvm::BasicBlock*> exits;
-    loop->getExitingBlocks(exits);
-    llvm::SetVector<const Instruction*> slice;
-    for (const llvm::BasicBlock* exit : exits) slice.insert(exit->getTerminator());
-    for (std::size_t next = 0; next < slice.size(); ++next) {
-      const Instruction& instruction = *slice[next];
-      if (!effects_of(instruction).accesses.empty()) loads.insert(&instruction);
-      const auto add = [&](const Value* value) {
-        if (const auto* source = llvm::dyn_cast<Instruction>(value); source != nullptr && loop->contains(source))
-          slice.insert(source);
-      };
-      llvm::for_each(instruction.operand_values(), add);
-      // A branch decides whether it runs, or which value a phi has.
-      for (const llvm::BasicBlock* before : llvm::predecessors(instruction.getParent())) add(before->getTerminator());
-    }
-  }
-  return loads;
-}
-
-} // namespace
-
 CheckEmitter::CheckEmitter(const CheckedFunction& kernel, HiddenParameters& hidden)
-    : ir(kernel.ir.getContext()), kernel_(kernel), hidden_(hidden), loop_tests_(find_loop_tests(kernel)) {
-  for (const Instruction& instruction : llvm::instructions(kernel.ir)) {
-    const Effects effects = kernel.effects(instruction);
-    may_threads_leave_ &= effects.convergence == Convergence::None && !effects.is_volatile &&
-                          !effects.is_compare_and_swap &&
-                          !(effects.unmodelled && effects.unmodelled->may_synchronise());
-  }
-}
+    : ir(kernel.ir.getContext()), kernel_(kernel), hidden_(hidden), loops_(kernel) {}
 
 AllowedMemory CheckEmitter::memory_of(Value& object) {
   AllowedMemory memory{describe(kernel_, &object), &object};
@@ -68,7 +31,8 @@ AllowedMemory CheckEmitter::memory_of(Value& object) {
     return memory;
   }
 
-  const Parameter& parameter = kernel_.contract.parameters[*slot];
+  // The launch counts elements of the type that was inferred.
+  const Parameter& parameter = kernel_.interface.completed.parameters[*slot];
   const std::vector<Size>& strides = parameter.array->strides;
   memory.element = parameter.type.size;
   std::string run = std::to_string(memory.element);
@@ -101,10 +65,14 @@ AddressTest CheckEmitter::test(llvm::ArrayRef<AllowedMemory> memories, Value* ad
                                ir.getInt64Ty());
     };
     Value* end = number(address);
-    const AddressTest own = test_address(ir, memory, ir.CreateSub(end, number(memory.base)), bytes);
-    whole = whole.is_inside == nullptr
-                ? own
-                : AddressTest{ir.CreateOr(whole.is_inside, own.is_inside), whole.index, whole.extent};
+    AddressTest own = test_address(ir, memory, ir.CreateSub(end, number(memory.base)), bytes);
+    if (memory.is_meant != nullptr) own.is_inside = ir.CreateAnd(own.is_inside, memory.is_meant);
+    const auto pick = [&](Value* ours, Value* earlier) {
+      return memory.is_meant != nullptr ? ir.CreateSelect(memory.is_meant, ours, earlier) : earlier;
+    };
+    whole = whole.is_inside == nullptr ? own
+                                       : AddressTest{ir.CreateOr(whole.is_inside, own.is_inside),
+                                                     pick(own.index, whole.index), pick(own.extent, whole.extent)};
   }
   return whole;
 }
@@ -173,8 +141,8 @@ void CheckEmitter::protect(Instruction& instruction, unsigned part, std::vector<
   Value* which = ir.CreateSelect(found.is_inside, kind(FaultKind::Alignment),
                                  kind(memory.axes.empty() ? FaultKind::Element : FaultKind::StridedElement));
   emit_fault(ir, which, ir.CreateSelect(found.is_inside, ir.getInt64(access.align), found.index), found.extent,
-             memory.name);
-  if (loop_tests_.contains(&instruction)) end_endless_loop();
+             memory.is_meant != nullptr ? join(memories, " or ", std::mem_fn(&AllowedMemory::name)) : memory.name);
+  loops_.note_failure(ir, instruction);
 }
 
 /// If LLVM saw that the skipped load gives zero, and that this is divided by or followed, it would drop the report.
@@ -187,21 +155,6 @@ void CheckEmitter::hide_zero(const Instruction& load) {
   result.setIncomingValueForBlock(ir.GetInsertBlock(), load.getType()->isPointerTy()
                                                            ? ir.CreateIntToPtr(opaque, load.getType())
                                                            : ir.CreateZExtOrTrunc(opaque, load.getType()));
-}
-
-/// A skipped load gives zero, so `while (x[i] != 5) ++i;` would never end, and the host would never hear of the fault.
-/// The thread leaves instead. If others may be waiting for it, only a trap can end them all.
-void CheckEmitter::end_endless_loop() {
-  if (failures_ == nullptr) {
-    llvm::IRBuilder<> entry(&kernel_.ir.getEntryBlock().front());
-    failures_ = entry.CreateAlloca(ir.getInt32Ty());
-    entry.CreateStore(ir.getInt32(0), failures_);
-  }
-  Value* count = ir.CreateAdd(ir.CreateLoad(ir.getInt32Ty(), failures_), ir.getInt32(1));
-  ir.CreateStore(count, failures_);
-  llvm::IRBuilder<>(emit_unless(ir, ir.CreateICmpULT(count, ir.getInt32(max_failed_loop_tests))))
-      .CreateIntrinsic(may_threads_leave_ ? llvm::Intrinsic::ID{llvm::Intrinsic::nvvm_exit} : llvm::Intrinsic::trap,
-                       {});
 }
 
 void CheckEmitter::report_unless(Value* holds, FaultKind kind, const std::string& detail) {

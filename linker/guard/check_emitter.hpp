@@ -4,6 +4,7 @@
 #include "abi/fault.hpp"
 #include "linker/analysis/checked_function.hpp"
 #include "linker/guard/allowed_memory.hpp"
+#include "linker/guard/endless_loops.hpp"
 #include "linker/guard/hidden_parameters.hpp"
 
 namespace ferrule {
@@ -18,7 +19,7 @@ public:
 
   /// Of an array of the contract's, or of a variable.
   AllowedMemory memory_of(llvm::Value& object);
-  /// Whether the bytes lie in one of the `memories`. The index is that in the first.
+  /// Whether the bytes lie in one of the `memories`. The index is that in the one that is meant, or the first.
   AddressTest test(llvm::ArrayRef<AllowedMemory> memories, llvm::Value* address, llvm::Value* bytes);
   llvm::Value* is_aligned(llvm::Value* address, std::uint64_t align);
 
@@ -34,15 +35,10 @@ private:
   llvm::Value* pin(llvm::Value* value);
   llvm::Value* is_lane_unused(const llvm::Instruction& matrix_access);
   void hide_zero(const llvm::Instruction& load);
-  void end_endless_loop();
 
   const CheckedFunction& kernel_;
   HiddenParameters& hidden_;
-  /// The loads whose values decide whether the loop around them goes on.
-  llvm::DenseSet<const llvm::Instruction*> loop_tests_;
-  /// No other thread can wait for one that has left.
-  bool may_threads_leave_ = true;
-  llvm::AllocaInst* failures_ = nullptr;
+  EndlessLoops loops_;
 };
 
 } // namespace ferrule

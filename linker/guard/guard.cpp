@@ -8,6 +8,7 @@
 #include "frontends/ir/space.hpp"
 #include "linker/analysis/inlined_copy.hpp"
 #include "linker/guard/borrows.hpp"
+#include "linker/guard/object_tags.hpp"
 #include "linker/guard/versioning.hpp"
 #include "linker/report/wording.hpp"
 
@@ -45,16 +46,16 @@ public:
   Guard(Program& program, LinkedFunction& kernel, const CheckedFunction& copy, const Outcome& proof,
         llvm::ArrayRef<IndexCheck> index_checks)
       : program_(program), kernel_(kernel), copy_(copy), proved_(proof.discharged_in(copy, Property::Bounds)),
-        findings_(proved_), calls_(copy.ir), hidden_(kernel.completed, copy.ir), emitter_(copy, hidden_),
+        findings_(proved_), calls_(copy.ir), hidden_(kernel.completed, copy.ir), emitter_(copy, hidden_), tags_(copy),
         instructions_(llvm::to_vector(llvm::make_pointer_range(llvm::instructions(copy.ir)))) {
     for (const IndexCheck& check : index_checks) index_checks_[{instructions_[check.instruction], check.part}] = &check;
   }
 
-  Outcome run() {
+  GuardResult run() {
     for (Instruction* instruction : instructions_) plan(*instruction);
     findings_.add(Finding::guarded("an access is checked as the kernel runs", first_check_));
     Outcome outcome = Outcome::conclude(copy_, Property::Bounds, findings_);
-    if (checks_.empty() && cold_checks_.empty() && kernel_.ir != nullptr) return outcome;
+    if (checks_.empty() && cold_checks_.empty() && kernel_.ir != nullptr) return {outcome};
 
     std::vector<FastPath> fast_paths;
     for (const IndexCheck* check : llvm::make_first_range(cold_checks_)) fast_paths.push_back(fast_path(*check));
@@ -68,7 +69,7 @@ public:
     add_fast_paths(copy_, fast_paths);
     for (const auto& emit : llvm::make_second_range(cold_checks_)) emit();
     replace_kernel();
-    return outcome;
+    return {outcome, may_cross_arrays_};
   }
 
 private:
@@ -122,10 +123,14 @@ private:
     return pointees.is_traceable() && !objects.empty() ? std::optional(objects) : std::nullopt;
   }
 
-  std::vector<AllowedMemory> memories_of(Instruction& place, llvm::ArrayRef<Value*> objects) {
+  /// With a `tag`, only the object that it names is allowed.
+  std::vector<AllowedMemory> memories_of(Instruction& place, llvm::ArrayRef<Value*> objects, Value* tag = nullptr) {
     emitter_.ir.SetInsertPoint(&place);
     std::vector<AllowedMemory> memories;
-    for (Value* object : objects) memories.push_back(emitter_.memory_of(*object));
+    for (Value* object : objects) {
+      memories.push_back(emitter_.memory_of(*object));
+      if (tag != nullptr) memories.back().is_meant = emitter_.ir.CreateICmpEQ(tag, tags_.of_object(*object));
+    }
     return memories;
   }
 
@@ -146,14 +151,17 @@ private:
     if (!is_open) return;
     if (!is_safe(instruction)) plan_field_checks(instruction, part, access);
 
+    const bool is_choice = objects->size() > 1;
+    Value* tag = is_choice ? tags_.of_address(*access.address) : nullptr;
+    may_cross_arrays_ |= is_choice && tag == nullptr;
     const unsigned space = access.address->getType()->getPointerAddressSpace();
     const auto is_elsewhere = [&](const Value* object) { return CheckedFunction::space_of(*object) != space; };
     if (space != 0 && !is_safe(instruction) && llvm::any_of(*objects, is_elsewhere))
-      return plan_check_across_spaces(instruction, part, *objects);
+      return plan_check_across_spaces(instruction, part, *objects, tag);
     findings_.discharge({&instruction, part});
-    const IndexCheck* index_check = index_checks_.lookup({&instruction, part});
+    const IndexCheck* index_check = is_choice ? nullptr : index_checks_.lookup({&instruction, part});
     const auto emit = [=, this, &instruction] {
-      emitter_.protect(instruction, part, memories_of(instruction, *objects),
+      emitter_.protect(instruction, part, memories_of(instruction, *objects, tag),
                        index_check != nullptr ? Place::Cold : Place::Hot);
     };
     if (index_check != nullptr)
@@ -163,7 +171,7 @@ private:
   }
 
   /// Of `ld.shared` and its like, where the address may be that of some other memory.
-  void plan_check_across_spaces(Instruction& instruction, unsigned part, const Objects& objects) {
+  void plan_check_across_spaces(Instruction& instruction, unsigned part, const Objects& objects, Value* tag) {
     const auto address = [&instruction, part, this] { return copy_.effects(instruction).accesses[part].address; };
     const unsigned space = address()->getType()->getPointerAddressSpace();
     const auto here =
@@ -173,7 +181,7 @@ private:
     findings_.discharge({&instruction, part});
     checks_.emplace_back([=, this, &instruction] {
       const std::vector<AllowedMemory> memories =
-          memories_of(instruction, here.empty() ? llvm::ArrayRef(objects) : here);
+          memories_of(instruction, here.empty() ? llvm::ArrayRef(objects) : here, tag);
       llvm::IRBuilder<>& ir = emitter_.ir;
       Value* is_here = here.empty() ? static_cast<Value*>(ir.getFalse())
                                     : ir.CreateIntrinsic(test_for(space), {}, before_cast(address()));
@@ -291,6 +299,7 @@ private:
   const InlinedCalls calls_;
   HiddenParameters hidden_;
   CheckEmitter emitter_;
+  ObjectTags tags_;
   llvm::SmallVector<Instruction*, 0> instructions_;
   llvm::DenseMap<std::pair<const Instruction*, unsigned>, const IndexCheck*> index_checks_;
 
@@ -298,12 +307,13 @@ private:
   /// Those that are made only where an index check fails.
   std::vector<std::pair<const IndexCheck*, std::function<void()>>> cold_checks_;
   Location first_check_;
+  bool may_cross_arrays_ = false;
 };
 
 } // namespace
 
-Outcome guard_kernel(Program& program, LinkedFunction& kernel, const CheckedFunction& copy, const Outcome& proof,
-                     llvm::ArrayRef<IndexCheck> index_checks) {
+GuardResult guard_kernel(Program& program, LinkedFunction& kernel, const CheckedFunction& copy, const Outcome& proof,
+                         llvm::ArrayRef<IndexCheck> index_checks) {
   return Guard(program, kernel, copy, proof, index_checks).run();
 }
 

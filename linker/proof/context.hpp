@@ -21,6 +21,8 @@ struct ProofContext {
   std::map<std::pair<const void*, std::string>, const Symbol*> symbols;
   /// The shuffles that give each lane the value that it had.
   llvm::DenseSet<const llvm::Value*> idle_shuffles;
+  /// Loads of inputs that a guard may skip, and that may then differ from another load of the same element.
+  llvm::DenseSet<const llvm::Value*> skippable_loads;
 
   bool rules_out(Term formula, Lemmas most = Lemmas::Many);
   /// For a question that has little to do with much of what is `given`.

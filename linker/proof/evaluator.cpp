@@ -221,7 +221,8 @@ Lanes Evaluator::load(const Instruction& instruction, const Effects& effects, Te
     return unknown(instruction);
   // Assembly may load less than it yields.
   const bool is_whole = !is_assembly || 8 * effects.accesses.front().bytes == lanes.size() * lanes[0];
-  if (targets.size() == 1 && targets[0].region->is_input && is_whole) {
+  if (targets.size() == 1 && targets[0].region->is_input && is_whole &&
+      !context_.skippable_loads.contains(&instruction)) {
     Lanes words;
     for (const auto& [lane, width] : llvm::enumerate(lanes))
       words.push_back(launch_.load(*targets[0].region, targets[0].offset + lane * width / 8, width));

@@ -72,14 +72,26 @@ def test_a_clause_can_bound_the_distance_of_neighbours(bench):
     [
         (SCATTER, SCATTER_CONTRACT),
         (SEGMENTS.format("for (int j = start; j < end; ++j) y[j] += 1;"), SEGMENTS_CONTRACT),
+        (
+            'extern "C" __global__ void k(const long* ids, int* y) { y[(int)ids[blockIdx.x]] = blockIdx.x; }',
+            "kernel k(ids: read i64[n], y: write i32[rows])\n  block 1\n  grid n\n  requires rows < 1000\n",
+        ),
+        (
+            """extern "C" __global__ void k(const int* ids, int* y, int w) {
+              for (int c = threadIdx.x; c < w; c += 32) y[ids[blockIdx.x] * w + c] = blockIdx.x;
+            }""",
+            "kernel k(ids: read i32[n], y: write i32[rows, w], w: i32)\n  block 32\n  grid n\n"
+            "  requires rows < 1000 && w < 1000\n",
+        ),
     ],
-    ids=["scatter", "segments"],
+    ids=["scatter", "segments", "narrowed", "rows"],
 )
 @pytest.mark.parametrize("flags", ["", "--no-guard"])
 def test_following_the_advice_removes_the_warnings(bench, source, contract, flags):
     said = bench.link(bench.write("k.cu", source), bench.contract(contract), flags)
-    clauses = re.findall(r"assume \w+\(.*?\)(?=,|$)", said, re.MULTILINE)
-    assert clauses and len(clauses) == len(set(clauses))
+    advice = re.findall("assume .*", said)
+    assert advice and len(advice) == len(set(advice))
+    clauses = dict.fromkeys(clause for line in advice for clause in line.split(", and: "))
     reasons(bench, source, contract + "".join(f"  {clause}\n" for clause in clauses), flags)
 
 

@@ -325,3 +325,96 @@ def test_python_says_once_that_a_module_is_trusted(bench, recwarn):
     app.save(bench.folder / "app.fer")
     with pytest.warns(ferrule.TrustWarning, match="app.fer"):
         ferrule.load(bench.folder / "app.fer")
+
+
+def test_the_type_that_is_inferred_for_an_array_gives_its_size(bench):
+    source = 'extern "C" __global__ void k(void* p) { ((float*)p)[threadIdx.x] = threadIdx.x * 0.5F; }'
+    for form in ("cu", "ptx"):
+        app, y = load(bench, "sm_80", bench.source("k", source, form), strict=False), output(8)
+        launch(app.k.on(grid=1, block=8), y)
+        assert y.tolist() == [i / 2 for i in range(8)]
+        with pytest.raises(ferrule.KernelFault, match="index 8 is out of bounds for extent 8"):
+            launch(app.k.on(grid=1, block=9), y)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "int a = x[*ids]; int4 v = *(const int4*)(x + *ids); *(int4*)out = v; y[a - v.x] = 7;",
+        """int2 a, b;
+           asm("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(a.x), "=r"(a.y) : "l"(x + *ids - 1));
+           asm("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(b.x), "=r"(b.y) : "l"(x + *ids));
+           *(int4*)out = {a.x, a.y, b.x, b.y};
+           if ((unsigned)b.x < 4) y[a.y] = 7;""",
+    ],
+    ids=["they cancel", "they overlap"],
+)
+def test_a_skipped_load_may_differ_from_another_of_the_same_element(bench, body):
+    source = f'extern "C" __global__ void k(const int* x, const long* ids, int* y, int* out) {{ {body} }}'
+    contract = """kernel k(x: read i32[n] align 16, ids: read i64[1], y: write i32[4], out: write i32[4] align 16)
+          block 1
+          grid 1"""
+    app, y = load(bench, "sm_80", bench.write("k.cu", source), bench.contract(contract)), output(4, np.int32)
+    with pytest.raises(ferrule.KernelFault, match="not aligned"):
+        launch(app.k, fenced(np.full(8, 10, np.int32)), fenced([1]), y, output(4, np.int32))
+    assert np.count_nonzero(memory_of(y) != 0x7B) == y.nbytes
+
+
+EITHER = "kernel k(a: write i32[4], b: write i32[4], ids: read i32[2])\n  block 2\n  grid 1"
+
+
+@pytest.mark.parametrize("form", ["cu", "ptx"])
+def test_an_index_cannot_run_from_the_array_that_was_chosen_into_the_other(bench, form):
+    source = (
+        'extern "C" __global__ void k(int* a, int* b, const int* ids) { int t = threadIdx.x; (t ? a : b)[ids[t]] = t; }'
+    )
+    app = load(bench, "sm_80", bench.source("k", source, form), bench.contract(EITHER), strict=False)
+    assert bench.verdicts()["k"]["races"] == "proved"
+    both = output(8, np.int32)
+    app.k(both[:4], both[4:], fenced(np.int32([1, 3])))
+    assert both[3:6].tolist() == [1, 77, 0]
+    with pytest.raises(ferrule.KernelFault, match="index 4 is out of bounds for extent 4"):
+        app.k(both[:4], both[4:], fenced(np.int32([0, 4])))
+
+
+def test_buffers_that_swap_in_a_loop_keep_their_own_extents(bench):
+    source = """
+        extern "C" __global__ void k(int* a, int* b, const int* ids, int n) {
+          for (int i = 0; i < n; ++i) { a[ids[i]] = i; int* t = a; a = b; b = t; }
+        }"""
+    contract = "kernel k(a: write i32[2], b: write i32[6], ids: read i32[n], n: i32)\n  block 1\n  grid 1"
+    app, both = load(bench, "sm_80", bench.write("k.cu", source), bench.contract(contract)), output(8, np.int32)
+    app.k(both[:2], both[2:], fenced(np.int32([1, 5, 0])))
+    assert both[[1, 7, 0]].tolist() == [0, 1, 2]
+    with pytest.raises(ferrule.KernelFault, match="index 5 is out of bounds for extent 2"):
+        app.k(both[:2], both[2:], fenced(np.int32([1, 5, 5])))
+
+
+def test_a_vector_may_cross_the_axes_of_a_slice_that_are_adjacent(bench):
+    source = 'extern "C" __global__ void k(const int* x, const int* at, int4* y) { *y = *(const int4*)(x + *at); }'
+    contract = """kernel k(x: read i32[n, c, h, w] strides [ld, h * w, w, 1] align 16, at: read i32[1], y: write i32[4] align 16)
+          block 1
+          grid 1"""
+    app, y = load(bench, "sm_80", bench.write("k.cu", source), bench.contract(contract)), output(4, np.int32)
+    x = fenced(np.arange(2 * 8 * 9, dtype=np.int32).reshape(2, 8, 3, 3))[:, :4]
+    for at in (8, 32, 104):
+        launch(app.k, x, fenced(np.int32([at])), y)
+        assert y.tolist() == list(range(at, at + 4))
+    with pytest.raises(ferrule.KernelFault):
+        launch(app.k, x, fenced(np.int32([36])), y)
+
+
+@pytest.mark.parametrize("loop", ["int i = 0; i < 8; i += first", "int i = first; i < 8; i *= 2"])
+def test_a_skipped_load_before_a_loop_does_not_make_it_endless(bench, loop):
+    source = f'extern "C" __global__ void k(const int* ids, int* y) {{ int first = y[*ids]; for ({loop}) y[i] += 1; }}'
+    bench.link(bench.write("k.cu", source), bench.contract(ONE_THREAD))
+    assert bench.run("k", ids=np.int32([0]), y=np.full(8, 2, np.int32))[2:6].tolist() == [3, 2, 3, 2]
+    assert "index 9 is out of bounds" in bench.fault("k", ids=np.int32([9]), y=np.ones(8, np.int32))
+
+
+def test_hidden_parameters_fit_after_four_kilobytes_of_others(bench):
+    source = """
+        struct Table { int v[1020]; };
+        extern "C" __global__ void k(const __grid_constant__ Table table, const int* ids, int* y) { y[*ids] = table.v[3]; }"""
+    bench.link(bench.source("k", source, "ptx"))
+    assert bench.verdicts()["k"]["bounds"] == "guarded"

@@ -192,3 +192,25 @@ def test_a_kernel_can_be_found_by_its_entry(bench):
     contract = 'kernel k(y: write i32[n], n: i32)\n  from "ops::last"\n  block 1\n  grid 1'
     bench.link(bench.write("k.cu", source), bench.contract(contract))
     assert "index -1 is out of bounds" in bench.fault(bench.bodies()["k"]["entry"], y=fenced(np.int32([])))
+
+
+def test_limits_on_an_optional_array_admit_a_launch_without_it(bench):
+    source = bench.write("k.cu", 'extern "C" __global__ void k(int* y, const int* b, int at) { *y = b ? b[at] : 5; }')
+    contract = "kernel k(y: write i32[1], b: read i32[m] optional, at: i32)\n  block 1\n  grid 1\n"
+    bench.link(source, bench.contract(contract))
+    app, y = (
+        load(bench, "sm_80", source, bench.contract(contract + shown_clause(bench)), "--no-guard"),
+        output(1, np.int32),
+    )
+    launch(app.k, y, None, 0)
+    assert y[0] == 5
+    with pytest.raises(ferrule.ContractError):
+        launch(app.k, y, fenced(np.int32([1, 2])), 2)
+
+
+def test_a_loose_bound_is_no_limit(bench):
+    source = """
+        extern "C" __global__ void k(int* y, const int* ids, int step) { y[(long)ids[0] * step] = 1; }"""
+    contract = "kernel k(y: write i32[n], ids: read i32[1], step: i32)\n  block 1\n  grid 1"
+    bench.link(bench.write("k.cu", source), bench.contract(contract), "--strict")
+    assert [body["limits"] for body in bench.all_bodies("k")] == [[]]

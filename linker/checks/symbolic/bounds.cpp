@@ -54,7 +54,6 @@ public:
       has_given_up_ = false;
       findings_.record({access.instruction, access.part}, is_inside && check_fields(access));
     }
-    if (is_guarding_) distrust_skipped_loads();
     return {std::move(findings_), std::move(in_bounds), std::move(open_accesses_), std::move(open_conditions_)};
   }
 
@@ -69,38 +68,6 @@ private:
 
   static Difficulty difficulty_of(const SymbolicAccess& access) {
     return {access.region, has_node(access.offset, Node::Kind::Wrap), is_hard(access)};
-  }
-
-  /// Two loads of one element of an input are one term. But a load that fails its check gives zero, so they are one
-  /// value only if both fail or neither does. That is so if they have one size, and no bounds but the array's.
-  void distrust_skipped_loads() {
-    std::map<const Region*, std::vector<const SymbolicAccess*>> loads;
-    for (const SymbolicAccess& access : trace_.accesses)
-      if (access.region != nullptr && access.region->is_input && !access.value.empty())
-        loads[access.region].push_back(&access);
-    std::erase_if(loads, [&](const auto& entry) {
-      const SymbolicAccess& first = *entry.second.front();
-      const auto is_checked = [&](const SymbolicAccess* load) {
-        return !findings_.is_discharged({load->instruction, load->part}) || llvm::any_of(load->calls, [&](auto call) {
-          return findings_.was_left_open({trace_.calls[call].marker, Obligation::callee_stays_inside});
-        });
-      };
-      const auto is_alike = [&](const SymbolicAccess* load) {
-        return load->bytes == first.bytes && load->align == first.align && load->fields.empty() && load->calls.empty();
-      };
-      return entry.second.size() == 1 || llvm::none_of(entry.second, is_checked) ||
-             llvm::all_of(entry.second, is_alike);
-    });
-    if (loads.empty()) return;
-    const auto is_affected = [&](const SymbolicAccess& access) {
-      bool is_found = false;
-      for_each_node({access.offset, access.bytes, access.path_condition}, on::input,
-                    [&](Term node) { is_found |= loads.contains(context_.launch.loaded_from(node)); });
-      return is_found;
-    };
-    for (const SymbolicAccess& access : trace_.accesses)
-      if (is_affected(access)) findings_.leave_open({access.instruction, access.part});
-    std::erase_if(open_accesses_, is_affected);
   }
 
   /// It also simplifies the access, with what it has learnt of it.

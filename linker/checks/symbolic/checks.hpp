@@ -20,6 +20,9 @@ struct BoundsResult {
 /// What is `known` has been proved for more launches than these.
 BoundsResult check_bounds(ProofContext& context, const Trace& trace, bool is_guarding, const Findings& known);
 
+/// Adds to the context's `skippable_loads`, and returns whether there were new ones. Bounds must then be proved again.
+bool find_skippable_loads(ProofContext& context, const Trace& trace, const Findings& bounds);
+
 /// For those of the `open` accesses that it can find one for. They are accesses of `trace`.
 std::vector<IndexCheck> find_index_checks(ProofContext& context, const Trace& trace,
                                           llvm::ArrayRef<SymbolicAccess> open);

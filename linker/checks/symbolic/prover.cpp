@@ -143,11 +143,19 @@ private:
     // Each access that is left open costs time in every launch.
     if (goals_.is_guarding && solver_.work_left() < Solver::reduced_budget && !solver_.has_failed())
       solver_.begin(context_->launch.facts);
-    BoundsResult& bounds = bounds_.emplace(check_bounds(*context_, trace_, goals_.is_guarding, known_));
+    BoundsResult bounds = check_bounds(*context_, trace_, goals_.is_guarding, known_);
+    while (goals_.is_guarding && !bounds.findings.has(Finding::Kind::Certain) &&
+           find_skippable_loads(*context_, trace_, bounds.findings)) {
+      solver_.begin(context_->launch.facts);
+      trace_ = execute(*context_);
+      proof_.assumes_whole_warps |= trace_.assumes_whole_warps;
+      bounds = check_bounds(*context_, trace_, /*is_guarding=*/true, known_);
+    }
     for (const llvm::Instruction& instruction : llvm::instructions(function_.ir))
       if (is_fault_report(instruction))
         bounds.findings.add(Finding::guarded("an index is checked as the kernel runs", location_of(instruction)));
     conclude(Property::Bounds, bounds.findings);
+    bounds_ = std::move(bounds);
   }
 
   const CheckedFunction& function_;

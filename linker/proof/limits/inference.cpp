@@ -11,7 +11,8 @@
 //   it holds unless an array is empty            cols >= 1
 //   it bounds what the contract leaves open      shift >= 0, shift <= 4
 //
-// Anything else would send ordinary launches to the slower body, so that access gets a check in the kernel instead.
+// It must also be simple. Huge factors come from the range of a type, and long products from a bound that was far too
+// loose. Such a limit would send ordinary launches to the slower body, so that access gets a check in the kernel.
 #include "linker/proof/limits/inference.hpp"
 
 #include "abi/support/text.hpp"
@@ -27,6 +28,10 @@ using Kind = Node::Kind;
 constexpr Integer least_capacity = power_of_two(15) - 1;
 /// A limit on an open value that needs more than this comes from the range of a type, and no launch would meet it.
 constexpr Integer largest_demand = power_of_two(24);
+constexpr Integer largest_factor = power_of_two(16);
+constexpr std::size_t max_parts = 4;
+/// A limit against overflow must let each of its products grow to this.
+constexpr Integer least_product = power_of_two(12);
 
 /// With each size replaced by what `value` makes of it.
 Term with_sizes(Term polynomial, llvm::function_ref<Term(Term)> value) {
@@ -51,21 +56,36 @@ Inequalities sizes_from(Term polynomial, Integer least) {
   return bounds;
 }
 
+/// Whether it has at most two factors, or is part of the size of some array.
+bool is_modest_product(const Launch& launch, Term product) {
+  const auto divides = [&](const Monomial& size) { return cofactor(size.term, {product, 1}).constant() != 0; };
+  const auto is_part_of = [&](const Layout::Axis& axis) {
+    return llvm::any_of(Polynomial(axis.extent * axis.stride).parts, divides);
+  };
+  return atoms_of(product).size() <= 2 || llvm::any_of(launch.regions(), [&](const Region& region) {
+           return region.layout && llvm::any_of(region.layout->axes, is_part_of);
+         });
+}
+
 /// The limits for `inequality >= 0`, if it is of one of the three kinds.
-std::optional<Inequalities> restate(Term inequality) {
-  Terms& terms = *inequality->pool;
+std::optional<Inequalities> restate(const Launch& launch, Term inequality) {
   if (has_no_negative_part(inequality)) return sizes_from(inequality, 0);
   Polynomial whole(inequality);
+  const auto is_simple = [&](Integer most_factor) {
+    return whole.parts.size() <= max_parts && llvm::all_of(whole.parts, [&](const Monomial& part) {
+             return std::max(part.factor, -part.factor) <= most_factor && is_modest_product(launch, part.term);
+           });
+  };
   if (whole.constant >= least_capacity) {
     // `rows * cols` is a little more than `(rows - 1) * cols`, and easier to read.
     llvm::erase_if(whole.parts, [](const Monomial& part) { return part.factor > 0; });
-    const Term simpler = terms.sum(std::move(whole));
-    if (with_sizes(simpler, [&](Term) { return terms.constant(2); }).constant() < 0) return std::nullopt;
+    if (!is_simple(whole.constant / least_product)) return std::nullopt;
     Inequalities limits = sizes_from(inequality, 0);
-    limits.push_back(simpler);
+    limits.push_back(launch.terms.sum(std::move(whole)));
     return limits;
   }
-  if (inequality.depends_on(on::free_value) && whole.constant > -largest_demand) return Inequalities{inequality};
+  if (inequality.depends_on(on::free_value) && whole.constant > -largest_demand && is_simple(largest_factor))
+    return Inequalities{inequality};
   if (has_no_negative_part(with_sizes(inequality, [](Term size) { return size + 1; })))
     return sizes_from(inequality, 1);
   return std::nullopt;
@@ -108,6 +128,10 @@ public:
   std::vector<std::string> limits() { return limits_.simplified(); }
 
 private:
+  std::optional<Inequalities> project_onto_launch(Term goal, llvm::ArrayRef<Term> given) const {
+    return project(goal, given, [&](Term result) { return restate(context_.launch, result); });
+  }
+
   /// `first` and `last` are inequalities to be tried before and after those of the path and the launch.
   void rule_out_wraps(Term term, Term path_condition, const Inequalities& first, const Inequalities& last) {
     llvm::DenseSet<const Node*> seen;
@@ -122,11 +146,11 @@ private:
       given.append(facts_);
       given.append(last);
       const Term word = without_any_wraps(wrap->operands[0]);
-      const auto high = project(-word + (wrap->number - 1), given, restate);
+      const auto high = project_onto_launch(-word + (wrap->number - 1), given);
       // One that is meant to wrap, as in `unsigned(i - 1) < n`, has no limit below.
-      const auto low = project(word, given, restate);
+      const auto low = project_onto_launch(word, given);
       for (const auto* side : {&high, &low})
-        for (const Term limit : side->value_or(Inequalities())) limits_.add(limit);
+        for (const Term each : side->value_or(Inequalities())) limits_.add(each);
       if (high && low) settled_.insert(wrap.node());
     }
   }
@@ -168,7 +192,7 @@ private:
       }
       return limits;
     }
-    if (inner->kind == Kind::NonNegative) limits = project(likely_inequalities(goal).front(), given, restate);
+    if (inner->kind == Kind::NonNegative) limits = project_onto_launch(likely_inequalities(goal).front(), given);
     if (inner->kind == Kind::And)
       for (const Term side : inner->operands)
         if (!limits) limits = limits_for(~side, path, given);

@@ -24,6 +24,25 @@ std::string spell(const std::string& left, const std::string& right, Integer con
                       : concat(left, " + ", to_string(-constant), " <= ", right);
 }
 
+/// The sizes of an optional array are not known to a launch that leaves it out.
+std::string unless_absent(const Contract& contract, const std::string& limit) {
+  std::set<std::string> tests;
+  for_each_name(parse_expression(limit, contract), [&](const Expression& name) {
+    std::vector<const Parameter*> arrays;
+    for (const auto& [slot, parameter] : llvm::enumerate(contract.parameters)) {
+      const auto binds = [&](const Size& size) {
+        return name.slot >= contract.parameters.size() && size && size->op == Operator::Name && size->slot == name.slot;
+      };
+      if (parameter.array && (slot == name.slot || llvm::any_of(parameter.array->extents, binds) ||
+                              llvm::any_of(parameter.array->strides, binds)))
+        arrays.push_back(&parameter);
+    }
+    if (!arrays.empty() && llvm::all_of(arrays, [](const Parameter* array) { return array->array->optional; }))
+      tests.insert(join(arrays, " && ", [](const Parameter* array) { return concat("!present(", array->name, ')'); }));
+  });
+  return tests.empty() ? limit : concat('(', join(tests, " || "), " || ", limit, ')');
+}
+
 } // namespace
 
 void LimitSet::add(Term inequality) {
@@ -60,7 +79,8 @@ void LimitSet::add(const std::string& condition) { conditions_.insert(condition)
 
 std::vector<std::string> LimitSet::simplified() {
   std::vector<std::string> texts;
-  for (const auto& [sides, constant] : constants_) texts.push_back(spell(sides.first, sides.second, constant));
+  for (const auto& [sides, constant] : constants_)
+    texts.push_back(unless_absent(context_.launch.contract, spell(sides.first, sides.second, constant)));
   llvm::append_range(texts, conditions_);
   texts.resize(std::min(texts.size(), max_limits));
   std::vector<Term> formulas;
