@@ -84,7 +84,8 @@ def test_named_barriers_local_arrays_and_early_exits(bench):
       if (t < 64) { box[t] = table[v]; asm volatile("bar.arrive 1, 128;" ::: "memory"); y[i] = 0; return; }
       asm volatile("bar.sync 1, 128;" ::: "memory");
       y[i] = box[127 - t];"""
-    bench.link(bench.source("k", block_kernel(body), "ptx"), bench.contract(elementwise(x="i32", y="i32")))
+    contract = bench.contract(elementwise(x="i32", y="i32") + "  requires n % 128 == 0")
+    bench.link(bench.source("k", block_kernel(body), "ptx"), contract)
     sent = (INTEGERS * INTEGERS[(np.arange(256) + INTEGERS) % 256]).reshape(2, 128)[:, :64]
     np.testing.assert_array_equal(bench.run("apply", x=INTEGERS).reshape(2, 128)[:, 64:], sent[:, ::-1])
 

@@ -30,7 +30,7 @@ def link_warp(bench, body, word="u32"):
     ctype = {"u32": "unsigned", "u64": "unsigned long long"}[word]
     source = f'extern "C" __global__ void k(const {ctype}* x, {ctype}* y) {{ const int lane = threadIdx.x; {body} }}'
     contract = f"kernel k(x: read {word}[?] align 16, y: mut {word}[?])\n  block 32\n  grid 1\n"
-    bench.link(bench.write("k.cu", source), bench.contract(contract))
+    bench.link(bench.write("k.cu", source), bench.contract(contract), "--no-guard")
 
 
 @pytest.mark.parametrize(("name", "dtype", "summed", "sum_dtype", "shape"), PRODUCTS, ids=str)

@@ -90,7 +90,9 @@ TABLE = "table: .branchtargets one, two; brx.idx %r1, table; one: st.u32 [%y], 1
     ],
 )
 def test_what_ptxas_reads_otherwise_is_not_proved(bench, body, words):
-    assert words in bench.refuse(bench.ptx("k.ptx", kernel(body)), bench.contract(CONTRACT), "--strict --arch sm_80")
+    assert words in bench.refuse(
+        bench.ptx("k.ptx", kernel(body)), bench.contract(CONTRACT), "--strict --no-guard --arch sm_80"
+    )
 
 
 def test_a_grid_of_clusters_is_refused(bench):
@@ -112,7 +114,7 @@ def test_a_grid_of_clusters_is_refused(bench):
     ],
 )
 def test_ptx_is_compiled_from_its_lifted_form_where_ptxas_would_take_liberties(bench, source, goes_as_it_came, absent):
-    bench.link(bench.ptx("k.ptx", source), bench.contract(CONTRACT), "--strict --arch sm_80")
+    bench.link(bench.ptx("k.ptx", source), bench.contract(CONTRACT), "--strict --no-guard --arch sm_80")
     ptx = bench.final_ptx()
     assert ("as it came" in ptx) == goes_as_it_came
     assert absent not in ptx.replace("%r1, [", "")
@@ -141,5 +143,5 @@ def test_ptx_is_compiled_from_its_lifted_form_where_ptxas_would_take_liberties(b
 )
 def test_a_loop_that_may_not_end_stays_in_the_machine_code(bench, file, source):
     write = bench.ptx if file.endswith("ptx") else bench.write
-    bench.link(write(file, source), bench.contract(CONTRACT), "--strict --arch sm_80")
+    bench.link(write(file, source), bench.contract(CONTRACT), "--strict --no-guard --arch sm_80")
     assert re.search(r"pmevent 0;[^$]*\bbra", bench.final_ptx())

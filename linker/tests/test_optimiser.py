@@ -23,7 +23,7 @@ def test_an_aligned_copy_of_16_bytes_is_one_load_and_one_store(bench, vector):
     extern "C" __global__ void k(const {vector}* x, {vector}* y) {{ y[threadIdx.x] = x[threadIdx.x]; }}
     extern "C" __global__ void through_variable(const {vector}* x, {vector}* y, int n) {{ {vector} v = x[0]; if (n > 0) y[n] = v; }}
     """
-    bench.link(bench.write("a.cu", source))
+    bench.link(bench.write("a.cu", source), "--no-guard")
     assert count(bench, r"(ld|st)\.global") == count(bench, r"(ld|st)\.global(\.nc)?\.(v4\.b32|v2\.b64|v8\.b16)") == 4
 
 
@@ -79,7 +79,7 @@ def test_halves_are_packed_by_a_move(bench):
 
 def test_restrict_on_an_array_that_is_only_read_outlasts_a_barrier(bench):
     source = 'extern "C" __global__ void k(const float* __restrict__ x, float* __restrict__ y) { y[0] = x[1]; __syncthreads(); asm volatile("setmaxnreg.inc.sync.aligned.u32 64;"); y[1] = y[0] + x[0]; }'
-    bench.link(bench.write("a.cu", source), "--arch sm_90a")
+    bench.link(bench.write("a.cu", source), "--arch sm_90a --no-guard")
     ptx = bench.ferrule("inspect app.fer --ptx").stdout
     assert (ptx.count("ld.global.nc"), ptx.count("ld.global")) == (2, 3)
 

@@ -368,7 +368,7 @@ def test_a_trust_clause_turns_a_violation_into_a_reason(bench):
     assert (
         "app.contract:3:3: 'k' access trusted: it only writes what was there" in bench.ferrule("inspect app.fer").stdout
     )
-    assert "--strict refuses 'k', which is trusted for access" in bench.refuse("k.cu app.contract --strict")
+    assert "--strict refuses 'k', which is trusted for access" in bench.refuse("k.cu app.contract --strict --no-guard")
 
 
 @pytest.mark.parametrize(("arguments", "message"), [("a, a", "not to overlap"), ("a, b + 1", "aligned to 16 bytes")])

@@ -31,7 +31,7 @@ def test_an_operation_has_a_value_for_all_operands_and_removes_no_test(bench):
           if (0 <= index && index < 2) y[8 + index] = 0;
         }"""
     heading = "k(truths: read bool[2], y: write i32[10], lowest: i32, zero: i32, far: i32, none: read i32[1] optional)"
-    bench.link(bench.write("k.cu", source), bench.contract(one_thread(heading)), "--strict")
+    bench.link(bench.write("k.cu", source), bench.contract(one_thread(heading)), "--strict --no-guard")
     truths = np.array([2, 0], np.uint8).view(bool)
     assert bench.run("k", truths=truths, lowest=-(2**31), zero=0, far=32)[:8].tolist() == [
         0,
@@ -79,7 +79,7 @@ def test_what_rests_on_a_promise_is_trusted_and_the_promise_is_withdrawn(bench):
     for name, (body, _) in UNPROVED.items():
         source += f'extern "C" __global__ void {name}(int* y, unsigned n) {{ {body} }}\n'
         contracts += one_thread(f"{name}(y: write i32[4], n: u32)")
-    bench.link(bench.write("k.cu", source), bench.contract(contracts), f"--arch {ARCH}")
+    bench.link(bench.write("k.cu", source), bench.contract(contracts), f"--arch {ARCH} --no-guard")
     bodies = bench.bodies()
     for name, (_, words) in UNPROVED.items():
         assert words in str(bodies[name]["verdicts"]), name
@@ -96,14 +96,14 @@ def test_restrict_and_ldg_do_not_reorder_what_overlaps(bench):
           twice(y, y);
           for (int turn = 0; turn < 2; ++turn) y[1] = __ldg(y + 1) + 1, y[2] = load(y + 2) + 1;
         }"""
-    bench.link(bench.write("k.cu", source), bench.contract(one_thread("k(y: mut i32[3])")), "--strict")
+    bench.link(bench.write("k.cu", source), bench.contract(one_thread("k(y: mut i32[3])")), "--strict --no-guard")
     assert ".nc" not in bench.final_ptx()
     assert bench.run("k", y=np.array([10, 0, 0], np.int32)).tolist() == [22, 2, 2]
 
     bench.write(
         "k.cu", source.split("extern")[0] + 'extern "C" __global__ void k(const int* x, int* y) { *y = load(x); }'
     )
-    bench.link("k.cu", bench.contract(one_thread("k(x: read i32[1], y: write i32[1])")), "--strict")
+    bench.link("k.cu", bench.contract(one_thread("k(x: read i32[1], y: write i32[1])")), "--strict --no-guard")
     assert "ld.global.nc.L2::64B" in bench.final_ptx()
 
 
@@ -134,7 +134,7 @@ def test_an_atomics_scope_covers_the_threads_that_meet_on_it(bench):
     }
     source = "".join(f'extern "C" __global__ void {name}(int* y) {{ {body} }}\n' for name, (body, _) in kernels.items())
     contracts = "".join(f"kernel {name}(y: atomic i32[4])\n  block 32\n  grid 4\n  cluster 2\n" for name in kernels)
-    errors = bench.refuse(bench.write("k.cu", source), bench.contract(contracts), "--strict --arch sm_90")
+    errors = bench.refuse(bench.write("k.cu", source), bench.contract(contracts), "--strict --no-guard --arch sm_90")
     assert set(re.findall(r"^error: '(\w+)'", errors, re.MULTILINE)) == {
         name for name, (_, holds) in kernels.items() if not holds
     }
@@ -186,7 +186,7 @@ def test_an_array_field_bounds_its_accesses(bench):
     )
     contracts = "".join(one_thread(f"{name}(y: mut Row[3])") for name in OVERRUNS)
     inputs = bench.write("k.cu", source), bench.contract("struct Row { lanes: i32[4], id: i32 }\n" + contracts)
-    assert bench.link(*inputs, "-DLANES=4 --strict --arch sm_80") == ""
+    assert bench.link(*inputs, "-DLANES=4 --strict --no-guard --arch sm_80") == ""
     errors = bench.refuse(*inputs, "-DLANES=5 --arch sm_80")
     assert set(re.findall(r"^error: '(\w+)' writes byte \d+ of an array field", errors, re.MULTILINE)) == set(OVERRUNS)
 
@@ -209,7 +209,7 @@ def test_an_index_wraps_in_the_machine_code_as_it_did_in_the_proof(bench):
           ret void
         }"""
     contract = one_thread("k(y: write i32[1], i: i32, s: i32)") + "  requires i + s == 0 || i + s == -4294967296\n"
-    bench.link(bench.write("k.ll", text, IR), bench.contract(contract), "--strict")
+    bench.link(bench.write("k.ll", text, IR), bench.contract(contract), "--strict --no-guard")
     assert bench.run("k", i=-(2**31), s=-(2**31)).tolist() == [1]
 
 
@@ -238,7 +238,7 @@ def test_ir_has_no_other_way_to_promise(bench):
           ret void
         }"""
     contract = one_thread("k(bytes: read u8[1], y: write i32[3], n: i32)")
-    bench.link(bench.write("k.ll", text, IR), bench.contract(contract), "--strict")
+    bench.link(bench.write("k.ll", text, IR), bench.contract(contract), "--strict --no-guard")
     assert bench.run("k", bytes=np.array([9], np.uint8), n=0).tolist() == [0, 0, 1]
 
 
@@ -246,7 +246,7 @@ def test_a_divisor_is_tested_only_where_a_proof_rests_on_that(bench):
     source = 'extern "C" __global__ void k(int* y, int a, int n) { y[0] = a / n; if (n != 0) y[INDEX] = 1; }'
     heading = one_thread("k(y: write i32[2], a: i32, n: i32)")
     for index, clause, is_tested in [("1", "", True), ("a & 1", "  requires n < -1\n", False), ("a", "", False)]:
-        bench.link(bench.write("k.cu", source.replace("INDEX", index)), bench.contract(heading + clause))
+        bench.link(bench.write("k.cu", source.replace("INDEX", index)), bench.contract(heading + clause), "--no-guard")
         assert ("selp" in bench.final_ptx()) == is_tested
     assert bench.run("k", a=1, n=0)[1] == 0
 
@@ -256,7 +256,9 @@ def test_a_division_that_the_checks_fold_away_keeps_its_test(bench):
         __device__ int share(int total, int n, int* y) { const int each = total / n; if (n != 0) y[(n - 1) & 1] = 1; return each; }
         extern "C" __global__ void k(int* y, int a, int n) { share(a, n, y); y[2] = a / -1; }"""
     bench.link(
-        bench.write("k.cu", source), bench.contract(one_thread("k(y: write i32[3], a: i32, n: i32)")), "--strict"
+        bench.write("k.cu", source),
+        bench.contract(one_thread("k(y: write i32[3], a: i32, n: i32)")),
+        "--strict --no-guard",
     )
     assert bench.run("k", a=5, n=0).tolist() == [0, 0, -5]
 

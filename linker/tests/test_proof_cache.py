@@ -7,7 +7,7 @@ import pytest
 
 from workbench import apply_kernel, elementwise
 
-OTHER = 'extern "C" __global__ void other(float* y) { y[0] = %d; }\n'
+OTHER = 'extern "C" __global__ void other(float* y) { if (y == nullptr) __nanosleep(%d); }\n'
 
 
 @pytest.fixture(autouse=True)

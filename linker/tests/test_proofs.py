@@ -15,12 +15,13 @@ EACH_FORM = [pytest.param(twins, form, id=f"{name}-{form}") for name, twins in T
 
 @pytest.mark.parametrize(("twins", "form"), EACH_FORM)
 def test_the_correct_twin_is_proved_and_the_faulty_one_found_out(bench, twins, form):
-    assert bench.link(*twins.write(bench, form, is_faulty=False), "--strict --arch sm_80") == ""
-    said = bench.link(*twins.write(bench, form, is_faulty=True), "--arch sm_80", status=0 if twins.only_warns else 1)
+    assert bench.link(*twins.write(bench, form, is_faulty=False), "--strict --no-guard --arch sm_80") == ""
+    flags = "--arch sm_80 --no-guard" if twins.only_warns else "--arch sm_80"
+    said = bench.link(*twins.write(bench, form, is_faulty=True), flags, status=0 if twins.only_warns else 1)
     assert re.search(f"^{'warning' if twins.only_warns else 'error'}: 'k' .*{twins.words}", said), said
     if twins.only_warns:
         assert "trusted" in bench.verdicts()["k"].values()
-        assert twins.words in bench.refuse(f"k.{form}", "app.contract", "--strict --arch sm_80")
+        assert twins.words in bench.refuse(f"k.{form}", "app.contract", "--strict --no-guard --arch sm_80")
 
 
 def test_a_counterexample_has_sizes_a_thread_an_index_and_a_line(bench):
@@ -46,12 +47,12 @@ SCATTER_CONTRACT = "kernel k(ids: read i32[n], y: mut f32[size], n: i32)\n  bloc
 
 def test_an_index_array_needs_an_assume_and_is_then_trusted_for_that_reason(bench):
     source = bench.write("k.cu", SCATTER)
-    warnings = bench.link(source, bench.contract(SCATTER_CONTRACT))
+    warnings = bench.link(source, bench.contract(SCATTER_CONTRACT), "--no-guard")
     assert "assume all(v in ids" in warnings and "assume distinct(ids)" in warnings
     in_range = SCATTER_CONTRACT + "  assume all(id in ids: 0 <= id && id < size)\n"
-    assert "assume all" not in bench.link(source, bench.contract(in_range))
-    assert "assume all" in bench.link(source, bench.contract(in_range.replace("id < size", "id <= size")))
-    assert "warning" not in bench.link(source, bench.contract(in_range + "  assume distinct(ids)\n"))
+    assert "assume all" not in bench.link(source, bench.contract(in_range), "--no-guard")
+    assert "assume all" in bench.link(source, bench.contract(in_range.replace("id < size", "id <= size")), "--no-guard")
+    assert "warning" not in bench.link(source, bench.contract(in_range + "  assume distinct(ids)\n"), "--no-guard")
     for subject in ("bounds", "races"):
         verdict = bench.bodies()["k"]["verdicts"][subject]
         assert verdict["verdict"] == "trusted" and "'assume'" in verdict["reason"]
@@ -107,6 +108,7 @@ def test_working_code_that_cannot_be_proved_is_trusted_and_not_refused(bench, bo
     bench.link(
         bench.write("k.cu", source),
         bench.contract("kernel k(y: mut f32[64], flag: mut i32[1], shift: i32)\n  block 64\n  grid 2"),
+        "--no-guard",
     )
     assert bench.verdicts()["k"]["races"] == "trusted"
 
@@ -134,7 +136,7 @@ def link_body(bench, body):
 
 @pytest.mark.parametrize("body", DECEPTIVE.values(), ids=DECEPTIVE)
 def test_what_only_seems_to_be_in_bounds_is_not_proved(bench, body):
-    assert link_body(bench, body)["bounds"] == "trusted"
+    assert link_body(bench, body)["bounds"] == "guarded"
 
 
 @pytest.mark.parametrize(
@@ -146,16 +148,17 @@ def test_a_thread_that_is_stopped_goes_no_further(bench, check):
 
 def test_a_launch_that_the_contract_leaves_open_is_only_warned_of(bench):
     source = bench.write("k.cu", 'extern "C" __global__ void k(float* y) { y[blockIdx.x] = 1; }')
-    assert "'grid' and 'block'" in bench.link(source, bench.contract("kernel k(y: write f32[n])"))
-    assert "warning" not in bench.link(source, bench.contract("kernel k(y: write f32[?])\n  block 1\n  grid 4"))
+    assert "'grid' and 'block'" in bench.link(source, bench.contract("kernel k(y: write f32[n])"), "--no-guard")
+    contract = bench.contract("kernel k(y: write f32[?])\n  block 1\n  grid 4")
+    assert "warning" not in bench.link(source, contract, "--no-guard")
     assert bench.verdicts()["k"]["bounds"] == "trusted"
 
 
 def test_a_fault_that_takes_an_empty_array_is_only_warned_of(bench):
     source = bench.write("k.cu", 'extern "C" __global__ void k(float* y, int n) { y[n - 1] = 1; }')
     contract = "kernel k(y: write f32[n], n: i32)\n  block 1\n  grid 1\n"
-    assert "it takes an empty 'y'" in bench.link(source, bench.contract(contract))
-    bench.link(source, bench.contract(contract + "  requires n > 0"), "--strict")
+    assert "requires n >= 1" in bench.link(source, bench.contract(contract), "--no-guard")
+    bench.link(source, bench.contract(contract + "  requires n > 0"), "--strict --no-guard")
 
 
 def test_a_trust_clause_excuses_a_violation_and_is_never_improved_on(bench):
@@ -185,12 +188,12 @@ def test_nsw_and_assume_in_bitcode_are_not_believed(bench):
         """,
     )
     contract = "kernel k(y: write f32[rows, columns], columns: i32)\n  block 1\n  grid rows\n  requires columns > 0\n"
-    assert "tells the optimiser" in bench.refuse(source, bench.contract(contract), "--strict")
+    assert "tells the optimiser" in bench.refuse(source, bench.contract(contract), "--strict --no-guard")
     text = (bench.folder / source).read_text()
     assert "index in 64 bits" in bench.refuse(
-        bench.write("bare.ll", re.sub(".*llvm.assume.*", "", text)), "app.contract --strict"
+        bench.write("bare.ll", re.sub(".*llvm.assume.*", "", text)), "app.contract --strict --no-guard"
     )
-    bench.link(source, bench.contract(contract + "  requires rows * columns <= 2147483648"), "--strict")
+    bench.link(source, bench.contract(contract + "  requires rows * columns <= 2147483648"), "--strict --no-guard")
 
 
 def test_a_safe_kernel_is_proved_with_a_foreign_callee_that_loops(bench):
@@ -207,7 +210,7 @@ def test_a_safe_kernel_is_proved_with_a_foreign_callee_that_loops(bench):
     )
     callee = 'extern "C" __device__ float total(const float* p, size_t n) { float s = 0; for (size_t j = 0; j < n; ++j) s += p[j]; return s; }'
     contract = bench.contract("device total(p: read f32[n], n: u64) -> f32")
-    bench.link(safe, bench.write("total.cu", callee), contract, "--strict")
+    bench.link(safe, bench.write("total.cu", callee), contract, "--strict --no-guard")
     assert "total.cu:1" in bench.refuse(safe, bench.write("total.cu", callee.replace("j < n", "j <= n")), contract)
 
 
@@ -224,7 +227,7 @@ def test_a_row_lent_after_many_doubtful_accesses_leaves_races_trusted(bench):
           block 1
           grid rows
         device fill(p: write i32[n], n: i32)"""
-    assert "say what it holds" in bench.link(bench.write("k.cu", source), bench.contract(contract))
+    assert "assume all(" in bench.link(bench.write("k.cu", source), bench.contract(contract), "--no-guard")
     races = bench.bodies()["k"]["verdicts"]["races"]
     assert races["verdict"] == "trusted" and "which element of 'y'" in races["reason"]
 
@@ -277,5 +280,5 @@ def test_a_load_from_an_array_that_the_kernel_writes_may_split_a_barrier(bench):
     ],
 )
 def test_a_contracts_expressions_are_each_evaluated_once(bench, contract):
-    bench.link(bench.write("k.cu", apply_kernel("", "x[i]")), bench.contract(contract), "--strict")
+    bench.link(bench.write("k.cu", apply_kernel("", "x[i]")), bench.contract(contract), "--strict --no-guard")
     assert set(bench.verdicts()["apply"].values()) == {"proved"}

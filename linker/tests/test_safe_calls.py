@@ -87,7 +87,7 @@ def test_what_a_callee_needs_is_tested_before_the_call(bench, arguments, good, b
     link_call(
         bench, SWAP_DECLARATION, f"Array<float, 4> a{{}}; scale({arguments}); result = a[0];", SWAP, SWAP_CONTRACT
     )
-    bench.link("k.simt.cpp callee.cu app.contract --strict")
+    bench.link("k.simt.cpp callee.cu app.contract --strict --no-guard")
     assert bench.verdicts()["k"][guarded] == "guarded"
     assert np.isfinite(bench.run("k", x=random(8), n=good)).all()
     assert message in bench.fault("k", x=random(8), n=bad)
@@ -256,7 +256,7 @@ def test_a_safe_function_with_shared_memory_can_be_called_again_and_again(bench,
         'extern "C" FERRULE_DEVICE float mirror(float);',
         "result = thread_index(); for (int i = 0; i < n; ++i) result = mirror(result) + 1;",
     )
-    bench.link(bench.write("k.simt.cpp", source.replace("32", "128")), library, "--strict")
+    bench.link(bench.write("k.simt.cpp", source.replace("32", "128")), library, "--strict --no-guard")
     assert bench.run("k", x=random(1), y=random(128), n=3).tolist() == list(range(130, 2, -1))
 
 
@@ -284,7 +284,7 @@ def test_a_compiled_safe_kernel_links_as_its_source_does(bench, form, contract):
     x = np.arange(100, 132, dtype=np.float32)
     expected = bench.verdicts(), bench.run("k", x=x, n=2, y=0 * x).tolist(), bench.fault("k", x=x, n=0, y=x)
     bench.ferrule(f"compile k.simt.cpp {contract} -o k.{form}")
-    bench.link(f"k.{form} callee.cu app.contract --strict")
+    bench.link(f"k.{form} callee.cu app.contract --strict --no-guard")
     assert (bench.verdicts(), bench.run("k", x=x, n=2, y=0 * x).tolist(), bench.fault("k", x=x, n=0, y=x)) == expected
     assert expected[1] == [210] * 32
 
@@ -292,10 +292,10 @@ def test_a_compiled_safe_kernel_links_as_its_source_does(bench, form, contract):
 def test_ptx_that_was_edited_is_no_longer_vouched_for(bench):
     bench.ferrule(f"compile {bench.write('k.simt.cpp', kernel('', 'result = x[n];'))} -o k.ptx")
     text = (bench.folder / "k.ptx").read_text()
-    bench.link(bench.write("k.ptx", text.replace("\n", "\r\n").replace("\t", "  ")), "--strict")
+    bench.link(bench.write("k.ptx", text.replace("\n", "\r\n").replace("\t", "  ")), "--strict --no-guard")
     for old, new in (("%tid.x", "%clock"), ("f32[32]", "f32[16]")):
         assert old in text
-        assert "error: " in bench.refuse(bench.write("k.ptx", text.replace(old, new)), "--strict")
+        assert "error: " in bench.refuse(bench.write("k.ptx", text.replace(old, new)), "--strict --no-guard")
 
 
 def test_a_contract_file_cannot_change_what_safe_code_was_proved_under(bench):
@@ -304,7 +304,7 @@ def test_a_contract_file_cannot_change_what_safe_code_was_proved_under(bench):
     assert "'k' has two contracts that differ" in bench.refuse(
         source, bench.contract(draft.replace("block 32", "block 64"))
     )
-    bench.link(source, bench.contract(draft), "--strict")
+    bench.link(source, bench.contract(draft), "--strict --no-guard")
 
 
 def test_ir_as_text_cannot_call_itself_safe(bench):
@@ -316,4 +316,4 @@ def test_ir_as_text_cannot_call_itself_safe(bench):
         }
         !0 = !{}
         """
-    assert "trusted for bounds, races" in bench.refuse(bench.write("k.ll", text), "--strict")
+    assert "trusted for bounds, races" in bench.refuse(bench.write("k.ll", text), "--strict --no-guard")

@@ -75,6 +75,6 @@ def test_an_index_of_safe_code_wraps_in_a_unit_as_in_its_source(bench):
           if (auto slot = y.mine()) *slot = sum;
         }"""
     bench.ferrule(f"compile {bench.write('k.simt.cpp', source)} -o k.ptx")
-    bench.link("k.ptx", "--strict")
+    bench.link("k.ptx", "--strict --no-guard")
     arguments = {"x": np.array([7], np.int32), "y": np.zeros(1, np.int32), "i": -(2**31), "s": -(2**31)}
     assert bench.run("k", **arguments).tolist() == [7]

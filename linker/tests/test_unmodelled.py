@@ -117,8 +117,8 @@ def test_threads_that_an_mbarrier_may_order_are_not_said_to_race(bench):
 
 
 def test_an_overflow_beside_wgmma_is_found_in_a_triton_matmul(bench):
-    said = bench.link(str(KERNELS / "triton_kernels.py"), str(KERNELS / "triton.contract"), "--arch sm_90a")
-    assert "warning: 'matmul'" in said and "huge sizes" in said
+    said = bench.link(str(KERNELS / "triton_kernels.py"), str(KERNELS / "triton.contract"), "--arch sm_90a --no-guard")
+    assert "warning: 'matmul'" in said and "add to the contract of 'matmul': requires" in said
     verdicts = bench.verdicts()["matmul"]
     assert [name for name, verdict in verdicts.items() if verdict == "trusted"] == ["bounds", "races"]
 
@@ -131,7 +131,7 @@ def test_a_loop_that_has_only_such_an_instruction_is_kept_from_ptxas(bench):
     }"""
     contract = bench.contract("kernel k(y: write f32[n], n: i32)\n  block 128\n  grid 1\n")
     for form in ("cu", "ptx"):
-        bench.link(bench.source("k", source, form), contract, "--strict --arch sm_80")
+        bench.link(bench.source("k", source, form), contract, "--strict --no-guard --arch sm_80")
         assert "pmevent" in bench.final_ptx()
 
 

@@ -88,7 +88,7 @@ def bodies(request, tmp_path_factory):
     if request.param == "ptx":
         bench.shell("nvcc -arch=sm_90 -rdc=true -ptx kernels.cu")
     contracts = "".join(f"kernel {name}(x: read f32[n], y: mut f32[n], n: i32)\n  block 128\n" for name in KERNELS)
-    bench.link(f"kernels.{request.param} --arch sm_90", bench.contract(contracts))
+    bench.link(f"kernels.{request.param} --arch sm_90 --no-guard", bench.contract(contracts))
     return bench.bodies()
 
 
@@ -110,7 +110,7 @@ def test_private_memory_and_libdevice_are_proved_and_link_under_strict(bench):
             bench.source("caller", caller),
             bench.source("callee", callee.replace("p[1] = fmaxf(p[0], p[1]), p[0] = low;", "if (low > 2) __trap();")),
             contracts,
-            "--strict",
+            "--strict --no-guard",
         )
         == ""
     )

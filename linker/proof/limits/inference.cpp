@@ -84,7 +84,11 @@ std::optional<Inequalities> restate(const Launch& launch, Term inequality) {
     limits.push_back(launch.terms.sum(std::move(whole)));
     return limits;
   }
-  if (inequality.depends_on(on::free_value) && whole.constant > -largest_demand && is_simple(largest_factor))
+  // Nobody passes a stride that has to be zero.
+  const bool admits_positive = llvm::any_of(whole.parts, [](const Monomial& part) { return part.factor > 0; }) ||
+                               with_sizes(inequality, [&](Term) { return launch.terms.constant(1); }).constant() >= 0;
+  if (inequality.depends_on(on::free_value) && whole.constant > -largest_demand && admits_positive &&
+      is_simple(largest_factor))
     return Inequalities{inequality};
   if (has_no_negative_part(with_sizes(inequality, [](Term size) { return size + 1; })))
     return sizes_from(inequality, 1);
