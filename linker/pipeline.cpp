@@ -37,6 +37,7 @@ Pipeline make_pipeline() {
       {"adapt calls", adapt_calls},
       {"merge units", merge_units},
       {"settle stubs", settle_stubs},
+      {"align shared arrays", align_shared_arrays},
   };
   // No pass has yet taken advantage of undefined behaviour: this is the code as it was written.
   const Phase checks = {

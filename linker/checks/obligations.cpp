@@ -1,6 +1,7 @@
 #include "linker/checks/obligations.hpp"
 
 #include "abi/support/text.hpp"
+#include "frontends/ir/fields.hpp"
 #include "frontends/ir/lines.hpp"
 #include "frontends/ir/safe_code.hpp"
 #include "linker/analysis/inlined_copy.hpp"
@@ -105,9 +106,14 @@ std::vector<Obligation> obligations_of(const CheckedFunction& function, Property
     if (const Interface* callee = callee_starting_at(function.interfaces, instruction))
       add_marker_obligations(instruction, *callee, property, obligations);
     if (can_break(function, instruction, effects, property)) obligations.push_back({&instruction});
-    if (is_about_accesses)
-      for (const unsigned part : llvm::seq<unsigned>(effects.accesses.size()))
-        obligations.push_back({&instruction, part});
+    if (!is_about_accesses) continue;
+    for (const unsigned part : llvm::seq<unsigned>(effects.accesses.size())) {
+      obligations.push_back({&instruction, part});
+      // The static check looks at fields as a part of the access.
+      if (property == Property::Bounds && function.form == CheckedFunction::Form::Inlined && !is_safe(instruction) &&
+          !array_fields_around(effects.accesses[part].address, function.ir.getDataLayout()).empty())
+        obligations.push_back({&instruction, Obligation::in_field + part});
+    }
   }
   return obligations;
 }

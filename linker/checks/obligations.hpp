@@ -21,6 +21,8 @@ struct Obligation {
   static constexpr unsigned whole = 100;
   /// At the marker of an inlined call: that the callee stays inside the arrays that it borrows.
   static constexpr unsigned callee_stays_inside = 101;
+  /// Plus the index of an access: that it stays in the array field of a struct that its address is derived from.
+  static constexpr unsigned in_field = 102;
 
   const llvm::Instruction* instruction;
   /// One of those, or the index of an access.

@@ -107,7 +107,20 @@ std::pair<Value*, Value*> hull_of(Builder& ir, const AllowedMemory& memory) {
   return {lead, ir.CreateSelect(is_empty, ir.getInt64(0), span)};
 }
 
-AddressTest test_address(Builder& ir, const AllowedMemory& memory, Value* offset, Value* bytes) {
+Value* is_aligned(Builder& ir, Value* address, std::uint64_t align) {
+  return ir.CreateIsNull(ir.CreateAnd(ir.CreatePtrToInt(address, ir.getInt64Ty()), align - 1));
+}
+
+Value* offset_in(Builder& ir, const AllowedMemory& memory, Value* address) {
+  const auto number = [&](Value* pointer) {
+    const bool is_one_space = address->getType() == memory.base->getType();
+    return ir.CreatePtrToInt(is_one_space ? pointer : ir.CreateAddrSpaceCast(pointer, ir.getPtrTy()), ir.getInt64Ty());
+  };
+  Value* end = number(address);
+  return ir.CreateSub(end, number(memory.base));
+}
+
+AddressTest test_offset(Builder& ir, const AllowedMemory& memory, Value* offset, Value* bytes) {
   if (memory.axes.empty()) return test_run(ir, memory, offset, bytes);
   const auto [lead, span] = hull_of(ir, memory);
   Value* size = memory.run;

@@ -33,8 +33,11 @@ struct AddressTest {
   llvm::Value* extent;
 };
 
-/// `offset` counts from the base. The builder may end up in another block.
-AddressTest test_address(llvm::IRBuilder<>& ir, const AllowedMemory& memory, llvm::Value* offset, llvm::Value* bytes);
+/// In bytes from the base.
+llvm::Value* offset_in(llvm::IRBuilder<>& ir, const AllowedMemory& memory, llvm::Value* address);
+/// The builder may end up in another block.
+AddressTest test_offset(llvm::IRBuilder<>& ir, const AllowedMemory& memory, llvm::Value* offset, llvm::Value* bytes);
+llvm::Value* is_aligned(llvm::IRBuilder<>& ir, llvm::Value* address, std::uint64_t align);
 
 /// The bytes from the base back to the lowest address, and from there to the end.
 std::pair<llvm::Value*, llvm::Value*> hull_of(llvm::IRBuilder<>& ir, const AllowedMemory& memory);

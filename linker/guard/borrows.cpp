@@ -75,7 +75,7 @@ void CallChecks::check_argument(std::size_t slot, llvm::ArrayRef<Value*> objects
     Value* last = ir_.CreatePtrAdd(first, ir_.CreateSub(span, element));
     fits = ir_.CreateAnd(has_first, emitter_.test(owners, last, element).is_inside);
   }
-  fits = ir_.CreateAnd(fits, emitter_.is_aligned(memory.base, parameter.alignment()));
+  fits = ir_.CreateAnd(fits, is_aligned(ir_, memory.base, parameter.alignment()));
   fits = ir_.CreateAnd(ir_.CreateOr(fits, ir_.CreateIsNull(span)), is_valid);
   if (parameter.array->optional) fits = ir_.CreateOr(fits, ir_.CreateIsNull(memory.base));
   emitter_.report_unless(fits, FaultKind::Argument,

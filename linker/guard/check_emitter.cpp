@@ -2,9 +2,10 @@
 
 #include "frontends/ir/assembly.hpp"
 #include "frontends/ir/safe_code.hpp"
+#include "linker/guard/deferred_access.hpp"
+#include "linker/guard/skipping.hpp"
 #include "linker/report/wording.hpp"
 
-#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
 namespace ferrule {
@@ -59,13 +60,7 @@ AllowedMemory CheckEmitter::memory_of(Value& object) {
 AddressTest CheckEmitter::test(llvm::ArrayRef<AllowedMemory> memories, Value* address, Value* bytes) {
   AddressTest whole{};
   for (const AllowedMemory& memory : memories) {
-    const auto number = [&](Value* pointer) {
-      const bool is_one_space = address->getType() == memory.base->getType();
-      return ir.CreatePtrToInt(is_one_space ? pointer : ir.CreateAddrSpaceCast(pointer, ir.getPtrTy()),
-                               ir.getInt64Ty());
-    };
-    Value* end = number(address);
-    AddressTest own = test_address(ir, memory, ir.CreateSub(end, number(memory.base)), bytes);
+    AddressTest own = test_offset(ir, memory, offset_in(ir, memory, address), bytes);
     if (memory.is_meant != nullptr) own.is_inside = ir.CreateAnd(own.is_inside, memory.is_meant);
     const auto pick = [&](Value* ours, Value* earlier) {
       return memory.is_meant != nullptr ? ir.CreateSelect(memory.is_meant, ours, earlier) : earlier;
@@ -77,25 +72,10 @@ AddressTest CheckEmitter::test(llvm::ArrayRef<AllowedMemory> memories, Value* ad
   return whole;
 }
 
-Value* CheckEmitter::is_aligned(Value* address, std::uint64_t align) {
-  return ir.CreateIsNull(ir.CreateAnd(ir.CreatePtrToInt(address, ir.getInt64Ty()), align - 1));
-}
-
 Value* CheckEmitter::size_of(const MemoryAccess& access) {
   if (access.length != nullptr) return ir.CreateZExt(access.length, ir.getInt64Ty());
   if (access.is_skipped == nullptr) return ir.getInt64(access.bytes);
   return ir.CreateSelect(access.is_skipped, ir.getInt64(0), ir.getInt64(access.bytes));
-}
-
-/// The same 64 bits, from an instruction that LLVM neither looks into nor moves.
-Value* CheckEmitter::pin(Value* value) {
-  if (llvm::isa<llvm::ConstantInt>(value)) return value;
-  llvm::Type* type = value->getType();
-  llvm::CallInst* copy =
-      ir.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(type, type, false), "", "=l,0", true), value);
-  copy->setOnlyAccessesInaccessibleMemory();
-  copy->setDoesNotThrow();
-  return copy;
 }
 
 /// Eight lanes give the rows of each matrix, and the addresses of any others are not looked at.
@@ -115,46 +95,49 @@ void CheckEmitter::protect(Instruction& instruction, unsigned part, std::vector<
   Value* address = access.address;
   Value* bytes = size_of(access);
   if (place == Place::Cold) {
-    address = pin(address);
+    address = pin(ir, address);
     for (AllowedMemory& memory : memories) {
-      memory.run = pin(memory.run);
-      for (AllowedMemory::Axis& axis : memory.axes) axis = {pin(axis.extent), pin(axis.stride), pin(axis.reciprocal)};
+      memory.run = pin(ir, memory.run);
+      for (AllowedMemory::Axis& axis : memory.axes)
+        axis = {pin(ir, axis.extent), pin(ir, axis.stride), pin(ir, axis.reciprocal)};
     }
   }
   AddressTest found = test(memories, address, bytes);
   if (also != nullptr) found.is_inside = ir.CreateAnd(found.is_inside, also);
-  Value* holds = ir.CreateOr(ir.CreateAnd(found.is_inside, is_aligned(address, access.align)), ir.CreateIsNull(bytes));
+  Value* holds =
+      ir.CreateOr(ir.CreateAnd(found.is_inside, is_aligned(ir, address, access.align)), ir.CreateIsNull(bytes));
 
-  const llvm::DebugLoc line = instruction.getDebugLoc();
   if (effects.convergence == Convergence::None) {
-    ir.SetInsertPoint(predicate({&instruction}, holds));
-    hide_zero(instruction);
+    skip_unless(ir, instruction, holds);
   } else {
     // A lane cannot skip what its warp does together, so all of them do.
     holds = ir.CreateOr(holds, is_lane_unused(instruction));
-    ir.SetInsertPoint(predicate({&instruction}, emit_vote(ir, holds, /*of_block=*/false)));
+    skip_unless(ir, instruction, emit_vote(ir, holds, /*of_block=*/false));
     ir.SetInsertPoint(emit_unless(ir, holds));
   }
-  ir.SetCurrentDebugLocation(line);
-  const AllowedMemory& memory = memories.front();
-  const auto kind = [&](FaultKind which) { return ir.getInt32(static_cast<unsigned>(which)); };
-  Value* which = ir.CreateSelect(found.is_inside, kind(FaultKind::Alignment),
-                                 kind(memory.axes.empty() ? FaultKind::Element : FaultKind::StridedElement));
-  emit_fault(ir, which, ir.CreateSelect(found.is_inside, ir.getInt64(access.align), found.index), found.extent,
-             memory.is_meant != nullptr ? join(memories, " or ", std::mem_fn(&AllowedMemory::name)) : memory.name);
+  AllowedMemory named = memories.front();
+  if (named.is_meant != nullptr) named.name = join(memories, " or ", std::mem_fn(&AllowedMemory::name));
+  if (memories.size() == 1 && named.axes.empty() && also == nullptr)
+    found = retest(ir, named, offset_in(ir, named, address), bytes);
+  report_access(ir, named, found, access.align);
   loops_.note_failure(ir, instruction);
 }
 
-/// If LLVM saw that the skipped load gives zero, and that this is divided by or followed, it would drop the report.
-void CheckEmitter::hide_zero(const Instruction& load) {
-  if (!load.getType()->isIntOrPtrTy()) return;
-  auto* zero = llvm::InlineAsm::get(llvm::FunctionType::get(ir.getInt64Ty(), false), "mov.u64 $0, 0;", "=l", false);
-  llvm::CallInst* opaque = ir.CreateCall(zero);
-  opaque->setDoesNotAccessMemory();
-  llvm::PHINode& result = *ir.GetInsertBlock()->getSingleSuccessor()->phis().begin();
-  result.setIncomingValueForBlock(ir.GetInsertBlock(), load.getType()->isPointerTy()
-                                                           ? ir.CreateIntToPtr(opaque, load.getType())
-                                                           : ir.CreateZExtOrTrunc(opaque, load.getType()));
+bool CheckEmitter::can_defer(const Instruction& instruction, const Value& object) const {
+  const std::optional<std::size_t> slot = kernel_.slot_of(&object);
+  return DeferredAccess::can_defer(instruction) && !loops_.depend_on(instruction) &&
+         (!slot || kernel_.contract.parameters[*slot].array->strides.empty());
+}
+
+void CheckEmitter::defer(Instruction& instruction, const std::array<Value*, 2>& objects) {
+  auto* copy = llvm::dyn_cast<llvm::MemCpyInst>(&instruction);
+  const auto parts = copy != nullptr ? split_copy(*copy) : decltype(split_copy(*copy)){{{&instruction}, {}}};
+  for (const auto& [accesses, object] : llvm::zip(parts, objects)) {
+    if (object == nullptr) continue;
+    ir.SetInsertPoint(accesses.front());
+    const AllowedMemory memory = memory_of(*object);
+    for (Instruction* access : accesses) DeferredAccess::defer(*access, memory);
+  }
 }
 
 void CheckEmitter::report_unless(Value* holds, FaultKind kind, const std::string& detail) {

@@ -21,7 +21,6 @@ public:
   AllowedMemory memory_of(llvm::Value& object);
   /// Whether the bytes lie in one of the `memories`. The index is that in the one that is meant, or the first.
   AddressTest test(llvm::ArrayRef<AllowedMemory> memories, llvm::Value* address, llvm::Value* bytes);
-  llvm::Value* is_aligned(llvm::Value* address, std::uint64_t align);
 
   /// A cold check is seldom reached, so the optimiser is kept from preparing for it outside of the loop.
   enum class Place : bool { Hot, Cold };
@@ -30,11 +29,14 @@ public:
                Place place = Place::Hot, llvm::Value* also = nullptr);
   void report_unless(llvm::Value* holds, FaultKind kind, const std::string& detail);
 
+  /// Whether the check of an access to `object` can wait until the optimiser has run.
+  bool can_defer(const llvm::Instruction& instruction, const llvm::Value& object) const;
+  /// Replaces the instruction. It has an object for each part that is to be checked.
+  void defer(llvm::Instruction& instruction, const std::array<llvm::Value*, 2>& objects);
+
 private:
   llvm::Value* size_of(const MemoryAccess& access);
-  llvm::Value* pin(llvm::Value* value);
   llvm::Value* is_lane_unused(const llvm::Instruction& matrix_access);
-  void hide_zero(const llvm::Instruction& load);
 
   const CheckedFunction& kernel_;
   HiddenParameters& hidden_;

@@ -12,6 +12,7 @@ public:
   /// It must be made before any check changes the code.
   explicit EndlessLoops(const CheckedFunction& kernel);
 
+  bool depend_on(const llvm::Instruction& load) const { return loops_.contains(&load); }
   /// `ir` points to where the check of `load` has failed.
   void note_failure(llvm::IRBuilder<>& ir, const llvm::Instruction& load);
 

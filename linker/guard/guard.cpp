@@ -55,7 +55,7 @@ public:
     for (Instruction* instruction : instructions_) plan(*instruction);
     findings_.add(Finding::guarded("an access is checked as the kernel runs", first_check_));
     Outcome outcome = Outcome::conclude(copy_, Property::Bounds, findings_);
-    if (checks_.empty() && cold_checks_.empty() && kernel_.ir != nullptr) return {outcome};
+    if (!has_checks() && kernel_.ir != nullptr) return {outcome};
 
     std::vector<FastPath> fast_paths;
     for (const IndexCheck* check : llvm::make_first_range(cold_checks_)) fast_paths.push_back(fast_path(*check));
@@ -66,6 +66,7 @@ public:
         outcome.add(Finding::undecided(error.diagnostics().front().headline, {}));
       }
     }
+    for (const auto& [instruction, objects] : deferred_) emitter_.defer(*instruction, objects);
     add_fast_paths(copy_, fast_paths);
     for (const auto& emit : llvm::make_second_range(cold_checks_)) emit();
     replace_kernel();
@@ -74,6 +75,8 @@ public:
 
 private:
   using Objects = llvm::SmallVector<Value*, 2>;
+
+  bool has_checks() const { return !checks_.empty() || !cold_checks_.empty() || !deferred_.empty(); }
 
   const Interface& callee_of(const llvm::CallBase& marker) const {
     return *callee_starting_at(copy_.interfaces, marker);
@@ -105,8 +108,7 @@ private:
       plan_call(llvm::cast<llvm::CallBase>(instruction), callee->contract);
     for (const auto& [part, access] : llvm::enumerate(effects.accesses))
       plan_access(instruction, part, access, markers);
-    if (first_check_.file.empty() && !(checks_.empty() && cold_checks_.empty()))
-      first_check_ = location_of(instruction);
+    if (first_check_.file.empty() && has_checks()) first_check_ = location_of(instruction);
   }
 
   /// Nothing unless they are all known, with their sizes.
@@ -136,6 +138,8 @@ private:
 
   void plan_access(Instruction& instruction, unsigned part, const MemoryAccess& access,
                    llvm::ArrayRef<llvm::CallBase*> markers) {
+    if (!is_safe(instruction) && !proved_.is_discharged({&instruction, Obligation::in_field + part}))
+      plan_field_checks(instruction, part, access);
     const bool is_open = !proved_.is_discharged({&instruction, part});
     const auto straying = llvm::filter_to_vector(markers, [&](llvm::CallBase* marker) {
       return callee_of(*marker).has_stated_contract && callee_of(*marker).bounds == Status::Trusted &&
@@ -149,7 +153,10 @@ private:
       return findings_.doubt("the size of an access is not known", instruction);
     for (llvm::CallBase* marker : straying) plan_borrow_check(instruction, part, *objects, *marker);
     if (!is_open) return;
-    if (!is_safe(instruction)) plan_field_checks(instruction, part, access);
+    // Code that casts an array of floats to `float4` counts on the compiler to have aligned it.
+    for (Value* object : *objects)
+      if (auto* local = llvm::dyn_cast<llvm::AllocaInst>(object))
+        local->setAlignment(std::max(local->getAlign(), llvm::Align(access.align)));
 
     const bool is_choice = objects->size() > 1;
     Value* tag = is_choice ? tags_.of_address(*access.address) : nullptr;
@@ -160,6 +167,11 @@ private:
       return plan_check_across_spaces(instruction, part, *objects, tag);
     findings_.discharge({&instruction, part});
     const IndexCheck* index_check = is_choice ? nullptr : index_checks_.lookup({&instruction, part});
+    if (!is_choice && index_check == nullptr && !is_safe(instruction) &&
+        !index_checks_.contains({&instruction, 1 - part}) && emitter_.can_defer(instruction, *objects->front())) {
+      deferred_[&instruction].at(part) = objects->front();
+      return;
+    }
     const auto emit = [=, this, &instruction] {
       emitter_.protect(instruction, part, memories_of(instruction, *objects, tag),
                        index_check != nullptr ? Place::Cold : Place::Hot);
@@ -195,7 +207,7 @@ private:
       if (llvm::none_of(choices, std::mem_fn(&ArrayField::has_neighbours))) continue;
       std::vector<AllowedMemory> memories;
       for (const ArrayField& field : choices) {
-        if (field.size == unbounded_field ||
+        if (field.size == unbounded_field || (access.bytes == 0 && access.length == nullptr) ||
             !copy_.analyses.getResult<llvm::DominatorTreeAnalysis>(copy_.ir).dominates(field.start, &instruction))
           return findings_.doubt("it cannot be checked which array field an access must stay in", instruction);
         memories.push_back({"a struct's array field", field.start, std::max<std::uint64_t>(access.bytes, 1),
@@ -203,6 +215,7 @@ private:
       }
       checks_.emplace_back([=, this, &instruction] { emitter_.protect(instruction, part, memories); });
     }
+    findings_.discharge({&instruction, Obligation::in_field + part});
   }
 
   /// That an access of a callee stays in what the callee was given. It may also have variables of its own.
@@ -306,6 +319,8 @@ private:
   std::vector<std::function<void()>> checks_;
   /// Those that are made only where an index check fails.
   std::vector<std::pair<const IndexCheck*, std::function<void()>>> cold_checks_;
+  /// For each part of the instruction, the object that it must stay in.
+  llvm::MapVector<Instruction*, std::array<Value*, 2>> deferred_;
   Location first_check_;
   bool may_cross_arrays_ = false;
 };

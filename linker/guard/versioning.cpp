@@ -12,6 +12,9 @@
 // different branches, so a group holds no barrier and nothing else that they must execute together.
 #include "linker/guard/versioning.hpp"
 
+#include "linker/analysis/inlined_copy.hpp"
+#include "linker/guard/deferred_access.hpp"
+
 #include <llvm/ADT/PostOrderIterator.h>
 #include <llvm/Analysis/PostDominators.h>
 #include <llvm/IR/IRBuilder.h>
@@ -119,9 +122,9 @@ private:
   }
 
   bool may_diverge(const Instruction& instruction) const {
-    const Effects effects = function_.effects(instruction);
-    return effects.convergence == Convergence::None && !effects.unmodelled &&
-           !llvm::isa<llvm::AllocaInst>(instruction) && !instruction.getType()->isTokenTy();
+    const llvm::Function* callee = direct_callee(instruction);
+    return (callee != nullptr && is_deferred_access(*callee)) ||
+           can_be_duplicated(instruction, function_.effects(instruction));
   }
 
   bool is_known_at(const FastPath& path, const Instruction* place) const {
@@ -142,14 +145,7 @@ private:
   std::size_t gap_ = 0;
 };
 
-/// A group in blocks of its own.
-struct Region {
-  llvm::BranchInst* entry;
-  BasicBlock* exit;
-  Value* is_in_range;
-};
-
-Region isolate(const Group& group) {
+Value* emit_test(const Group& group) {
   llvm::IRBuilder<> ir(group.first);
   Value* all = ir.getTrue();
   for (const FastPath* path : group.paths) {
@@ -159,13 +155,26 @@ Region isolate(const Group& group) {
     if (path->mask != nullptr) holds = ir.CreateOr(holds, path->is_made_if ? ir.CreateNot(path->mask) : path->mask);
     all = ir.CreateAnd(holds, all);
   }
-  BasicBlock* before = group.first->getParent();
-  before->splitBasicBlock(group.first);
-  return {llvm::cast<llvm::BranchInst>(before->getTerminator()), group.end->getParent()->splitBasicBlock(group.end),
-          all};
+  return all;
 }
 
-void duplicate(const Region& region) {
+} // namespace
+
+bool can_be_duplicated(const Instruction& instruction, const Effects& effects) {
+  const auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction);
+  // A callee may have a barrier.
+  if (effects.operation == Operation::Call && !is_marker(instruction) && call->isConvergent()) return false;
+  return effects.convergence == Convergence::None && !effects.unmodelled && !llvm::isa<llvm::AllocaInst>(instruction) &&
+         !instruction.getType()->isTokenTy();
+}
+
+Isolated isolate(Instruction& first, Instruction& end, Value* holds) {
+  BasicBlock* before = first.getParent();
+  before->splitBasicBlock(&first);
+  return {llvm::cast<llvm::BranchInst>(before->getTerminator()), end.getParent()->splitBasicBlock(&end), holds};
+}
+
+void duplicate(const Isolated& region, llvm::ValueToValueMapTy& copies) {
   BasicBlock* start = region.entry->getSuccessor(0);
   llvm::SetVector<BasicBlock*> blocks;
   blocks.insert(start);
@@ -173,7 +182,6 @@ void duplicate(const Region& region) {
     for (BasicBlock* successor : llvm::successors(blocks[next]))
       if (successor != region.exit) blocks.insert(successor);
 
-  llvm::ValueToValueMapTy copies;
   llvm::SmallVector<BasicBlock*> fast;
   for (BasicBlock* block : blocks) {
     fast.push_back(llvm::CloneBasicBlock(block, copies));
@@ -182,7 +190,7 @@ void duplicate(const Region& region) {
   }
   llvm::remapInstructionsInBlocks(fast, copies);
   llvm::IRBuilder<>(region.entry)
-      .CreateCondBr(region.is_in_range, fast.front(), start,
+      .CreateCondBr(region.holds, fast.front(), start,
                     llvm::MDBuilder(start->getContext()).createLikelyBranchWeights());
   region.entry->eraseFromParent();
 
@@ -201,16 +209,17 @@ void duplicate(const Region& region) {
   }
 }
 
-} // namespace
-
 void add_fast_paths(const CheckedFunction& function, llvm::ArrayRef<FastPath> paths) {
   if (paths.empty()) return;
   // The tests come first, so that an index from an earlier group is joined from its two copies like any other value.
   const std::vector<Group> groups = Planner(function, paths).plan();
-  std::vector<Region> regions;
+  std::vector<Isolated> regions;
   regions.reserve(groups.size());
-  for (const Group& group : groups) regions.push_back(isolate(group));
-  llvm::for_each(regions, duplicate);
+  for (const Group& group : groups) regions.push_back(isolate(*group.first, *group.end, emit_test(group)));
+  for (const Isolated& region : regions) {
+    llvm::ValueToValueMapTy copies;
+    duplicate(region, copies);
+  }
 }
 
 } // namespace ferrule

@@ -2,8 +2,8 @@
 #include "frontends/ir/analyses.hpp"
 #include "frontends/ir/pointer_recovery.hpp"
 #include "frontends/ir/safe_code.hpp"
-#include "frontends/ir/space.hpp"
 #include "frontends/ir/target.hpp"
+#include "linker/guard/merged_checks.hpp"
 #include "linker/optimiser/division_tests.hpp"
 #include "linker/optimiser/function_passes.hpp"
 #include "linker/optimiser/launch_facts.hpp"
@@ -47,15 +47,6 @@ void internalize(Program& program) {
     if (may_hide(variable) && !live.contains(&variable)) variable.setLinkage(llvm::GlobalValue::InternalLinkage);
 }
 
-/// The layout of shared memory is the linker's to choose, and neighbouring elements can then move as one vector.
-void align_shared_arrays(llvm::Module& module) {
-  const llvm::Align vector(16);
-  for (llvm::GlobalVariable& array : module.globals())
-    if (array.getAddressSpace() == static_cast<unsigned>(Space::Shared) && !array.isDeclaration() &&
-        llvm::isAligned(vector, module.getDataLayout().getTypeAllocSize(array.getValueType())))
-      array.setAlignment(std::max(vector, array.getAlign().valueOrOne()));
-}
-
 /// A pass for foreign code, made of a function that returns whether it changed anything.
 template <bool (*Run)(llvm::Function&, llvm::FunctionAnalysisManager&)>
 struct ForeignPass : llvm::PassInfoMixin<ForeignPass<Run>> {
@@ -81,9 +72,11 @@ std::vector<std::pair<llvm::StringRef, llvm::StringRef>> name_own_passes() {
   return {{ForeignPass<widen_copies>::name(), "widen-copies"},
           {ForeignPass<fold_launch_shape>::name(), "fold-launch-shape"},
           {RecoverPointersPass::name(), "recover-pointers"},
+          {FoldChecksPass::name(), "fold-checks"},
           {PlanFullUnrollingPass::name(), "plan-full-unrolling"},
           {ForeignPass<restore_noalias>::name(), "restore-noalias"},
           {ForeignPass<unroll_partially>::name(), "unroll-partially"},
+          {MergeChecksPass::name(), "merge-checks"},
           {ForeignPass<rematerialise>::name(), "rematerialise"},
           {ForeignPass<align_shared_accesses>::name(), "align-shared-accesses"},
           {ForeignPass<simplify_packing>::name(), "simplify-packing"}};
@@ -104,6 +97,7 @@ void extend_pipeline(llvm::PassBuilder& builder) {
     // Inlining shows a callee's integer addresses the pointers that they came from.
     passes.addPass(RecoverPointersPass());
     passes.addPass(ForeignPass<fold_launch_shape>());
+    passes.addPass(FoldChecksPass());
   });
   builder.registerLateLoopOptimizationsEPCallback(
       [](llvm::LoopPassManager& passes, OptimizationLevel) { passes.addPass(PlanFullUnrollingPass()); });
@@ -116,6 +110,8 @@ void extend_pipeline(llvm::PassBuilder& builder) {
   });
   builder.registerOptimizerLastEPCallback(
       [](llvm::ModulePassManager& passes, OptimizationLevel, llvm::ThinOrFullLTOPhase) {
+        passes.addPass(llvm::createModuleToFunctionPassAdaptor(FoldChecksPass()));
+        passes.addPass(MergeChecksPass());
         llvm::FunctionPassManager last;
         last.addPass(ForeignPass<rematerialise>());
         last.addPass(ForeignPass<align_shared_accesses>());
@@ -142,7 +138,6 @@ bool optimiser::is_llvm_pass(const std::string& name) {
 
 void optimise(Program& program) {
   internalize(program);
-  align_shared_arrays(*program.ir);
   // No diagnostic needs them from here on.
   program.context.llvm.setDiscardValueNames(true);
   for (auto& [symbol, function] : program.functions) function.ir = nullptr;

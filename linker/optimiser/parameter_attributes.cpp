@@ -5,6 +5,7 @@
 // that is written has it only in code through which threads cannot communicate.
 #include "frontends/ir/effects.hpp"
 #include "frontends/ir/promises.hpp"
+#include "linker/guard/deferred_access.hpp"
 #include "linker/optimiser/function_passes.hpp"
 #include "linker/optimiser/passes.hpp"
 
@@ -81,6 +82,7 @@ bool optimiser::restore_noalias(llvm::Function& function, llvm::FunctionAnalysis
 void promise_ownership(Program& program) {
   const llvm::SetVector<llvm::Function*> communicating = find_communicating(*program.ir);
   for (llvm::Function& function : *program.ir) {
+    if (is_deferred_access(function)) continue;
     const LinkedFunction* linked = program.find(function);
     if (linked != nullptr && linked->is_kernel && linked->is_defined && linked->ir != nullptr)
       annotate_kernel(*linked, communicating.contains(&function));

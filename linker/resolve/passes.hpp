@@ -58,4 +58,7 @@ void adapt_calls(Program& program);
 // merge.cpp
 void merge_units(Program& program);
 
+// shared_arrays.cpp
+void align_shared_arrays(Program& program);
+
 } // namespace ferrule

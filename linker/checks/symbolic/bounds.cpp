@@ -51,8 +51,10 @@ public:
         open_accesses_.push_back(original);
         ++failures;
       }
+      findings_.record({access.instruction, access.part}, is_inside);
+      has_given_up_ &= !is_inside;
+      findings_.record({access.instruction, Obligation::in_field + access.part}, check_fields(access, is_inside));
       has_given_up_ = false;
-      findings_.record({access.instruction, access.part}, is_inside && check_fields(access));
     }
     return {std::move(findings_), std::move(in_bounds), std::move(open_accesses_), std::move(open_conditions_)};
   }
@@ -119,10 +121,13 @@ private:
     return is_inside && is_aligned;
   }
 
-  bool check_fields(const SymbolicAccess& access) {
-    return access.region == nullptr || llvm::all_of(access.fields, [&](const auto& choices) {
-             return establish(conditions_.inside_field(access, choices));
-           });
+  /// Of an access that may leave its array, that is the fault to report.
+  bool check_fields(const SymbolicAccess& access, bool is_inside) {
+    if (access.region == nullptr) return is_inside;
+    return llvm::all_of(access.fields, [&](const auto& choices) {
+      const VerificationCondition condition = conditions_.inside_field(access, choices);
+      return is_inside ? establish(condition) : is_guarding_ && is_proved(condition);
+    });
   }
 
   /// The size of its array is not stated, and the code does not know it either.

@@ -17,7 +17,9 @@
 #include "linker/proof/smt/machine.hpp"
 
 #include <llvm/Analysis/LoopInfo.h>
+#include <llvm/Analysis/ScalarEvolution.h>
 #include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicInst.h>
 
 namespace ferrule::proof {
 namespace {
@@ -55,7 +57,8 @@ public:
     llvm::DenseSet<std::pair<const Instruction*, unsigned>> seen;
     std::vector<Proposal> proposals;
     for (const SymbolicAccess& access : open)
-      if (access.region != nullptr && access.region->layout && seen.insert({access.instruction, access.part}).second)
+      if (access.region != nullptr && access.region->layout && !is_better_merged(access) &&
+          seen.insert({access.instruction, access.part}).second)
         proposals.push_back({&access, propose(access)});
 
     const auto keep_proved = [&](const Trace& trace, auto is_wanted) {
@@ -85,6 +88,16 @@ public:
   }
 
 private:
+  /// A loop with a constant count will be unrolled, and the address checks of its dense accesses then merged.
+  bool is_better_merged(const SymbolicAccess& access) const {
+    const llvm::Loop* loop = loops_.getLoopFor(access.instruction->getParent());
+    const std::optional<std::size_t> slot = access.region->slot;
+    return loop != nullptr && llvm::isa<llvm::LoadInst, llvm::StoreInst, llvm::MemCpyInst>(access.instruction) &&
+           (!slot || context_.launch.contract.parameters[*slot].array->strides.empty()) &&
+           context_.function.analyses.getResult<llvm::ScalarEvolutionAnalysis>(function_).getSmallConstantTripCount(
+               loop) != 0;
+  }
+
   /// The integers that go into `roots`, and whose words in the trace are those that they have at the access.
   std::vector<const Instruction*> integers_behind(llvm::ArrayRef<const llvm::Value*> roots,
                                                   const Instruction& access) const {

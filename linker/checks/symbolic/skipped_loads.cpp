@@ -35,9 +35,11 @@ bool find_skippable_loads(ProofContext& context, const Trace& trace, const Findi
     if (access.region != nullptr && access.region->is_input && !access.value.empty())
       inputs[access.region].push_back(&access);
   const auto is_checked = [&](const SymbolicAccess& load) {
-    return !bounds.is_discharged({load.instruction, load.part}) || llvm::any_of(load.calls, [&](std::size_t call) {
-      return bounds.was_left_open({trace.calls[call].marker, Obligation::callee_stays_inside});
-    });
+    return !bounds.is_discharged({load.instruction, load.part}) ||
+           bounds.was_left_open({load.instruction, Obligation::in_field + load.part}) ||
+           llvm::any_of(load.calls, [&](std::size_t call) {
+             return bounds.was_left_open({trace.calls[call].marker, Obligation::callee_stays_inside});
+           });
   };
   const std::size_t known = context.skippable_loads.size();
   for (const auto& [region, loads] : inputs) {

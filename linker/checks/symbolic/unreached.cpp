@@ -6,7 +6,8 @@ Findings discharge_unreached(const ProofContext& context, const Trace& trace, Pr
   Findings findings;
   for (const Obligation& obligation : obligations_of(context.function, property))
     if (!trace.reached.contains(obligation.instruction)) findings.discharge(obligation);
-  for (const auto& [instruction, part] : trace.empty_accesses) findings.discharge({instruction, part});
+  for (const auto& [instruction, part] : trace.empty_accesses)
+    for (const unsigned each : {part, Obligation::in_field + part}) findings.discharge({instruction, each});
   return findings;
 }
 
