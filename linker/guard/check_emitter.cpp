@@ -117,7 +117,7 @@ void CheckEmitter::protect(Instruction& instruction, unsigned part, std::vector<
   }
   AllowedMemory named = memories.front();
   if (named.is_meant != nullptr) named.name = join(memories, " or ", std::mem_fn(&AllowedMemory::name));
-  if (memories.size() == 1 && named.axes.empty() && also == nullptr)
+  if (place == Place::Hot && memories.size() == 1 && named.axes.empty() && also == nullptr)
     found = retest(ir, named, offset_in(ir, named, address), bytes);
   report_access(ir, named, found, access.align);
   loops_.note_failure(ir, instruction);

@@ -10,7 +10,6 @@
 //
 // The loop as it was written does the rest, and with it any wrapping. This also needs no division, which nvcc's does.
 #include "frontends/ir/effects.hpp"
-#include "linker/guard/deferred_access.hpp"
 #include "linker/optimiser/function_passes.hpp"
 
 #include <llvm/Analysis/AssumptionCache.h>
@@ -219,9 +218,7 @@ bool is_worth_unrolling(const llvm::Loop& loop, const llvm::TargetTransformInfo&
       const bool is_access = llvm::is_contained({Operation::Load, Operation::Store, Operation::Atomic}, operation);
       // Threads in the unrolled loop could not meet those in its rest. An access in assembly is marked as if it had to.
       if (!size || (call != nullptr && call->isConvergent() && !is_access)) return false;
-      const llvm::Function* callee = call != nullptr ? call->getCalledFunction() : nullptr;
-      const bool is_deferred = callee != nullptr && is_deferred_access(*callee);
-      if ((operation == Operation::Load || is_deferred) && !instruction.getType()->isVoidTy())
+      if (operation == Operation::Load && !instruction.getType()->isVoidTy())
         loaded += instruction.getDataLayout().getTypeStoreSize(instruction.getType());
       if (instruction.isIntDivRem() && !llvm::isa<llvm::Constant>(instruction.getOperand(1))) *size += division_size;
     }
