@@ -1,7 +1,9 @@
 // Runs ptxas on each image, in parallel, or takes its cubin from the cache.
+#include "abi/fault.hpp"
 #include "abi/support/files.hpp"
 #include "abi/support/text.hpp"
 #include "frontends/binary/cubin.hpp"
+#include "frontends/ir/references.hpp"
 #include "frontends/ptx/frontend.hpp"
 #include "frontends/ptx/tokens.hpp"
 #include "linker/cache/cache.hpp"
@@ -60,6 +62,13 @@ std::string with_fixed_times(llvm::StringRef ptx) {
   return text;
 }
 
+/// Not counting a body past its limits, which few launches need.
+bool has_checks(const Program& program, llvm::Function& kernel) {
+  const LinkedFunction& linked = program.functions.at(kernel.getName().str());
+  return linked.is_guarded && linked.past_limits_of.empty() &&
+         reachable_from({&kernel}).contains(program.ir->getNamedGlobal(fault_variable));
+}
+
 /// The kernels of an image whose registers Ferrule may limit: those that it has compiled from foreign code, and whose
 /// authors have set no limit.
 std::map<std::string, BlockNeeds> find_budgetable(const Program& program, const Image& image,
@@ -69,14 +78,14 @@ std::map<std::string, BlockNeeds> find_budgetable(const Program& program, const 
   if (llvm::StringRef(image.ptx).contains("setmaxnreg")) return kernels;
   for (const Body& body : llvm::make_pointee_range(bodies)) {
     if (untouched_unit(program, body) != nullptr) continue;
-    const llvm::Function* kernel = program.ir->getFunction(body.entry);
+    llvm::Function* kernel = program.ir->getFunction(body.entry);
     const auto block = constant_shape(body.contract.block);
     const auto shared = body.contract.shared ? evaluate(*body.contract.shared) : 0;
     if (kernel != nullptr && block && !kernel->hasFnAttribute("nvvm.maxnreg") &&
         body.contract.find_option("min_blocks") == nullptr &&
         !program.functions.at(body.entry).definition().symbol->safety)
       kernels[body.entry] = {static_cast<std::uint32_t>(thread_count(*block)),
-                             static_cast<std::uint64_t>(shared.value_or(0))};
+                             static_cast<std::uint64_t>(shared.value_or(0)), has_checks(program, *kernel)};
   }
   return kernels;
 }
@@ -87,7 +96,8 @@ std::optional<ProgramResult> assemble(Image& image, const FrontendContext& conte
   if (image.ptx.empty()) return std::nullopt;
   const std::filesystem::path ptxas = context.toolkit.ptxas();
   const auto spell_needs = [](const auto& kernel) {
-    return concat(kernel.first, ' ', kernel.second.threads, ' ', kernel.second.dynamic_shared);
+    return concat(kernel.first, ' ', kernel.second.threads, ' ', kernel.second.dynamic_shared, ' ',
+                  kernel.second.has_checks);
   };
   const CacheEntry entry(context.options.cache,
                          concat("cubin\n", identify_tools(context.toolkit), to_string(image.architecture), ' ',

@@ -4,6 +4,9 @@
 //
 // The contract fixes the block, so the steps are known. A kernel that has few warps resident, and is not far above a
 // step, is assembled again with `.minnctapersm` set to one block more. The result is kept unless it spills.
+//
+// Checks take a few registers, some of them only for a report. So a guarded kernel is tried with more warps resident
+// too, and may spill a little.
 #include "linker/emit/occupancy.hpp"
 
 #include "abi/support/text.hpp"
@@ -18,6 +21,8 @@ namespace {
 constexpr std::uint64_t registers_per_scheduler = 16384;
 /// More resident warps than this are enough to hide latency.
 constexpr std::uint64_t few_warps = 16;
+constexpr std::uint64_t few_warps_with_checks = 31;
+constexpr std::uint64_t bytes_that_checks_may_spill = 16;
 /// The driver takes this much shared memory for each block.
 constexpr std::uint64_t reserved_shared = 1024;
 
@@ -50,7 +55,10 @@ std::uint64_t blocks_to_ask_for(const Usage& usage, const BlockNeeds& block, Arc
   const std::uint64_t blocks = blocks_with(usage.registers);
   const bool has_room = (blocks + 1) * (usage.shared + block.dynamic_shared + reserved_shared) <=
                         architecture.max_shared() + reserved_shared;
-  return blocks * warps <= few_warps && blocks_with(usage.registers * 3 / 4) > blocks && has_room ? blocks + 1 : 0;
+  return blocks * warps <= (block.has_checks ? few_warps_with_checks : few_warps) &&
+                 blocks_with(usage.registers * 3 / 4) > blocks && has_room
+             ? blocks + 1
+             : 0;
 }
 
 /// Each `.minnctapersm` goes last among its kernel's directives, in place of any that it has.
@@ -80,7 +88,10 @@ bool raise_occupancy(const std::string& ptx, const std::string& report,
     const std::optional<std::string> second = assemble(with_directives(ptx, blocks));
     if (!second) return false;
     std::map<std::string, Usage> after = parse_report(*second);
-    const auto spills = [&](const auto& kernel) { return after[kernel.first].stack > before[kernel.first].stack; };
+    const auto spills = [&](const auto& kernel) {
+      return after[kernel.first].stack >
+             before[kernel.first].stack + (kernels.at(kernel.first).has_checks ? bytes_that_checks_may_spill : 0);
+    };
     if (std::erase_if(blocks, spills) == 0) return true;
   }
   return false;

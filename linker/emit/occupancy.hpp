@@ -13,6 +13,8 @@ namespace ferrule {
 struct BlockNeeds {
   std::uint32_t threads = 0;
   std::uint64_t dynamic_shared = 0;
+  /// A guard has put checks into it.
+  bool has_checks = false;
 };
 
 /// `report` is what `ptxas -v` said of `ptx`, and `kernels` are those that may be changed. `assemble` runs it again,

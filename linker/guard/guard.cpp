@@ -284,6 +284,11 @@ private:
     for (Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(copy_.ir)))
       if (is_marker(instruction)) instruction.eraseFromParent();
     llvm::Function* guarded = hidden_.move_body(llvm::GlobalValue::ExternalLinkage);
+    // The copy has lost `__restrict__`, of which a later pass keeps what a launch ensures.
+    const llvm::Function& original =
+        *(kernel_.ir != nullptr ? kernel_ : program_.functions.at(kernel_.past_limits_of)).ir;
+    for (const llvm::Argument& parameter : original.args())
+      if (parameter.hasNoAliasAttr()) guarded->addParamAttr(parameter.getArgNo(), llvm::Attribute::NoAlias);
     if (kernel_.ir != nullptr) {
       guarded->setLinkage(kernel_.ir->getLinkage());
       kernel_.ir->replaceAllUsesWith(guarded);

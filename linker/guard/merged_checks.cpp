@@ -35,7 +35,7 @@ using llvm::Instruction;
 using llvm::Value;
 
 /// The address of each is computed before the test, and takes two registers from then on.
-constexpr std::size_t max_clusters = 12;
+constexpr std::size_t max_clusters = 8;
 /// More instructions than this between two accesses are not worth having twice.
 constexpr std::size_t max_gap = 96;
 /// Of the instructions that move up for one address.
@@ -62,11 +62,20 @@ bool surely_fits(const DeferredAccess& access, const llvm::ConstantRange& offset
          offsets.getUnsignedMax().ule(size->getZExtValue() - access.bytes());
 }
 
-/// Null if it is not known.
+/// Null if it is not known. Scalar evolution does not look through a cast between address spaces.
+const llvm::SCEV* difference(Value* end, Value* start, llvm::ScalarEvolution& evolution) {
+  const auto with_or_without_casts = [](Value* address) { return std::array{address, address->stripPointerCasts()}; };
+  for (Value* left : with_or_without_casts(end)) {
+    for (Value* right : with_or_without_casts(start)) {
+      const llvm::SCEV* bytes = evolution.getMinusSCEV(evolution.getSCEV(left), evolution.getSCEV(right));
+      if (!llvm::isa<llvm::SCEVCouldNotCompute>(bytes)) return bytes;
+    }
+  }
+  return nullptr;
+}
+
 const llvm::SCEV* offset_of(const DeferredAccess& access, llvm::ScalarEvolution& evolution) {
-  const llvm::SCEV* offset =
-      evolution.getMinusSCEV(evolution.getSCEV(access.address()), evolution.getSCEV(access.memory().base));
-  return llvm::isa<llvm::SCEVCouldNotCompute>(offset) ? nullptr : offset;
+  return difference(access.address(), access.memory().base, evolution);
 }
 
 bool is_surely_aligned(const DeferredAccess& access, llvm::ScalarEvolution& evolution) {
@@ -131,8 +140,8 @@ private:
 
   std::optional<std::int64_t> distance_between(const DeferredAccess& first, const DeferredAccess& second) {
     if (first.memory().base != second.memory().base || first.memory().run != second.memory().run) return std::nullopt;
-    const auto* distance = llvm::dyn_cast<llvm::SCEVConstant>(
-        evolution_.getMinusSCEV(evolution_.getSCEV(second.address()), evolution_.getSCEV(first.address())));
+    const auto* distance =
+        llvm::dyn_cast_or_null<llvm::SCEVConstant>(difference(second.address(), first.address(), evolution_));
     if (distance == nullptr || distance->getAPInt().abs().uge(max_distance)) return std::nullopt;
     return distance->getAPInt().getSExtValue();
   }
