@@ -1,5 +1,7 @@
 """What is not proved is checked as the kernel runs."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -418,3 +420,46 @@ def test_hidden_parameters_fit_after_four_kilobytes_of_others(bench):
         extern "C" __global__ void k(const __grid_constant__ Table table, const int* ids, int* y) { y[*ids] = table.v[3]; }"""
     bench.link(bench.source("k", source, "ptx"))
     assert bench.verdicts()["k"]["bounds"] == "guarded"
+
+
+@pytest.mark.parametrize("form", ["cu", "ptx"])
+def test_in_a_run_of_accesses_only_those_that_fail_are_skipped(bench, form):
+    source = """
+        extern "C" __global__ void k(const int* ids, int* y) {
+          int* p = y + *ids;
+          p[0] = 1;
+          p[1] = 2;
+          p[2] = 3;
+          p[3] = 4;
+        }"""
+    app, y = (
+        load(bench, "sm_80", bench.source("k", source, form), bench.contract(ONE_THREAD), strict=False),
+        output(8, np.int32),
+    )
+    launch(app.k, fenced(np.int32([0])), y)
+    with pytest.raises(
+        ferrule.KernelFault, match="index 8 is out of bounds for extent 8" if form == "ptx" else r"k\.cu:5:.*index 8 "
+    ):
+        app.k(np.int32([6]), y)
+    assert y.tolist() == [1, 2, 3, 4, 77, 77, 1, 2] and np.count_nonzero(memory_of(y) != 0x7B) == y.nbytes
+
+
+def test_a_guarded_kernel_keeps_its_vectors_and_its_restrict(bench):
+    source = """extern "C" __global__ void k(const double2* __restrict__ x, double2* __restrict__ y, int** rows) {
+          y[threadIdx.x] = x[threadIdx.x];
+          **rows = 1;
+        }"""
+    bench.link(bench.write("k.cu", source))
+    assert re.search(r"ld\.global\.nc\.(v4\.b32|v2\.b64)", bench.final_ptx())
+
+
+def test_a_shared_array_can_be_cast_to_vectors(bench):
+    source = """extern "C" __global__ void k(float4* y) {
+          __shared__ float s[128];
+          for (int j = 0; j < 4; ++j) s[4 * threadIdx.x + j] = j;
+          __syncthreads();
+          y[threadIdx.x] = ((float4*)s)[31 - threadIdx.x];
+        }"""
+    contract = bench.contract("kernel k(y: write f32[32, 4] align 16)\n  block 32\n  grid 1")
+    bench.link(bench.write("k.cu", source), contract, "--strict --no-guard")
+    assert bench.run("k").tolist() == [[0, 1, 2, 3]] * 32
