@@ -136,7 +136,9 @@ void CheckEmitter::defer(Instruction& instruction, const std::array<Value*, 2>& 
     if (object == nullptr) continue;
     ir.SetInsertPoint(accesses.front());
     const AllowedMemory memory = memory_of(*object);
-    for (Instruction* access : accesses) DeferredAccess::defer(*access, memory);
+    const std::uint64_t piece = effects_of(*accesses.front()).accesses.front().bytes;
+    for (const auto& [index, access] : llvm::enumerate(accesses))
+      DeferredAccess::defer(*access, memory, {index * piece, accesses.size() * piece});
   }
 }
 

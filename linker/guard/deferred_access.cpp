@@ -21,6 +21,8 @@ using llvm::Value;
 
 constexpr llvm::StringLiteral array_attribute = "ferrule.array";
 constexpr llvm::StringLiteral element_attribute = "ferrule.element";
+constexpr llvm::StringLiteral lead_attribute = "ferrule.lead";
+constexpr llvm::StringLiteral bytes_attribute = "ferrule.bytes";
 constexpr llvm::StringLiteral align_attribute = "ferrule.align";
 constexpr llvm::StringLiteral invariant_attribute = "ferrule.invariant";
 constexpr unsigned stored_operand = 3;
@@ -38,11 +40,14 @@ std::uint64_t piece_of(const llvm::MemCpyInst& copy) {
                    copy.getDestAlign().valueOrOne().value()});
 }
 
-llvm::Function& declare(const Instruction& access, llvm::FunctionType& type, const AllowedMemory& memory) {
+llvm::Function& declare(const Instruction& access, llvm::FunctionType& type, const AllowedMemory& memory,
+                        DeferredAccess::Span span) {
   llvm::AttrBuilder attributes(access.getContext());
   const bool is_load = llvm::isa<llvm::LoadInst>(access);
   attributes.addAttribute(array_attribute, memory.name)
       .addAttribute(element_attribute, std::to_string(memory.element))
+      .addAttribute(lead_attribute, std::to_string(span.lead))
+      .addAttribute(bytes_attribute, std::to_string(span.bytes))
       .addAttribute(align_attribute, std::to_string(llvm::getLoadStoreAlignment(&access).value()))
       .addMemoryAttr(llvm::MemoryEffects::argMemOnly(is_load ? llvm::ModRefInfo::Ref : llvm::ModRefInfo::Mod));
   if (access.hasMetadata(llvm::LLVMContext::MD_invariant_load)) attributes.addAttribute(invariant_attribute);
@@ -57,8 +62,10 @@ llvm::Function& declare(const Instruction& access, llvm::FunctionType& type, con
   auto& function = *llvm::cast<llvm::Function>(
       module.getOrInsertFunction(concat("ferrule.checked.", std::hex, llvm::xxh3_64bits(key)), &type).getCallee());
   function.addFnAttrs(attributes);
+  // The check looks at both addresses, so LLVM must not pass other memory that has the same contents.
+  const llvm::CaptureInfo captures(llvm::CaptureComponents::Address);
   for (const unsigned pointer : {0, 1})
-    function.addParamAttr(pointer, llvm::Attribute::getWithCaptureInfo(access.getContext(), llvm::CaptureInfo::none()));
+    function.addParamAttr(pointer, llvm::Attribute::getWithCaptureInfo(access.getContext(), captures));
   function.addParamAttr(1, llvm::Attribute::ReadNone);
   return function;
 }
@@ -80,7 +87,7 @@ bool DeferredAccess::can_defer(const Instruction& instruction) {
   return llvm::isa<llvm::LoadInst, llvm::StoreInst>(instruction);
 }
 
-void DeferredAccess::defer(Instruction& access, const AllowedMemory& memory) {
+void DeferredAccess::defer(Instruction& access, const AllowedMemory& memory, Span span) {
   llvm::IRBuilder<> ir(&access);
   Value* address = llvm::getLoadStorePointerOperand(&access);
   Value* base = memory.base;
@@ -91,27 +98,22 @@ void DeferredAccess::defer(Instruction& access, const AllowedMemory& memory) {
   if (auto* store = llvm::dyn_cast<llvm::StoreInst>(&access)) arguments.push_back(store->getValueOperand());
   auto* type =
       llvm::FunctionType::get(access.getType(), llvm::map_to_vector(arguments, std::mem_fn(&Value::getType)), false);
-  access.replaceAllUsesWith(ir.CreateCall(&declare(access, *type, memory), arguments));
+  access.replaceAllUsesWith(ir.CreateCall(&declare(access, *type, memory, span), arguments));
   access.eraseFromParent();
 }
 
-llvm::StringRef DeferredAccess::attribute(llvm::StringRef name) const {
-  return call_->getFnAttr(name).getValueAsString();
+std::uint64_t DeferredAccess::number(llvm::StringRef attribute) const {
+  return call_->getCalledFunction()->getFnAttributeAsParsedInteger(attribute);
 }
 
 AllowedMemory DeferredAccess::memory() const {
-  return {attribute(array_attribute).str(), call_->getArgOperand(1),
-          call_->getCalledFunction()->getFnAttributeAsParsedInteger(element_attribute), call_->getArgOperand(2)};
+  return {call_->getFnAttr(array_attribute).getValueAsString().str(), call_->getArgOperand(1),
+          number(element_attribute), call_->getArgOperand(2)};
 }
 
-std::uint64_t DeferredAccess::bytes() const {
-  const Value* value = call_->getType()->isVoidTy() ? call_->getArgOperand(stored_operand) : call_;
-  return call_->getDataLayout().getTypeStoreSize(value->getType());
-}
+DeferredAccess::Span DeferredAccess::span() const { return {number(lead_attribute), number(bytes_attribute)}; }
 
-llvm::Align DeferredAccess::align() const {
-  return llvm::Align(call_->getCalledFunction()->getFnAttributeAsParsedInteger(align_attribute));
-}
+llvm::Align DeferredAccess::align() const { return llvm::Align(number(align_attribute)); }
 
 Instruction& DeferredAccess::unwrap() const {
   llvm::IRBuilder<> ir(call_);

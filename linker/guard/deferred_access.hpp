@@ -10,16 +10,23 @@ namespace ferrule {
 /// A call that stands for "make this access if it lies in that array, and else report it".
 class DeferredAccess {
 public:
+  /// The bytes that must lie in the array, of which `lead` come before the address. Each piece of a copy is held to the
+  /// whole, since the proofs take a copy to be made or skipped as one.
+  struct Span {
+    std::uint64_t lead;
+    std::uint64_t bytes;
+  };
+
   static std::optional<DeferredAccess> of(llvm::Instruction& instruction);
   /// Whether it is a plain load or store, or a copy that `split_copy` can make into such.
   static bool can_defer(const llvm::Instruction& instruction);
   /// Replaces a load or a store. The memory has no axes.
-  static void defer(llvm::Instruction& access, const AllowedMemory& memory);
+  static void defer(llvm::Instruction& access, const AllowedMemory& memory, Span span);
 
   llvm::CallInst& call() const { return *call_; }
   llvm::Value* address() const { return call_->getArgOperand(0); }
   AllowedMemory memory() const;
-  std::uint64_t bytes() const;
+  Span span() const;
   llvm::Align align() const;
 
   /// Replaces the call by the bare access, and returns that.
@@ -27,7 +34,7 @@ public:
 
 private:
   explicit DeferredAccess(llvm::CallInst& call) : call_(&call) {}
-  llvm::StringRef attribute(llvm::StringRef name) const;
+  std::uint64_t number(llvm::StringRef attribute) const;
 
   llvm::CallInst* call_;
 };

@@ -3,8 +3,8 @@
 //   while (x[i] != 5) ++i;                          for (i = 0; i < n; i += steps[id]) ...
 //
 // Once a load that such a loop depends on has failed its check, the thread counts its iterations, and leaves the kernel
-// after many. If others may be waiting for it, only a trap can end them all. A loop that steps towards a bound ends
-// whatever its start and its bound are, so only its step matters.
+// after many. If others may be waiting for it, only a trap can end them all. A loop that steps towards a signed bound
+// ends soon with a zero in its start or its bound, so only its step matters. An unsigned `length - 1` would be huge.
 #include "linker/guard/endless_loops.hpp"
 
 #include "frontends/ir/safe_code.hpp"
@@ -23,7 +23,7 @@ using llvm::Value;
 
 constexpr std::uint32_t max_iterations_after_failure = 1 << 16;
 
-/// The step of a counter that each iteration compares by order with a fixed bound. Null if the loop has none.
+/// The step of a counter that each iteration compares by signed order with a fixed bound. Null if the loop has none.
 const llvm::SCEV* find_step(const CheckedFunction& kernel, const llvm::Loop& loop,
                             llvm::ArrayRef<llvm::BasicBlock*> exits) {
   auto& evolution = kernel.analyses.getResult<llvm::ScalarEvolutionAnalysis>(kernel.ir);
@@ -31,7 +31,7 @@ const llvm::SCEV* find_step(const CheckedFunction& kernel, const llvm::Loop& loo
   for (llvm::BasicBlock* exit : exits) {
     const auto* branch = llvm::dyn_cast<llvm::BranchInst>(exit->getTerminator());
     auto* test = branch != nullptr ? llvm::dyn_cast<llvm::ICmpInst>(branch->getCondition()) : nullptr;
-    if (test == nullptr || !test->isRelational() || loop.getLoopLatch() == nullptr ||
+    if (test == nullptr || !test->isSigned() || loop.getLoopLatch() == nullptr ||
         !dominators.dominates(exit, loop.getLoopLatch()))
       continue;
     for (const unsigned side : {0, 1}) {

@@ -58,8 +58,9 @@ llvm::Align alignment_of_base(const DeferredAccess& access) {
 /// Whether all of the `offsets` from its array's start would do.
 bool surely_fits(const DeferredAccess& access, const llvm::ConstantRange& offsets) {
   const auto* size = llvm::dyn_cast<llvm::ConstantInt>(access.memory().run);
-  return size != nullptr && size->uge(access.bytes()) &&
-         offsets.getUnsignedMax().ule(size->getZExtValue() - access.bytes());
+  const auto [lead, bytes] = access.span();
+  return size != nullptr && size->uge(bytes) && offsets.getUnsignedMin().uge(lead) &&
+         offsets.getUnsignedMax().ule(size->getZExtValue() - bytes + lead);
 }
 
 /// Null if it is not known. Scalar evolution does not look through a cast between address spaces.
@@ -129,8 +130,9 @@ private:
       cluster = run.clusters.insert(cluster, {access});
     }
     const std::int64_t start = distance.value_or(0);
-    cluster->start = std::min(cluster->start, start);
-    cluster->end = std::max(cluster->end, start + static_cast<std::int64_t>(access.bytes()));
+    const auto [lead, bytes] = access.span();
+    cluster->start = std::min(cluster->start, start - static_cast<std::int64_t>(lead));
+    cluster->end = std::max(cluster->end, start + static_cast<std::int64_t>(bytes - lead));
     const std::uint64_t align = access.align().value();
     if (!is_surely_aligned(access, evolution_))
       cluster->alignments.emplace(align, static_cast<std::uint64_t>(start) % align);
@@ -192,10 +194,10 @@ llvm::CallInst& emit_check(const DeferredAccess& deferred, bool is_cold) {
   AllowedMemory memory = deferred.memory();
   const std::uint64_t align = deferred.align().value();
   llvm::IRBuilder<> ir(&deferred.call());
-  Value* bytes = ir.getInt64(deferred.bytes());
+  Value* bytes = ir.getInt64(deferred.span().bytes);
   Value* address = is_cold ? pin(ir, deferred.address()) : deferred.address();
   if (is_cold) memory.run = pin(ir, memory.run);
-  Value* offset = offset_in(ir, memory, address);
+  Value* offset = ir.CreateSub(offset_in(ir, memory, address), ir.getInt64(deferred.span().lead));
   const AddressTest test = test_offset(ir, memory, offset, bytes);
   Value* holds = ir.CreateAnd(test.is_inside, is_aligned(ir, address, align));
   skip_unless(ir, deferred.unwrap(), holds);

@@ -463,3 +463,35 @@ def test_a_shared_array_can_be_cast_to_vectors(bench):
     contract = bench.contract("kernel k(y: write f32[32, 4] align 16)\n  block 32\n  grid 1")
     bench.link(bench.write("k.cu", source), contract, "--strict --no-guard")
     assert bench.run("k").tolist() == [[0, 1, 2, 3]] * 32
+
+
+@pytest.mark.parametrize("copy", ["Row r; memcpy(&r, x, 32);", "Row r = *(const Row*)x;"])
+def test_an_index_into_a_local_copy_is_held_to_that_copy(bench, copy):
+    source = f"""struct Row {{ int v[8]; }};
+        extern "C" __global__ void k(const int* x, const int* ids, int* y) {{ {copy} *y = r.v[*ids]; }}"""
+    contract = "kernel k(x: read i32[16] align 16, ids: read i32[1], y: write i32[1])\n  block 1\n  grid 1"
+    bench.link(bench.write("k.cu", source), bench.contract(contract))
+    x = np.arange(16, dtype=np.int32) + 10
+    assert bench.run("k", x=x, ids=np.int32([2]))[0] == 12
+    assert "out of bounds" in bench.fault("k", x=x, ids=np.int32([8]))
+
+
+def test_a_copy_is_made_or_skipped_as_a_whole(bench):
+    source = """struct Triple { int x, y, z; };
+        extern "C" __global__ void k(const int* ids, int* y) { ((Triple*)y)[*ids] = *(Triple*)y; }"""
+    app, y = load(bench, "sm_80", bench.write("k.cu", source), bench.contract(ONE_THREAD)), np.arange(8, dtype=np.int32)
+    app.k(np.int32([1]), y)
+    with pytest.raises(ferrule.KernelFault, match="index 8 is out of bounds for extent 8"):
+        app.k(np.int32([2]), y)
+    assert y.tolist() == [0, 1, 2, 0, 1, 2, 6, 7]
+
+
+def test_a_skipped_length_does_not_make_an_unsigned_loop_endless(bench):
+    source = """extern "C" __global__ void k(const int* ids, int* y) {
+          unsigned last = y[*ids] - 1, hash = 1;
+          for (unsigned i = 0; i <= last; ++i) hash = hash * 31 + i;
+          *y = hash;
+        }"""
+    bench.link(bench.write("k.cu", source), bench.contract(ONE_THREAD))
+    assert bench.run("k", ids=np.int32([1]), y=np.full(8, 2, np.int32))[0] == 31 * 31 + 1
+    assert "index 8 is out of bounds" in bench.fault("k", ids=np.int32([8]), y=np.ones(8, np.int32))
