@@ -10,6 +10,7 @@
 #include "abi/support/text.hpp"
 
 #include <llvm/ADT/SmallVectorExtras.h>
+#include <llvm/Analysis/ValueTracking.h>
 #include <llvm/IR/Module.h>
 #include <llvm/Support/xxhash.h>
 
@@ -35,9 +36,14 @@ std::uint64_t length_of(const llvm::MemCpyInst& copy) {
   return copy.getLengthInBytes().value_or(llvm::APInt()).getZExtValue();
 }
 
+/// A local variable will be taken apart or moved about, so its alignment does not limit the pieces.
 std::uint64_t piece_of(const llvm::MemCpyInst& copy) {
-  return std::min({llvm::MinAlign(length_of(copy), vector_bytes), copy.getSourceAlign().valueOrOne().value(),
-                   copy.getDestAlign().valueOrOne().value()});
+  std::uint64_t piece = llvm::MinAlign(length_of(copy), vector_bytes);
+  for (const auto& [address, align] :
+       {std::pair(copy.getRawSource(), copy.getSourceAlign()), {copy.getRawDest(), copy.getDestAlign()}})
+    if (!llvm::isa<llvm::AllocaInst>(llvm::getUnderlyingObject(address)))
+      piece = std::min(piece, align.valueOrOne().value());
+  return piece;
 }
 
 llvm::Function& declare(const Instruction& access, llvm::FunctionType& type, const AllowedMemory& memory,
@@ -137,10 +143,11 @@ std::array<llvm::SmallVector<Instruction*>, 2> split_copy(llvm::MemCpyInst& copy
   llvm::SmallVector<Instruction*> loads;
   llvm::SmallVector<Instruction*> stores;
   const auto at = [&](Value* start, std::size_t index) { return ir.CreatePtrAdd(start, ir.getInt64(index * piece)); };
+  const auto align_of = [&](llvm::MaybeAlign whole) { return llvm::commonAlignment(whole.valueOrOne(), piece); };
   while (loads.size() * piece < length_of(copy))
-    loads.push_back(ir.CreateAlignedLoad(type, at(copy.getRawSource(), loads.size()), llvm::Align(piece)));
+    loads.push_back(ir.CreateAlignedLoad(type, at(copy.getRawSource(), loads.size()), align_of(copy.getSourceAlign())));
   for (Instruction* load : loads)
-    stores.push_back(ir.CreateAlignedStore(load, at(copy.getRawDest(), stores.size()), llvm::Align(piece)));
+    stores.push_back(ir.CreateAlignedStore(load, at(copy.getRawDest(), stores.size()), align_of(copy.getDestAlign())));
   copy.eraseFromParent();
   return {stores, loads};
 }

@@ -9,6 +9,9 @@
 #include <csignal>
 #include <mutex>
 
+// NOLINTNEXTLINE: LeakSanitizer's, and null in a build without it
+extern "C" [[gnu::weak, gnu::visibility("default")]] void __lsan_do_leak_check();
+
 namespace ferrule {
 namespace {
 
@@ -16,6 +19,8 @@ thread_local std::string last_words;
 
 void on_fatal_error(void* /*unused*/, const char* reason, bool /*crash_report*/) {
   last_words = llvm::StringRef(reason).split('\n').first;
+  // Recovery abandons the frames above, and with them what they own. So this check takes the place of the one at exit.
+  if (__lsan_do_leak_check != nullptr) __lsan_do_leak_check();
   if (llvm::CrashRecoveryContext* recovery = llvm::CrashRecoveryContext::GetCurrent()) recovery->HandleExit(1);
   llvm::errs() << "LLVM error: " << reason << '\n';
 }
