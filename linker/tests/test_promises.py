@@ -193,7 +193,7 @@ def test_an_array_field_bounds_its_accesses(bench):
 
 def test_a_guard_keeps_an_index_inside_its_field(bench):
     source = FIELDS + 'extern "C" __global__ void k(int* y, int n) { Row own = {}; own.lanes[n] = 1; *y = own.id; }'
-    bench.link(bench.write("k.cu", source), bench.contract(one_thread("k(y: write i32[1], n: i32)")), "--guard")
+    bench.link(bench.write("k.cu", source), bench.contract(one_thread("k(y: write i32[1], n: i32)")))
     assert bench.run("k", n=3).tolist() == [0]
     assert "index 4" in bench.fault("k", n=4)
 

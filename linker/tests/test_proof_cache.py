@@ -47,11 +47,11 @@ def test_a_cached_counterexample_reads_the_same_and_follows_its_contracts_lines(
 
 
 def test_a_cached_proof_guards_the_same_accesses(bench):
-    link(bench, "x[(int)x[i]]", flags="--guard")
+    link(bench, "x[(int)x[i]]")
     cold = bench.final_ptx()
-    link(bench, "x[(int)x[i]]", number=1, flags="--guard")
-    link(bench, "x[(int)x[i]]", flags="--guard --strict")
-    assert len(proofs(bench)) == 3, "one of 'apply', and two of 'other'"
+    link(bench, "x[(int)x[i]]", number=1)
+    link(bench, "x[(int)x[i]]", flags="--strict")
+    assert len(proofs(bench)) == 1
     assert bench.final_ptx() == cold and bench.verdicts()["apply"]["bounds"] == "guarded"
 
 

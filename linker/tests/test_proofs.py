@@ -190,7 +190,7 @@ def test_nsw_and_assume_in_bitcode_are_not_believed(bench):
     contract = "kernel k(y: write f32[rows, columns], columns: i32)\n  block 1\n  grid rows\n  requires columns > 0\n"
     assert "tells the optimiser" in bench.refuse(source, bench.contract(contract), "--strict --no-guard")
     text = (bench.folder / source).read_text()
-    assert "index in 64 bits" in bench.refuse(
+    assert "requires columns * rows <= " in bench.refuse(
         bench.write("bare.ll", re.sub(".*llvm.assume.*", "", text)), "app.contract --strict --no-guard"
     )
     bench.link(source, bench.contract(contract + "  requires rows * columns <= 2147483648"), "--strict --no-guard")

@@ -15,7 +15,8 @@ constexpr Sources data = on::input | on::memory | on::atomic;
 bool follows_data(Term offset) {
   using enum Node::Kind;
   if (!offset.depends_on(data)) return false;
-  if (offset->kind == Application) return (offset->symbol->sources & data) != 0;
+  // A loop's variable may depend on data too, but a replay knows its first value.
+  if (offset->kind == Application) return offset->symbol->sources != 0 && (offset->symbol->sources & ~data) == 0;
   return llvm::is_contained({Sum, Product, Quotient, Wrap}, offset->kind) && offset->range.high > power_of_two(24) &&
          llvm::any_of(offset->operands, follows_data);
 }
