@@ -60,8 +60,8 @@ llvm::SetVector<const Instruction*> find_deciders(const CheckedFunction& kernel,
   } else {
     for (const llvm::BasicBlock* exit : exits) add(exit->getTerminator());
   }
-  for (std::size_t next = 0; next < slice.size(); ++next) {
-    const Instruction& instruction = *slice[next];
+  for (std::size_t next = 0; next < slice.size();) {
+    const Instruction& instruction = *slice[next++];
     llvm::for_each(instruction.operand_values(), add);
     // A branch decides whether it runs, or which value a phi has.
     if (loop.contains(&instruction) || llvm::isa<llvm::PHINode>(instruction))

@@ -265,8 +265,9 @@ std::vector<IndexCheck> find_index_checks(ProofContext& context, const Trace& tr
   context.solver.begin(context.launch.facts);
   try {
     IndexCheckFinder(context, trace).run(open, checks);
-  } catch (
-      const Undecided&) { // NOLINT(bugprone-empty-catch): those found so far are proved, and the rest can do without
+  } catch (const Undecided&) {
+    // Those found so far are proved, and the rest can do without.
+    return checks;
   }
   return checks;
 }

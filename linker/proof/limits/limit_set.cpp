@@ -79,11 +79,13 @@ void LimitSet::add(const std::string& condition) { conditions_.insert(condition)
 
 std::vector<std::string> LimitSet::simplified() {
   std::vector<std::string> texts;
+  texts.reserve(constants_.size() + conditions_.size());
   for (const auto& [sides, constant] : constants_)
     texts.push_back(unless_absent(context_.launch.contract, spell(sides.first, sides.second, constant)));
   llvm::append_range(texts, conditions_);
   texts.resize(std::min(texts.size(), max_limits));
   std::vector<Term> formulas;
+  formulas.reserve(texts.size());
   for (const std::string& text : texts)
     formulas.push_back(context_.launch.holds(parse_expression(text, context_.launch.contract)));
   if (texts.empty() || context_.rules_out(conjunction(context_.terms, formulas))) return {};
