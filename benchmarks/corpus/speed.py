@@ -16,6 +16,7 @@ def main() -> None:
     parser.add_argument("kernels", nargs="*", metavar="KERNEL", help="only these of speed.toml")
     parser.add_argument("--only", choices=["build", "time"], help="building needs no GPU, and timing no compiler")
     parser.add_argument("--folder", type=Path, default=ROOT / "speed", help="for the modules (%(default)s)")
+    parser.add_argument("--no-guard", action="store_true", help="link Ferrule's side with that flag")
     options = parser.parse_args()
     if unknown := set(options.kernels) - {case.name for case in read_cases()}:
         raise CorpusError(f"speed.toml has no {', '.join(sorted(unknown))}")
@@ -23,7 +24,7 @@ def main() -> None:
     if options.only != "time":
         from .speed_build import build
 
-        build(options.folder, options.kernels, len(os.sched_getaffinity(0)))
+        build(options.folder, options.kernels, ["--no-guard"] * options.no_guard, len(os.sched_getaffinity(0)))
     if options.only != "build":
         from .speed_timing import time_all
 

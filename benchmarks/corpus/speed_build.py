@@ -31,14 +31,14 @@ def link(module: Path, contracts: str, *inputs: str | Path) -> None:
         raise CorpusError(f"{module.name} does not link:\n{done.stderr}")
 
 
-def build_file(file: str, cases: list[Case], folder: Path) -> None:
+def build_file(file: str, cases: list[Case], folder: Path, flags: list[str]) -> None:
     name, _, path = file.partition(":")
     package = next(package for package in CUDA_PACKAGES if package.name == name)
     source = package.root / path
     structs = "".join(f"{text}\n" for text in dict.fromkeys(case.structs for case in cases))
     ours = folder / f"{source.stem}.ferrule.fer"
     contracts = structs + "".join(case.declaration for case in cases)
-    link(ours, contracts, source, "--compile-commands", package.compile_commands)
+    link(ours, contracts, source, "--compile-commands", package.compile_commands, *flags)
 
     # nvcc spells some symbols otherwise. Only the timed kernels are assembled, as it would assemble them.
     ptx = nvcc_ptx(source, package.nvcc_flags(path))
@@ -56,7 +56,7 @@ def build_file(file: str, cases: list[Case], folder: Path) -> None:
     print(f"{file}: {', '.join(symbols)}", file=sys.stderr)
 
 
-def build(folder: Path, names: list[str], jobs: int) -> None:
+def build(folder: Path, names: list[str], flags: list[str], jobs: int) -> None:
     """With names, only the files that have those kernels."""
     folder.mkdir(parents=True, exist_ok=True)
     for package in CUDA_PACKAGES:
@@ -66,5 +66,5 @@ def build(folder: Path, names: list[str], jobs: int) -> None:
         files[case.file].append(case)
     chosen = [file for file, cases in files.items() if not names or any(case.name in names for case in cases)]
     with ThreadPoolExecutor(jobs) as pool:
-        for started in [pool.submit(build_file, file, files[file], folder) for file in chosen]:
+        for started in [pool.submit(build_file, file, files[file], folder, flags) for file in chosen]:
             started.result()

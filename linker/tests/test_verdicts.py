@@ -75,7 +75,7 @@ KERNELS = {
         "",
     ),
     "first_warp": ("assert(i < n); if (t < 32) y[i] = __shfl_xor_sync(~0u, x[i], 1);", "barriers", "proved", ""),
-    "indexed": ("y[i] = x[i];", "bounds", "trusted", "'grid'"),
+    "indexed": ("y[i] = x[i];", "bounds", "trusted", "it reads index"),
     "one_cell": ("y[0] = t;", "races", "trusted", "has a race"),
 }
 
