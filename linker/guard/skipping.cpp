@@ -31,6 +31,11 @@ llvm::Value* pin(llvm::IRBuilder<>& ir, llvm::Value* value) {
   return copy;
 }
 
+bool is_pin(const llvm::CallInst& call) {
+  return call.isInlineAsm() && call.onlyAccessesInaccessibleMemory() &&
+         llvm::cast<llvm::InlineAsm>(call.getCalledOperand())->getAsmString().empty();
+}
+
 AddressTest retest(llvm::IRBuilder<>& ir, AllowedMemory memory, llvm::Value* offset, llvm::Value* bytes) {
   memory.run = pin(ir, memory.run);
   return test_offset(ir, memory, pin(ir, offset), bytes);

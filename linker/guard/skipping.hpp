@@ -11,6 +11,7 @@ void skip_unless(llvm::IRBuilder<>& ir, llvm::Instruction& access, llvm::Value* 
 /// The same 64 bits, from an instruction that LLVM neither looks into nor moves. What is computed from them stays in
 /// the cold block where this is, and takes no registers around a loop.
 llvm::Value* pin(llvm::IRBuilder<>& ir, llvm::Value* value);
+bool is_pin(const llvm::CallInst& call);
 /// The test again, from pinned values, for the numbers of a report. The memory has no axes.
 AddressTest retest(llvm::IRBuilder<>& ir, AllowedMemory memory, llvm::Value* offset, llvm::Value* bytes);
 

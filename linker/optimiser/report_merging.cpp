@@ -15,6 +15,7 @@
 #include "linker/optimiser/report_merging.hpp"
 
 #include "frontends/ir/safe_code.hpp"
+#include "linker/guard/skipping.hpp"
 
 #include <llvm/ADT/PostOrderIterator.h>
 #include <llvm/ADT/SetVector.h>
@@ -62,7 +63,7 @@ llvm::GlobalVariable* site_of(const CallInst& report) {
 bool report_may_move_past(const Instruction& instruction) {
   if (const auto* call = llvm::dyn_cast<CallInst>(&instruction);
       call != nullptr && !llvm::isa<llvm::MemIntrinsic>(call))
-    return call->doesNotAccessMemory() && !call->isConvergent() && !call->doesNotReturn();
+    return (call->doesNotAccessMemory() || is_pin(*call)) && !call->isConvergent() && !call->doesNotReturn();
   return !instruction.isAtomic() && !instruction.isVolatile();
 }
 
