@@ -8,6 +8,8 @@
 #include <llvm/Support/Compression.h>
 #include <lz4.h>
 
+#include <span>
+
 namespace ferrule::binary {
 namespace {
 
@@ -24,8 +26,9 @@ constexpr std::uint64_t for_one_family = 1 << 21;
 /// The payload is one LZ4 block, without a frame around it.
 std::string unpack_lz4(const Bytes& packed, std::size_t size) {
   std::string output(size, '\0');
+  const std::span input(packed.data());
   const int written =
-      LZ4_decompress_safe(packed.data().data(), output.data(), static_cast<int>(packed.size()), static_cast<int>(size));
+      LZ4_decompress_safe(input.data(), output.data(), static_cast<int>(input.size()), static_cast<int>(size));
   if (written < 0) packed.fail("an entry cannot be unpacked");
   output.resize(written);
   return output;
