@@ -48,8 +48,8 @@ Value* ObjectTags::emit(Value& address) {
     return of_object(pointees.origins.empty() ? address : *pointees.origins.front().object);
   }
   if (auto* phi = llvm::dyn_cast<llvm::PHINode>(&address)) {
-    auto* tag = llvm::PHINode::Create(llvm::Type::getInt32Ty(address.getContext()), sources.size(), "",
-                                      phi->getIterator());
+    auto* tag =
+        llvm::PHINode::Create(llvm::Type::getInt32Ty(address.getContext()), sources.size(), "", phi->getIterator());
     tags_[phi] = tag;
     for (const auto& [source, block] : llvm::zip(sources, phi->blocks())) tag->addIncoming(emit(*source), block);
     return tag;
