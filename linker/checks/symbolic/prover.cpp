@@ -19,6 +19,8 @@ namespace ferrule::proof {
 namespace {
 
 constexpr int max_limit_rounds = 3;
+/// Little can be proved without a contract, and a file may have a thousand such kernels.
+constexpr std::int64_t work_without_contract = 150'000;
 
 /// One proof, under one set of limits.
 class Attempt {
@@ -27,6 +29,7 @@ public:
   Attempt(const CheckedFunction& function, const Goals& goals, llvm::ArrayRef<std::string> limits, const Attempt* wider,
           std::string* queries)
       : function_(function), goals_(goals), solver_(queries) {
+    if (!function.interface.has_stated_contract) solver_.ration(work_without_contract);
     if (wider != nullptr) inherit(*wider);
     std::vector<Expression> conditions;
     for (const std::string& limit : limits) conditions.push_back(parse_expression(limit, function.interface.completed));
@@ -90,7 +93,7 @@ public:
   }
 
   void add_index_checks() {
-    if (bounds_ && !bounds_->open_accesses.empty() && !has_fault())
+    if (bounds_ && !bounds_->open_accesses.empty() && !has_fault() && function_.interface.has_stated_contract)
       proof_.index_checks = find_index_checks(*context_, trace_, bounds_->open_accesses);
   }
 

@@ -28,12 +28,17 @@ Integer parse_number(llvm::StringRef text) {
 
 void Solver::begin(Term facts) {
   facts_ = facts;
-  work_left_ = function_budget;
+  if (!is_rationed_) work_left_ = function_budget;
   known_.clear();
   is_fresh_ = true;
 }
 
 void Solver::reduce_budget() { work_left_ = std::min(work_left_, reduced_budget); }
+
+void Solver::ration(std::int64_t work) {
+  work_left_ = work;
+  is_rationed_ = true;
+}
 
 void Solver::send(const std::string& text) {
   if (log_ != nullptr) *log_ += text;

@@ -31,6 +31,8 @@ public:
   static constexpr std::int64_t reduced_budget = 1'200'000;
   /// After one property has failed, only an obvious fault is still worth the time to find.
   void reduce_budget();
+  /// From now on there is only this much work in all, however often it begins afresh.
+  void ration(std::int64_t work);
   std::int64_t work_left() const { return work_left_; }
   /// After this, every answer is Unknown.
   bool is_exhausted() const { return work_left_ <= 0; }
@@ -48,6 +50,7 @@ private:
   bool is_fresh_ = true;
   Term facts_;
   std::int64_t work_left_ = 0;
+  bool is_rationed_ = false;
   std::int64_t work_counted_ = 0;
   std::map<std::pair<const Node*, Lemmas>, bool> known_;
 };
