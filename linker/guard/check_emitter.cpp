@@ -143,9 +143,7 @@ void CheckEmitter::defer(Instruction& instruction, const std::array<Value*, 2>& 
 }
 
 void CheckEmitter::report_unless(Value* holds, FaultKind kind, const std::string& detail) {
-  const llvm::DebugLoc line = ir.getCurrentDebugLocation();
   ir.SetInsertPoint(emit_unless(ir, holds));
-  ir.SetCurrentDebugLocation(line);
   emit_fault(ir, ir.getInt32(static_cast<unsigned>(kind)), ir.getInt64(0), ir.getInt64(0), detail);
 }
 

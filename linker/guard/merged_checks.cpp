@@ -36,11 +36,8 @@ using llvm::Value;
 
 /// The address of each is computed before the test, and takes two registers from then on.
 constexpr std::size_t max_clusters = 8;
-/// More instructions than this between two accesses are not worth having twice.
-constexpr std::size_t max_gap = 96;
 /// Of the instructions that move up for one address.
 constexpr std::size_t max_hoisted = 64;
-constexpr unsigned site_operand = 1;
 constexpr std::int64_t max_distance = std::int64_t{1} << 30;
 
 std::vector<DeferredAccess> deferred_in(llvm::Function& function) {

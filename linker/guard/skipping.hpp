@@ -5,6 +5,9 @@
 
 namespace ferrule {
 
+/// Of a call that reports a fault.
+constexpr unsigned site_operand = 1;
+
 /// Leaves the builder where the access has been skipped. A load gives zero then.
 void skip_unless(llvm::IRBuilder<>& ir, llvm::Instruction& access, llvm::Value* holds);
 

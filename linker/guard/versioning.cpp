@@ -29,8 +29,6 @@ using llvm::BasicBlock;
 using llvm::Instruction;
 using llvm::Value;
 
-/// More instructions than this between two accesses are not worth having twice.
-constexpr std::size_t max_gap = 96;
 /// Of a branch and its sides, which a group takes in as a whole.
 constexpr std::size_t max_branch_blocks = 16;
 

@@ -21,6 +21,9 @@ struct FastPath {
 /// were given are then reached only if some index is not, and have yet to get their checks.
 void add_fast_paths(const CheckedFunction& function, llvm::ArrayRef<FastPath> paths);
 
+/// More instructions than this between two accesses are not worth having twice.
+constexpr std::size_t max_gap = 96;
+
 /// Whether the threads of a warp may run different copies of it.
 bool can_be_duplicated(const llvm::Instruction& instruction, const Effects& effects);
 

@@ -39,7 +39,6 @@ using Builder = llvm::IRBuilder<>;
 constexpr std::size_t group_size = 16;
 /// A larger region is not merged as a whole, but the regions inside it are.
 constexpr std::size_t max_region_blocks = 16;
-constexpr unsigned site_operand = 1;
 
 struct Group {
   /// The group runs from the terminator of `entry` to the start of `exit`.
