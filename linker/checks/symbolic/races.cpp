@@ -10,12 +10,11 @@
 #include "linker/checks/symbolic/checks.hpp"
 #include "linker/proof/explain/explain.hpp"
 #include "linker/proof/influence.hpp"
+#include "linker/proof/overlap.hpp"
 #include "linker/report/wording.hpp"
 
 namespace ferrule::proof {
 namespace {
-
-using Kind = Node::Kind;
 
 constexpr std::size_t max_pairs = 2'000'000;
 
@@ -28,15 +27,6 @@ template <class Other> Term are_equal(Terms& terms, const Lanes& ours, const Lan
   Term same = terms.truth(true);
   for (const auto& [one, two] : llvm::zip(ours, theirs)) same &= equal(one, other(two));
   return same;
-}
-
-/// With any number in place of each choice, so that the solver does not look into them.
-Term in_outline(Term formula) {
-  Substitution outline;
-  for_each_node(formula, on::anything, [&](Term node) {
-    if (node->kind == Kind::Choice) outline.set(node, node->pool->variable("", node->range, node->sources));
-  });
-  return outline(formula);
 }
 
 class RaceCheck {
@@ -141,24 +131,6 @@ private:
     return true;
   }
 
-  Term overlap(const SymbolicAccess& a, const SymbolicAccess& b, OtherThread& other) {
-    const Layout& left = *a.region->layout;
-    const Layout& right = *b.region->layout;
-    const auto is_alike = [](const Layout::Axis& one, const Layout::Axis& two) { return one.extent == two.extent; };
-    if (!(left.is_dense() && right.is_dense()) && !std::ranges::equal(left.axes, right.axes, is_alike))
-      return terms_.truth(true);
-    // The launcher has checked that no two elements of a written array are one.
-    const auto ours = left.indices(a.offset);
-    const auto theirs = right.indices(b.offset);
-    Term same = equal(left.axes.back().extent, right.axes.back().extent);
-    for (std::size_t axis = 0; axis + 1 < ours.size(); ++axis) same &= equal(ours[axis], other(theirs[axis]));
-    const Term distance = ours.back() - other(theirs.back());
-    if (const Integer size = a.bytes.constant().value_or(0);
-        size > 0 && a.bytes == b.bytes && remainder(distance, size).constant() == 0)
-      return same & is_zero(distance);
-    return same & less(ours.back(), other(theirs.back() + b.bytes)) & less(other(theirs.back()), ours.back() + a.bytes);
-  }
-
   Term is_used(const SymbolicAccess& load) {
     if (load.kind != AccessKind::Load || load.value.empty() || !load.value.front().depends_on(on::memory))
       return terms_.truth(true);
@@ -177,9 +149,7 @@ private:
     const Term unordered = implies(other.in_same_block, same_interval) & ~is_in_scope(other, common_scope(a, b));
     if (unordered.is_false() || are_apart_by_table(a, b)) return true;
     Term race = unordered & overlap(a, b, other);
-    // Mostly the addresses alone keep threads apart.
-    if (race.is_false() || context_.rules_out(in_outline(overlap(a, b, other)) & other.is_other, Lemmas::Few))
-      return true;
+    if (race.is_false() || are_apart(context_, a, b, other)) return true;
     race &= other.is_other & a.path_condition & other(b.path_condition);
     if (context_.rules_out(race)) return true;
 
