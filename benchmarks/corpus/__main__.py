@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from . import ROOT, CorpusError, linker, report, results, selection
+from .command_line import check_writable, positive, run_command
 from .cuda_packages import CUDA_PACKAGES, CudaPackage
 from .link_cuda import link_cuda_file
 from .link_triton import link_triton_module
@@ -18,15 +19,9 @@ Package = CudaPackage | TritonPackage
 PACKAGES: list[Package] = [*CUDA_PACKAGES, *TRITON_PACKAGES]
 
 
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"'{text}' is no positive integer")
-    return int(text)
-
-
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="./dev corpus", description="Links the kernels of published packages, unedited."
+        prog="./dev corpus", description="Links the kernels of published packages, unedited.", epilog="./dev corpus proofs links a sample of them under contracts for all sizes; see its --help.",
     )
     add = parser.add_argument
     add("files", nargs="*", metavar="FILE", help="link only these, such as norm.cu, 'moe/*' or liger_kernel.ops.rope")
@@ -118,8 +113,7 @@ def main() -> None:
     # These mistakes must show before the long part.
     baseline = results.load(options.baseline) if options.baseline else None
     ROOT.mkdir(parents=True, exist_ok=True)
-    if options.json.is_dir() or not os.access(options.json.parent, os.W_OK):
-        raise CorpusError(f"cannot write {options.json}")
+    check_writable(options.json)
     chosen = choose_files(options)
     if options.list:
         print(*(f"{package.name}:{file}" for package, files in chosen.items() for file in files), sep="\n")
@@ -137,10 +131,4 @@ def main() -> None:
         print(f"\nSince {options.baseline}:", *(list(report.changes(baseline, packages)) or ["no change"]), sep="\n  ")
 
 
-try:
-    main()
-except CorpusError as error:
-    print(f"corpus: error: {error}", file=sys.stderr)
-    sys.exit(2)
-except KeyboardInterrupt:
-    sys.exit(130)
+run_command(main)

@@ -46,6 +46,17 @@ class CudaPackage:
         paths = (path.relative_to(self.root).as_posix() for path in self.root.rglob("*.cu"))
         return sorted(path for path in paths if not OTHER_VENDORS.search(path))
 
+    def kernels(self) -> set[str]:
+        """As FILE:NAME, those of the headers too."""
+        paths = (path for path in self.root.rglob("*") if path.suffix in (".cu", ".cuh", ".h", ".hpp"))
+        files = (path.relative_to(self.root).as_posix() for path in paths)
+        return {
+            f"{file}:{name}"
+            for file in files
+            if not OTHER_VENDORS.search(file)
+            for name in kernels_defined_in((self.root / file).read_text())
+        }
+
     def nvcc_flags(self, file: str) -> list[str]:
         target = f"-gencode=arch={ARCHITECTURE.replace('sm_', 'compute_')},code={ARCHITECTURE}"
         return [*self.flags(self.root, PurePath(file)), target]
@@ -61,6 +72,14 @@ class CudaPackage:
         ]
         self.compile_commands.parent.mkdir(parents=True, exist_ok=True)
         self.compile_commands.write_text(json.dumps(entries, indent=1))
+
+
+def kernels_defined_in(source: str) -> list[str]:
+    code = re.sub(r"//[^\n]*|/\*.*?\*/", "", source, flags=re.DOTALL)
+    # Such as __launch_bounds__(...), which may stand before the name.
+    attribute = r"__\w+__\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
+    heads = (re.sub(attribute, "", head) for head in re.findall(r"\b__global__\b([^;{}]*)\{", code))
+    return [name[1] for head in heads if (name := re.search(r"(\w+)\s*\(", head))]
 
 
 def defines(names: str) -> list[str]:

@@ -18,6 +18,7 @@ PYTHON_ENVIRONMENT = {
     # Without cached bytecode, importing a package takes longer than linking it.
     "PYTHONDONTWRITEBYTECODE": "",
 }
+ENVIRONMENT = PYTHON_ENVIRONMENT | {"FERRULE_PYTHON": sys.executable}
 
 
 def program() -> str:
@@ -27,13 +28,17 @@ def program() -> str:
     return os.path.abspath(path)
 
 
-def link(module: Path, *arguments: str | Path, cwd: Path | None = None) -> Finished:
-    """The cache lies beside the module, so the first link into a new folder is a cold one."""
-    environment = PYTHON_ENVIRONMENT | {"FERRULE_PYTHON": sys.executable, "FERRULE_CACHE": str(module.parent / "cache")}
-    done = run(program(), "link", *arguments, "--arch", ARCHITECTURE, "-o", module, cwd=cwd, environment=environment)
+def call(command: str, *arguments: str | Path, cwd: Path | None = None, cache: Path | None = None) -> Finished:
+    environment = ENVIRONMENT | ({"FERRULE_CACHE": str(cache)} if cache else {})
+    done = run(program(), command, *arguments, cwd=cwd, environment=environment)
     if done.status == 2:
         raise CorpusError(f"ferrule could not work on {arguments[0]}: {done.first_error()}")
     return done
+
+
+def link(module: Path, *arguments: str | Path, cwd: Path | None = None) -> Finished:
+    """The cache lies beside the module, so the first link into a new folder is a cold one."""
+    return call("link", *arguments, "--arch", ARCHITECTURE, "-o", module, cwd=cwd, cache=module.parent / "cache")
 
 
 def result_of(name: str, body: dict[str, Any], past_limits: dict[str, Any]) -> KernelResult:

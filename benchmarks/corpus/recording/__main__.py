@@ -1,4 +1,4 @@
-"""python -m corpus.recording WORKLOAD LAUNCHES.json"""
+"""python -m corpus.recording WORKLOAD first|typical LAUNCHES.json"""
 
 import importlib
 import json
@@ -10,15 +10,29 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+import triton
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .recorder import record_launches
+from .recorder import first_config, record_launches, typical_config
 
 
 def stand_in_for_gpu() -> None:
     """Answers the few questions that host code asks without looking for a GPU first. The answers are an H100's."""
     torch.Tensor.is_cuda = True
     torch.cuda.get_device_properties = lambda device=None: SimpleNamespace(multi_processor_count=132)
+    torch.cuda.get_device_capability = lambda device=None: (9, 0)
+
+
+def stand_in_for_driver() -> None:
+    """fla chooses its tiles and configs by the GPU that Triton's driver reports, some of them as it is imported."""
+    properties = {"max_shared_mem": 232448, "multiprocessor_count": 132}
+    driver = SimpleNamespace(
+        utils=SimpleNamespace(get_device_properties=lambda device: properties),
+        get_current_target=lambda: SimpleNamespace(backend="cuda", arch=90),
+    )
+    triton.runtime.driver.set_active(driver)
+    torch.cuda.device_count = lambda: 1
+    torch.cuda.get_device_name = lambda device=None: "NVIDIA H100"
     torch.cuda.get_device_capability = lambda device=None: (9, 0)
 
 
@@ -46,8 +60,10 @@ def run_backward(outputs: Any) -> None:
         torch.autograd.backward(tensors, [torch.randn_like(each) for each in tensors])
 
 
-def main(workload: str, output: str) -> None:
-    launches = record_launches()
+def main(workload: str, configs: str, output: str) -> None:
+    launches = record_launches(typical_config if configs == "typical" else first_config)
+    if configs == "typical":
+        stand_in_for_driver()
     calls = importlib.import_module(f".{workload}", __package__).calls()
     stand_in_for_gpu()
     # Some host code is under torch.compile, which would build C++ for the CPU.
