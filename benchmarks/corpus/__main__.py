@@ -21,7 +21,9 @@ PACKAGES: list[Package] = [*CUDA_PACKAGES, *TRITON_PACKAGES]
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        prog="./dev corpus", description="Links the kernels of published packages, unedited.", epilog="./dev corpus proofs links a sample of them under contracts for all sizes; see its --help.",
+        prog="./dev corpus",
+        description="Links the kernels of published packages, unedited.",
+        epilog="./dev corpus proofs links a sample of them under contracts for all sizes; see its --help.",
     )
     add = parser.add_argument
     add("files", nargs="*", metavar="FILE", help="link only these, such as norm.cu, 'moe/*' or liger_kernel.ops.rope")

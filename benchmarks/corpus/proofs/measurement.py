@@ -53,14 +53,14 @@ def saved_unit(kernel: Kernel, architecture: str) -> Path | None:
     key = hashlib.sha256(repr((contract, kernel.package.archive)).encode()).hexdigest()[:8]
     unit = folder / f"{architecture}-{key}.{'bc' if isinstance(kernel.package, CudaPackage) else 'ptx'}"
     if not unit.exists():
-        trusting, draft = folder / f"{architecture}-trusting.contract", unit.with_stem(f"{architecture}-trusting")
+        trusting, draft = folder / f"draft-{architecture}.contract", unit.with_stem(f"draft-{architecture}")
         trusting.write_text(contract + TRUST)
         arguments = [*source_arguments(kernel), trusting, "--arch", architecture, "--no-cache", "-o", draft]
         done = linker.call("compile", *arguments, cwd=kernel.package.root)
         trusting.unlink()
         if done.status != 0:
             return None
-        for stale in folder.glob(f"{architecture}-????????{unit.suffix}"):
+        for stale in folder.glob(f"{architecture}-*{unit.suffix}"):
             stale.unlink()
         draft.write_bytes(without_trust(draft.read_bytes()))
         draft.rename(unit)

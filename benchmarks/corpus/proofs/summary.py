@@ -53,7 +53,9 @@ def summary(measurements: list[Measurement], skipped: list[Kernel]) -> str:
     parts = [table(architecture, measurements, skipped) for architecture in architectures]
     if any(each.reasons for each in measurements):
         parts.append(reasons_table(architectures, measurements))
-    if errors := [[f"{each.package}:{each.kernel}", each.architecture, each.error] for each in measurements if each.error]:
+    if errors := [
+        [f"{each.package}:{each.kernel}", each.architecture, each.error] for each in measurements if each.error
+    ]:
         parts.append(markdown([["refused", "for", "error"], *errors]))
     if skipped:
         rows = [[f"{each.package.name}:{each.name}", each.why_skipped] for each in skipped]

@@ -88,7 +88,9 @@ def mismatches(contract: Declaration, launch: Declaration) -> list[str]:
         comparisons.append((f"the shape of '{array}'", numbers(contract.shapes[array]), shape))
         ours, theirs = (numbers(each.strides.get(array, [])) or dense_strides(shape) for each in (contract, launch))
         comparisons.append((f"the strides of '{array}'", ours, theirs))
-    return found + [f"{what}: {ours}, but the launch has {theirs}" for what, ours, theirs in comparisons if ours != theirs]
+    return found + [
+        f"{what}: {ours}, but the launch has {theirs}" for what, ours, theirs in comparisons if ours != theirs
+    ]
 
 
 def validate(contract_text: str, recorded: list[str]) -> list[str]:
