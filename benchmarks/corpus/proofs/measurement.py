@@ -91,6 +91,6 @@ def measure(kernel: Kernel, architecture: str, reuse_units: bool) -> Measurement
     identity = kernel.package.name, kernel.name, kernel.group, architecture
     if done.status != 0:
         return Measurement(*identity, error=done.first_error())
-    (result,) = linker.kernels_of(module)
+    (result,) = (each for each in linker.kernels_of(module) if each.name == kernel.name)
     seconds = sum(map(float, PROOF_TIME.findall(done.stderr))) / 1000
     return Measurement(*identity, verdicts=result.verdicts, reasons=result.reasons, proof_seconds=seconds)
