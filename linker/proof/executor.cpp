@@ -259,6 +259,17 @@ private:
     return carried;
   }
 
+  /// The instructions still have the values of the loop's probe.
+  void note_next_values(const llvm::Loop& loop, const Recurrence::Iteration& iteration) {
+    for (const llvm::PHINode& phi : loop.getHeader()->phis())
+      for (const llvm::Value* incoming : phi.incoming_values())
+        if (const auto* next = llvm::dyn_cast<Instruction>(incoming);
+            next != nullptr && next->getType()->isIntegerTy() && loops_.getLoopFor(next->getParent()) == &loop)
+          if (const auto known = iteration.next_values.find(values_.word(next).node());
+              known != iteration.next_values.end())
+            next_values_[next] = known->second;
+  }
+
   void run_loop(const llvm::Loop& loop, const Edge& entry) {
     if (is_replay_) return unroll(loop, entry, max_steps);
     const Term counter = terms_.variable("", {0, max_iterations}, on::iteration);
@@ -267,17 +278,24 @@ private:
     for (const LoopCarried& word : carried) probe.lanes.push_back(word.variable);
     const Term outer_assumed = std::exchange(assumed_, assumed_ & entry.path_condition);
     ++probes_;
-    const std::optional<Edge> repeat = merge(run_iteration(loop, probe, counter).repeats);
+    const Frame probed = run_iteration(loop, probe, counter);
+    const std::optional<Edge> repeat = merge(probed.repeats);
     --probes_;
     const Term entered = std::exchange(assumed_, outer_assumed);
     if (!repeat) return unroll(loop, entry, 1);
     for (auto&& [word, next] : llvm::zip(carried, repeat->lanes)) word.next = next;
-    Recurrence recurrence(context_, counter, std::move(carried), repeat->path_condition);
+    Term exits = terms_.truth(false);
+    for (const Edge& exit : probed.exits) exits = exits.is_false() ? exit.path_condition : exits | exit.path_condition;
+    Recurrence recurrence(context_, counter, std::move(carried), repeat->path_condition, exits);
     if (const auto length = recurrence.unrolled_length()) return unroll(loop, entry, *length);
 
-    const Recurrence::Iteration iteration = recurrence.any_iteration(probes_ == 0 ? entered : Term());
+    const Recurrence::Iteration iteration = recurrence.any_iteration(
+        entered, probes_ == 0 ? Recurrence::Invariants::Wanted : Recurrence::Invariants::Skipped);
+    const auto outer_values = next_values_;
+    note_next_values(loop, iteration);
     Frame frame = run_iteration(loop, {nullptr, entry.path_condition & iteration.is_reached, iteration.values},
                                 iteration.counter);
+    next_values_ = outer_values;
     path_condition_ = terms_.truth(true);
     for (const Edge& edge : llvm::concat<const Edge>(llvm::ArrayRef(entry), frame.repeats, frame.exits))
       for (const Term word : edge.lanes) use(word, false);
@@ -300,6 +318,7 @@ private:
 
   void note_integer(const Instruction& instruction) {
     if (is_replay_ || !instruction.getType()->isIntegerTy() || instruction.getType()->getIntegerBitWidth() > 64) return;
+    if (const Term next = next_values_.lookup(&instruction)) values_.set(instruction, {next});
     if (opaque_.contains(&instruction)) values_.set(instruction, values_.unknown(instruction));
     if (!is_recording()) return;
     const auto [known, is_first] = trace_.integers.try_emplace(&instruction, values_.word(&instruction));
@@ -463,6 +482,8 @@ private:
   llvm::DenseMap<const BasicBlock*, std::vector<Edge>> pending_;
   llvm::SmallVector<Frame, 4> frames_;
   llvm::DenseMap<const llvm::CallBase*, std::size_t> last_calls_;
+  /// What the loops around have a closed form for, besides their phis.
+  llvm::DenseMap<const Instruction*, Term> next_values_;
   /// How many loops are being probed. A probe's path conditions start at true, and `assumed_` holds what they leave
   /// out.
   int probes_ = 0;

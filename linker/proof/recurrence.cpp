@@ -28,9 +28,9 @@ constexpr std::size_t max_candidates = 48;
 
 } // namespace
 
-Recurrence::Recurrence(ProofContext& context, Term counter, std::vector<LoopCarried> carried, Term repeats)
+Recurrence::Recurrence(ProofContext& context, Term counter, std::vector<LoopCarried> carried, Term repeats, Term exits)
     : context_(context), terms_(context.terms), counter_(counter), carried_(std::move(carried)), repeats_(repeats),
-      forms_(carried_.size()) {
+      exits_(exits), forms_(carried_.size()) {
   for (const LoopCarried& word : carried_) needs_.push_back(mentioned_in(word.next));
   solve();
 }
@@ -45,11 +45,13 @@ Recurrence::Set Recurrence::mentioned_in(Term term) const {
   return found;
 }
 
-bool Recurrence::is_invariant(Term term) const {
-  bool has_counter = false;
-  for_each_node(term, on::iteration, [&](Term node) { has_counter |= node == counter_; });
-  return !has_counter && mentioned_in(term).empty();
+bool Recurrence::has_counter(Term term) const {
+  bool is_found = false;
+  for_each_node(term, on::iteration, [&](Term node) { is_found |= node == counter_; });
+  return is_found;
 }
+
+bool Recurrence::is_invariant(Term term) const { return !has_counter(term) && mentioned_in(term).empty(); }
 
 /// A bound that was loaded before the loop, as from an array of offsets, is as good as a size.
 bool Recurrence::tests_changing_data(Term test) const {
@@ -114,9 +116,7 @@ bool Recurrence::solve_alternating(std::size_t index) {
   for (const std::size_t member : group) second.set(carried_[member].variable, first(carried_[member].next));
   const auto returns = [&](std::size_t member) {
     const LoopCarried& word = carried_[member];
-    bool has_counter = false;
-    for_each_node(word.next, on::iteration, [&](Term node) { has_counter |= node == counter_; });
-    return !has_counter && second(word.next) == word.first;
+    return !has_counter(word.next) && second(word.next) == word.first;
   };
   if (!llvm::all_of(group, returns)) return false;
   forms_[index] = choose(is_zero(remainder(counter_, 2)), carried_[index].first, first(carried_[index].next));
@@ -171,14 +171,9 @@ Term Recurrence::unknown(llvm::ArrayRef<Term> inputs, Range range, Lanes argumen
   return terms_.apply(terms_.declare(std::move(symbol)), arguments);
 }
 
-Recurrence::Iteration Recurrence::any_iteration(Term entered) {
-  const std::vector<Term> solved = forms_;
-  for (auto&& [index, word, form] : llvm::enumerate(carried_, forms_)) {
-    if (form) continue;
-    const bool is_word = word.kind != LoopCarried::Kind::Interval && word.width <= 64;
-    form = unknown(word.variable, is_word ? Range::of_bits(word.width, word.width > 1) : Range(), {counter_});
-    if (word.kind == LoopCarried::Kind::Index && word.width > 1 && word.width <= 64) guessed_.push_back(index);
-  }
+Recurrence::Iteration Recurrence::any_iteration(Term entered, Invariants invariants) {
+  solve_rings(entered);
+  solve();
   const Term repeats = closed(repeats_);
   Range counts = counter_->range;
   bool is_exact = true;
@@ -191,18 +186,36 @@ Recurrence::Iteration Recurrence::any_iteration(Term entered) {
     break;
   }
   is_exact &= counts.high <= max_unrolled;
+  const Count count =
+      is_exact ? Count{terms_.truth(true), non_negative(-counter_ + (counts.high - 1)), terms_.constant(counts.high)}
+               : count_iterations(entered, counts);
+  if (count.last) counts.high = std::clamp<Integer>(count.last->range.high, 0, counts.high);
+  solve_sums(entered & count.is_reached & count.goes_on & within(counter_, counts));
+  solve();
 
-  const Term invariant =
-      !is_exact && entered ? find_invariant(entered, follows() & within(counter_, counts)) : terms_.truth(true);
-  const Term is_reached = invariant & follows();
+  const std::vector<Term> solved = forms_;
+  for (auto&& [index, word, form] : llvm::enumerate(carried_, forms_)) {
+    if (form) continue;
+    const bool is_word = word.kind != LoopCarried::Kind::Interval && word.width <= 64;
+    form = unknown(word.variable, is_word ? Range::of_bits(word.width, word.width > 1) : Range(), {counter_});
+    if (word.kind == LoopCarried::Kind::Index && word.width > 1 && word.width <= 64) guessed_.push_back(index);
+  }
+  Term is_reached = count.is_reached;
+  if (!is_exact && (!count.last || !guessed_.empty())) {
+    if (invariants == Invariants::Wanted)
+      is_reached &= find_invariant(entered, is_reached & follows() & within(counter_, counts));
+    is_reached &= follows();
+  }
   Iteration result{terms_.variable("", counts, on::iteration)};
-  result.is_reached = is_exact ? terms_.truth(true) : at(is_reached, result.counter);
-  result.last = is_exact ? terms_.constant(counts.high) : unknown(repeats_, counts, {});
+  result.is_reached = at(is_reached, result.counter);
+  result.last = count.last ? count.last : unknown(repeats_, counts, {});
+  for (const auto& [next, form] : next_forms_)
+    result.next_values[next.node()] = narrow(at(form, result.counter), form->range);
   for (const auto& [word, form, exact] : llvm::zip(carried_, forms_, solved)) {
     // The phase is known wherever the last iteration has passed a barrier.
     const bool looks_back = word.kind == LoopCarried::Kind::Interval && !exact;
     const Term value = looks_back ? choose(is_zero(counter_), word.first, at(closed(word.next), counter_ - 1)) : form;
-    const Term bounded = at(value, result.counter);
+    const Term bounded = narrow(at(value, result.counter), value->range);
     result.values.push_back(word.kind == LoopCarried::Kind::Index && word.width > 1 && word.width <= 64
                                 ? reduce(bounded, word.width)
                                 : bounded);
@@ -233,7 +246,7 @@ std::vector<Term> Recurrence::likely_forms() const {
   }
   for (LoopCarried& word : simpler)
     word.next = word.kind == LoopCarried::Kind::Index ? without_wraps(sides(word.next)).first : word.next;
-  return Recurrence(context_, counter_, std::move(simpler), repeats_).forms_;
+  return Recurrence(context_, counter_, std::move(simpler), repeats_, exits_).forms_;
 }
 
 /// In terms of the counter, and of the variables of the guessed words.
