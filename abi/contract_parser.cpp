@@ -450,12 +450,13 @@ private:
   }
 
   void parse_trust(Contract& contract, const Location& start) {
-    for (const Property property : {Property::Access, Property::Barriers, Property::Bounds, Property::Races}) {
+    for (const Property property :
+         {Property::Access, Property::Barriers, Property::Bounds, Property::Races, Property::Initialisation}) {
       if (!tokens_.accept(to_string(property))) continue;
       contract.trusts.push_back({property, tokens_.expect(Kind::String, "a reason in double quotes").text, start});
       return;
     }
-    tokens_.fail_expecting("'access', 'barriers', 'bounds' or 'races'");
+    tokens_.fail_expecting("'access', 'barriers', 'bounds', 'races' or 'initialisation'");
   }
 
   Recipe parse_recipe_steps() {

@@ -15,6 +15,8 @@ namespace {
 constexpr std::string_view magic = "\x89"
                                    "FER\r\n\x1a\n";
 constexpr std::size_t header_size = 24;
+/// It has none on initialisation.
+constexpr std::size_t verdicts_in_format_1 = 6;
 
 std::uint32_t checksum(std::string_view bytes) {
   boost::crc_32_type crc;
@@ -103,7 +105,8 @@ private:
 };
 
 /// The payload's layout, stated once for both directions.
-void transfer(auto& stream, auto& module) {
+void transfer(auto& stream, auto& module, std::uint32_t version) {
+  const std::size_t verdicts = version == 1 ? verdicts_in_format_1 : property_names.size();
   const auto location = [&](auto& place) {
     stream.text(place.file);
     stream.number(place.line);
@@ -116,7 +119,7 @@ void transfer(auto& stream, auto& module) {
       stream.contract(body.contract);
       stream.text(body.language);
       location(body.location);
-      for (auto& verdict : body.verdicts.all) {
+      for (auto& verdict : std::span(body.verdicts.all).first(verdicts)) {
         stream.number(verdict.status);
         stream.text(verdict.reason);
         location(verdict.location);
@@ -131,6 +134,12 @@ void transfer(auto& stream, auto& module) {
     stream.text(image.ptx);
     stream.text(image.cubin);
   });
+}
+
+void mark_unchecked(Module& module, Property property) {
+  for (Function& function : module.functions)
+    for (Body& body : function.bodies)
+      body.verdicts[property] = Verdict::trusted("the release that linked it did not check this; link it again");
 }
 
 void validate(const Module& module, const Reader& reader) {
@@ -179,7 +188,7 @@ bool looks_like_module(std::string_view bytes) { return bytes.starts_with(magic.
 
 std::string encode_module(const Module& module) {
   Writer payload;
-  transfer(payload, module);
+  transfer(payload, module, module_format_version);
   Writer file{std::string(magic)};
   file.number(module_format_version);
   file.number(checksum(payload.bytes));
@@ -198,9 +207,9 @@ Module decode_module(std::string_view bytes, const std::string& name) {
   header.number(version);
   header.number(sum);
   header.number(size);
-  if (version != module_format_version)
-    throw Error(Location{name}, concat("this module has format version ", version, ", and this Ferrule reads version ",
-                                       module_format_version));
+  if (version < 1 || version > module_format_version)
+    throw Error(Location{name}, concat("this module has format version ", version,
+                                       ", and this Ferrule reads versions 1 to ", module_format_version));
   const std::string_view payload = bytes.substr(header_size);
   if (payload.size() != size)
     header.fail(concat(payload.size() < size ? "it is truncated, with " : "it has ", payload.size(),
@@ -208,7 +217,8 @@ Module decode_module(std::string_view bytes, const std::string& name) {
   if (checksum(payload) != sum) header.fail("its checksum does not match");
   Module module;
   Reader reader(payload, name);
-  transfer(reader, module);
+  transfer(reader, module, version);
+  if (version == 1) mark_unchecked(module, Property::Initialisation);
   validate(module, reader);
   return module;
 }

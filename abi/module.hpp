@@ -59,7 +59,7 @@ struct Module {
   std::vector<const Body*> kernel(std::string_view name) const;
 };
 
-constexpr std::uint32_t module_format_version = 1;
+constexpr std::uint32_t module_format_version = 2;
 
 bool looks_like_module(std::string_view bytes);
 std::string encode_module(const Module& module);

@@ -9,12 +9,20 @@
 namespace ferrule {
 
 // The module file stores these two enumerations by value.
-enum class Property : std::uint8_t { Signature = 0, Access = 1, Aliasing = 2, Barriers = 3, Bounds = 4, Races = 5 };
+enum class Property : std::uint8_t {
+  Signature = 0,
+  Access = 1,
+  Aliasing = 2,
+  Barriers = 3,
+  Bounds = 4,
+  Races = 5,
+  Initialisation = 6
+};
 /// From strongest to weakest. A violated property is an error, so no module records one.
 enum class Status : std::uint8_t { Proved = 0, Guarded = 1, Trusted = 2 };
 
-constexpr std::array<std::string_view, 6> property_names = {"signature", "access", "aliasing",
-                                                            "barriers",  "bounds", "races"};
+constexpr std::array<std::string_view, 7> property_names = {"signature", "access", "aliasing",      "barriers",
+                                                            "bounds",    "races",  "initialisation"};
 constexpr std::array<std::string_view, 3> status_names = {"proved", "guarded", "trusted"};
 
 constexpr std::string_view to_string(Property property) { return property_names[static_cast<std::size_t>(property)]; }

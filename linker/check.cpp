@@ -34,8 +34,8 @@ using enum Property;
 using proof::Proof;
 using proof::ProofResult;
 
-constexpr std::array provable = {Aliasing, Barriers, Bounds, Races};
-constexpr std::array about_code = {Property::Access, Aliasing, Barriers, Bounds, Races};
+constexpr std::array provable = {Aliasing, Barriers, Bounds, Races, Initialisation};
+constexpr std::array about_code = {Property::Access, Aliasing, Barriers, Bounds, Races, Initialisation};
 
 Verdict verdict_of(const Outcome& outcome) {
   const Finding* worst = outcome.worst();
@@ -91,11 +91,15 @@ void apply_trust_clauses(const Contract& contract, Summary& summary) {
 
 /// The proofs lean on each other. If all hold, the first fault of a launch would contradict one of them.
 std::optional<Property> find_missing_support(Property property, const Proof& result, const Verdicts& before) {
-  const bool needs_barriers = property == Races || result.assumes_whole_warps;
+  const bool needs_barriers =
+      property == Races || (property == Initialisation && result.orders_stores) || result.assumes_whole_warps;
   const bool needs_races = result.assumes_no_races && (needs_barriers || property == Barriers);
-  const bool needs_bounds = needs_races || property == Races || property == Aliasing;
-  for (const auto& [other, is_needed] :
-       {std::pair(Bounds, needs_bounds), {Barriers, needs_barriers}, {Races, needs_races}}) {
+  const bool needs_bounds = needs_races || property == Races || property == Aliasing || property == Initialisation;
+  const bool needs_initialisation = result.assumes_initialisation && (needs_barriers || property == Barriers);
+  for (const auto& [other, is_needed] : {std::pair(Bounds, needs_bounds),
+                                         {Barriers, needs_barriers},
+                                         {Races, needs_races},
+                                         {Initialisation, needs_initialisation}}) {
     const auto outcome = result.outcomes.find(other);
     const bool holds =
         outcome != result.outcomes.end() ? outcome->second.holds() : before[other].status != Status::Trusted;
@@ -109,7 +113,8 @@ void apply_proofs(const Proof& result, Verdicts& verdicts) {
   for (const auto& [property, outcome] : result.outcomes) {
     const auto missing = outcome.holds() ? find_missing_support(property, result, before) : std::nullopt;
     verdicts[property] =
-        missing ? Verdict::trusted(concat("its proof relies on ", to_string(*missing), ", which are trusted"))
+        missing ? Verdict::trusted(concat("its proof relies on ", to_string(*missing),
+                                          *missing == Initialisation ? ", which is trusted" : ", which are trusted"))
                 : verdict_of(outcome);
   }
 }
@@ -258,6 +263,7 @@ private:
     verdicts[Aliasing] = conclude(Aliasing, check_aliasing(context));
     verdicts[Barriers] = conclude(Barriers, check_barriers(context, knows_all_writes, summary.collective));
     verdicts[Races] = conclude(Races, check_races(context, knows_all_writes, summary.collective));
+    verdicts[Initialisation] = conclude(Initialisation, check_initialisation(context));
     if (!context.linked.is_kernel)
       summary.races_beyond_arguments = conclude(Races, check_races_beyond_arguments(context));
     // What PTX takes as 64 bits may be an address that it only passes on.
@@ -306,7 +312,8 @@ private:
     const Verdicts& verdicts = summaries_[&pending.ir].verdicts;
     proof::Goals goals{.is_guarding = wants_guards(function, verdicts)};
     for (const Property property : provable)
-      if (verdicts[property].status == Status::Trusted && (function.is_kernel || property == Bounds))
+      if (verdicts[property].status == Status::Trusted &&
+          (function.is_kernel || property == Bounds || property == Initialisation))
         goals.open.insert(property);
     if (goals.open.empty() || has_unsafe_block(function) || !(function.has_stated_contract || goals.is_guarding))
       return;
@@ -321,6 +328,7 @@ private:
       if (refused_.contains(part->symbol)) return;
       // A `trust` clause anywhere keeps the verdict as it is. And a proof must know which arrays are written.
       for (const Trust& trust : part->contract.trusts) goals.open.erase(trust.property);
+      goals.has_trust |= !part->contract.trusts.empty();
       can_be_proved &= part->contract.find_trust(Property::Access) == nullptr;
     }
     goals.are_bounds_excused = verdicts[Bounds].status == Status::Trusted && !goals.open.contains(Bounds);
@@ -381,7 +389,7 @@ private:
         bounds = guarded.bounds;
         // These proofs take each access to stay in the very array that its address is derived from.
         if (guarded.may_cross_arrays)
-          for (const Property property : {Aliasing, Races}) proof.outcomes.erase(property);
+          for (const Property property : {Aliasing, Races, Initialisation}) proof.outcomes.erase(property);
       }
       body.is_guarded = true;
     }

@@ -16,7 +16,7 @@ const Finding* worst_of(const proof::Proof& proof, Property property, Finding::K
 void CounterexampleReporter::report(const Contract& contract, const proof::ProofResult& result, Bounds bounds) {
   using enum Finding::Kind;
   const bool has_limits = !result.limits.empty();
-  for (const Property property : {Property::Barriers, Property::Bounds, Property::Races}) {
+  for (const Property property : {Property::Barriers, Property::Bounds, Property::Races, Property::Initialisation}) {
     if (property == Property::Bounds && bounds.are_excused) continue;
     // An overflow may have hidden a fault at small sizes from the first proof.
     const Finding* certain = worst_of(result.always, property, Certain);

@@ -8,6 +8,14 @@
 #include <utility>
 
 namespace ferrule {
+namespace {
+
+/// A proof that a counter's tickets differ counts on no float atomic's changing it.
+bool may_overlap(const Parameter& a, const Parameter& b) {
+  return may_share(a.access(), b.access()) && (a.access() != Access::Atomic || to_string(a.type) == to_string(b.type));
+}
+
+} // namespace
 
 LaunchPlan::LaunchPlan(const Body& body, std::string_view ptx)
     : body(body), contract(body.contract), recipe(contract.effective_recipe()) {
@@ -28,7 +36,7 @@ LaunchPlan::LaunchPlan(const Body& body, std::string_view ptx)
         ++axis;
       }
     for (const std::uint32_t other : arrays)
-      if (!may_share(slots[other].access, parameter.access())) exclusive.push_back({other, slot});
+      if (!may_overlap(contract.parameters[other], parameter)) exclusive.push_back({other, slot});
     arrays.push_back(slot);
   }
   slots.resize(slots.size() + contract.bound_names.size(), {.type = &scalar_type(Scalar::I64)});

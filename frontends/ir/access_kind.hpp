@@ -11,6 +11,7 @@ enum class AccessKind : std::uint8_t { Load, Store, Update, AtomicLoad, AtomicSt
 constexpr std::array all_access_kinds = {AccessKind::Store, AccessKind::Update, AccessKind::AtomicStore,
                                          AccessKind::Load, AccessKind::AtomicLoad};
 constexpr bool writes(AccessKind kind) { return kind != AccessKind::Load && kind != AccessKind::AtomicLoad; }
+constexpr bool reads(AccessKind kind) { return kind != AccessKind::Store && kind != AccessKind::AtomicStore; }
 constexpr bool is_atomic(AccessKind kind) { return kind != AccessKind::Load && kind != AccessKind::Store; }
 
 } // namespace ferrule

@@ -17,13 +17,11 @@ inline bool is_arbitrary(const llvm::Value* value) {
 }
 
 /// Gives a variable of a fixed size arbitrary contents.
-inline void fill_variable(llvm::IRBuilderBase& ir, llvm::AllocaInst& variable) {
-  llvm::Type* type = variable.getAllocatedType();
-  const auto size = variable.getAllocationSize(variable.getDataLayout());
-  if (type->isSingleValueType() && !variable.isArrayAllocation())
-    ir.CreateAlignedStore(create_arbitrary(ir, type), &variable, variable.getAlign());
-  else if (size && !size->isZero())
-    ir.CreateMemSet(&variable, create_arbitrary(ir, ir.getInt8Ty()), *size, variable.getAlign());
-}
+void fill_variable(llvm::IRBuilderBase& ir, llvm::AllocaInst& variable);
+
+/// Whether it is what fill_variable() has put into a variable, and not into the padding of a struct or a register.
+bool is_unwritten_variable(const llvm::Value* value);
+/// Of such a value. It may be empty.
+llvm::StringRef variable_name_of(const llvm::Instruction& unwritten);
 
 } // namespace ferrule

@@ -5,6 +5,7 @@
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/Constants.h>
 #include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/IntrinsicInst.h>
 
 namespace ferrule {
 namespace {
@@ -24,20 +25,46 @@ llvm::SmallVector<llvm::StringRef> opcodes_in(const llvm::CallBase& call) {
   return opcodes;
 }
 
+/// No model has another block's shared memory, a signal that orders nothing, or a layout other than dense tiles.
+bool is_modelled_form(Operation operation, llvm::StringRef opcode) {
+  const auto has_any = [&](std::initializer_list<llvm::StringRef> starts) {
+    return llvm::any_of(starts, [&](llvm::StringRef start) { return opcode.contains(start); });
+  };
+  switch (operation) {
+  // A copy names the cluster's shared memory even where it goes to its own block.
+  case Operation::BulkCopy:
+  case Operation::TensorCopy:
+    return opcode.contains(".global") && opcode.contains(".shared") &&
+           !has_any({".multicast", ".cta_group", ".im2col", ".tile::", ".cp_mask"});
+  case Operation::Mbarrier:
+    return !has_any({".shared::cluster"}) && (opcode.starts_with("mbarrier.expect_tx") || !has_any({".relaxed"}));
+  case Operation::WarpgroupMatrix: return !has_any({".sp.", ".b1"});
+  default: return !has_any({".shared::cluster"});
+  }
+}
+
 } // namespace
 
 Operation operation_as_assembly(llvm::StringRef opcode) {
   if (opcode.starts_with('%')) return Operation::ReadRegister;
   const Operation operation = find_opcode(opcode).operation;
-  // LLVM would not see where control goes, and no model has another block's shared memory.
+  // LLVM would not see where control goes.
   const bool is_control = llvm::is_contained({Operation::Control, Operation::Exit, Operation::Trap}, operation);
-  return is_control || opcode.contains(".shared::cluster") ? Operation::Unmodelled : operation;
+  return is_control || !is_modelled_form(operation, opcode) ? Operation::Unmodelled : operation;
 }
+
+bool copies_into_shared(llvm::StringRef opcode) { return opcode.find(".shared") < opcode.find(".global"); }
 
 llvm::StringRef opcode_of(const llvm::Value& value) {
   const auto* call = llvm::dyn_cast<llvm::CallInst>(&value);
   if (call == nullptr || !call->isInlineAsm()) return "";
   return call->getAttributes().getFnAttr(opcode_attribute).getValueAsString();
+}
+
+llvm::StringRef nvvm_name(const llvm::Value& value) {
+  const auto* call = llvm::dyn_cast<llvm::IntrinsicInst>(&value);
+  llvm::StringRef name = call != nullptr ? call->getCalledFunction()->getName() : "";
+  return name.consume_front("llvm.nvvm.") ? name : "";
 }
 
 std::optional<Assembly> Assembly::of(const llvm::Value& value) {
@@ -81,8 +108,18 @@ llvm::SmallVector<llvm::StringRef, 6> Assembly::operands() const {
 
 llvm::Value* Assembly::value_of(std::size_t operand) const {
   const auto all = operands();
-  if (operand >= all.size()) return nullptr;
-  llvm::StringRef text = all[operand];
+  return operand < all.size() ? value_spelled(all[operand]) : nullptr;
+}
+
+llvm::SmallVector<llvm::Value*, 5> Assembly::coordinates() const {
+  const llvm::StringRef map = operands()[copies_into_shared(opcode_) ? 1 : 0];
+  llvm::SmallVector<llvm::Value*, 5> values;
+  for (const llvm::StringRef text : llvm::split(map.split('{').second.split('}').first, ", "))
+    values.push_back(value_spelled(text));
+  return values;
+}
+
+llvm::Value* Assembly::value_spelled(llvm::StringRef text) const {
   const bool is_argument = text.consume_front("$");
   std::int64_t number = 0;
   if (text.getAsInteger(10, number)) return nullptr;
@@ -106,7 +143,8 @@ llvm::SmallVector<Assembly::Address, 2> Assembly::addresses() const {
 }
 
 std::uint64_t Assembly::bytes_accessed() const {
-  if (operation() == Operation::AsyncCopy) {
+  if (operation() == Operation::Mbarrier) return sizeof(std::uint64_t);
+  if (operation() == Operation::AsyncCopy || operation() == Operation::BulkCopy) {
     const auto* size = llvm::dyn_cast_or_null<llvm::ConstantInt>(value_of(2));
     return size != nullptr ? size->getZExtValue() : 0;
   }

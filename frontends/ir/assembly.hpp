@@ -15,6 +15,8 @@ namespace ferrule {
 
 /// As the table has it, but for the forms that assembly cannot express or that no row covers.
 Operation operation_as_assembly(llvm::StringRef opcode);
+/// Of a bulk or tensor copy, which else goes from shared to global memory.
+bool copies_into_shared(llvm::StringRef opcode);
 
 class Assembly {
 public:
@@ -34,6 +36,8 @@ public:
   llvm::SmallVector<llvm::StringRef, 6> operands() const;
   /// The argument or the 32-bit constant that an operand is. Null if it is anything else, or if there is none.
   llvm::Value* value_of(std::size_t operand) const;
+  /// Of a tensor copy, innermost first. Each is as value_of() gives it.
+  llvm::SmallVector<llvm::Value*, 5> coordinates() const;
 
   struct Address {
     llvm::Value* pointer;
@@ -46,12 +50,16 @@ public:
 private:
   Assembly(const llvm::CallInst& call, llvm::StringRef opcode) : call_(&call), opcode_(opcode) {}
 
+  llvm::Value* value_spelled(llvm::StringRef text) const;
+
   const llvm::CallInst* call_;
   llvm::StringRef opcode_;
 };
 
 /// Empty unless it is lifted assembly.
 llvm::StringRef opcode_of(const llvm::Value& value);
+/// What follows "llvm.nvvm." in the name of the intrinsic that `value` calls. Empty for any other value.
+llvm::StringRef nvvm_name(const llvm::Value& value);
 
 // A statement of inline PTX that could not be lifted stays as it is, and may have several instructions. If it is known
 // to keep to its own registers and labels, it carries their opcodes, which bound what it can do.

@@ -21,7 +21,6 @@ constexpr Footprint signals{spaces::named, spaces::named, Group::Unknown};
 constexpr Footprint waits{.group = Group::Unknown};
 constexpr Footprint reads_texture{spaces::global};
 constexpr Footprint writes_surface{spaces::global, spaces::global};
-constexpr Footprint in_warp{.group = Group::Warp};
 constexpr Footprint warp_loads{spaces::named, spaces::none, Group::Warp};
 constexpr Footprint warp_stores{spaces::none, spaces::named, Group::Warp};
 constexpr Footprint in_warpgroup{.group = Group::Warpgroup};
@@ -119,6 +118,12 @@ constexpr auto opcodes = std::to_array<OpcodeInfo>({
     {"cp.async.commit_group", Fence, {}},
     {"cp.async.wait_group", Fence, {}},
     {"cp.async.wait_all", Fence, {}},
+    {"cp.async.bulk", BulkCopy, {Write, Read, Source, Update}, signals},
+    {"cp.reduce.async.bulk", BulkCopy, {Update, Read, Source, Update}, signals},
+    {"cp.async.bulk.tensor", TensorCopy, {Write, Read, Update}, signals},
+    {"cp.reduce.async.bulk.tensor", TensorCopy, {Update, Read}, signals},
+    {"cp.async.bulk.commit_group", Fence, {}},
+    {"cp.async.bulk.wait_group", Fence, {}},
     {"membar", Fence, {}},
     {"fence", Fence, {}},
     {"alloca", Unmodelled},
@@ -136,7 +141,16 @@ constexpr auto opcodes = std::to_array<OpcodeInfo>({
     {"movmatrix", Matrix},
     {"ldmatrix", Matrix, {Result, Read}},
     {"stmatrix", Matrix, {Write}},
+    {"wmma.load", Matrix, {Result, Read}},
+    {"wmma.store", Matrix, {Write}},
+    {"wmma.mma", Matrix},
     {"bar.warp.sync", WarpBarrier, {}},
+
+    // Warpgroups
+    {"wgmma.mma_async", WarpgroupMatrix, {Result}, Footprint{spaces::shared, spaces::none, Group::Warpgroup}},
+    {"wgmma.fence", WarpgroupFence, {}, in_warpgroup},
+    {"wgmma.commit_group", WarpgroupFence, {}, in_warpgroup},
+    {"wgmma.wait_group", WarpgroupFence, {}, in_warpgroup},
 
     // Blocks
     {"bar", Barrier, {}},
@@ -145,6 +159,13 @@ constexpr auto opcodes = std::to_array<OpcodeInfo>({
     {"bar.cta.red", Barrier},
     {"barrier.red", Barrier},
     {"barrier.cta.red", Barrier},
+    {"mbarrier.init", Mbarrier, {Write}, signals},
+    {"mbarrier.inval", Mbarrier, {Write}, signals},
+    {"mbarrier.arrive", Mbarrier, {Result, Update}, signals},
+    {"mbarrier.expect_tx", Mbarrier, {Update}, signals},
+    {"mbarrier.test_wait", Mbarrier, {Result, Read}, signals},
+    {"mbarrier.try_wait", Mbarrier, {Result, Read}, signals},
+    {"cp.async.mbarrier.arrive", Mbarrier, {Update}, signals},
 
     // Control
     {"bra", Control, {}},
@@ -160,25 +181,13 @@ constexpr auto opcodes = std::to_array<OpcodeInfo>({
     {"griddepcontrol", SideEffect, {}},
 
     // Without a model, but with a known footprint
-    {"wgmma.fence", Unmodelled, {}, in_warpgroup},
-    {"wgmma.commit_group", Unmodelled, {}, in_warpgroup},
-    {"wgmma.wait_group", Unmodelled, {}, in_warpgroup},
-    {"wgmma.mma_async", Unmodelled, {Result}, Footprint{spaces::shared, spaces::none, Group::Warpgroup}},
-    {"wmma.load", Unmodelled, {Result}, warp_loads},
-    {"wmma.store", Unmodelled, {}, warp_stores},
-    {"wmma.mma", Unmodelled, {Result}, in_warp},
     {"mbarrier", Unmodelled, {Result}, signals},
-    {"cp.async.mbarrier", Unmodelled, {}, signals},
-    {"cp.async.bulk", Unmodelled, {}, signals},
-    {"cp.reduce.async.bulk", Unmodelled, {}, signals},
     {"st.async", Unmodelled, {}, signals},
     {"red.async", Unmodelled, {}, signals},
     {"tensormap", Unmodelled, {}, signals},
     {"tcgen05.alloc", Unmodelled, {}, signals},
     {"tcgen05.commit", Unmodelled, {}, signals},
     {"tcgen05", Unmodelled, {Result}, Footprint{spaces::shared, spaces::shared, Group::Unknown}},
-    {"cp.async.bulk.commit_group", Unmodelled, {}, registers_only},
-    {"cp.async.bulk.wait_group", Unmodelled, {}, registers_only},
     {"applypriority", Unmodelled, {}, registers_only},
     {"cp.async.bulk.prefetch", Unmodelled, {}, loads},
     {"st.bulk", Unmodelled, {}, stores},
@@ -225,24 +234,23 @@ constexpr auto intrinsics = std::to_array<OpcodeInfo>({
     {"redux.sync", WarpReduction},
     {"match", WarpExchange},
     {"mma", Matrix},
-    // Its loads and stores have no model.
-    {"wmma", Matrix, {}, Footprint{spaces::any, spaces::any, Group::Warp}},
+    {"wmma", Matrix},
     {"bar.warp.sync", WarpBarrier},
     {"barrier.cta", Barrier},
+    {"wgmma.fence", WarpgroupFence},
+    {"wgmma.commit_group", WarpgroupFence},
+    {"wgmma.wait_group", WarpgroupFence},
+    {"cp.async.commit", Fence},
+    {"cp.async.wait", Fence},
+    {"cp.async.bulk.commit", Fence},
+    {"cp.async.bulk.wait", Fence},
 
-    {"wgmma.fence", Unmodelled, {}, in_warpgroup},
-    {"wgmma.commit_group", Unmodelled, {}, in_warpgroup},
-    {"wgmma.wait_group", Unmodelled, {}, in_warpgroup},
     {"ldmatrix", Unmodelled, {}, warp_loads},
     {"stmatrix", Unmodelled, {}, warp_stores},
     {"mbarrier", Unmodelled, {}, signals},
     {"cp.async", Unmodelled, {}, signals},
     {"cp.async.ca", Unmodelled, {}, updates},
     {"cp.async.cg", Unmodelled, {}, updates},
-    {"cp.async.commit", Unmodelled, {}, registers_only},
-    {"cp.async.wait", Unmodelled, {}, registers_only},
-    {"cp.async.bulk.commit", Unmodelled, {}, registers_only},
-    {"cp.async.bulk.wait", Unmodelled, {}, registers_only},
     {"griddepcontrol", Unmodelled, {}, registers_only},
     {"prefetch", Unmodelled, {}, registers_only},
     {"prefetchu", Unmodelled, {}, registers_only},

@@ -27,8 +27,14 @@ enum class Operation : std::uint8_t {
   BlockCopy,
   /// `cp.async`, whose store lands at some later time.
   AsyncCopy,
-  /// It orders this thread's accesses.
+  /// `cp.async.bulk`: a run of bytes between global and shared memory, which is copied at some later time.
+  BulkCopy,
+  /// The same for a box of an array, which a tensor map describes.
+  TensorCopy,
+  /// It orders this thread's accesses, or groups and awaits its asynchronous ones.
   Fence,
+  /// It sets up an mbarrier, arrives at one, or polls one.
+  Mbarrier,
 
   // These three involve the lanes that a mask names.
   Shuffle,
@@ -36,8 +42,12 @@ enum class Operation : std::uint8_t {
   WarpReduction,
   /// Any other exchange of values: `match`, `elect`.
   WarpExchange,
-  /// All lanes work on one matrix: `mma`, `ldmatrix`.
+  /// All lanes work on one matrix: `mma`, `ldmatrix`, `wmma`.
   Matrix,
+  /// `wgmma.mma_async`, which reads shared memory through descriptors, at some later time.
+  WarpgroupMatrix,
+  /// What orders, groups and awaits those.
+  WarpgroupFence,
   WarpBarrier,
   Barrier,
 
@@ -87,8 +97,9 @@ struct OpcodeInfo {
   std::string_view name;
   Operation operation = Operation::Compute;
   /// Of its first operands. The others are sources.
-  std::array<Role, 2> roles = {Role::Result};
-  /// Of one that is Unmodelled. Without it, the instruction may do anything, even jump or end the thread.
+  std::array<Role, 4> roles = {Role::Result};
+  /// Of one that is Unmodelled, or of its forms that are. Without it, the instruction may do anything, even jump or end
+  /// the thread.
   std::optional<Footprint> footprint;
 
   Role role(std::size_t operand) const { return operand < roles.size() ? roles[operand] : Role::Source; }

@@ -130,7 +130,7 @@ Unit unit_from_ir(std::unique_ptr<llvm::Module> module, const std::string& path,
   drop_producer_settings(*unit.ir);
   drop_unproved_flags(*unit.ir);
   keep_only_lines(*unit.ir, path);
-  ptx::lift_inline_ptx(*unit.ir);
+  for (llvm::Function& function : *unit.ir) ptx::lift_inline_ptx(function, ptx::Pipelines::Kept);
   for (const llvm::Function& function : *unit.ir)
     if (!function.hasLocalLinkage() && !function.isIntrinsic())
       unit.symbols[function.getName().str()] = {language, location_of(function), signature_of(function)};
@@ -145,6 +145,7 @@ void distrust(Unit& unit) {
   for (llvm::Function& function : *unit.ir) {
     const auto symbol = unit.symbols.find(function.getName().str());
     if (symbol != unit.symbols.end() && symbol->second.safety) continue;
+    ptx::lift_inline_ptx(function, ptx::Pipelines::Lifted);
     define_booleans(function);
     drop_promises(function);
     define_operations(function);

@@ -48,7 +48,8 @@ public:
     // Outputs are numbered first.
     for (const auto& [index, operand] : llvm::enumerate(operands))
       if (is_opaque_ || site_.info().role(index) == Role::Result) collect_outputs(operand);
-    if (is_opaque_)
+    // `wgmma` adds to its results.
+    if (is_opaque_ || operation_ == Operation::WarpgroupMatrix)
       for (const auto& [index, output] : llvm::enumerate(outputs_))
         add_input(read_register(*output), std::to_string(index));
 
@@ -118,18 +119,30 @@ private:
     return add_input(value->getType()->isIntegerTy(8) ? site_.ir().CreateZExt(value, site_.ir().getInt16Ty()) : value);
   }
 
+  /// Of the instruction's address that comes `index`th.
+  Space space_of_address(std::size_t index) const {
+    if (operation_ != Operation::BulkCopy && operation_ != Operation::TensorCopy) return site_.space(index);
+    if (index != (copies_into_shared(site_.instruction().opcode) ? 1 : 0)) return Space::Shared;
+    return operation_ == Operation::BulkCopy ? Space::Global : Space::Generic;
+  }
+
   std::string spell_address(const Operand& operand) {
-    const Space space = site_.space(addresses_++);
+    const Space space = space_of_address(addresses_++);
     llvm::Value* pointer = site_.address(operand, space);
-    return '[' + add_input(site_.ir().CreateAddrSpaceCast(pointer, site_.ir().getPtrTy(site_.address_space(space)))) +
-           ']';
+    std::string text =
+        add_input(site_.ir().CreateAddrSpaceCast(pointer, site_.ir().getPtrTy(site_.address_space(space))));
+    // A tensor map is followed by coordinates.
+    for (const Operand& part : llvm::drop_begin(operand.parts)) text += ", " + spell(part, Role::Source);
+    return '[' + text + ']';
   }
 
   std::string spell(const Operand& operand, Role role) {
     const auto parts = [&](std::string_view separator, Role inner) {
       return join(operand.parts, separator, [&](const Operand& part) { return spell(part, inner); });
     };
-    if (role != Role::Result && role != Role::Source) return spell_address(operand);
+    // In place of an mbarrier, a copy to global memory may have a cache policy.
+    const bool is_policy = addresses_ == 2 && operand.kind != Kind::Address;
+    if (role != Role::Result && role != Role::Source && !is_policy) return spell_address(operand);
     switch (operand.kind) {
     case Kind::Name: return spell_name(operand, role);
     case Kind::Integer: return std::to_string(static_cast<std::int64_t>(operand.value));

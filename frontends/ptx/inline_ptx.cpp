@@ -91,13 +91,33 @@ bool stands_alone(const std::vector<Statement>& body) {
     const auto* instruction = std::get_if<Instruction>(&statement);
     if (instruction == nullptr) continue;
     const OpcodeInfo& info = find_opcode(instruction->opcode);
-    if (info.operation == Operation::Unmodelled || info.name == "ret" || info.name == "call") return false;
+    const bool is_unmodelled_form =
+        info.footprint && operation_as_assembly(instruction->opcode) == Operation::Unmodelled;
+    if (info.operation == Operation::Unmodelled || is_unmodelled_form || info.name == "ret" || info.name == "call")
+      return false;
     // The carry flag may come from the assembly before this one, or go to the next.
     const bool takes_carry = info.name == "addc" || info.name == "subc" || info.name == "madc";
     if (takes_carry && !carry_set) return false;
     carry_set = instruction->opcode.find(".cc") != std::string::npos || (carry_set && !takes_carry);
   }
   return !carry_set;
+}
+
+bool awaits_registers(const std::vector<Statement>& body) {
+  return llvm::any_of(body, [](const Statement& statement) {
+    const auto* instruction = std::get_if<Instruction>(&statement);
+    return instruction != nullptr && find_opcode(instruction->opcode).operation == Operation::WarpgroupFence;
+  });
+}
+
+/// Code names the accumulators as operands of `wgmma.wait_group`, so that no use of them moves before it.
+llvm::Value* hold_in_place(llvm::IRBuilder<>& ir, llvm::Value* value) {
+  llvm::Type* type = value->getType();
+  if (!type->isIntegerTy(32)) return value;
+  llvm::CallInst* call =
+      ir.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(type, type, false), "", "=r,0", true), value);
+  mark_unlifted(*call, {}, false);
+  return call;
 }
 
 void define(llvm::Function& function, const std::vector<Statement>& body, const std::vector<Placeholder>& placeholders,
@@ -121,6 +141,7 @@ void define(llvm::Function& function, const std::vector<Statement>& body, const 
   std::vector<llvm::Value*> results;
   for (const auto& [storage, type] : outputs) {
     llvm::Value* value = ir.CreateLoad(storage->getAllocatedType(), storage);
+    if (awaits_registers(body)) value = hold_in_place(ir, value);
     value = ir.CreateTrunc(value, ir.getIntNTy(function.getDataLayout().getTypeSizeInBits(type)));
     results.push_back(ir.CreateBitOrPointerCast(value, type));
   }
@@ -161,7 +182,14 @@ OperandRegisters registers_of(const std::vector<Placeholder>& placeholders) {
   return registers;
 }
 
-void lift(llvm::CallInst& call) {
+bool is_part_of_pipeline(const Statement& statement) {
+  const auto* instruction = std::get_if<Instruction>(&statement);
+  return instruction != nullptr && llvm::any_of(std::array{"mbarrier", "async.bulk", "wgmma"}, [&](const char* word) {
+           return llvm::StringRef(instruction->opcode).contains(word);
+         });
+}
+
+void lift(llvm::CallInst& call, Pipelines pipelines) {
   const auto& assembly = llvm::cast<llvm::InlineAsm>(*call.getCalledOperand());
   const auto placeholders = find_placeholders(call, assembly);
   const auto text = placeholders ? substitute(assembly.getAsmString(), *placeholders) : std::nullopt;
@@ -173,7 +201,9 @@ void lift(llvm::CallInst& call) {
   try {
     const std::vector<Statement> body = parse_statements(*text, "");
     // Empty assembly is there to stop the optimiser.
-    if (body.empty() || !stands_alone(body)) return describe_unlifted(call, body, registers_of(*placeholders));
+    if (body.empty() || !stands_alone(body) ||
+        (pipelines == Pipelines::Kept && llvm::any_of(body, is_part_of_pipeline)))
+      return describe_unlifted(call, body, registers_of(*placeholders));
     define(*function, body, *placeholders, assembly.hasSideEffects());
   } catch (const Error&) {
     return; // It may use names from its surroundings. If it is wrong, ptxas will say so.
@@ -195,15 +225,14 @@ void lift(llvm::CallInst& call) {
 
 } // namespace
 
-void lift_inline_ptx(llvm::Module& module) {
+void lift_inline_ptx(llvm::Function& function, Pipelines pipelines) {
   std::vector<llvm::CallInst*> calls;
-  for (llvm::Function& function : module)
-    for (llvm::Instruction& instruction : llvm::instructions(function))
-      if (auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
-          call != nullptr && call->isInlineAsm() && !Assembly::of(*call))
-        calls.push_back(call);
+  for (llvm::Instruction& instruction : llvm::instructions(function))
+    if (auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
+        call != nullptr && call->isInlineAsm() && !Assembly::of(*call))
+      calls.push_back(call);
   // Inlining moves the rest of the block, which is short when the calls are taken from the end.
-  for (llvm::CallInst* call : llvm::reverse(calls)) lift(widen_booleans(*call));
+  for (llvm::CallInst* call : llvm::reverse(calls)) lift(widen_booleans(*call), pipelines);
 }
 
 } // namespace ferrule::ptx

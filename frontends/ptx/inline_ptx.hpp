@@ -5,7 +5,10 @@
 
 namespace ferrule::ptx {
 
+/// The tile frontend arranges its mbarriers, bulk copies and `wgmma` in statements that must reach ptxas whole.
+enum class Pipelines : bool { Kept, Lifted };
+
 /// Assembly that cannot stand alone, or that holds an unknown instruction, stays exactly as it is.
-void lift_inline_ptx(llvm::Module& module);
+void lift_inline_ptx(llvm::Function& function, Pipelines pipelines);
 
 } // namespace ferrule::ptx

@@ -1,5 +1,6 @@
 #include "linker/analysis/behaviour.hpp"
 
+#include "frontends/ir/arbitrary.hpp"
 #include "frontends/ir/assembly.hpp"
 #include "frontends/ir/safe_code.hpp"
 #include "frontends/ir/types.hpp"
@@ -50,7 +51,7 @@ public:
         for (const MemoryAccess& access : effects.accesses)
           for (const Origin& origin : provenance_.of(access.address).origins) swapped_.insert(origin.object);
       const bool only_computes = effects.operation == Operation::Compute && !is_assumption(instruction) &&
-                                 !llvm::isa<llvm::ReturnInst>(instruction);
+                                 !is_unwritten_variable(&instruction) && !llvm::isa<llvm::ReturnInst>(instruction);
       if (!only_computes) steps_.push_back({instruction, std::move(effects)});
     }
     for (Step& step : steps_) {
@@ -61,6 +62,8 @@ public:
       for (const auto& [part, access] : llvm::enumerate(step.effects.accesses))
         step.accesses.push_back(observe_access(step.instruction, access, part));
       observe_escapes(step);
+      if (const RecipeStep* map = is_safe(step.instruction) ? nullptr : function_.tensor_map_of(step.instruction))
+        observe_tensor_copy(step, map->value.slot);
       if (const llvm::Function* callee = direct_callee(step.instruction)) observe_call(step, *callee);
     }
   }
@@ -142,6 +145,14 @@ private:
     if (is_certain) array.certain_reach = std::max(array.certain_reach, end);
   }
 
+  void observe_tensor_copy(Step& step, std::size_t slot) {
+    step.mapped = {slot, kind_of_tensor_copy(step.instruction)};
+    ArrayUsage::Accesses& same_kind = usage_.arrays[slot].accesses[step.mapped->kind];
+    if (!same_kind.is_plausible) same_kind.example = &step.instruction;
+    same_kind.is_plausible = true;
+    same_kind.blocks.insert(step.instruction.getParent());
+  }
+
   void observe_escapes(Step& step) {
     const auto& accesses = step.accesses;
     const auto* target = llvm::find_if(accesses, [](const MemoryAccess& access) { return writes(access.kind); });
@@ -151,9 +162,10 @@ private:
         llvm::find_if(destinations, [&](const Origin& origin) { return !provenance_.is_tracked(origin.object); });
     if (target->pointees.is_traceable() && outside == destinations.end()) return;
     for (const llvm::Use& operand : step.instruction.operands()) {
-      const bool is_source = accesses.size() == 2 && operand == accesses[1].address;
+      const bool is_source = accesses.size() >= 2 && operand == accesses[1].address;
       const bool is_stored_too = llvm::isa<llvm::StoreInst>(step.instruction) && operand.getOperandNo() == 0;
-      if (operand == target->address && !is_stored_too) continue;
+      if ((operand == target->address && !is_stored_too) || (accesses.size() == 3 && operand == accesses[2].address))
+        continue;
       const Pointees stored = is_source ? provenance_.behind(operand) : provenance_.of(operand);
       if (!stored.holds_address()) continue;
       lose(stored);

@@ -26,6 +26,12 @@ struct Escape {
   std::optional<Origin> destination;
 };
 
+/// What a tensor copy does to the array that its map describes.
+struct MappedAccess {
+  std::size_t slot;
+  AccessKind kind;
+};
+
 struct Step {
   llvm::Instruction& instruction;
   Effects effects;
@@ -35,6 +41,7 @@ struct Step {
   std::optional<CallSite> call;
   /// What it may read besides: the source of a struct that safe code passes, or a string that `printf` prints.
   std::vector<ObjectAccess> other_reads;
+  std::optional<MappedAccess> mapped;
 };
 
 /// Gives null for a function that is not checked yet, such as this one in a recursion.

@@ -1,5 +1,6 @@
 #include "linker/analysis/checked_function.hpp"
 
+#include "frontends/ir/assembly.hpp"
 #include "frontends/ir/space.hpp"
 #include "linker/analysis/inlined_copy.hpp"
 
@@ -25,10 +26,10 @@ CheckedFunction::CheckedFunction(const Interfaces& interfaces, const Interface& 
     : interfaces(interfaces), interface(interface), contract(interface.contract), ir(ir), form(form),
       analyses(analyses), addresses_(ir, analyses), provenance_(ir, addresses_, interface.is_kernel) {
   // A device function has its logical parameters by now. A kernel keeps those of its recipe.
-  const Recipe recipe = interface.is_kernel ? contract.effective_recipe() : Recipe();
+  if (interface.is_kernel) recipe_ = contract.effective_recipe();
   for (const llvm::Argument& argument : ir.args()) {
-    if (interface.is_kernel && recipe[argument.getArgNo()].kind != RecipeStep::Kind::Argument) continue;
-    const std::size_t slot = interface.is_kernel ? recipe[argument.getArgNo()].value.slot : argument.getArgNo();
+    if (interface.is_kernel && recipe_[argument.getArgNo()].kind != RecipeStep::Kind::Argument) continue;
+    const std::size_t slot = interface.is_kernel ? recipe_[argument.getArgNo()].value.slot : argument.getArgNo();
     if (!contract.parameters[slot].array || !argument.getType()->isPointerTy() || argument.hasByValAttr()) continue;
     slots_[&argument] = slot;
   }
@@ -39,6 +40,20 @@ std::optional<std::size_t> CheckedFunction::slot_of(const llvm::Value* object) c
   return found == slots_.end() ? std::nullopt : std::optional(found->second);
 }
 
+const RecipeStep* CheckedFunction::tensor_map_in(const llvm::Value* object) const {
+  const auto* parameter = llvm::dyn_cast<llvm::Argument>(object);
+  if (parameter == nullptr || !interface.is_kernel || !parameter->hasByValAttr()) return nullptr;
+  const RecipeStep& step = recipe_[parameter->getArgNo()];
+  return step.is_map() && !provenance_.is_stored_to(parameter) ? &step : nullptr;
+}
+
+const RecipeStep* CheckedFunction::tensor_map_of(const llvm::Instruction& instruction) const {
+  const Effects effects = effects_of(instruction);
+  if (effects.operation != Operation::TensorCopy) return nullptr;
+  const Address map = addresses_.locate(effects.accesses[copies_into_shared(opcode_of(instruction)) ? 1 : 0].address);
+  return map.base != nullptr && map.is_constant() && map.constant == 0 ? tensor_map_in(map.base) : nullptr;
+}
+
 Effects CheckedFunction::effects(const llvm::Instruction& instruction) const {
   return form == Form::Inlined ? effects_once_inlined(interfaces, instruction) : effects_of(instruction);
 }
@@ -46,6 +61,8 @@ Effects CheckedFunction::effects(const llvm::Instruction& instruction) const {
 bool CheckedFunction::is_affected(Property property, const llvm::Instruction& instruction,
                                   const Unmodelled& unmodelled) const {
   const Spaces accessed = unmodelled.accessed();
+  // All that is left to know is which part of the array it copies.
+  if (tensor_map_of(instruction) != nullptr) return property == Property::Bounds || property == Property::Races;
   // A kernel's arrays are in global memory. A device function's may be anywhere.
   const bool may_reach_arrays = (accessed & (interface.is_kernel ? ~spaces::shared : spaces::any)) != 0;
   const auto holds_address = [&](const llvm::Value* operand) {
@@ -65,6 +82,7 @@ bool CheckedFunction::is_affected(Property property, const llvm::Instruction& in
   case Property::Aliasing: return (unmodelled.writes() & spaces::local) != 0 || (!interface.is_kernel && accessed != 0);
   // A branch around a barrier may depend on what it writes.
   case Property::Barriers: return unmodelled.may_synchronise() || unmodelled.writes() != spaces::none;
+  case Property::Initialisation: return (unmodelled.reads() & ~spaces::global) != 0;
   case Property::Bounds:
   case Property::Races: break;
   }

@@ -38,6 +38,10 @@ public:
 
   /// The array parameter that `object` is, if it is one.
   std::optional<std::size_t> slot_of(const llvm::Value* object) const;
+  /// How the launch makes the tensor map that `object` is. Null unless it is such a parameter of a kernel.
+  const RecipeStep* tensor_map_in(const llvm::Value* object) const;
+  /// The same, for the map that a tensor copy uses.
+  const RecipeStep* tensor_map_of(const llvm::Instruction& instruction) const;
   /// The size of an object in bytes, if that is a constant.
   std::optional<std::uint64_t> size_of(const llvm::Value* object) const;
   std::uint64_t alignment_of(const llvm::Value* object) const;
@@ -48,6 +52,8 @@ public:
 private:
   mutable AddressAnalysis addresses_;
   mutable Provenance provenance_;
+  /// Of a kernel.
+  Recipe recipe_;
   llvm::DenseMap<const llvm::Value*, std::size_t> slots_;
 };
 

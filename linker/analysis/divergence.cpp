@@ -51,6 +51,11 @@ const llvm::Value* broadcast_lane(const llvm::Value& value) {
   return last_lane != nullptr && last_lane->equalsInt(warp_size - 1) ? shuffle->lane : nullptr;
 }
 
+unsigned first_of_group(unsigned thread, Convergence scope) {
+  if (scope == Convergence::Block) return 0;
+  return thread - thread % (scope == Convergence::Warp ? warp_size : warpgroup_size);
+}
+
 bool ends_in_trap(const BasicBlock& block) {
   // A barrier does not wait for a thread that has exited, but the pipelines of tile code would.
   return llvm::any_of(block, is_trap) || (llvm::any_of(block, is_exit_after_panic) &&
@@ -113,7 +118,7 @@ std::optional<Divergence::Split> Divergence::find_split(const BasicBlock& site, 
   std::vector<bool> arrives(threads_);
   for (unsigned thread = 0; thread < threads_; ++thread) {
     arrives[thread] = reachable_by(thread).contains(&site);
-    const unsigned first = scope == Convergence::Warp ? thread - thread % warp_size : 0;
+    const unsigned first = first_of_group(thread, scope);
     if (arrives[thread] == arrives[first]) continue;
     const unsigned absent = arrives[thread] ? first : thread;
     // What it does in the blocks that lead to the site, it does together with the others.
@@ -212,7 +217,7 @@ bool Divergence::splits(const BasicBlock& block, Convergence scope) {
     return false;
   const Choices& choices = choices_at(block, Where::AnyBlock);
   for (unsigned thread = 0; thread < choices.size(); ++thread)
-    if (choices[thread] != choices[scope == Convergence::Warp ? thread - thread % warp_size : 0]) return true;
+    if (choices[thread] != choices[first_of_group(thread, scope)]) return true;
   return choices.empty();
 }
 
@@ -237,8 +242,6 @@ Uniformity Divergence::analyse(Convergence scope) {
 }
 
 const Instruction* Divergence::find_divergent_branch(const BasicBlock& site, Convergence scope) {
-  // What is uniform in a block is so in each of its warpgroups.
-  if (scope == Convergence::Warpgroup) scope = Convergence::Block;
   if (!uniformities_.contains(scope)) uniformities_.emplace(scope, analyse(scope));
   return uniformities_.at(scope).divergent_branch(&site);
 }

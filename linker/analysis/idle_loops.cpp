@@ -34,6 +34,7 @@ bool has_lasting_effect(llvm::Instruction& instruction) {
     return is_outside(access) && (writes(access.kind) || instruction.isVolatile());
   };
   return llvm::any_of(effects.accesses, lasts) || effects.convergence == Convergence::Block ||
+         effects.operation == Operation::Mbarrier ||
          (effects.unmodelled && effects.unmodelled->accessed() != spaces::none);
 }
 

@@ -1,6 +1,7 @@
 #include "linker/checks/obligations.hpp"
 
 #include "abi/support/text.hpp"
+#include "frontends/ir/arbitrary.hpp"
 #include "frontends/ir/fields.hpp"
 #include "frontends/ir/lines.hpp"
 #include "frontends/ir/safe_code.hpp"
@@ -34,7 +35,8 @@ bool can_break(const CheckedFunction& function, const llvm::Instruction& instruc
   if (effects.operation == Operation::Call)
     return function.form == CheckedFunction::Form::Modular && !is_fault_report(instruction);
   const auto* exit = llvm::dyn_cast<llvm::ReturnInst>(&instruction);
-  return (property == Property::Barriers && effects.convergence != Convergence::None) ||
+  return (property == Property::Barriers && (effects.convergence != Convergence::None || uses_mbarrier(effects))) ||
+         (property == Property::Initialisation && is_unwritten_variable(&instruction)) ||
          (property == Property::Bounds && is_assumption(instruction)) ||
          (property == Property::Access && exit != nullptr && exit->getReturnValue() != nullptr);
 }
@@ -42,7 +44,10 @@ bool can_break(const CheckedFunction& function, const llvm::Instruction& instruc
 /// Why the obligation could not be discharged, if it is that of an instruction without a model.
 std::optional<std::string> unmodelled_reason(const CheckedFunction& function, Property property,
                                              const Obligation& obligation) {
-  const std::optional<Unmodelled> unmodelled = function.effects(*obligation.instruction).unmodelled;
+  const Effects effects = function.effects(*obligation.instruction);
+  const std::optional<Unmodelled>& unmodelled = effects.unmodelled;
+  // The prover says itself if it cannot read their descriptors.
+  if (is_asynchronous(effects.operation)) return std::nullopt;
   if (!unmodelled || !function.is_affected(property, *obligation.instruction, *unmodelled)) return std::nullopt;
   return unmodelled->reason;
 }
@@ -106,6 +111,9 @@ std::vector<Obligation> obligations_of(const CheckedFunction& function, Property
     if (const Interface* callee = callee_starting_at(function.interfaces, instruction))
       add_marker_obligations(instruction, *callee, property, obligations);
     if (can_break(function, instruction, effects, property)) obligations.push_back({&instruction});
+    for (const auto& [part, access] : llvm::enumerate(effects.accesses))
+      if (property == Property::Initialisation && reads(access.kind))
+        obligations.push_back({&instruction, static_cast<unsigned>(part)});
     if (!is_about_accesses) continue;
     for (const unsigned part : llvm::seq<unsigned>(effects.accesses.size())) {
       obligations.push_back({&instruction, part});

@@ -6,6 +6,7 @@
 #include "linker/guard/skipping.hpp"
 #include "linker/report/wording.hpp"
 
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
 namespace ferrule {
@@ -72,18 +73,33 @@ AddressTest CheckEmitter::test(llvm::ArrayRef<AllowedMemory> memories, Value* ad
   return whole;
 }
 
+Value* CheckEmitter::stride_of(const MatrixRows& rows) {
+  if (rows.stride == nullptr) return ir.getInt64(rows.bytes);
+  return ir.CreateLShr(ir.CreateMul(ir.CreateZExt(rows.stride, ir.getInt64Ty()), ir.getInt64(rows.element_bits)), 3);
+}
+
 Value* CheckEmitter::size_of(const MemoryAccess& access) {
+  if (access.rows)
+    return ir.CreateAdd(ir.CreateMul(stride_of(*access.rows), ir.getInt64(access.rows->count - 1)),
+                        ir.getInt64(access.rows->bytes));
   if (access.length != nullptr) return ir.CreateZExt(access.length, ir.getInt64Ty());
   if (access.is_skipped == nullptr) return ir.getInt64(access.bytes);
   return ir.CreateSelect(access.is_skipped, ir.getInt64(0), ir.getInt64(access.bytes));
 }
 
-/// Eight lanes give the rows of each matrix, and the addresses of any others are not looked at.
-Value* CheckEmitter::is_lane_unused(const Instruction& matrix_access) {
-  const std::optional<Assembly> assembly = Assembly::of(llvm::cast<llvm::CallBase>(matrix_access));
-  if (!assembly || !assembly->has("m8n8") || assembly->has("x4")) return ir.getFalse();
+Value* CheckEmitter::is_lane_unused(const MemoryAccess& access) {
+  if (access.lanes == warp_size) return ir.getFalse();
   return ir.CreateICmpUGE(ir.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_laneid, {}),
-                          ir.getInt32(assembly->has("x2") ? 16 : 8));
+                          ir.getInt32(access.lanes));
+}
+
+/// Those who wait for a skipped copy must not wait for its bytes.
+void CheckEmitter::complete_bytes(Value* mbarrier, Value* bytes) {
+  auto* type = llvm::FunctionType::get(ir.getVoidTy(), {mbarrier->getType(), ir.getInt32Ty()}, false);
+  constexpr llvm::StringLiteral opcode = "mbarrier.complete_tx.relaxed.cta.shared::cta.b64";
+  llvm::CallInst* call = ir.CreateCall(llvm::InlineAsm::get(type, opcode.str() + " [$0], $1;", "l,r,~{memory}", true),
+                                       {mbarrier, ir.CreateTrunc(bytes, ir.getInt32Ty())});
+  Assembly::mark(*call, opcode);
 }
 
 void CheckEmitter::protect(Instruction& instruction, unsigned part, std::vector<AllowedMemory> memories, Place place,
@@ -104,14 +120,18 @@ void CheckEmitter::protect(Instruction& instruction, unsigned part, std::vector<
   }
   AddressTest found = test(memories, address, bytes);
   if (also != nullptr) found.is_inside = ir.CreateAnd(found.is_inside, also);
-  Value* holds =
-      ir.CreateOr(ir.CreateAnd(found.is_inside, is_aligned(ir, address, access.align)), ir.CreateIsNull(bytes));
+  Value* holds = ir.CreateAnd(found.is_inside, is_aligned(ir, address, access.align));
+  if (access.rows)
+    holds = ir.CreateAnd(holds, ir.CreateIsNull(ir.CreateAnd(stride_of(*access.rows), access.align - 1)));
+  holds = ir.CreateOr(holds, ir.CreateIsNull(bytes));
 
   if (effects.convergence == Convergence::None) {
     skip_unless(ir, instruction, holds);
+    if (effects.operation == Operation::BulkCopy && effects.accesses.size() == 3)
+      complete_bytes(effects.accesses.back().address, bytes);
   } else {
     // A lane cannot skip what its warp does together, so all of them do.
-    holds = ir.CreateOr(holds, is_lane_unused(instruction));
+    holds = ir.CreateOr(holds, is_lane_unused(access));
     skip_unless(ir, instruction, emit_vote(ir, holds, /*of_block=*/false));
     ir.SetInsertPoint(emit_unless(ir, holds));
   }

@@ -36,7 +36,10 @@ public:
 
 private:
   llvm::Value* size_of(const MemoryAccess& access);
-  llvm::Value* is_lane_unused(const llvm::Instruction& matrix_access);
+  llvm::Value* is_lane_unused(const MemoryAccess& access);
+  /// In bytes.
+  llvm::Value* stride_of(const MatrixRows& rows);
+  void complete_bytes(llvm::Value* mbarrier, llvm::Value* bytes);
 
   const CheckedFunction& kernel_;
   HiddenParameters& hidden_;

@@ -79,7 +79,7 @@ EndlessLoops::EndlessLoops(const CheckedFunction& kernel) : kernel_(kernel.ir) {
   for (const Instruction& instruction : llvm::instructions(kernel.ir)) {
     const Effects effects = kernel.effects(instruction);
     may_threads_leave_ &= effects.convergence == Convergence::None && !effects.is_volatile &&
-                          !effects.is_compare_and_swap &&
+                          !effects.is_compare_and_swap && effects.operation != Operation::Mbarrier &&
                           !(effects.unmodelled && effects.unmodelled->may_synchronise());
   }
 }

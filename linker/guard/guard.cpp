@@ -101,7 +101,8 @@ private:
         findings_.discharge({&instruction, part});
       return;
     }
-    if (effects.unmodelled && copy_.is_affected(Property::Bounds, instruction, *effects.unmodelled))
+    if (effects.unmodelled && copy_.is_affected(Property::Bounds, instruction, *effects.unmodelled) &&
+        !proved_.is_discharged({&instruction}))
       findings_.doubt(effects.unmodelled->reason, instruction);
     if (callee != nullptr && callee->has_stated_contract && !is_safe(instruction) &&
         !proved_.is_discharged({&instruction}))
@@ -136,6 +137,22 @@ private:
     return memories;
   }
 
+  /// Null if a check can defend it.
+  const char* why_unguardable(const Instruction& instruction, unsigned part, const MemoryAccess& access,
+                              llvm::ArrayRef<Value*> objects) const {
+    const Operation operation = effects_of(instruction).operation;
+    if (operation == Operation::Mbarrier || operation == Operation::TensorCopy ||
+        (operation == Operation::BulkCopy && part == 2))
+      return "an access to an mbarrier or by a tensor copy is not proved, and to skip it would strand those who wait";
+    const auto is_strided = [&](const Value* object) {
+      const auto slot = copy_.slot_of(object);
+      return slot && !copy_.contract.parameters[*slot].array->strides.empty();
+    };
+    if (access.rows)
+      return llvm::any_of(objects, is_strided) ? "a 'wmma' access to a strided array cannot be checked" : nullptr;
+    return access.bytes == 0 && access.length == nullptr ? "the size of an access is not known" : nullptr;
+  }
+
   void plan_access(Instruction& instruction, unsigned part, const MemoryAccess& access,
                    llvm::ArrayRef<llvm::CallBase*> markers) {
     if (!is_safe(instruction) && !proved_.is_discharged({&instruction, Obligation::in_field + part}))
@@ -149,8 +166,8 @@ private:
     const std::optional<Objects> objects = objects_of(access.address);
     if (!objects)
       return findings_.doubt(concat("it ", verb(access.kind), " a pointer whose array is not known"), instruction);
-    if (access.bytes == 0 && !llvm::isa<llvm::MemIntrinsic>(instruction))
-      return findings_.doubt("the size of an access is not known", instruction);
+    if (const char* reason = why_unguardable(instruction, part, access, *objects))
+      return findings_.doubt(reason, instruction);
     for (llvm::CallBase* marker : straying) plan_borrow_check(instruction, part, *objects, *marker);
     if (!is_open) return;
     // Code that casts an array of floats to `float4` counts on the compiler to have aligned it.

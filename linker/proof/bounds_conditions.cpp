@@ -36,12 +36,9 @@ bool is_stated(const Parameter& parameter) {
                       [](const Size& size) { return size.has_value(); });
 }
 
-/// A matrix load uses the addresses of only some lanes, a library need not write all that it may, and a load whose
-/// value is not used will hardly run.
+/// A library need not write all that it may, and a load whose value is not used will hardly run.
 bool is_exact(const SymbolicAccess& access) {
-  return !llvm::isInstructionTriviallyDead(access.instruction) &&
-         effects_of(*access.instruction).convergence == Convergence::None &&
-         direct_callee(*access.instruction) == nullptr;
+  return !llvm::isInstructionTriviallyDead(access.instruction) && direct_callee(*access.instruction) == nullptr;
 }
 
 Note takes(const Call& call, const Parameter& parameter) {

@@ -23,6 +23,8 @@ struct ProofContext {
   llvm::DenseSet<const llvm::Value*> idle_shuffles;
   /// Loads of inputs that a guard may skip, and that may then differ from another load of the same element.
   llvm::DenseSet<const llvm::Value*> skippable_loads;
+  /// For loads from shared memory: pairs of bounds that all values stored there keep to.
+  llvm::DenseMap<const llvm::Value*, std::vector<std::pair<Term, Term>>> stored_ranges;
 
   bool rules_out(Term formula, Lemmas most = Lemmas::Many);
   /// For a question that has little to do with much of what is `given`.

@@ -3,6 +3,7 @@
 #include "linker/proof/evaluator.hpp"
 
 #include "abi/support/text.hpp"
+#include "frontends/ir/arbitrary.hpp"
 #include "linker/proof/smt/machine.hpp"
 
 #include <llvm/Analysis/ConstantFolding.h>
@@ -59,8 +60,8 @@ bool is_division(const Value* value) {
   return llvm::isa<Instruction>(value) && llvm::cast<Instruction>(value)->isIntDivRem();
 }
 
-Evaluator::Evaluator(ProofContext& context, Substitution& known)
-    : context_(context), launch_(context.launch), terms_(context.terms), known_(known),
+Evaluator::Evaluator(ProofContext& context, Substitution& known, Mode mode)
+    : context_(context), launch_(context.launch), terms_(context.terms), known_(known), mode_(mode),
       layout_(context.function.ir.getDataLayout()) {
   for (const auto& [argument, value] : llvm::zip(context.function.ir.args(), launch_.arguments)) {
     if (argument.hasByValAttr()) {
@@ -80,19 +81,43 @@ Evaluator::Evaluator(ProofContext& context, Substitution& known)
 void Evaluator::find_indices() {
   std::vector<const Value*> pending;
   for (Instruction& instruction : llvm::instructions(context_.function.ir)) {
-    const bool takes_sizes = llvm::is_contained({Operation::BlockCopy, Operation::AsyncCopy, Operation::Call},
-                                                effects_of(instruction).operation);
-    for (const Value* operand : instruction.operands())
-      if (instruction.isTerminator() || operand->getType()->isPointerTy() ||
+    using enum Operation;
+    const Effects effects = effects_of(instruction);
+    const bool takes_sizes =
+        llvm::is_contained({BlockCopy, AsyncCopy, BulkCopy, TensorCopy, Mbarrier, Barrier, Call}, effects.operation);
+    for (const Value* operand : instruction.operands()) {
+      const bool is_descriptor = effects.operation == WarpgroupMatrix && operand->getType()->isIntegerTy(64);
+      if (instruction.isTerminator() || operand->getType()->isPointerTy() || is_descriptor ||
           (takes_sizes && operand->getType()->isIntegerTy()))
         pending.push_back(operand);
+    }
+    if (effects.mask != nullptr) pending.push_back(effects.mask);
+    if (const auto shuffle = shuffle_of(instruction)) pending.push_back(shuffle->lane);
+    for (const MemoryAccess& access : effects.accesses)
+      if (access.rows && access.rows->stride != nullptr) pending.push_back(access.rows->stride);
     if (llvm::isa<llvm::SelectInst, llvm::AssumeInst>(instruction)) pending.push_back(instruction.getOperand(0));
   }
   while (!pending.empty()) {
     const auto* instruction = llvm::dyn_cast<Instruction>(pending.back());
     pending.pop_back();
-    if (instruction != nullptr && !instruction->getType()->isFPOrFPVectorTy() && indices_.insert(instruction).second)
-      llvm::append_range(pending, instruction->operand_values());
+    if (instruction == nullptr || instruction->getType()->isFPOrFPVectorTy() || !indices_.insert(instruction).second)
+      continue;
+    llvm::append_range(pending, instruction->operand_values());
+    if (const auto* load = llvm::dyn_cast<llvm::LoadInst>(instruction)) add_stored_values(*load, pending);
+  }
+}
+
+void Evaluator::add_stored_values(const llvm::LoadInst& load, std::vector<const Value*>& found) const {
+  Provenance& provenance = context_.function.provenance();
+  const Pointees read = provenance.of(load.getPointerOperand());
+  if (!load.getType()->isIntegerTy() || !read.is_traceable() || !is_in_shared_memory(read.origins.front().object))
+    return;
+  for (const Instruction& instruction : llvm::instructions(context_.function.ir)) {
+    const auto* store = llvm::dyn_cast<llvm::StoreInst>(&instruction);
+    if (store == nullptr || store->getValueOperand()->getType() != load.getType()) continue;
+    if (llvm::any_of(provenance.of(store->getPointerOperand()).origins,
+                     [&](const Origin& origin) { return origin.object == read.origins.front().object; }))
+      found.push_back(store->getValueOperand());
   }
 }
 
@@ -125,6 +150,10 @@ Lanes Evaluator::unknown(const Value& value, Sources sources) {
   Lanes arguments = iterations;
   arguments.push_back(launch_.identity);
   return apply(&value, "own", value.getType(), arguments, sources, false);
+}
+
+Term Evaluator::fresh(Sources sources) {
+  return terms_.apply(terms_.declare({"", {}, sources, false}), launch_.identity);
 }
 
 Lanes Evaluator::uniform(const Instruction& instruction, Convergence scope) {
@@ -217,8 +246,16 @@ Lanes Evaluator::load(const Instruction& instruction, const Effects& effects, Te
     return target.region == nullptr ||
            (target.region->visibility == Region::Visibility::Thread && !target.region->is_input);
   };
+  const auto is_input = [](const Pointer& target) { return target.region != nullptr && target.region->is_input; };
+  // The simulation finds out what it gets.
+  if (mode_ == Mode::BlockReplay && (!is_plain || !llvm::all_of(targets, is_input)))
+    return unknown(instruction, on::memory);
   if (!is_plain || lanes[0] % 8 != 0 || llvm::any_of(targets, is_private) || !context_.function.interface.is_kernel)
-    return unknown(instruction);
+    return unknown(instruction, on::unmodelled | (is_plain ? on::unwritten : 0));
+  if (const auto range = context_.stored_ranges.find(&instruction);
+      mode_ == Mode::ThreadReplay && range != context_.stored_ranges.end())
+    for (const auto& [low, high] : range->second)
+      if (known_(low).constant() && known_(low) == known_(high)) return {known_(low)};
   // Assembly may load less than it yields.
   const bool is_whole = !is_assembly || 8 * effects.accesses.front().bytes == lanes.size() * lanes[0];
   if (targets.size() == 1 && targets[0].region->is_input && is_whole &&
@@ -237,6 +274,8 @@ Lanes Evaluator::load(const Instruction& instruction, const Effects& effects, Te
 Lanes Evaluator::compute(Instruction& instruction) {
   if (llvm::isa<llvm::AllocaInst>(instruction))
     return {launch_.region_of(instruction).base - launch_.window(instruction.getType()->getPointerAddressSpace())};
+  if (is_unwritten_variable(&instruction)) return unknown(instruction, on::unmodelled | on::unwritten);
+  if (const Value* held = held_value(instruction)) return get(held);
   if (Lanes moved = rearrange(instruction); !moved.empty()) return moved;
   if (auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction)) {
     if (const auto read = special_register_of(instruction)) {
@@ -336,6 +375,13 @@ Lanes Evaluator::exchange(llvm::CallBase& call) {
   for (const Value* argument : call.args()) llvm::for_each(get(argument), lose);
   if (scope == Convergence::Block || (scope == Convergence::Warp && effects.operation == Operation::WarpReduction))
     return uniform(call, scope);
+  if (scope == Convergence::Warp && is_election(call)) {
+    Lanes words;
+    for (const unsigned width : widths(call.getType()))
+      words.push_back(width == 1 ? as_number(is_zero(remainder(known_(launch_.thread_rank()), warp_size)))
+                                 : terms_.constant(0));
+    return words;
+  }
   const std::optional<Shuffle> shuffle = shuffle_of(call);
   if (scope != Convergence::Warp || !shuffle || word(shuffle->last_lane).constant() != all_lanes) return unknown(call);
   const auto lane = word(shuffle->lane).constant();
@@ -345,21 +391,39 @@ Lanes Evaluator::exchange(llvm::CallBase& call) {
   Lanes words = unknown(call);
   if (shuffle->mode == Shuffle::Mode::Butterfly && *lane >= 0 && *lane <= all_lanes)
     swapped_[words[0].node()] = {value, *lane};
-  if (shuffle->mode != Shuffle::Mode::Index) return words;
-  // Triton broadcasts the warp's index, to tell ptxas that it is one.
+  return shuffle->mode == Shuffle::Mode::Index ? broadcast(call, value, std::move(words)) : words;
+}
+
+/// Triton broadcasts the warp's index, to tell ptxas that it is one.
+Lanes Evaluator::broadcast(llvm::CallBase& call, Term value, Lanes words) {
   Substitution first_lane;
   first_lane.set(launch_.thread[0], quotient(launch_.thread[0], 32) * 32);
   first_lane.set(launch_.identity, terms_.constant(0));
   const bool has_whole_rows = launch_.block_size[0].constant().value_or(1) % 32 == 0;
-  const bool is_symbolic = known_(launch_.thread[0]) == launch_.thread[0];
   // What a loop carries may depend on the thread without showing it.
-  if (is_symbolic && (!has_whole_rows || value.depends_on(on::iteration) || first_lane(value) != value))
-    context_.idle_shuffles.erase(&call);
-  else if (is_symbolic)
-    context_.idle_shuffles.insert(&call);
-  const Term common = uniform(call, scope)[0];
-  words[0] = context_.idle_shuffles.contains(&call) ? value : common;
+  const bool is_idle = has_whole_rows && !value.depends_on(on::iteration) && first_lane(value) == value;
+  if (mode_ == Mode::Proof && is_idle) context_.idle_shuffles.insert(&call);
+  if (mode_ == Mode::Proof && !is_idle) context_.idle_shuffles.erase(&call);
+  const Term common = uniform(call, Convergence::Warp)[0];
+  words[0] = (mode_ == Mode::ThreadReplay ? context_.idle_shuffles.contains(&call) : is_idle) ? value : common;
   return words;
+}
+
+Term Evaluator::source_lane(const Shuffle& shuffle) {
+  const auto control = word(shuffle.last_lane).constant();
+  if (!control) return {};
+  // The lanes are divided into segments, and none reads from beyond its own.
+  const Term segment = terms_.constant(*control >> 8 & all_lanes);
+  const Term inside = terms_.constant(all_lanes) - segment;
+  const Term own = remainder(known_(launch_.thread_rank()), warp_size);
+  const Term operand = remainder(word(shuffle.lane), warp_size);
+  const Term first = bit_and(own, segment, 32);
+  const Term limit = first + (*control & *inside.constant());
+  if (shuffle.mode == Shuffle::Mode::Up) return choose(at_most(limit, own - operand), own - operand, own);
+  Term source = own + operand;
+  if (shuffle.mode == Shuffle::Mode::Butterfly) source = bit_xor(own, operand, 32);
+  if (shuffle.mode == Shuffle::Mode::Index) source = first + bit_and(operand, inside, 32);
+  return choose(at_most(source, limit), source, own);
 }
 
 /// After `x = x + shuffle_xor(x, m)` for each of five bits, all lanes hold one value.
@@ -372,6 +436,7 @@ Lanes Evaluator::join_halves(Instruction& instruction) {
     if (source != own || !llvm::isPowerOf2_32(bits) ||
         (own->symbol != nullptr && own->symbol->name.starts_with("fmul")))
       continue;
+    if (mode_ == Mode::BlockReplay) llvm::for_each(llvm::ArrayRef({own, word(instruction.getOperand(1 - side))}), lose);
     const unsigned symmetries = symmetries_.lookup(own.node()) | bits;
     const Lanes result = symmetries == all_lanes ? uniform(instruction, Convergence::Warp) : unknown(instruction);
     symmetries_[result[0].node()] = symmetries;

@@ -6,10 +6,19 @@
 
 namespace ferrule::proof {
 
+enum class Mode : std::uint8_t {
+  /// For any thread of any launch.
+  Proof,
+  /// For given sizes, and one thread.
+  ThreadReplay,
+  /// For given sizes, and any thread of one block.
+  BlockReplay,
+};
+
 class Evaluator {
 public:
   /// `known` is applied to all that comes from the launch.
-  Evaluator(ProofContext& context, Substitution& known);
+  Evaluator(ProofContext& context, Substitution& known, Mode mode);
 
   /// Of each loop around the current instruction, from the outside in.
   Lanes iterations;
@@ -31,8 +40,12 @@ public:
              llvm::ArrayRef<Pointer> targets);
   /// It may differ between threads, and each time that it is computed.
   Lanes unknown(const llvm::Value& value, Sources sources = on::unmodelled);
+  /// The same, for what is no value of the function.
+  Term fresh(Sources sources);
 
   llvm::SmallVector<Pointer, 1> resolve(Term address);
+  /// The lane whose value a shuffle gives this one. Null if that is not known.
+  Term source_lane(const Shuffle& shuffle);
 
   /// Whether an address or a branch depends on the value through integer arithmetic.
   bool is_index(const llvm::Value& value) const { return indices_.contains(&value); }
@@ -41,6 +54,8 @@ public:
 
 private:
   void find_indices();
+  /// The integers that are stored where `load` may find them, if that is in shared memory.
+  void add_stored_values(const llvm::LoadInst& load, std::vector<const llvm::Value*>& found) const;
   Lanes constant(const llvm::Constant& value);
   /// The value as an unknown function of `arguments`. Its name tells it from others of the same `owner`.
   Lanes apply(const void* owner, const std::string& name, llvm::Type* type, llvm::ArrayRef<Term> arguments,
@@ -51,6 +66,7 @@ private:
   Lanes uniform(const llvm::Instruction& instruction, Convergence scope);
   Lanes rearrange(llvm::Instruction& instruction);
   Lanes exchange(llvm::CallBase& call);
+  Lanes broadcast(llvm::CallBase& call, Term value, Lanes words);
   Lanes join_halves(llvm::Instruction& instruction);
 
   // arithmetic.cpp. Each gives nothing for what it does not model.
@@ -67,6 +83,7 @@ private:
   Launch& launch_;
   Terms& terms_;
   Substitution& known_;
+  Mode mode_;
   const llvm::DataLayout& layout_;
   llvm::DenseMap<const llvm::Value*, Lanes> values_;
   llvm::DenseSet<const llvm::Value*> indices_;

@@ -12,17 +12,19 @@
 // shows what one iteration does to them. Recurrence makes closed forms of that. The second run starts from those, in
 // iteration k, and so stands for all iterations.
 //
-// A replay is the same execution with constants for the sizes and the thread. There loops are simply unrolled.
+// A replay is the same execution with constants for the sizes and the block, and perhaps the thread. There loops are
+// simply unrolled.
 #include "linker/proof/executor.hpp"
 
 #include "abi/support/text.hpp"
-#include "frontends/ir/fields.hpp"
+#include "frontends/ir/arbitrary.hpp"
 #include "frontends/ir/lines.hpp"
 #include "frontends/ir/safe_code.hpp"
 #include "linker/analysis/divisors.hpp"
-#include "linker/proof/evaluator.hpp"
+#include "linker/proof/access_recorder.hpp"
 #include "linker/proof/recurrence.hpp"
 #include "linker/proof/smt/machine.hpp"
+#include "linker/proof/synchroniser.hpp"
 
 #include <llvm/ADT/PostOrderIterator.h>
 #include <llvm/ADT/ScopeExit.h>
@@ -39,6 +41,8 @@ using llvm::BasicBlock;
 using llvm::Instruction;
 
 constexpr std::size_t max_steps = 400'000;
+/// Of a block's replay, in which each step is then taken for every thread.
+constexpr std::size_t max_block_steps = 80'000;
 /// No loop is taken to run more often.
 constexpr Integer max_iterations = power_of_two(62);
 /// A replay gives up on a loop that data has kept going so often.
@@ -48,16 +52,21 @@ constexpr unsigned max_doubtful_iterations = 3;
 struct Edge {
   BasicBlock* target;
   Term path_condition;
-  /// The terms of its barrier interval, and then those of the target's phis.
+  /// The terms of its ghost state, and then those of the target's phis.
   Lanes lanes;
 };
 
 class Executor {
 public:
-  Executor(ProofContext& context, Substitution& known, bool is_replay, Instructions opaque = {})
+  /// `threads` are those of a block's replay.
+  Executor(ProofContext& context, Substitution& known, Mode mode, const Settings& settings,
+           ThreadTables* threads = nullptr)
       : context_(context), terms_(context.terms), function_(context.function.ir),
-        loops_(context.function.analyses.getResult<llvm::LoopAnalysis>(function_)), values_(context, known),
-        is_replay_(is_replay), opaque_(std::move(opaque)), assumed_(terms_.truth(true)) {
+        loops_(context.function.analyses.getResult<llvm::LoopAnalysis>(function_)),
+        run_(context, known, mode, settings.channels), values_(run_.values), trace_(run_.trace),
+        path_condition_(run_.path_condition), sync_(run_, loops_), accesses_(run_), is_replay_(run_.is_replay()),
+        threads_(threads), opaque_(settings.opaque), state_size_(sync_.initial_state().terms().size()),
+        assumed_(terms_.truth(true)) {
     llvm::ReversePostOrderTraversal<llvm::Function*> order(&function_);
     if (llvm::containsIrreducibleCFG<BasicBlock*>(order, loops_)) throw Undecided{"it has a loop with two entries"};
     for (BasicBlock* block : order) {
@@ -68,18 +77,18 @@ public:
         const Effects effects = context.function.effects(instruction);
         if (effects.unmodelled && !effects.unmodelled->footprint)
           throw Undecided{effects.unmodelled->reason, location_of(instruction)};
-        if (effects.convergence != Convergence::Block && effects.operation != Operation::WarpBarrier) continue;
-        barriers_.try_emplace(&instruction, barriers_.size() + 1);
-        interval_size_ = std::max(interval_size_, 1 + loops_.getLoopDepth(block));
+        positions_.try_emplace(&instruction, (positions_.size() + 1) * Execution::parts_of_instruction);
       }
     }
     values_.decide = [this](Term condition) { return decide(condition); };
-    values_.lose = [this](Term value) { use(value, false); };
+    values_.lose = [this](Term value) {
+      lost_.push_back(value);
+      run_.use(value, ValueUse::Kind::Lost);
+    };
   }
 
   Trace run() {
-    pending_[&function_.getEntryBlock()].push_back(
-        {nullptr, terms_.truth(true), Lanes(2 * interval_size_, terms_.constant(0))});
+    pending_[&function_.getEntryBlock()].push_back({nullptr, terms_.truth(true), sync_.initial_state().terms()});
     try {
       run_region(nullptr);
     } catch (const Undecided&) {
@@ -139,10 +148,25 @@ private:
       pending_[edge.target].push_back(std::move(edge));
   }
 
+  /// In a block's replay, a condition is a constant if all threads that may get here agree on it.
+  Term among_threads(Term condition) {
+    if (threads_ == nullptr || !condition.depends_on(on::thread)) return condition;
+    const llvm::BitVector here = threads_->possibly(path_condition_);
+    if (!here.anyCommon(threads_->possibly(condition))) return terms_.truth(false);
+    return here.anyCommon(threads_->possibly(~condition)) ? condition : terms_.truth(true);
+  }
+
+  void move_to(const Instruction& instruction) {
+    run_.time.clear();
+    for (const auto& [frame, counter] : llvm::zip(frames_, values_.iterations))
+      run_.time.append({terms_.constant(positions_.at(&frame.loop->getHeader()->front())), counter});
+    run_.time.push_back(terms_.constant(positions_.at(&instruction)));
+  }
+
   void leave(const BasicBlock& block, BasicBlock* target, Term condition) {
-    Edge edge{target, path_condition_ & condition, interval_.of_block};
+    Edge edge{target, path_condition_ & among_threads(condition)};
     if (edge.path_condition.is_false()) return;
-    edge.lanes.append(interval_.of_warp);
+    edge.lanes = sync_.state_if(condition)->terms();
     for (const llvm::PHINode& phi : target->phis())
       edge.lanes.append(values_.get(phi.getIncomingValueForBlock(&block)));
     send(std::move(edge));
@@ -154,16 +178,19 @@ private:
     const auto take = [&](std::size_t count) {
       return Lanes(std::exchange(lanes, lanes.drop_front(count)).take_front(count));
     };
-    interval_ = {take(interval_size_), take(interval_size_)};
+    SyncState state = sync_.initial_state();
+    state.for_each_term([&](Term& term, bool) { term = take(1).front(); });
+    if (!run_.state || state != *run_.state) run_.state = std::make_shared<const SyncState>(std::move(state));
     for (const llvm::PHINode& phi : block.phis()) {
       values_.set(phi, take(values_.widths(phi.getType()).size()));
       note_integer(phi);
     }
     steps_ += block.size();
-    if (steps_ > max_steps) throw Undecided{"it is too long to follow"};
+    if (steps_ > (threads_ != nullptr ? max_block_steps : max_steps)) throw Undecided{"it is too long to follow"};
     for (Instruction& instruction : llvm::make_range(block.getFirstNonPHIIt(), block.end())) {
       if (is_recording() && !is_replay_) trace_.reached.insert(&instruction);
-      if (ends_thread(instruction)) return;
+      move_to(instruction);
+      if (ends_thread(instruction) || llvm::isa<llvm::ReturnInst>(instruction)) return end_thread(instruction);
       if (is_assumption(instruction)) prove_assumption(instruction);
       if (instruction.isTerminator()) break;
       if (!instruction.isIntDivRem() || !opaque_.contains(&instruction)) run_instruction(instruction);
@@ -172,7 +199,7 @@ private:
 
     Term is_other = terms_.truth(true);
     const auto test = [&](Term condition) {
-      use(condition, true);
+      run_.use(condition, ValueUse::Kind::Branch);
       if (is_recording()) trace_.branches[&block].push_back({path_condition_, condition});
       is_other &= ~condition;
       return condition;
@@ -198,6 +225,14 @@ private:
     }
   }
 
+  void end_thread(const Instruction& instruction) {
+    if (const auto* exit = llvm::dyn_cast<llvm::ReturnInst>(&instruction);
+        exit != nullptr && exit->getReturnValue() != nullptr)
+      for (const Term lane : values_.get(exit->getReturnValue())) run_.use(lane, ValueUse::Kind::Lost);
+    for (Frame& frame : frames_) frame.ends_threads = true;
+    if (is_recording()) (is_trap(instruction) ? trace_.stops : trace_.exits).push_back(run_.here());
+  }
+
   /// The optimiser will drop whatever tests the same, so the code is as it was proved only if the promise holds.
   void prove_assumption(const Instruction& promise) {
     const auto* assume = llvm::dyn_cast<llvm::AssumeInst>(&promise);
@@ -221,6 +256,7 @@ private:
     const llvm::Loop* loop;
     std::vector<Edge> repeats;
     std::vector<Edge> exits;
+    bool ends_threads = false;
   };
 
   Frame run_iteration(const llvm::Loop& loop, Edge entry, Term counter) {
@@ -238,13 +274,46 @@ private:
       Frame frame = run_iteration(loop, std::move(*entry), terms_.constant(count));
       for (Edge& exit : frame.exits) send(std::move(exit));
       entry = merge(std::move(frame.repeats));
-      if (is_replay_ && entry && entry->path_condition != path_condition) ++doubtful;
+      if (is_replay_ && entry && entry->path_condition != path_condition && is_in_doubt(entry->path_condition))
+        ++doubtful;
     }
-    if (is_replay_ && entry) trace_.is_complete = false;
+    if (is_replay_ && entry) give_up_on(loop, *entry);
+  }
+
+  bool is_in_doubt(Term condition) {
+    return threads_ == nullptr || threads_->possibly(condition) != threads_->surely(condition);
+  }
+
+  /// A block's replay takes a loop to end, if nothing in it concerns another thread or a later load.
+  void give_up_on(const llvm::Loop& loop, const Edge& entry) {
+    BasicBlock* exit = loop.getUniqueExitBlock();
+    const auto concerns_others = [&](const Instruction& instruction) {
+      const Effects effects = context_.function.effects(instruction);
+      const auto is_kept = [&](const MemoryAccess& access) {
+        const Pointees pointees = context_.function.provenance().of(access.address);
+        return writes(access.kind) &&
+               (!pointees.is_traceable() || !llvm::all_of(pointees.origins, [&](const Origin& origin) {
+                 return context_.function.slot_of(origin.object).has_value();
+               }));
+      };
+      return effects.unmodelled || effects.communicates || llvm::any_of(effects.accesses, is_kept);
+    };
+    if (threads_ == nullptr || exit == nullptr ||
+        llvm::any_of(loop.blocks(), [&](const BasicBlock* block) { return llvm::any_of(*block, concerns_others); })) {
+      trace_.is_complete = false;
+      return trace_.stops.push_back({entry.path_condition, run_.now()});
+    }
+    Edge edge{exit, entry.path_condition};
+    for (const llvm::PHINode& phi : exit->phis()) edge.lanes.append(values_.unknown(phi));
+    send(std::move(edge));
   }
 
   std::vector<LoopCarried> describe_carried(const llvm::Loop& loop, const Edge& entry) {
-    std::vector<LoopCarried> carried(2 * interval_size_, {LoopCarried::Kind::Interval, 0});
+    std::vector<LoopCarried> carried;
+    SyncState(sync_.initial_state()).for_each_term([&](Term&, bool is_count) {
+      carried.push_back(is_count ? LoopCarried{LoopCarried::Kind::Index, 64}
+                                 : LoopCarried{LoopCarried::Kind::Interval, 0});
+    });
     for (const llvm::PHINode& phi : loop.getHeader()->phis())
       for (const unsigned width : values_.widths(phi.getType()))
         carried.push_back(
@@ -271,50 +340,93 @@ private:
   }
 
   void run_loop(const llvm::Loop& loop, const Edge& entry) {
+    // A failed poll leaves no trace, and the last is followed by at most the loop's test.
+    if (sync_.is_wait(loop)) return unroll(loop, entry, 2);
     if (is_replay_) return unroll(loop, entry, max_steps);
     const Term counter = terms_.variable("", {0, max_iterations}, on::iteration);
     std::vector<LoopCarried> carried = describe_carried(loop, entry);
     Edge probe{nullptr, terms_.truth(true)};
     for (const LoopCarried& word : carried) probe.lanes.push_back(word.variable);
     const Term outer_assumed = std::exchange(assumed_, assumed_ & entry.path_condition);
-    ++probes_;
+    ++run_.probes;
     const Frame probed = run_iteration(loop, probe, counter);
     const std::optional<Edge> repeat = merge(probed.repeats);
-    --probes_;
+    --run_.probes;
     const Term entered = std::exchange(assumed_, outer_assumed);
     if (!repeat) return unroll(loop, entry, 1);
     for (auto&& [word, next] : llvm::zip(carried, repeat->lanes)) word.next = next;
-    Term exits = terms_.truth(false);
-    for (const Edge& exit : probed.exits) exits = exits.is_false() ? exit.path_condition : exits | exit.path_condition;
-    Recurrence recurrence(context_, counter, std::move(carried), repeat->path_condition, exits);
+    const std::vector<std::size_t> unwritten = find_unwritten(carried);
+    Recurrence recurrence(context_, counter, std::move(carried), repeat->path_condition, any_of(probed.exits));
     if (const auto length = recurrence.unrolled_length()) return unroll(loop, entry, *length);
 
     const Recurrence::Iteration iteration = recurrence.any_iteration(
-        entered, probes_ == 0 ? Recurrence::Invariants::Wanted : Recurrence::Invariants::Skipped);
+        entered, is_recording() ? Recurrence::Invariants::Wanted : Recurrence::Invariants::Skipped);
+    Edge start{nullptr, entry.path_condition & iteration.is_reached, iteration.values};
+    for (const std::size_t lane : unwritten)
+      start.lanes[lane] = choose(is_zero(iteration.counter), entry.lanes[lane], start.lanes[lane]);
     const auto outer_values = next_values_;
     note_next_values(loop, iteration);
-    Frame frame = run_iteration(loop, {nullptr, entry.path_condition & iteration.is_reached, iteration.values},
-                                iteration.counter);
+    Frame frame = run_iteration(loop, start, iteration.counter);
     next_values_ = outer_values;
-    path_condition_ = terms_.truth(true);
-    for (const Edge& edge : llvm::concat<const Edge>(llvm::ArrayRef(entry), frame.repeats, frame.exits))
-      for (const Term word : edge.lanes) use(word, false);
+    if (is_recording()) lose_carried(entry, start, frame, iteration.counter);
     Substitution last;
     last.set(iteration.counter, iteration.last);
+    const Term is_left = last(any_of(frame.exits));
     for (Edge& exit : frame.exits) {
       exit.path_condition = last(exit.path_condition);
       for (Term& word : exit.lanes) word = last(word);
       send(std::move(exit));
     }
+    if (is_recording() && !frame.ends_threads && !is_left.is_false())
+      trace_.loops.push_back({iteration.counter, entry.path_condition, iteration.last, iteration.is_reached, is_left,
+                              Moment{values_.iterations}.counters()});
+  }
+
+  Term any_of(llvm::ArrayRef<Edge> edges) {
+    Term any = terms_.truth(false);
+    for (const Edge& edge : edges) any = any.is_false() ? edge.path_condition : any | edge.path_condition;
+    return any;
+  }
+
+  /// The words that start as what a variable holds before it is written. The first iteration must show that.
+  std::vector<std::size_t> find_unwritten(llvm::ArrayRef<LoopCarried> carried) const {
+    std::vector<std::size_t> lanes;
+    for (const auto& [lane, word] : llvm::enumerate(carried))
+      if (lane >= state_size_ && word.kind == LoopCarried::Kind::Data && word.first.depends_on(on::unwritten))
+        lanes.push_back(lane);
+    return lanes;
+  }
+
+  /// A value that goes from one iteration to another is no longer seen to be what a load gave.
+  void lose_carried(const Edge& entry, const Edge& start, const Frame& frame, Term counter) {
+    const auto lose = [&](const Edge& edge, llvm::function_ref<bool(std::size_t)> is_followed) {
+      for (const auto& [lane, word] : llvm::enumerate(edge.lanes)) {
+        if (word.depends_on(on::memory))
+          trace_.uses.push_back({word, terms_.truth(true), ValueUse::Kind::Lost, on::memory});
+        if (word.depends_on(on::unwritten) && !is_followed(lane))
+          trace_.uses.push_back({word, edge.path_condition, ValueUse::Kind::Lost, on::unwritten});
+      }
+    };
+    Substitution first;
+    first.set(counter, terms_.constant(0));
+    lose(entry, [&](std::size_t lane) { return first(start.lanes[lane]) == entry.lanes[lane]; });
+    for (const Edge& repeat : frame.repeats)
+      lose(repeat, [&](std::size_t lane) { return repeat.lanes[lane] == entry.lanes[lane]; });
+    for (const Edge& exit : frame.exits) {
+      lose(exit, [&](std::size_t lane) {
+        bool is_renamed = false;
+        for_each_node(exit.lanes[lane], on::unwritten, [&](Term node) {
+          is_renamed |=
+              node->symbol != nullptr && !node->symbol->is_function && llvm::is_contained(node->operands, counter);
+        });
+        return !is_renamed;
+      });
+    }
   }
 
   // Instructions
 
-  bool is_recording() const { return probes_ == 0; }
-
-  void use(Term value, bool is_effect) {
-    if (is_recording() && value.depends_on(on::memory)) trace_.uses.push_back({value, path_condition_, is_effect});
-  }
+  bool is_recording() const { return run_.is_recording(); }
 
   void note_integer(const Instruction& instruction) {
     if (is_replay_ || !instruction.getType()->isIntegerTy() || instruction.getType()->getIntegerBitWidth() > 64) return;
@@ -329,117 +441,63 @@ private:
     if (is_fault_report(instruction)) return;
     if (is_recording() && trace_.has_proper_divisors && is_divisor_marker(instruction))
       trace_.has_proper_divisors = decide(values_.truth(instruction.getOperand(0))).is_false();
-    if (!is_safe(instruction)) check_casts(instruction);
+    if (!is_safe(instruction)) accesses_.check_casts(instruction);
     if (is_marker(instruction)) return run_marker(llvm::cast<llvm::CallBase>(instruction));
+    if (const auto* lifetime = llvm::dyn_cast<llvm::LifetimeIntrinsic>(&instruction))
+      return accesses_.note_lifetime(*lifetime);
     const Effects effects = context_.function.effects(instruction);
-    if (effects.unmodelled) return run_unmodelled(instruction);
-    if (const unsigned barrier = barriers_.lookup(&instruction);
-        barrier != 0 && effects.convergence != Convergence::Partial) {
-      interval_.of_warp = {terms_.constant(barrier)};
-      interval_.of_warp.append(values_.iterations);
-      interval_.of_warp.resize(interval_size_, terms_.constant(0));
-      if (effects.convergence == Convergence::Block) interval_.of_block = interval_.of_warp;
-      if (effects.convergence == Convergence::Block && is_recording())
-        trace_.barriers.emplace_back(&instruction, path_condition_);
-    }
-    for (const unsigned part : llvm::seq<unsigned>(effects.accesses.size())) run_access(instruction, effects, part);
+    if ((effects.unmodelled || effects.operation != Operation::Compute) && !run_effects(instruction, effects))
+      return run_unmodelled(instruction, effects);
     // What NVIDIA's maths returns is a function of its arguments.
     if (!instruction.getType()->isVoidTy() && (effects.accesses.empty() || effects.operation == Operation::Call))
-      values_.set(instruction, values_.compute(instruction));
+      compute(instruction, effects);
+  }
+
+  /// Returns whether they have a model.
+  bool run_effects(Instruction& instruction, const Effects& effects) {
+    const std::optional<AccessRecorder::Plan> plan = accesses_.plan(instruction, effects);
+    if (!plan) return false;
+    sync_.run(instruction, effects, plan->delivered);
+    accesses_.run(instruction, effects, *plan);
+    sync_.finish(instruction, effects);
+    if (effects.convergence == Convergence::Partial && effects.mask != nullptr && is_recording())
+      trace_.warp_operations.push_back({&instruction, run_.here(), as_unsigned(values_.word(effects.mask), 32)});
+    return true;
+  }
+
+  /// Where the result hides what it is made from, the trace gets a Flow.
+  void compute(Instruction& instruction, const Effects& effects) {
+    lost_.clear();
+    const Lanes results = values_.compute(instruction);
+    values_.set(instruction, results);
+    if (!is_recording() || results.empty() || results.front()->kind != Node::Kind::Application) return;
+    if (is_unwritten_variable(&instruction)) trace_.unwritten.push_back({&instruction, results});
+    if (lost_.empty() || llvm::is_contained(lost_, results.front())) return;
+    const std::optional<Shuffle> shuffle =
+        effects.operation == Operation::Shuffle ? shuffle_of(instruction) : std::nullopt;
+    if (run_.mode != Mode::BlockReplay && !(shuffle && values_.is_index(instruction))) return;
+    Flow& flow = trace_.flows.emplace_back(&instruction, path_condition_, results, lost_);
+    flow.step = run_.now().step;
+    if (shuffle) flow.source_lane = values_.source_lane(*shuffle);
+    if (flow.source_lane)
+      std::tie(flow.results, flow.inputs) = std::pair(Lanes{results.front()}, Lanes{values_.word(shuffle->value)});
+    flow.is_collective = !flow.source_lane && effects.convergence != Convergence::None;
+    for (const SymbolicAccess& access : llvm::reverse(trace_.accesses)) {
+      if (access.instruction != &instruction || access.when.time != run_.time) break;
+      flow.inputs.append(access.value);
+    }
   }
 
   /// Its obligations stay open. Its results may be anything, and may come from other threads.
-  void run_unmodelled(Instruction& instruction) {
-    trace_.has_unmodelled = true;
+  void run_unmodelled(Instruction& instruction, const Effects& effects) {
+    trace_.unmodelled.insert(&instruction);
+    const bool is_harmless = effects.unmodelled && !effects.unmodelled->may_synchronise() &&
+                             (effects.unmodelled->writes() & ~spaces::global) == 0;
+    if (is_replay_ && !is_harmless) trace_.stops.push_back(run_.here());
     for (const llvm::Value* operand : llvm::cast<llvm::CallBase>(instruction).args())
-      for (const Term lane : values_.get(operand)) use(lane, false);
+      for (const Term lane : values_.get(operand)) run_.use(lane, ValueUse::Kind::Lost);
     if (!instruction.getType()->isVoidTy())
       values_.set(instruction, values_.unknown(instruction, on::unmodelled | on::atomic));
-  }
-
-  /// Addresses are numbers here, so a cast into the wrong state space and back would change nothing. On a GPU it does.
-  void check_space(const llvm::Value* pointer, const Instruction& place) {
-    const unsigned space = pointer->getType()->getPointerAddressSpace();
-    const auto is_elsewhere = [&](const Pointer& target) {
-      return target.region != nullptr && target.region->space != space;
-    };
-    if (space != 0 && llvm::any_of(values_.resolve(values_.generic_address(pointer)), is_elsewhere))
-      throw Undecided{"it takes an address to be in a state space that it may not be in", location_of(place)};
-  }
-
-  /// The source of each cast in the instruction or in its constants.
-  void check_casts(const Instruction& instruction) {
-    llvm::SmallVector<const llvm::User*, 4> pending = {&instruction};
-    while (!pending.empty()) {
-      const llvm::User* user = pending.pop_back_val();
-      if (llvm::isa<llvm::AddrSpaceCastOperator>(user) && user->getType()->isPointerTy())
-        check_space(user->getOperand(0), instruction);
-      for (const llvm::Value* operand : user->operands())
-        if (const auto* constant = llvm::dyn_cast<llvm::ConstantExpr>(operand)) pending.push_back(constant);
-    }
-  }
-
-  Term size_of(const Instruction& instruction, const MemoryAccess& access) {
-    if (access.bytes == 0 && !llvm::isa<llvm::MemIntrinsic>(instruction))
-      throw Undecided{"the size of an access is not known", location_of(instruction)};
-    if (access.length != nullptr)
-      return as_unsigned(values_.word(access.length), values_.widths(access.length->getType())[0]);
-    if (access.is_skipped != nullptr) return as_number(~values_.truth(access.is_skipped)) * access.bytes;
-    return terms_.constant(access.bytes);
-  }
-
-  /// Records each operand of a write as a use. Returns what it stores, if it is a plain store.
-  Lanes use_operands(const Instruction& write, const Effects& effects, const MemoryAccess& access) {
-    const auto* call = llvm::dyn_cast<llvm::CallBase>(&write);
-    Lanes stored;
-    for (const llvm::Value* operand : call != nullptr ? call->args() : write.operands()) {
-      const Lanes lanes = values_.get(operand);
-      for (const Term lane : lanes) use(lane, true);
-      if (effects.operation == Operation::Store && (call == nullptr ? stored.empty() : operand != access.address))
-        stored.append(lanes);
-    }
-    return stored;
-  }
-
-  void run_access(Instruction& instruction, const Effects& effects, unsigned part) {
-    const MemoryAccess& access = effects.accesses[part];
-    const Term address = values_.generic_address(access.address);
-    const auto targets = values_.resolve(address);
-    if (!is_safe(instruction)) check_space(access.address, instruction);
-    Lanes value;
-    if (access.kind == AccessKind::Load && !instruction.getType()->isVoidTy())
-      values_.set(instruction, value = values_.load(instruction, effects, address, targets));
-    else if (!instruction.getType()->isVoidTy())
-      values_.set(instruction, values_.unknown(instruction, on::atomic));
-    if (!is_recording()) return;
-
-    use(address, false);
-    if (access.kind != AccessKind::Load) value = use_operands(instruction, effects, access);
-    const Term bytes = size_of(instruction, access);
-    use(bytes, false);
-    SymbolicAccess record{&instruction, part,         access.kind, nullptr,   {},
-                          bytes,        access.align, {},          interval_, std::move(value)};
-    record.scope = access.scope;
-    if (!is_safe(instruction)) locate_in_fields(record, access.address, address);
-    for (const llvm::CallBase* marker : context_.calls.around(instruction))
-      record.calls.push_back(last_calls_.at(marker));
-    for (const auto& [region, offset, condition] : targets) {
-      record.region = region;
-      record.offset = offset;
-      record.path_condition = path_condition_ & condition & ~is_zero(bytes);
-      if (record.path_condition.is_false())
-        trace_.empty_accesses.emplace_back(&instruction, part);
-      else
-        trace_.accesses.push_back(record);
-    }
-  }
-
-  void locate_in_fields(SymbolicAccess& access, llvm::Value* pointer, Term address) {
-    for (const auto& choices : array_fields_around(pointer, function_.getDataLayout())) {
-      auto& offsets = access.fields.emplace_back();
-      for (const auto& [start, size, has_neighbours] : choices)
-        offsets.push_back({as_signed(reduce(address - values_.generic_address(start), 64), 64), size, has_neighbours});
-    }
   }
 
   void run_marker(llvm::CallBase& marker) {
@@ -448,7 +506,7 @@ private:
   }
 
   void record_call(llvm::CallBase& marker, const Interface& callee) {
-    last_calls_[&marker] = trace_.calls.size();
+    accesses_.note_call(marker, trace_.calls.size());
     Call& call = trace_.calls.emplace_back(&marker, &callee, path_condition_);
     for (const auto& [parameter, argument] : llvm::zip(callee.contract.parameters, marker.args())) {
       Term& value = call.arguments.emplace_back();
@@ -469,37 +527,45 @@ private:
   Terms& terms_;
   llvm::Function& function_;
   const llvm::LoopInfo& loops_;
-  Evaluator values_;
+  Execution run_;
+  Evaluator& values_;
+  Trace& trace_;
+  Term& path_condition_;
+  Synchroniser sync_;
+  AccessRecorder accesses_;
   bool is_replay_;
+  ThreadTables* threads_;
   Instructions opaque_;
-  Trace trace_;
+  std::size_t state_size_;
 
   /// The blocks of each loop in order, with its inner loops' headers standing for those loops.
   std::map<const llvm::Loop*, std::vector<BasicBlock*>> members_;
-  llvm::DenseMap<const Instruction*, unsigned> barriers_;
-  unsigned interval_size_ = 0;
+  llvm::DenseMap<const Instruction*, unsigned> positions_;
 
   llvm::DenseMap<const BasicBlock*, std::vector<Edge>> pending_;
   llvm::SmallVector<Frame, 4> frames_;
-  llvm::DenseMap<const llvm::CallBase*, std::size_t> last_calls_;
   /// What the loops around have a closed form for, besides their phis.
   llvm::DenseMap<const Instruction*, Term> next_values_;
-  /// How many loops are being probed. A probe's path conditions start at true, and `assumed_` holds what they leave
-  /// out.
-  int probes_ = 0;
+  /// What the path conditions of a probe leave out.
   Term assumed_;
-  Term path_condition_;
-  BarrierInterval interval_;
+  /// The inputs of the current instruction that its result does not show.
+  Lanes lost_;
   std::size_t steps_ = 0;
 };
 
 } // namespace
 
-Trace execute(ProofContext& context, const Instructions& opaque) {
+Trace execute(ProofContext& context, const Settings& settings) {
   Substitution nothing;
-  return Executor(context, nothing, false, opaque).run();
+  return Executor(context, nothing, Mode::Proof, settings).run();
 }
 
-Trace replay(ProofContext& context, Substitution& known) { return Executor(context, known, true).run(); }
+Trace replay(ProofContext& context, Substitution& known) {
+  return Executor(context, known, Mode::ThreadReplay, {}).run();
+}
+
+Trace replay_block(ProofContext& context, Substitution& known, ThreadTables& threads) {
+  return Executor(context, known, Mode::BlockReplay, {}, &threads).run();
+}
 
 } // namespace ferrule::proof

@@ -200,6 +200,9 @@ void Launch::declare_arguments(const llvm::Function& function) {
   }
   for (const auto& [argument, step] : llvm::zip(function.args(), recipe)) {
     Term& value = arguments.emplace_back();
+    // Messages name an array by its object.
+    for (Region& region : regions_)
+      if (step.is_map() && region.slot == step.value.slot && region.object == nullptr) region.object = &argument;
     if (argument.hasByValAttr()) continue;
     if (step.kind == RecipeStep::Kind::Computed) {
       value = scope_->value(step.value);

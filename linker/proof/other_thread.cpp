@@ -9,9 +9,9 @@ std::vector<Term> terms_of(const Trace& trace) {
   std::vector<Term> all;
   for (const SymbolicAccess& access : trace.accesses) {
     all.insert(all.end(), {access.path_condition, access.offset, access.bytes});
-    for (const Lanes* words : {&access.value, &access.interval.of_block, &access.interval.of_warp})
-      llvm::append_range(all, *words);
+    llvm::append_range(all, llvm::concat<const Term>(access.value, access.when.time));
   }
+  for (const SyncEvent& event : trace.events) llvm::append_range(all, event.when.time);
   for (const ValueUse& use : trace.uses) all.insert(all.end(), {use.path_condition, use.value});
   return all;
 }
@@ -35,7 +35,9 @@ OtherThread::OtherThread(ProofContext& context, const Trace& trace, Where where)
     });
   in_same_block = are_equal(block, launch.block);
   in_same_warp = in_same_block & equal(renaming_(launch.warp()), launch.warp());
-  is_other = renaming_(launch.facts) & ~(in_same_block & are_equal(index, launch.thread));
+  exists = renaming_(launch.facts);
+  is_same = in_same_block & are_equal(index, launch.thread);
+  is_other = exists & ~is_same;
 }
 
 } // namespace ferrule::proof

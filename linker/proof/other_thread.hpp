@@ -21,6 +21,11 @@ public:
   /// The term as this thread has it.
   Term operator()(Term term) { return renaming_(term); }
 
+  Substitution& renaming() { return renaming_; }
+
+  Term exists;
+  /// It is the first thread, perhaps at another time.
+  Term is_same;
   /// It exists, and is not the first.
   Term is_other;
   Term in_same_block;

@@ -24,6 +24,8 @@ namespace {
 constexpr unsigned max_unrolled = 64;
 /// Iterations up to this many are better than a counter, whatever the loop does.
 constexpr unsigned always_unrolled = 2;
+/// Times that are handed from word to word, as those of commits are, are followed back so many iterations.
+constexpr unsigned max_looks_back = 4;
 constexpr std::size_t max_candidates = 48;
 
 } // namespace
@@ -211,10 +213,23 @@ Recurrence::Iteration Recurrence::any_iteration(Term entered, Invariants invaria
   result.last = count.last ? count.last : unknown(repeats_, counts, {});
   for (const auto& [next, form] : next_forms_)
     result.next_values[next.node()] = narrow(at(form, result.counter), form->range);
-  for (const auto& [word, form, exact] : llvm::zip(carried_, forms_, solved)) {
-    // The phase is known wherever the last iteration has passed a barrier.
-    const bool looks_back = word.kind == LoopCarried::Kind::Interval && !exact;
-    const Term value = looks_back ? choose(is_zero(counter_), word.first, at(closed(word.next), counter_ - 1)) : form;
+  const auto is_open_time = [&](std::size_t index) {
+    return carried_[index].kind == LoopCarried::Kind::Interval && !solved[index];
+  };
+  const bool has_shifts = llvm::any_of(llvm::seq(carried_.size()), [&](std::size_t index) {
+    return is_open_time(index) &&
+           llvm::any_of(needs_[index], [&](std::size_t other) { return other != index && is_open_time(other); });
+  });
+  const unsigned looks_back = has_shifts ? max_looks_back : 1;
+  // The time of the last barrier is known wherever a recent iteration has passed one, and so is that of a commit.
+  for (unsigned depth = 0; depth < looks_back; ++depth) {
+    std::vector<Term> earlier = forms_;
+    for (auto&& [word, form, exact] : llvm::zip(carried_, earlier, solved))
+      if (word.kind == LoopCarried::Kind::Interval && !exact)
+        form = choose(is_zero(counter_), word.first, at(closed(word.next), counter_ - 1));
+    forms_ = std::move(earlier);
+  }
+  for (const auto& [word, value] : llvm::zip(carried_, forms_)) {
     const Term bounded = narrow(at(value, result.counter), value->range);
     result.values.push_back(word.kind == LoopCarried::Kind::Index && word.width > 1 && word.width <= 64
                                 ? reduce(bounded, word.width)

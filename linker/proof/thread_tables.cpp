@@ -1,5 +1,7 @@
 #include "linker/proof/thread_tables.hpp"
 
+#include "frontends/ir/opcodes.hpp"
+
 namespace ferrule::proof {
 namespace {
 
@@ -29,15 +31,16 @@ Integer evaluate(const Node& node, llvm::ArrayRef<Integer> operands) {
 
 } // namespace
 
-ThreadTables::ThreadTables(const Launch& launch) {
-  const auto count = (launch.block_size[0] * launch.block_size[1] * launch.block_size[2]).constant();
+ThreadTables::ThreadTables(const Launch& launch, const Triple& size) : size_(size) {
+  const auto count = (size[0] * size[1] * size[2]).constant();
   if (!count || *count < 1 || *count > max_block_threads) return;
   threads_ = static_cast<std::size_t>(*count);
   Integer step = 1;
-  for (const auto& [index, size] : llvm::zip(launch.thread, launch.block_size)) {
+  for (const auto& [index, extent] : llvm::zip(launch.thread, size)) {
+    if (index.constant()) continue;
     Table& table = tables_[index.node()].emplace();
-    for (std::size_t thread = 0; thread < threads_; ++thread) table.push_back(thread / step % *size.constant());
-    step *= *size.constant();
+    for (std::size_t thread = 0; thread < threads_; ++thread) table.push_back(thread / step % *extent.constant());
+    step *= *extent.constant();
   }
 }
 
@@ -64,15 +67,55 @@ std::optional<ThreadTables::Table> ThreadTables::compute(Term term) {
   return table;
 }
 
-std::vector<bool> ThreadTables::admitted(Term formula) {
-  std::vector<bool> passes(threads_, true);
-  for (const Term part : conjuncts(formula))
-    if (const Table* table = of(part))
-      for (std::size_t thread = 0; thread < threads_; ++thread)
-        passes[thread] = passes[thread] && (*table)[thread] != 0;
-  return passes;
+Triple ThreadTables::index_of(Term rank) const {
+  const Integer across = size_[0].constant().value_or(1);
+  const Integer down = size_[1].constant().value_or(1);
+  if (across == static_cast<Integer>(threads_)) return {rank, rank->pool->constant(0), rank->pool->constant(0)};
+  return {remainder(rank, across), remainder(quotient(rank, across), down), quotient(rank, across * down)};
 }
 
-bool ThreadTables::rules_out(Term formula) { return threads_ != 0 && !llvm::is_contained(admitted(formula), true); }
+llvm::BitVector ThreadTables::possibly(Term formula) {
+  if (!formula.depends_on(on::thread)) return llvm::BitVector(threads_, !formula.is_false());
+  if (const auto known = possible_.find(formula.node()); known != possible_.end()) return known->second;
+  llvm::BitVector passes(threads_, true);
+  if (formula->kind == Kind::And) {
+    for (const Term part : formula->operands) passes &= possibly(part);
+  } else if (formula->kind == Kind::Not && formula->operands[0]->kind == Kind::And) {
+    passes.reset();
+    for (const Term part : formula->operands[0]->operands) passes |= possibly(~part);
+  } else if (const Table* table = of(formula)) {
+    for (std::size_t thread = 0; thread < threads_; ++thread) passes[thread] = (*table)[thread] != 0;
+  }
+  return possible_[formula.node()] = passes;
+}
+
+Term is_among(const llvm::BitVector& threads, Term rank) {
+  const auto is_in_runs = [](const llvm::BitVector& set, Term number) {
+    Term holds = number->pool->truth(false);
+    for (int first = set.find_first(); first >= 0;) {
+      const int end = set.find_next_unset(first);
+      holds |= within(number, {first, (end < 0 ? static_cast<int>(set.size()) : end) - 1});
+      first = end < 0 ? end : set.find_next(end);
+    }
+    return holds;
+  };
+  if (threads.all()) return rank->pool->truth(true);
+  // Most sets have the same lanes in each of their warps.
+  std::map<std::uint32_t, llvm::BitVector> warps_by_lanes;
+  const unsigned warps = llvm::divideCeil(threads.size(), warp_size);
+  for (unsigned warp = 0; warp < warps; ++warp) {
+    std::uint32_t lanes = 0;
+    for (unsigned lane = 0; lane < warp_size && warp * warp_size + lane < threads.size(); ++lane)
+      lanes |= static_cast<std::uint32_t>(threads[warp * warp_size + lane]) << lane;
+    if (lanes != 0) warps_by_lanes.try_emplace(lanes, warps).first->second.set(warp);
+  }
+  Term holds = rank->pool->truth(false);
+  for (const auto& [mask, members] : warps_by_lanes) {
+    llvm::BitVector lanes(warp_size);
+    lanes.setBitsInMask(&mask, 1);
+    holds |= is_in_runs(members, quotient(rank, warp_size)) & is_in_runs(lanes, remainder(rank, warp_size));
+  }
+  return holds;
+}
 
 } // namespace ferrule::proof

@@ -1,38 +1,19 @@
-// What one thread may do, whichever thread it is: each access, call and branch, with the condition for getting there.
-// The executor makes it, and nothing changes it afterwards.
+// What one thread may do, whichever thread it is: each access, call, branch and synchronisation, with the condition for
+// getting there. The executor makes it, and nothing changes it afterwards.
 #pragma once
 
-#include "linker/proof/launch.hpp"
+#include "linker/proof/channel.hpp"
+#include "linker/proof/sync_state.hpp"
 
-#include "frontends/ir/effects.hpp"
+#include "frontends/ir/synchronisation.hpp"
+
+#include <llvm/ADT/SetVector.h>
 
 namespace ferrule {
 struct Interface;
 } // namespace ferrule
 
 namespace ferrule::proof {
-
-/// A value: a term for each lane of a vector or field of a struct.
-using Lanes = llvm::SmallVector<Term, 1>;
-
-/// The stretch of execution between two barriers, named by the one that starts it and by the iterations in which that
-/// was passed. All threads of a block pass the same barriers in the same order, so two accesses in different intervals
-/// have a barrier between them, and cannot race:
-///
-///     for (k = 0; ...; ++k) {
-///       tile[t] = ...;          interval (2, k - 1), or (0, 0) in the first iteration
-///       __syncthreads();        barrier 1
-///       ... = tile[t + 1];      interval (1, k)
-///       __syncthreads();        barrier 2
-///     }
-///
-/// Without barrier 2, the store of iteration k + 1 would be in interval (1, k) too. An interval is a tuple of terms,
-/// which the executor merges at joins and carries around loops like any other value.
-struct BarrierInterval {
-  Lanes of_block;
-  /// The same, counting the warp's own barriers too.
-  Lanes of_warp;
-};
 
 /// Where an address points. An address that is a choice has several.
 struct Pointer {
@@ -50,6 +31,9 @@ struct FieldOffset {
 };
 
 struct SymbolicAccess {
+  /// The `part` of an access that is made through a descriptor.
+  static constexpr unsigned by_descriptor = 100;
+
   llvm::Instruction* instruction;
   /// Among the instruction's accesses.
   unsigned part;
@@ -59,7 +43,7 @@ struct SymbolicAccess {
   Term bytes;
   std::uint64_t align;
   Term path_condition;
-  BarrierInterval interval;
+  Moment when;
   /// What is loaded or stored, if that is known.
   Lanes value;
   /// The calls that it is made in.
@@ -69,6 +53,98 @@ struct SymbolicAccess {
   AtomicScope scope = AtomicScope::Device;
   /// As array_fields_around() gives them.
   llvm::SmallVector<llvm::SmallVector<FieldOffset, 1>, 0> fields;
+
+  /// Of an atomic update: what it has found there.
+  Lanes result;
+  Completion completion = Completion::Now;
+  /// If a phase completes it: the event that delivers its bytes.
+  std::size_t delivery = 0;
+  /// It is made by a bulk copy, a tensor copy or `wgmma`, which see an ordinary store only after a proxy fence.
+  bool is_in_async_proxy = false;
+  bool is_to_mbarrier = false;
+  /// The hardware leaves out what would be outside the array, and so does the path condition.
+  bool is_clipped = false;
+  /// When the life of its local variable began.
+  Time born;
+
+  /// Whether it gives its bytes a value, whatever they held.
+  bool initialises() const { return writes(kind) && (!reads(kind) || effects_of(*instruction).is_exchange); }
+};
+
+/// Those that a commit or a wait is about.
+inline llvm::SmallVector<Completion, 2> queues_of(const Synchronisation& what) {
+  if (what.queue == Queue::Copies) return {Completion::Copies};
+  if (what.queue == Queue::Products) return {Completion::Products};
+  if (what.awaits_reads_only) return {Completion::BulkReads};
+  return {Completion::BulkReads, Completion::BulkWrites};
+}
+
+/// An instruction that synchronises. Those of its operands that it lacks are null.
+struct SyncEvent {
+  const llvm::Instruction* instruction;
+  Synchronisation what;
+  Term path_condition;
+  Moment when;
+  /// An mbarrier's array and offset, or no array and a barrier's number.
+  const Region* region = nullptr;
+  Term place;
+  Term count;
+  Term bytes;
+  Term parity;
+  Term token;
+  Term mask;
+  /// A Barrier that all threads pass at one instruction. Any other is a channel.
+  bool is_of_block = false;
+  /// A Poll that is repeated until it succeeds. Of any other, the event is that it has succeeded.
+  bool blocks = true;
+
+  bool is(Synchronisation::Kind kind) const { return what.kind == kind; }
+  bool is_on_channel() const {
+    return what.is_about_mbarrier() || (is(Synchronisation::Kind::Barrier) && !is_of_block);
+  }
+  bool arrives() const {
+    return is(Synchronisation::Kind::Arrive) || what.arrives || (is(Synchronisation::Kind::Barrier) && !is_of_block);
+  }
+  bool waits() const {
+    return is(Synchronisation::Kind::Poll) || (is(Synchronisation::Kind::Barrier) && !is_of_block && what.waits);
+  }
+  Term is_on(const Channel& channel) const {
+    const auto user = channel.users.find(instruction);
+    if (user == channel.users.end() || user->second) return path_condition->pool->truth(user != channel.users.end());
+    // In a probe, a pointer that the loop carries has no region, and `place` is not known.
+    return channel.contains(region != nullptr ? region : channel.region, place);
+  }
+  /// The arrivals that it counts as.
+  Term weight() const { return is(Synchronisation::Kind::Arrive) && count ? count : place->pool->constant(1); }
+};
+
+/// A point that a thread gets to.
+struct Point {
+  Term path_condition;
+  Moment when;
+};
+
+/// One that names its lanes, or whose lanes must agree on some operands.
+struct WarpOperation {
+  const llvm::Instruction* instruction;
+  Point point;
+  /// Null if all lanes take part.
+  Term mask;
+  Lanes uniform;
+};
+
+/// What it takes to show that a thread does get somewhere. A path condition says only that it may.
+struct LoopFacts {
+  Term counter;
+  Term is_entered;
+  /// The counter's value in the last iteration.
+  Term last;
+  /// It holds in each iteration up to that.
+  Term is_reached;
+  /// It holds once the loop has been left.
+  Term is_left;
+  /// The counters of the loops around it.
+  Lanes outer;
 };
 
 /// Of a function with a contract, which has been inlined.
@@ -89,10 +165,40 @@ struct Branch {
 
 /// A value that matters.
 struct ValueUse {
+  enum class Kind : std::uint8_t {
+    /// It goes where it is not followed.
+    Lost,
+    Branch,
+    /// It is stored in shared or local memory.
+    Kept,
+    Address,
+    /// It is stored where it outlasts the kernel.
+    Stored,
+  };
   Term value;
   Term path_condition;
-  /// It is stored or decides a branch. Otherwise it only goes where it is not followed.
-  bool is_effect;
+  Kind kind;
+  /// Of what went into the value, only what has one of these sources is used here.
+  Sources counts = on::memory | on::unwritten;
+};
+
+/// Values whose terms do not show what they are made from.
+struct Flow {
+  const llvm::Instruction* instruction;
+  Term path_condition;
+  Lanes results;
+  Lanes inputs;
+  /// Of a shuffle: the lane whose input is the result.
+  Term source_lane;
+  /// Each result may depend on any lane's inputs.
+  bool is_collective = false;
+  std::uint32_t step = 0;
+};
+
+/// What a variable that is kept in registers holds before it is written.
+struct UnwrittenValue {
+  const llvm::Instruction* instruction;
+  Lanes value;
 };
 
 struct Trace {
@@ -100,8 +206,18 @@ struct Trace {
   std::vector<Call> calls;
   llvm::DenseMap<const llvm::BasicBlock*, std::vector<Branch>> branches;
   std::vector<ValueUse> uses;
-  /// The block's barriers, each with its path condition.
-  std::vector<std::pair<const llvm::Instruction*, Term>> barriers;
+  /// Those that the states have counts for.
+  std::vector<Channel> channels;
+  std::vector<SyncEvent> events;
+  std::vector<WarpOperation> warp_operations;
+  /// Where a thread returns.
+  std::vector<Point> exits;
+  /// Where a replay cannot tell what a thread does next.
+  std::vector<Point> stops;
+  std::vector<LoopFacts> loops;
+  /// Of a block's replay, all. Otherwise the shuffles of indices.
+  std::vector<Flow> flows;
+  std::vector<UnwrittenValue> unwritten;
   /// The word of each integer. It is null for one that is computed more than once, in an unrolled loop.
   llvm::DenseMap<const llvm::Instruction*, Term> integers;
   /// The instructions that some thread may get to. A property has nothing to prove of the others.
@@ -110,12 +226,12 @@ struct Trace {
   std::vector<std::pair<const llvm::Instruction*, unsigned>> empty_accesses;
   /// The claims of foreign code that follow from the contract.
   std::vector<const llvm::Instruction*> proved_assumptions;
+  /// The instructions without a model that it has passed over.
+  llvm::SetVector<const llvm::Instruction*> unmodelled;
   /// A lane's value has been taken for its warp's, which is right only if the lanes keep together.
   bool assumes_whole_warps = false;
   /// No thread takes the special case of a division.
   bool has_proper_divisors = true;
-  /// It has passed over an instruction without a model.
-  bool has_unmodelled = false;
   /// False for a replay that has given up.
   bool is_complete = true;
 };

@@ -16,6 +16,8 @@ public:
 private:
   void check_instruction(const Step& step) override {
     for (const ObjectAccess& read : step.other_reads) check_rights(step.instruction, read);
+    if (step.mapped && !permits(contract_.parameters[step.mapped->slot].access(), step.mapped->kind))
+      report_access(step.instruction, contract_.parameters[step.mapped->slot], step.mapped->kind);
     if (!is_safe(step.instruction))
       for (const Escape& escape : step.escapes) check_escape(step.instruction, escape);
     const auto* exit = llvm::dyn_cast<llvm::ReturnInst>(&step.instruction);
@@ -28,10 +30,7 @@ private:
     for (const ObjectAccess& each : access.objects) {
       const Rights rights = check_rights(instruction, each);
       holds &= rights == Rights::Sufficient;
-      if (rights != Rights::Violated) continue;
-      const Parameter& parameter = parameter_of(each);
-      violate(concat(name_, ' ', verb(access.kind), ' ', quote(parameter.name), ", which ", limit(parameter.access())),
-              {note_at(function_, instruction, noun(access.kind)), declared(parameter)});
+      if (rights == Rights::Violated) report_access(instruction, parameter_of(each), access.kind);
     }
     if (holds) discharge(instruction, access.part);
   }
@@ -97,6 +96,11 @@ private:
     else
       return Rights::Sufficient;
     return Rights::InDoubt;
+  }
+
+  void report_access(const Instruction& instruction, const Parameter& parameter, AccessKind kind) {
+    violate(concat(name_, ' ', verb(kind), ' ', quote(parameter.name), ", which ", limit(parameter.access())),
+            {note_at(function_, instruction, noun(kind)), declared(parameter)});
   }
 
   void report_argument(const CallSite& site, const Borrow& borrow, const ObjectAccess& access) {

@@ -39,6 +39,11 @@ private:
   void check_instruction(const Step& step) override {
     // Whom it leaves waiting is seen in its caller.
     result_.needs_caller |= step.effects.operation == Operation::Exit;
+    if (!uses_mbarrier(step.effects)) return;
+    if (is_tile_code(step.instruction))
+      discharge(step.instruction);
+    else
+      defer_to_caller("it is not known whether the phases of an mbarrier complete", step.instruction);
   }
 
   void finish() override {
@@ -67,7 +72,7 @@ private:
         (must_hold(step.instruction) && context_.linked.definition().symbol->safety->is_compiled))
       discharge(step.instruction);
     else if (scope == Convergence::Partial)
-      doubt("only some threads take part in a barrier or a warp operation", step.instruction);
+      defer_to_caller("only some threads take part in a barrier or a warp operation", step.instruction);
     else
       return Site{&step.instruction, scope};
     return std::nullopt;
@@ -145,10 +150,11 @@ private:
 
     needs_.may_split_barrier |= site.scope == Convergence::Block;
     const auto split = divergence.find_split(*instruction.getParent(), site.scope);
-    // A GPU does not wait for threads that have left, and lets lanes meet from different branches.
-    const bool may_work =
-        split && site.callee == nullptr &&
-        (site.scope == Convergence::Warp || (split->absent_only_leaves && function_.interface.is_kernel));
+    // A GPU does not wait for threads that have left, and lets lanes, and the threads of an unaligned barrier, meet
+    // from different branches.
+    const bool may_work = split && site.callee == nullptr &&
+                          (site.scope == Convergence::Warp || effects_of(instruction).is_unaligned ||
+                           (split->absent_only_leaves && function_.interface.is_kernel));
     const std::string risk = concat(spell(site), " may be reached by only some threads of a ", group);
     if ((!split || may_work) && !must_hold(instruction)) return doubt(risk, instruction);
     std::vector<Note> notes = notes_for(site);

@@ -33,6 +33,7 @@ Findings check_signature(const Context& context);
 Result check_access(const Context& context);
 Result check_aliasing(const Context& context);
 Result check_bounds(const Context& context);
+Result check_initialisation(const Context& context);
 
 /// `knows_all_writes` says that access is proved. It also finds out what the function needs of its callers.
 Result check_barriers(const Context& context, bool knows_all_writes, CollectiveNeeds& needs);

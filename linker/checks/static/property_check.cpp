@@ -61,7 +61,7 @@ void PropertyCheck::check_step(const Step& step) {
       defer_to_caller(concat("it ", verb(access.kind), " a pointer of unknown origin"), instruction);
     check_access(step, access);
   }
-  if (follows_addresses && !step.escapes.empty())
+  if (follows_addresses && property_ != Property::Initialisation && !step.escapes.empty())
     defer_to_caller("it stores an address in memory that others can read", instruction);
   if (step.call && follows_addresses) check_origins(*step.call);
   if (step.call && step.call->is_inlined && property_ != Property::Barriers) check_shared_arguments(*step.call);

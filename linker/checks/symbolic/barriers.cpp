@@ -12,9 +12,9 @@ namespace {
 
 class BarrierCheck {
 public:
-  BarrierCheck(ProofContext& context, const Trace& trace, bool& assumes_no_races)
-      : context_(context), function_(context.function), trace_(trace),
-        other_(context, trace, OtherThread::Where::SameStep), block_(constant_shape(function_.contract.block)),
+  BarrierCheck(ProofContext& context, Concurrency& concurrency, bool& assumes_no_races)
+      : context_(context), function_(context.function), concurrency_(concurrency), trace_(concurrency.order.trace()),
+        other_(context, trace_, OtherThread::Where::SameStep), block_(constant_shape(function_.contract.block)),
         divergence_(function_, block_, [this](const llvm::Value* parameter) { return is_unwritten(parameter); }),
         assumes_no_races_(assumes_no_races) {
     divergence_.is_uniform_branch = [this](const llvm::BasicBlock& block, Convergence scope) {
@@ -27,15 +27,87 @@ public:
       const llvm::Instruction& site = *obligation.instruction;
       const Interface* callee = callee_starting_at(function_.interfaces, site);
       const Effects effects = function_.effects(site);
-      if (effects.unmodelled && function_.is_affected(Property::Barriers, site, *effects.unmodelled)) continue;
-      const Convergence scope = callee != nullptr ? check_block_of(*callee, site) : effects.convergence;
-      if (scope != Convergence::None && converges(site, scope)) findings_.discharge(obligation);
+      const bool is_modelled =
+          is_asynchronous(effects.operation) ? !trace_.unmodelled.contains(&site) : !effects.unmodelled;
+      if (!is_modelled && (!effects.unmodelled || function_.is_affected(Property::Barriers, site, *effects.unmodelled)))
+        continue;
+      const Convergence scope = callee != nullptr ? check_block_of(*callee, site) : scope_of(site, effects);
+      if ((scope == Convergence::None && uses_mbarrier(effects)) ||
+          (scope != Convergence::None && converges(site, scope)))
+        findings_.discharge(obligation);
       if (!findings_.all().empty()) break;
     }
+    for (const WarpOperation& operation : trace_.warp_operations)
+      if (findings_.all().empty() && !has_uniform_operands(operation))
+        findings_.doubt("the lanes of a warp may give different addresses or strides for one matrix",
+                        *operation.instruction);
+    if (llvm::any_of(trace_.events, std::mem_fn(&SyncEvent::is_on_channel))) check_channels();
     return std::move(findings_);
   }
 
 private:
+  void check_channels() {
+    std::optional<Finding> doubt =
+        findings_.all().empty() ? check_pipelines(context_, concurrency_.order) : findings_.all().front();
+    if (!doubt) return;
+    findings_.add(std::move(*doubt));
+    if (auto fault = concurrency_.faults.search(Property::Barriers)) findings_.add(std::move(*fault));
+  }
+
+  /// A barrier that is a channel counts warps, wherever they come from.
+  Convergence scope_of(const llvm::Instruction& site, const Effects& effects) const {
+    const auto is_channel = [&](const SyncEvent& event) { return event.instruction == &site && !event.is_of_block; };
+    const bool counts_warps = effects.operation == Operation::Barrier &&
+                              (effects.convergence == Convergence::Partial || llvm::any_of(trace_.events, is_channel));
+    return counts_warps ? Convergence::Warp : effects.convergence;
+  }
+
+  Term are_together(Term path_condition, Convergence scope) {
+    Term together = other_.is_other & path_condition & other_(path_condition);
+    if (scope == Convergence::Block) return together;
+    const Term group = quotient(context_.launch.thread_rank(), scope == Convergence::Warp ? warp_size : warpgroup_size);
+    return together & equal(group, other_(group));
+  }
+
+  bool has_uniform_operands(const WarpOperation& operation) {
+    return llvm::all_of(operation.uniform, [&](Term operand) {
+      assumes_no_races_ |= operand.depends_on(on::memory);
+      return context_.rules_out(are_together(operation.point.path_condition, Convergence::Warp) &
+                                ~equal(operand, other_(operand)));
+    });
+  }
+
+  /// Whether just the lanes of its mask get there together, and all have that mask.
+  bool has_its_lanes(const WarpOperation& operation) {
+    const Term condition = operation.point.path_condition;
+    const ThreadTables::Table* masks = context_.tables.of(operation.mask);
+    if (masks == nullptr) return false;
+    const llvm::BitVector threads = context_.tables.possibly(condition);
+    for (const unsigned thread : threads.set_bits()) {
+      const Integer mask = (*masks)[thread];
+      if ((mask >> thread % warp_size & 1) == 0) return false;
+      for (unsigned lane = 0, other = thread - thread % warp_size; lane < warp_size; ++lane, ++other)
+        if ((mask >> lane & 1) != 0 && (other >= threads.size() || !threads[other] || (*masks)[other] != mask))
+          return false;
+    }
+    const Term is_member = is_among(threads, context_.launch.thread_rank());
+    const Term are_partners = is_member & other_(is_member) & equal(operation.mask, other_(operation.mask));
+    Divergence among_partners(function_, block_,
+                              [this](const llvm::Value* parameter) { return is_unwritten(parameter); });
+    among_partners.is_uniform_branch = [&](const llvm::BasicBlock& block, Convergence scope) {
+      return find_split(block, scope, are_partners).is_false();
+    };
+    return among_partners.find_divergent_branch(*operation.instruction->getParent(), Convergence::Warp) == nullptr;
+  }
+
+  bool has_its_lanes(const llvm::Instruction& site) {
+    auto operations = llvm::make_filter_range(trace_.warp_operations,
+                                              [&](const WarpOperation& each) { return each.instruction == &site; });
+    return !trace_.reached.contains(&site) ||
+           (!operations.empty() &&
+            llvm::all_of(operations, [this](const WarpOperation& each) { return has_its_lanes(each); }));
+  }
+
   /// Of any other array, the solver is asked, and then relies on there being no race.
   bool is_unwritten(const llvm::Value* parameter) const {
     const auto slot = function_.slot_of(parameter);
@@ -52,10 +124,9 @@ private:
   }
 
   /// What it takes for two threads to part at the block's end. False if they cannot.
-  Term find_split(const llvm::BasicBlock& block, Convergence scope) {
+  Term find_split(const llvm::BasicBlock& block, Convergence scope, Term among = {}) {
     for (const auto& [path_condition, condition] : trace_.branches.lookup(&block)) {
-      const Term together = other_.is_other & path_condition & other_(path_condition) &
-                            (scope == Convergence::Warp ? other_.in_same_warp : other_.in_same_block);
+      const Term together = are_together(path_condition, scope) & (among ? among : context_.terms.truth(true));
       const Term split = together & condition & ~other_(condition);
       if (!context_.rules_out(split)) return split;
       assumes_no_races_ |= (path_condition & condition).depends_on(on::memory);
@@ -69,8 +140,9 @@ private:
     const auto has_whole = [&](unsigned group) {
       return context_.rules_out(~is_zero(remainder(size[0] * size[1] * size[2], group)));
     };
+    if (scope == Convergence::Partial && has_its_lanes(site)) return true;
     if (scope == Convergence::Partial)
-      findings_.doubt("only some threads take part in a barrier or a warp operation", site);
+      findings_.doubt("it is not known whether just the lanes of its mask get to a warp operation", site);
     else if (scope == Convergence::Warp && !has_whole(warp_size))
       findings_.doubt("a warp operation needs whole warps, which the block may not have", site);
     else if (scope == Convergence::Warpgroup && !has_whole(warpgroup_size))
@@ -96,6 +168,7 @@ private:
 
   ProofContext& context_;
   const CheckedFunction& function_;
+  Concurrency& concurrency_;
   const Trace& trace_;
   OtherThread other_;
   std::optional<Shape> block_;
@@ -106,8 +179,8 @@ private:
 
 } // namespace
 
-Findings check_barriers(ProofContext& context, const Trace& trace, bool& assumes_no_races) {
-  return BarrierCheck(context, trace, assumes_no_races).run();
+Findings check_barriers(ProofContext& context, Concurrency& concurrency, bool& assumes_no_races) {
+  return BarrierCheck(context, concurrency, assumes_no_races).run();
 }
 
 } // namespace ferrule::proof

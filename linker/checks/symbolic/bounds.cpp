@@ -75,6 +75,7 @@ private:
 
   /// It also simplifies the access, with what it has learnt of it.
   bool check(SymbolicAccess& access) {
+    if (access.is_clipped) return true;
     // Safe code keeps to its views, and a callee whose bounds are proved keeps to the arrays that it borrows.
     bool is_covered = is_safe(*access.instruction) && context_.function.interface.is_safe && access.calls.empty();
     bool are_calls_sound = true;

@@ -4,6 +4,8 @@
 #include "linker/checks/index_check.hpp"
 #include "linker/checks/obligations.hpp"
 #include "linker/proof/bounds_conditions.hpp"
+#include "linker/proof/explain/fault_search.hpp"
+#include "linker/proof/order/happens_before.hpp"
 
 namespace ferrule::proof {
 
@@ -29,11 +31,31 @@ std::vector<IndexCheck> find_index_checks(ProofContext& context, const Trace& tr
 
 Findings check_aliasing(ProofContext& context, const Trace& trace);
 
+/// What the checks of several threads share.
+struct Concurrency {
+  HappensBefore order;
+  FaultSearch faults;
+};
+
+using Regions = llvm::SmallPtrSet<const Region*, 4>;
+
+struct RaceResult {
+  Findings findings;
+  /// The arrays in shared memory that are free of races.
+  Regions race_free;
+};
+enum class Memories : bool { Shared, All };
 /// It takes for granted that the accesses are in bounds.
-Findings check_races(ProofContext& context, const BoundsResult& bounds);
+RaceResult check_races(ProofContext& context, Concurrency& concurrency, const BoundsResult& bounds, Memories memories);
+
+/// `in_bounds` has the same accesses as the trace that `concurrency` is about, with plainer offsets.
+Findings check_initialisation(ProofContext& context, Concurrency& concurrency, const Trace& in_bounds,
+                              const Regions& race_free);
 
 /// Sets `assumes_no_races` if a branch is uniform only as long as there is none.
-Findings check_barriers(ProofContext& context, const Trace& trace, bool& assumes_no_races);
+Findings check_barriers(ProofContext& context, Concurrency& concurrency, bool& assumes_no_races);
+/// The part of that which is about mbarriers and named barriers. Nothing if they are proved.
+std::optional<Finding> check_pipelines(ProofContext& context, HappensBefore& order);
 
 /// What each check starts from: the obligations of what no thread does are discharged.
 Findings discharge_unreached(const ProofContext& context, const Trace& trace, Property property);

@@ -81,7 +81,7 @@ public:
       }
     }
     if (opaque.empty()) return;
-    const Trace simpler = execute(context_, opaque);
+    const Trace simpler = execute(context_, {opaque});
     context_.solver.begin(context_.launch.facts);
     // An access may now need no index, if it was only the budget that had run out.
     keep_proved(simpler, [](const Proposal&) { return true; });

@@ -2,13 +2,18 @@
 // guessed from them, and the kernel is proved again as if its contract had those limits. That may show the need for
 // more, since a loop's invariants appear only once its counter cannot overflow. So a wrong guess never makes a wrong
 // verdict. For what is open in the end, the guard gets index checks.
+//
+// Facts about indices in shared memory (contents.hpp) rest on the proofs about that memory, which come after those of
+// bounds. If they then fail, all is done again without the facts.
 #include "linker/checks/symbolic/prover.hpp"
 
 #include "frontends/ir/analyses.hpp"
 #include "frontends/ir/lines.hpp"
+#include "frontends/ir/references.hpp"
 #include "frontends/ir/safe_code.hpp"
 #include "linker/analysis/extraction.hpp"
 #include "linker/checks/symbolic/checks.hpp"
+#include "linker/proof/contents.hpp"
 #include "linker/proof/executor.hpp"
 #include "linker/proof/limits/inference.hpp"
 #include "linker/proof/limits/limit_set.hpp"
@@ -22,13 +27,15 @@ constexpr int max_limit_rounds = 3;
 /// Little can be proved without a contract, and a file may have a thousand such kernels.
 constexpr std::int64_t work_without_contract = 150'000;
 
+enum class UsesContents : bool { No, Yes };
+
 /// One proof, under one set of limits.
 class Attempt {
 public:
   /// What holds for the `wider` set of launches is not proved again.
   Attempt(const CheckedFunction& function, const Goals& goals, llvm::ArrayRef<std::string> limits, const Attempt* wider,
-          std::string* queries)
-      : function_(function), goals_(goals), solver_(queries) {
+          UsesContents uses_contents, std::string* queries)
+      : function_(function), goals_(goals), uses_contents_(uses_contents), solver_(queries) {
     if (!function.interface.has_stated_contract) solver_.ration(work_without_contract);
     if (wider != nullptr) inherit(*wider);
     std::vector<Expression> conditions;
@@ -55,7 +62,7 @@ public:
 
   /// Aliasing and races. What has failed for the `narrower` set of launches is not tried again.
   void check_threads(const Attempt* narrower = nullptr) {
-    if (!bounds_ || has_fault()) return;
+    if (!bounds_ || (has_fault() && !contents_.has_facts)) return;
     if (has_guessed_) solver_.begin(context_->launch.facts);
     if (narrower != nullptr)
       if (const auto races = narrower->proof_.outcomes.find(Property::Races);
@@ -67,13 +74,23 @@ public:
         const Outcome aliasing = Outcome::conclude(function_, Property::Aliasing, check_aliasing(*context_, trace_));
         if (aliasing.holds()) proof_.outcomes.emplace(Property::Aliasing, aliasing);
       }
-      // Indices that may wrap are seldom shown to be apart.
-      const auto wraps = [](const SymbolicAccess& access) {
-        return writes(access.kind) && has_node(access.offset, Node::Kind::Wrap);
-      };
-      if (llvm::any_of(bounds_->open_accesses, wraps)) solver_.reduce_budget();
-      if (is_open(Property::Races)) conclude(Property::Races, check_races(*context_, *bounds_));
+      check_memory();
     });
+  }
+
+  /// Whether the facts about contents that it has used have turned out to hold.
+  bool is_well_founded() const {
+    if (!contents_.has_facts) return true;
+    const auto holds = [&](Property property) {
+      const auto outcome = proof_.outcomes.find(property);
+      return outcome != proof_.outcomes.end() ? outcome->second.holds() : !is_open(property);
+    };
+    const auto is_sound = [&](const Region* region) {
+      return (region->visibility != Region::Visibility::Block || race_free_.contains(region)) &&
+             !llvm::is_contained(llvm::map_range(bounds_->open_accesses, std::mem_fn(&SymbolicAccess::region)), region);
+    };
+    return bounds_ && trace_.unmodelled.empty() && holds(Property::Barriers) && holds(Property::Initialisation) &&
+           llvm::all_of(contents_.regions, is_sound);
   }
 
   std::vector<std::string> guess_limits() {
@@ -93,13 +110,20 @@ public:
   }
 
   void add_index_checks() {
-    if (bounds_ && !bounds_->open_accesses.empty() && !has_fault() && function_.interface.has_stated_contract)
-      proof_.index_checks = find_index_checks(*context_, trace_, bounds_->open_accesses);
+    if (!bounds_ || has_fault() || !function_.interface.has_stated_contract) return;
+    std::vector<SymbolicAccess> open = bounds_->open_accesses;
+    // A guard could not skip them.
+    std::erase_if(open, [](const SymbolicAccess& access) {
+      return access.is_to_mbarrier || access.is_in_async_proxy ||
+             effects_of(*access.instruction).accesses[access.part].rows;
+    });
+    if (!open.empty()) proof_.index_checks = find_index_checks(*context_, trace_, open);
   }
 
   Proof take_proof() {
     // The code is held to what the executor took it to mean only if something rests on that.
-    if (trace_.has_unmodelled && llvm::none_of(llvm::make_second_range(proof_.outcomes), std::mem_fn(&Outcome::holds)))
+    if (!trace_.unmodelled.empty() &&
+        llvm::none_of(llvm::make_second_range(proof_.outcomes), std::mem_fn(&Outcome::holds)))
       proof_.was_executed = proof_.has_proper_divisors = false;
     return std::move(proof_);
   }
@@ -110,6 +134,7 @@ private:
   void inherit(const Attempt& wider) {
     proof_.assumes_whole_warps = wider.proof_.assumes_whole_warps;
     proof_.assumes_no_races = wider.proof_.assumes_no_races;
+    proof_.assumes_initialisation = wider.proof_.assumes_initialisation;
     for (const auto& [property, outcome] : wider.proof_.outcomes) {
       if (property == Property::Bounds) known_ = outcome.discharged_in(function_, property);
       if (property == Property::Barriers && outcome.holds() && goals_.open.erase(property) != 0)
@@ -129,30 +154,79 @@ private:
       Findings findings;
       findings.add(Finding::undecided(undecided.reason, undecided.location));
       // What was concluded before then still stands.
-      for (const Property property : {Property::Bounds, Property::Races}) conclude(property, findings);
+      for (const Property property : {Property::Bounds, Property::Races, Property::Initialisation})
+        conclude(property, findings);
     }
   }
 
+  void check_memory() {
+    // Indices that may wrap are seldom shown to be apart.
+    const auto wraps = [](const SymbolicAccess& access) {
+      return writes(access.kind) && has_node(access.offset, Node::Kind::Wrap);
+    };
+    const bool has_shared = llvm::any_of(trace_.accesses, [](const SymbolicAccess& access) {
+      return access.region != nullptr && access.region->visibility == Region::Visibility::Block;
+    });
+    proof_.orders_stores = has_shared;
+    if (llvm::any_of(bounds_->open_accesses, wraps)) solver_.reduce_budget();
+    if (is_open(Property::Races) ||
+        (has_shared && function_.interface.is_kernel && (is_open(Property::Initialisation) || contents_.has_facts))) {
+      RaceResult races =
+          check_races(*context_, *concurrency_, *bounds_, is_open(Property::Races) ? Memories::All : Memories::Shared);
+      conclude(Property::Races, races.findings);
+      race_free_ = std::move(races.race_free);
+    }
+    if (!is_open(Property::Initialisation) || has_finding(Finding::Kind::Certain, Property::Races)) return;
+    const Solver::Allowance allowance(solver_, 2 * Solver::reduced_budget);
+    conclude(Property::Initialisation, check_initialisation(*context_, *concurrency_, bounds_->in_bounds, race_free_));
+  }
+
+  /// A second run keeps counts for the channels that the first has found.
+  void run_executor() {
+    concurrency_.reset();
+    trace_ = execute(*context_, {{}, std::move(trace_.channels)});
+    if (trace_.channels.empty())
+      if (std::vector<Channel> channels = find_channels(*context_, trace_); !channels.empty())
+        trace_ = execute(*context_, {{}, std::move(channels)});
+    concurrency_ = std::make_unique<Concurrency>(HappensBefore(*context_, trace_), FaultSearch(*context_, trace_));
+    proof_.assumes_whole_warps |= trace_.assumes_whole_warps;
+    proof_.assumes_initialisation |= llvm::any_of(trace_.accesses, std::mem_fn(&SymbolicAccess::is_to_mbarrier));
+  }
+
+  BoundsResult prove_bounds() {
+    if (uses_contents_ == UsesContents::Yes) contents_ = infer_contents(*context_, concurrency_->order);
+    if (!contents_.has_facts) return check_bounds(*context_, trace_, goals_.is_guarding, known_);
+    BoundsResult bounds = check_bounds(*context_, contents_.trace, goals_.is_guarding, known_);
+    if (bounds.open_accesses.empty() || bounds.findings.has(Finding::Kind::Certain) || contents_.is_narrow.is_true())
+      return bounds;
+    // Where an index can have only one value, a fault does not depend on the data.
+    Trace narrow = contents_.trace;
+    for (SymbolicAccess& access : narrow.accesses) access.path_condition &= contents_.is_narrow;
+    const Solver::Allowance allowance(solver_, Solver::reduced_budget);
+    const BoundsResult there = check_bounds(*context_, narrow, /*is_guarding=*/false, {});
+    for (const Finding& finding : there.findings.all())
+      if (finding.kind == Finding::Kind::Certain) bounds.findings.add(finding);
+    return bounds;
+  }
+
   void check_bounds_and_barriers() {
-    trace_ = execute(*context_);
+    run_executor();
     proof_.was_executed = true;
     proof_.has_proper_divisors = trace_.has_proper_divisors;
-    proof_.assumes_whole_warps |= trace_.assumes_whole_warps;
     if (is_open(Property::Barriers))
-      conclude(Property::Barriers, check_barriers(*context_, trace_, proof_.assumes_no_races));
+      conclude(Property::Barriers, check_barriers(*context_, *concurrency_, proof_.assumes_no_races));
 
     // The proof of races needs the accesses in the form that this leaves them in, even if bounds are not open.
     if (goals_.are_bounds_excused && !goals_.is_guarding) solver_.reduce_budget();
     // Each access that is left open costs time in every launch.
     if (goals_.is_guarding && solver_.work_left() < Solver::reduced_budget && !solver_.has_failed())
       solver_.begin(context_->launch.facts);
-    BoundsResult bounds = check_bounds(*context_, trace_, goals_.is_guarding, known_);
+    BoundsResult bounds = prove_bounds();
     while (goals_.is_guarding && !bounds.findings.has(Finding::Kind::Certain) &&
            find_skippable_loads(*context_, trace_, bounds.findings)) {
       solver_.begin(context_->launch.facts);
-      trace_ = execute(*context_);
-      proof_.assumes_whole_warps |= trace_.assumes_whole_warps;
-      bounds = check_bounds(*context_, trace_, /*is_guarding=*/true, known_);
+      run_executor();
+      bounds = prove_bounds();
     }
     for (const llvm::Instruction& instruction : llvm::instructions(function_.ir))
       if (is_fault_report(instruction))
@@ -163,9 +237,13 @@ private:
 
   const CheckedFunction& function_;
   Goals goals_;
+  UsesContents uses_contents_;
   Solver solver_;
   std::unique_ptr<ProofContext> context_;
   Trace trace_;
+  std::unique_ptr<Concurrency> concurrency_;
+  Contents contents_;
+  Regions race_free_;
   Findings known_;
   std::optional<BoundsResult> bounds_;
   Proof proof_;
@@ -179,9 +257,21 @@ bool wants_limits(const CheckedFunction& function, const Goals& goals, const Att
          (goals.is_guarding || attempt.has_finding(Finding::Kind::Possible));
 }
 
-ProofResult prove(const CheckedFunction& function, const Goals& goals, std::string* queries) {
+/// With no other variable there, a block's dynamic shared memory starts on a boundary of 1,024 bytes. Triton declares
+/// less, and its swizzles count on that.
+void align_lone_dynamic_shared(llvm::Function& kernel) {
+  auto shared = llvm::make_filter_range(kernel.getParent()->globals(),
+                                        [](const llvm::GlobalVariable& each) { return is_in_shared_memory(&each); });
+  if (llvm::all_of(shared, [](const llvm::GlobalVariable& each) { return is_dynamic_shared(each); }))
+    for (llvm::GlobalVariable& variable : shared)
+      variable.setAlignment(std::max(variable.getAlign().valueOrOne(), llvm::Align(1024)));
+}
+
+/// Nothing if it has used facts about contents that it could not establish.
+std::optional<ProofResult> prove(const CheckedFunction& function, const Goals& goals, UsesContents uses_contents,
+                                 std::string* queries) {
   ProofResult result;
-  Attempt always(function, goals, {}, nullptr, queries);
+  Attempt always(function, goals, {}, nullptr, uses_contents, queries);
   if (!goals.is_guarding) always.check_threads();
 
   std::unique_ptr<Attempt> limited;
@@ -194,12 +284,13 @@ ProofResult prove(const CheckedFunction& function, const Goals& goals, std::stri
   for (int round = 1; !more.empty(); ++round) {
     llvm::append_range(result.limits, more);
     if (round > 1) result.limits = always.simplify(result.limits);
-    limited = std::make_unique<Attempt>(function, limited_goals, result.limits, &always, queries);
+    limited = std::make_unique<Attempt>(function, limited_goals, result.limits, &always, uses_contents, queries);
     more = round < max_limit_rounds ? limited->guess_limits() : decltype(more)();
     result.is_repeatable &= !limited->has_solver_failed();
   }
   if (limited) limited->check_threads();
   if (goals.is_guarding) always.check_threads(limited.get());
+  if (!always.is_well_founded() || (limited && !limited->is_well_founded())) return std::nullopt;
   if (limited && goals.is_guarding) limited->add_index_checks();
   if (limited && (limited->cost() < always.cost() || limited->has_fault() || !goals.is_guarding)) {
     result.within_limits = limited->take_proof();
@@ -216,11 +307,15 @@ ProofResult prove(const CheckedFunction& function, const Goals& goals, std::stri
 
 ProofResult prove(const ProofTask& task, std::string* queries) {
   const ExtractedFunction code(task.bitcode);
+  if (task.interfaces.find(task.symbol)->is_kernel) align_lone_dynamic_shared(code.function());
   llvm::PassBuilder builder;
   Analyses analyses(builder);
   const CheckedFunction function(task.interfaces, *task.interfaces.find(task.symbol), code.function(),
                                  CheckedFunction::Form::Inlined, analyses.functions);
-  return prove(function, task.goals, queries);
+  if (function.interface.is_kernel && function.interface.has_stated_contract && !task.goals.has_trust)
+    if (std::optional<ProofResult> result = prove(function, task.goals, UsesContents::Yes, queries))
+      return std::move(*result);
+  return prove(function, task.goals, UsesContents::No, queries).value_or(ProofResult());
 }
 
 } // namespace ferrule::proof

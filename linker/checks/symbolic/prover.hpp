@@ -17,6 +17,8 @@ struct Goals {
   bool are_bounds_excused = false;
   /// What is not proved of the bounds will be checked.
   bool is_guarding = false;
+  /// A `trust` clause has taken some property out of `open`.
+  bool has_trust = false;
 };
 
 struct ProofTask {
@@ -39,6 +41,10 @@ struct Proof {
   /// A lane's value was taken for its warp's, which is right only if barriers hold.
   bool assumes_whole_warps = false;
   bool assumes_no_races = false;
+  /// It has mbarriers, which mean nothing unless they are initialised.
+  bool assumes_initialisation = false;
+  /// It has shared memory, where one thread reads what another has written before a barrier.
+  bool orders_stores = false;
 
   /// All paths were followed, so the code's assumptions hold.
   bool was_executed = false;

@@ -3,12 +3,16 @@
 //   tile[t] = x[i];  __syncthreads();  y[i] = tile[255 - t];
 //
 // The store with itself: are there threads t and u of one block, t != u, with 4 t = 4 u? No. The store with the load:
-// 4 t = 4 (255 - u) can hold, but the two lie in different barrier intervals (trace.hpp). A pair that the solver cannot
+// 4 t = 4 (255 - u) can hold, but one happens before the other. A pair that the solver cannot
 // rule out gets two more chances: a load whose value has no influence, and two stores of one value, are harmless.
+//
+// An asynchronous access lasts from its instruction to the wait for it, so it can race with its own thread too. In
+// shared memory, whole groups of accesses (footprint.hpp) are tried before their members are.
 #include "frontends/ir/lines.hpp"
 #include "frontends/ir/safe_code.hpp"
 #include "linker/checks/symbolic/checks.hpp"
 #include "linker/proof/explain/explain.hpp"
+#include "linker/proof/footprint.hpp"
 #include "linker/proof/influence.hpp"
 #include "linker/proof/overlap.hpp"
 #include "linker/report/wording.hpp"
@@ -29,43 +33,120 @@ template <class Other> Term are_equal(Terms& terms, const Lanes& ours, const Lan
   return same;
 }
 
+bool is_synchronous(const SymbolicAccess& access) { return access.completion == Completion::Now; }
+
+bool needs_proxy_fence(const SymbolicAccess& earlier, const SymbolicAccess& later) {
+  return is_synchronous(earlier) && writes(earlier.kind) && !earlier.is_to_mbarrier && later.is_in_async_proxy &&
+         !writes(later.kind);
+}
+
 class RaceCheck {
 public:
-  RaceCheck(ProofContext& context, const BoundsResult& bounds)
-      : context_(context), terms_(context.terms), function_(context.function), trace_(bounds.in_bounds),
-        bounds_(bounds.findings), in_block_(context, trace_, OtherThread::Where::SameBlock),
+  RaceCheck(ProofContext& context, Concurrency& concurrency, const BoundsResult& bounds)
+      : context_(context), terms_(context.terms), function_(context.function), order_(concurrency.order),
+        faults_(concurrency.faults), trace_(bounds.in_bounds), bounds_(bounds.findings),
+        in_block_(context, trace_, OtherThread::Where::SameBlock),
         anywhere_(context, trace_, OtherThread::Where::Anywhere),
         findings_(discharge_unreached(context, trace_, Property::Races)) {}
 
-  Findings run() {
-    std::vector<const SymbolicAccess*> shared;
+  RaceResult run(Memories memories) {
+    llvm::MapVector<const Region*, std::vector<const SymbolicAccess*>> shared;
+    std::vector<const SymbolicAccess*> global;
+    std::optional<Finding> unfit;
+    bool is_all_known = llvm::none_of(trace_.unmodelled, [&](const llvm::Instruction* instruction) {
+      const auto unmodelled = function_.effects(*instruction).unmodelled;
+      return !unmodelled || (unmodelled->writes() & spaces::shared) != 0;
+    });
     for (const SymbolicAccess& access : trace_.accesses) {
-      if (const std::string reason = why_unfit(access); !reason.empty()) {
-        findings_.doubt(reason, *access.instruction);
-        return std::move(findings_);
-      }
-      if (access.region != nullptr && access.region->visibility != Region::Visibility::Thread &&
-          !access.region->is_input)
-        shared.push_back(&access);
+      const std::string reason = why_unfit(access);
+      if (!reason.empty() && !unfit) unfit = Finding::undecided(reason, location_of(*access.instruction));
+      is_all_known &=
+          reason.empty() || (access.region != nullptr && access.region->visibility == Region::Visibility::Grid);
+      if (access.region == nullptr || access.region->visibility == Region::Visibility::Thread ||
+          access.region->is_input)
+        findings_.record({access.instruction, access.part}, reason.empty());
       else
-        findings_.discharge({access.instruction, access.part});
+        (access.region->visibility == Region::Visibility::Block ? shared[access.region] : global).push_back(&access);
     }
-    std::size_t pairs = 0;
-    for (const auto& [index, second] : llvm::enumerate(shared)) {
-      bool holds = true;
-      for (const SymbolicAccess* first : llvm::ArrayRef(shared).take_front(index + 1)) {
-        if (++pairs > max_pairs) throw Undecided{"it has too many accesses to compare"};
-        holds &= !may_conflict(*first, *second) || is_race_free(*first, *second);
-        if (findings_.has(Finding::Kind::Undecided)) context_.solver.reduce_budget();
-        if (has_enough(findings_) || (!findings_.all().empty() && context_.solver.is_exhausted()))
-          return std::move(findings_);
-      }
-      findings_.record({second->instruction, second->part}, holds);
-    }
-    return std::move(findings_);
+    if (unfit) findings_.add(std::move(*unfit));
+    const bool is_fit = !findings_.has(Finding::Kind::Undecided);
+
+    Regions race_free;
+    for (const auto& [region, accesses] : shared)
+      if (region->layout && check_shared(accesses) && is_all_known) race_free.insert(region);
+    if (memories == Memories::All && is_fit) check_global(global);
+    if (findings_.has(Finding::Kind::Undecided) && !findings_.has(Finding::Kind::Certain) && memories == Memories::All)
+      if (auto fault = faults_.search(Property::Races)) findings_.add(std::move(*fault));
+    return {std::move(findings_), std::move(race_free)};
   }
 
 private:
+  bool should_stop() {
+    if (findings_.has(Finding::Kind::Undecided)) context_.solver.reduce_budget();
+    return has_enough(findings_) || (!findings_.all().empty() && context_.solver.is_exhausted());
+  }
+
+  bool compare(const SymbolicAccess& a, const SymbolicAccess& b) {
+    if (++pairs_ > max_pairs) throw Undecided{"it has too many accesses to compare"};
+    if (!may_conflict(a, b) || is_race_free(a, b)) return true;
+    findings_.leave_open({b.instruction, b.part});
+    return false;
+  }
+
+  void check_global(llvm::ArrayRef<const SymbolicAccess*> accesses) {
+    for (const auto& [index, second] : llvm::enumerate(accesses)) {
+      for (const SymbolicAccess* first : accesses.take_front(index + 1))
+        if (!compare(*first, *second) && should_stop()) return;
+      findings_.discharge({second->instruction, second->part});
+    }
+  }
+
+  /// Returns whether these accesses to one array are free of races.
+  bool check_shared(llvm::ArrayRef<const SymbolicAccess*> accesses) {
+    if (has_enough(findings_)) return false;
+    bool holds = true;
+    const std::vector<AccessGroup> groups = group_accesses(context_.tables, accesses);
+    for (const auto& [index, later] : llvm::enumerate(groups)) {
+      for (const AccessGroup& earlier : llvm::ArrayRef(groups).take_front(index + 1)) {
+        if (!may_conflict(earlier.first(), later.first()) || are_groups_race_free(earlier, later)) continue;
+        for (const SymbolicAccess* second : later.members) {
+          for (const SymbolicAccess* first : earlier.members) {
+            if ((&earlier == &later && first > second) || compare(*first, *second)) continue;
+            holds = false;
+            if (should_stop()) return false;
+          }
+        }
+      }
+    }
+    for (const SymbolicAccess* access : accesses) {
+      if (!is_over_at_exit(*access)) return false;
+      findings_.discharge({access->instruction, access->part});
+    }
+    return holds;
+  }
+
+  /// A block's shared memory goes to another block as soon as its threads have left.
+  bool is_over_at_exit(const SymbolicAccess& access) {
+    if (!access.is_in_async_proxy || access.completion == Completion::Products) return true;
+    const Action copy = order_.action(access, unchanged_);
+    Triple thread = context_.launch.thread;
+    if (!copy.phases.empty() && order_.protocols()[copy.phases.front().channel].waiters.any())
+      thread = context_.tables.index_of(
+          terms_.constant(order_.protocols()[copy.phases.front().channel].waiters.find_first()));
+    for (const Point& exit : trace_.exits) {
+      Witness waiter = order_.given_thread(thread);
+      order_.vary_iterations(waiter, exit.when);
+      const Observer there = order_.observer(exit.when, waiter.renaming);
+      if (order_.rules_out(access.path_condition & waiter.renaming(exit.path_condition),
+                           [&](unsigned hops) { return order_.unordered(copy, there, hops); }))
+        continue;
+      findings_.doubt(concat("the block may end while a copy still uses ", describe(function_, access.region->object)),
+                      *access.instruction);
+      return false;
+    }
+    return true;
+  }
+
   std::string why_unfit(const SymbolicAccess& access) {
     if (access.region == nullptr)
       return context_.rules_out(access.path_condition) ? "" : "it uses a pointer whose array is not known";
@@ -73,14 +154,12 @@ private:
     const std::string name = describe(function_, region.object);
     if (region.is_input)
       return writes(access.kind) ? concat("it may write ", name, ", which others may be reading") : "";
-    if (effects_of(*access.instruction).operation == Operation::AsyncCopy)
-      return "it copies asynchronously, and when such a copy lands is not modelled";
     if (region.slot && context_.launch.contract.parameters[*region.slot].access() == Access::Atomic &&
         !is_atomic(access.kind))
       return concat("it accesses ", name, " without an atomic");
     // A guard lets any element of a strided array through, so only a proof tells the indices, or else `assume` may.
-    const bool has_indices =
-        region.layout && (region.layout->is_dense() || bounds_.is_discharged({access.instruction, access.part}));
+    const bool has_indices = region.layout && (region.layout->is_dense() || access.is_clipped ||
+                                               bounds_.is_discharged({access.instruction, access.part}));
     const bool is_assumed = region.layout && !has_indices && !context_.launch.contract.assumptions.empty();
     if (is_assumed) findings_.add(Finding::assumed(location_of(*access.instruction)));
     const bool is_located = access.tells_element && (has_indices || is_assumed);
@@ -107,69 +186,129 @@ private:
     return in_same_cluster;
   }
 
-  /// The bytes that each thread may access, in order, if the thread alone decides them.
-  using Footprint = std::vector<std::pair<Integer, std::size_t>>;
+  /// Two runs of accesses, each from its first to its last: the first thread's and the other's.
+  struct Pair {
+    const SymbolicAccess& first_of_ours;
+    const SymbolicAccess& last_of_ours;
+    const SymbolicAccess& first_of_theirs;
+    const SymbolicAccess& last_of_theirs;
+    OtherThread& other;
 
-  const std::optional<Footprint>& footprint(const SymbolicAccess& access) {
-    const auto [entry, is_new] = footprints_.try_emplace(&access);
-    const auto* offsets = is_new && access.bytes.constant() ? context_.tables.of(access.offset) : nullptr;
-    if (offsets == nullptr) return entry->second;
-    Footprint& places = entry->second.emplace();
-    for (const auto& [thread, is_admitted] : llvm::enumerate(context_.tables.admitted(access.path_condition)))
-      if (is_admitted) places.emplace_back((*offsets)[thread], thread);
-    llvm::sort(places);
-    return entry->second;
+    bool is_asynchronous() const { return !is_synchronous(first_of_ours) || !is_synchronous(first_of_theirs); }
+  };
+
+  /// That both are made, and by threads that need something between them.
+  Term both_happen(const Pair& pair) {
+    const auto& [a, last_a, b, last_b, other] = pair;
+    const AtomicScope scope = common_scope(a, b);
+    return (pair.is_asynchronous() ? other.exists : other.is_other) & a.path_condition & other(b.path_condition) &
+           ~is_in_scope(other, scope);
   }
 
-  bool are_apart_by_table(const SymbolicAccess& a, const SymbolicAccess& b) {
-    if (a.region->visibility != Region::Visibility::Block || !footprint(a) || !footprint(b)) return false;
-    const Footprint& theirs = *footprint(b);
-    for (const auto& [offset, thread] : *footprint(a))
-      for (auto other = llvm::lower_bound(theirs, std::pair(offset - *b.bytes.constant() + 1, std::size_t{0}));
-           other != theirs.end() && other->first < offset + *a.bytes.constant(); ++other)
-        if (other->second != thread) return false;
-    return true;
+  Term is_same_iteration(const SymbolicAccess& access, OtherThread& other) {
+    return are_equal(terms_, access.when.time, access.when.time, other);
   }
 
-  Term is_used(const SymbolicAccess& load) {
-    if (load.kind != AccessKind::Load || load.value.empty() || !load.value.front().depends_on(on::memory))
-      return terms_.truth(true);
-    Influence influence(load.value);
-    Term used = terms_.truth(false);
-    for (const ValueUse& use : trace_.uses) used |= use.path_condition & influence.on(use.value);
-    return used;
+  /// That neither happens before the other.
+  Term unordered(const Pair& pair, unsigned hops) {
+    const auto& [a, last_a, b, last_b, other] = pair;
+    Term in_block = terms_.truth(true);
+    if (!pair.is_asynchronous()) {
+      // All threads pass the same barriers, so two accesses whose last barriers differ have one between them.
+      const SyncState& ours = *a.when.state;
+      const SyncState& theirs = *b.when.state;
+      in_block = are_equal(terms_, ours.block_barrier, theirs.block_barrier, other) &
+                 implies(other.in_same_warp, are_equal(terms_, ours.warp_barrier, theirs.warp_barrier, other));
+      if (trace_.channels.empty()) return implies(other.in_same_block, in_block);
+    }
+    const auto is_not_before = [&](const SymbolicAccess& earlier, Substitution& its, const SymbolicAccess& later,
+                                   Substitution& theirs) {
+      if (in_block.is_false()) return in_block;
+      const Action action = order_.action(earlier, its);
+      const Observer observer = order_.observer(later.when, theirs);
+      return needs_proxy_fence(earlier, later) ? order_.unfenced(action, observer, hops)
+                                               : order_.unordered(action, observer, hops);
+    };
+    in_block &= is_not_before(last_a, unchanged_, b, other.renaming());
+    in_block &= is_not_before(last_b, other.renaming(), a, unchanged_);
+    return implies(other.in_same_block, in_block);
+  }
+
+  bool is_ordered(const Pair& pair, Term given) {
+    if (!pair.is_asynchronous() && trace_.channels.empty()) return context_.rules_out(given & unordered(pair, 0));
+    return order_.rules_out(given, [&](unsigned hops) { return unordered(pair, hops); });
+  }
+
+  /// The condition for a byte in common, as far as the spans tell.
+  Term may_share_byte(const Pair& pair, const Spans& ours, const Spans& theirs) {
+    const Term distance = ours.base - pair.other(theirs.base);
+    const Range near{theirs.extent.low - ours.extent.high, theirs.extent.high - ours.extent.low};
+    if (near.low > near.high || !may_meet(near, tight_range(distance))) return terms_.truth(false);
+    Term meet = within(distance, near);
+    if (spans_overlap(ours, theirs, pair.is_asynchronous() ? Threads::Any : Threads::Different)) return meet;
+    // A copy can still meet itself, in another iteration.
+    const bool may_repeat = pair.is_asynchronous() && &ours == &theirs;
+    return meet & (~is_zero(distance) |
+                   (may_repeat ? ~is_same_iteration(pair.first_of_ours, pair.other) : terms_.truth(false)));
+  }
+
+  bool are_groups_race_free(const AccessGroup& a, const AccessGroup& b) {
+    const Pair pair{a.first(), a.last(), b.first(), b.last(), in_block_};
+    if (unordered(pair, 0).is_false()) return true;
+    // The solver would be asked the same again.
+    if (a.members.size() * b.members.size() == 1 && a.footprint.all.empty()) return false;
+    return is_ordered(pair, may_share_byte(pair, a.footprint, b.footprint) & both_happen(pair));
+  }
+
+  bool are_apart_by_table(const Pair& pair) {
+    const SymbolicAccess& a = pair.first_of_ours;
+    const SymbolicAccess& b = pair.first_of_theirs;
+    if (a.region->visibility != Region::Visibility::Block) return false;
+    const auto spans_of = [&](const SymbolicAccess& access) -> const Spans& {
+      const auto [entry, is_new] = spans_.try_emplace(&access);
+      if (is_new) entry->second = Spans::of(context_.tables, access.offset, access.bytes, access.path_condition);
+      return entry->second;
+    };
+    return may_share_byte(pair, spans_of(a), spans_of(b)).is_false();
   }
 
   /// If not, it says why.
   bool is_race_free(const SymbolicAccess& a, const SymbolicAccess& b) {
     OtherThread& other = a.region->visibility == Region::Visibility::Block ? in_block_ : anywhere_;
-    const Term same_interval =
-        are_equal(terms_, a.interval.of_block, b.interval.of_block, other) &
-        implies(other.in_same_warp, are_equal(terms_, a.interval.of_warp, b.interval.of_warp, other));
-    const Term unordered = implies(other.in_same_block, same_interval) & ~is_in_scope(other, common_scope(a, b));
-    if (unordered.is_false() || are_apart_by_table(a, b)) return true;
-    Term race = unordered & overlap(a, b, other);
-    if (race.is_false() || are_apart(context_, a, b, other)) return true;
-    race &= other.is_other & a.path_condition & other(b.path_condition);
-    if (context_.rules_out(race)) return true;
+    const Pair pair{a, a, b, b, other};
+    if ((unordered(pair, 0) & ~is_in_scope(other, common_scope(a, b))).is_false() || are_apart_by_table(pair))
+      return true;
+    Term race = overlap(a, b, other);
+    if (race.is_false()) return true;
+    if (are_apart(context_, a, b, other)) {
+      if (!pair.is_asynchronous()) return true;
+      race &= other.is_same;
+    }
+    race &= both_happen(pair);
+    if (&a == &b && pair.is_asynchronous()) race &= ~(other.is_same & is_same_iteration(a, other));
+    if (is_ordered(pair, race)) return true;
 
-    race &= is_used(a) & other(is_used(b));
+    const Term in_any_order = race;
+    race &= is_used(trace_, a) & other(is_used(trace_, b));
     if (a.kind == AccessKind::Store && b.kind == AccessKind::Store && a.bytes == b.bytes && !a.value.empty() &&
         a.value.size() == b.value.size() && has_same_form(a, b))
       race &= ~(equal(a.offset, other(b.offset)) & are_equal(terms_, a.value, b.value, other));
-    if (context_.rules_out(race)) return true;
+    if (race != in_any_order && is_ordered(pair, race)) return true;
     const Term assumed = context_.launch.assumptions(race);
     race &= assumed;
-    if (!assumed.is_true() && context_.rules_out(race)) return holds_by(assumed, a);
+    if (!assumed.is_true() && is_ordered(pair, race)) return holds_by(assumed, a);
+    race &= unordered(pair, 1);
 
     // Lanes of one warp often get away with it.
     std::optional<Counterexample> example(std::in_place, context_, race & ~other.in_same_warp, &other);
     const Answer across_warps = example->answer;
     if (across_warps != Answer::Sat) example.emplace(context_, race & other.in_same_warp, &other);
     if (across_warps == Answer::Unsat && example->answer == Answer::Unsat) return holds_by(assumed, a);
-    if (auto finding = example->answer == Answer::Sat
-                           ? explain_race(context_, trace_, a, b, race, *example, across_warps != Answer::Sat)
-                           : std::nullopt)
+    std::optional<Finding> finding =
+        example->answer == Answer::Sat ? faults_.try_launch(*example, Property::Races) : std::nullopt;
+    if (!finding && example->answer == Answer::Sat)
+      finding = explain_race_by_data(context_, trace_, a, b, race, *example, across_warps != Answer::Sat);
+    if (finding)
       findings_.add(std::move(*finding));
     else
       findings_.doubt(why_undecided(context_,
@@ -196,16 +335,22 @@ private:
   ProofContext& context_;
   Terms& terms_;
   const CheckedFunction& function_;
+  HappensBefore& order_;
+  FaultSearch& faults_;
   const Trace& trace_;
   const Findings& bounds_;
   OtherThread in_block_;
   OtherThread anywhere_;
-  std::map<const SymbolicAccess*, std::optional<Footprint>> footprints_;
+  Substitution unchanged_;
+  std::map<const SymbolicAccess*, Spans> spans_;
+  std::size_t pairs_ = 0;
   Findings findings_;
 };
 
 } // namespace
 
-Findings check_races(ProofContext& context, const BoundsResult& bounds) { return RaceCheck(context, bounds).run(); }
+RaceResult check_races(ProofContext& context, Concurrency& concurrency, const BoundsResult& bounds, Memories memories) {
+  return RaceCheck(context, concurrency, bounds).run(memories);
+}
 
 } // namespace ferrule::proof

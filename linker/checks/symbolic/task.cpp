@@ -13,6 +13,8 @@ namespace {
 constexpr auto flags = std::to_array<std::pair<llvm::StringLiteral, bool Proof::*>>({
     {"assumes_whole_warps", &Proof::assumes_whole_warps},
     {"assumes_no_races", &Proof::assumes_no_races},
+    {"assumes_initialisation", &Proof::assumes_initialisation},
+    {"orders_stores", &Proof::orders_stores},
     {"was_executed", &Proof::was_executed},
     {"has_proper_divisors", &Proof::has_proper_divisors},
 });
@@ -108,8 +110,8 @@ ProofTask::ProofTask(const Program& program, const Interfaces& interfaces, const
 
 std::string ProofTask::fingerprint() const {
   return concat(join(goals.open, " ", [](Property property) { return to_string(property); }), '\n',
-                goals.are_bounds_excused, goals.is_guarding, symbol.size(), ':', symbol, bitcode.size(), ':', bitcode,
-                interfaces.fingerprint());
+                goals.are_bounds_excused, goals.is_guarding, goals.has_trust, symbol.size(), ':', symbol,
+                bitcode.size(), ':', bitcode, interfaces.fingerprint());
 }
 
 std::string ProofResult::encode() const {

@@ -53,14 +53,19 @@ Integer Counterexample::value(Term variable) const {
 }
 
 Substitution Counterexample::known(bool of_other) {
+  Substitution known = known_block(of_other);
+  for (const auto& [index, variable] : llvm::zip(context_.launch.thread, threads_[of_other ? 1 : 0].index))
+    known.set(index, context_.terms.constant(value(variable)));
+  return known;
+}
+
+Substitution Counterexample::known_block(bool of_other) {
   Launch& launch = context_.launch;
   Terms& terms = context_.terms;
   Substitution known;
   for (const auto& [size, step] : launch.sizes) known.set(size, terms.constant(value(size)));
-  for (std::size_t axis = 0; axis < launch.thread.size(); ++axis) {
-    known.set(launch.thread[axis], terms.constant(value(threads_[of_other ? 1 : 0].index[axis])));
-    known.set(launch.block[axis], terms.constant(value(threads_[of_other ? 1 : 0].block[axis])));
-  }
+  for (const auto& [index, variable] : llvm::zip(launch.block, threads_[of_other ? 1 : 0].block))
+    known.set(index, terms.constant(value(variable)));
   for (const Region& region : launch.regions()) {
     if (!region.slot) continue;
     const Term place = terms.variable("", {1, power_of_two(48)}, on::address);
@@ -72,15 +77,18 @@ Substitution Counterexample::known(bool of_other) {
 }
 
 std::string Counterexample::spell_thread(bool of_other) {
-  const auto spell = [&](const Triple& index, const Triple& size) {
-    llvm::ArrayRef<Term> shown = index;
+  Thread thread = threads_[of_other ? 1 : 0];
+  for (Term& each : llvm::concat<Term>(thread.index, thread.block)) each = context_.terms.constant(value(each));
+  return proof::spell_thread(context_.launch, thread.index, thread.block);
+}
+
+std::string spell_thread(const Launch& launch, const Triple& thread, const Triple& block) {
+  const auto spell = [](llvm::ArrayRef<Term> shown, const Triple& size) {
     while (shown.size() > 1 && size[shown.size() - 1].constant() == 1) shown = shown.drop_back();
-    const std::string numbers = join(shown, ", ", [&](Term each) { return to_string(value(each)); });
+    const std::string numbers = join(shown, ", ", [](Term each) { return to_string(each.constant().value_or(0)); });
     return shown.size() == 1 ? numbers : '(' + numbers + ')';
   };
-  const Thread& thread = threads_[of_other ? 1 : 0];
-  return concat("thread ", spell(thread.index, context_.launch.block_size), " of block ",
-                spell(thread.block, context_.launch.grid_size));
+  return concat("thread ", spell(thread, launch.block_size), " of block ", spell(block, launch.grid_size));
 }
 
 Advice Counterexample::advice() {

@@ -18,7 +18,8 @@ public:
 
   /// For a replay of the first thread, or of the other.
   Substitution known(bool of_other = false);
-  /// "thread (3, 1) of block 2"
+  /// The same for all threads of that one's block.
+  Substitution known_block(bool of_other);
   std::string spell_thread(bool of_other = false);
   /// What to do about an example that is not ordinary.
   Advice advice();
@@ -33,6 +34,9 @@ private:
   std::vector<Term> variables_;
   std::vector<Integer> values_;
 };
+
+/// "thread (3, 1) of block 2", given constants.
+std::string spell_thread(const Launch& launch, const Triple& thread, const Triple& block);
 
 /// The input arrays whose contents the term depends on.
 std::vector<std::string> inputs_in(ProofContext& context, Term term);

@@ -11,17 +11,23 @@ std::optional<Finding> explain_divergence(ProofContext& context, const llvm::Ins
   if (!example.is_ordinary || function.contract.grid.empty() || function.contract.block.empty()) return std::nullopt;
   std::array<Substitution, 2> known = {example.known(false), example.known(true)};
   const std::array traces = {replay(context, known[0]), replay(context, known[1])};
-  const auto [ours, theirs] = std::ranges::mismatch(traces[0].barriers, traces[1].barriers);
-  const auto is_certain = [](const Trace& trace) {
-    return trace.is_complete && llvm::all_of(llvm::make_second_range(trace.barriers), std::mem_fn(&Term::is_true));
-  };
-  const bool first_waits = ours != traces[0].barriers.end();
-  const bool second_waits = theirs != traces[1].barriers.end();
-  if ((!first_waits && !second_waits) || !llvm::all_of(traces, is_certain)) return std::nullopt;
+  std::array<std::vector<const llvm::Instruction*>, 2> barriers;
+  for (auto&& [trace, passed] : llvm::zip(traces, barriers)) {
+    if (!trace.is_complete) return std::nullopt;
+    for (const SyncEvent& event : trace.events) {
+      if (!event.is(Synchronisation::Kind::Barrier)) continue;
+      if (!event.path_condition.is_true() || effects_of(*event.instruction).is_unaligned) return std::nullopt;
+      if (event.is_of_block) passed.push_back(event.instruction);
+    }
+  }
+  const auto [ours, theirs] = std::ranges::mismatch(barriers[0], barriers[1]);
+  const bool first_waits = ours != barriers[0].end();
+  const bool second_waits = theirs != barriers[1].end();
+  if (!first_waits && !second_waits) return std::nullopt;
 
   std::vector<Note> notes;
-  if (first_waits) notes.push_back(note_at(function, *ours->first, "the barrier of " + example.spell_thread(false)));
-  if (second_waits) notes.push_back(note_at(function, *theirs->first, "the barrier of " + example.spell_thread(true)));
+  if (first_waits) notes.push_back(note_at(function, **ours, "the barrier of " + example.spell_thread(false)));
+  if (second_waits) notes.push_back(note_at(function, **theirs, "the barrier of " + example.spell_thread(true)));
   notes.insert(notes.end(), {{location_of(branch), "the branch that splits them"}, {{}, example.spell_sizes()}});
   if (first_waits && second_waits)
     return Finding::counterexample(function.contract, "lets threads of one block wait at different barriers",

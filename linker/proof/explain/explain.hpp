@@ -15,10 +15,11 @@ namespace ferrule::proof {
 std::optional<Finding> explain_bounds(ProofContext& context, const VerificationCondition& condition,
                                       Counterexample& example);
 
-/// `a` and `b` are accesses of `trace`, which meet if `race` holds. `is_in_one_warp` says that only lanes of one warp
-/// can make them together.
-std::optional<Finding> explain_race(ProofContext& context, const Trace& trace, const SymbolicAccess& a,
-                                    const SymbolicAccess& b, Term race, Counterexample& example, bool is_in_one_warp);
+/// A race that takes particular contents of an index array. `a` and `b` are accesses of `trace`, which meet if `race`
+/// holds. `is_in_one_warp` says that only lanes of one warp can make them together.
+std::optional<Finding> explain_race_by_data(ProofContext& context, const Trace& trace, const SymbolicAccess& a,
+                                            const SymbolicAccess& b, Term race, Counterexample& example,
+                                            bool is_in_one_warp);
 
 /// The example's two threads go different ways at `branch`.
 std::optional<Finding> explain_divergence(ProofContext& context, const llvm::Instruction& branch,

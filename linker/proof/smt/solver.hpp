@@ -33,6 +33,20 @@ public:
   void reduce_budget();
   /// From now on there is only this much work in all, however often it begins afresh.
   void ration(std::int64_t work);
+  /// While it lives there is this much work left. What is used then is not counted afterwards.
+  class Allowance {
+  public:
+    Allowance(Solver& solver, std::int64_t work) : solver_(solver), before_(solver.work_left_) {
+      if (!solver.has_failed_ && !solver.is_rationed_) solver.work_left_ = work;
+    }
+    ~Allowance() { solver_.work_left_ = solver_.has_failed_ ? 0 : before_; }
+    Allowance(const Allowance&) = delete;
+    Allowance& operator=(const Allowance&) = delete;
+
+  private:
+    Solver& solver_;
+    std::int64_t before_;
+  };
   std::int64_t work_left() const { return work_left_; }
   /// After this, every answer is Unknown.
   bool is_exhausted() const { return work_left_ <= 0; }

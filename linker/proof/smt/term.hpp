@@ -56,7 +56,9 @@ constexpr Sources memory = 1 << 7;
 constexpr Sources atomic = 1 << 8;
 /// Something that the code determines, but that is not modelled.
 constexpr Sources unmodelled = 1 << 9;
-constexpr Sources anything = (1 << 10) - 1;
+/// What a variable holds before it is written.
+constexpr Sources unwritten = 1 << 10;
+constexpr Sources anything = (1 << 11) - 1;
 } // namespace on
 
 /// A variable, or a function about which nothing is known but its range.

@@ -1,0 +1,274 @@
+// That the phases of each channel are what its protocol takes them to be, and that no thread waits for ever.
+//
+// An mbarrier knows only the parity of its phase. So counting is right only if nobody laps anybody:
+//
+//   - an arrival or a copy for a phase comes after the end of that mbarrier's previous phase, or it would count there;
+//   - a wait for a phase comes before the end of that mbarrier's next phase, or it would see the wrong parity.
+//
+// Each is shown by happens-before, which in turn takes the counting to be right. That is no circle: the first event of
+// a run to break either rule would have only well-behaved events before it, and they would put it in order.
+//
+// A wait ends if the arrivals and bytes of its phase are made at all, and are not held up by the wait itself. For the
+// latter, suppose a deadlock, and take the first incomplete phase of each channel. One that is waited for lacks some
+// arrival, whose thread is held at a wait for another of these phases. The solver shows that no such circle exists.
+#include "frontends/ir/lines.hpp"
+#include "linker/checks/symbolic/checks.hpp"
+#include "linker/proof/footprint.hpp"
+#include "linker/report/wording.hpp"
+
+namespace ferrule::proof {
+namespace {
+
+using Kind = Synchronisation::Kind;
+
+/// An event, as far as it is on one channel.
+struct Use {
+  const SyncEvent* event;
+  std::size_t channel;
+  Term happens;
+  Term phase;
+
+  bool completes() const { return event->arrives() || event->is(Kind::Deliver); }
+};
+
+class PipelineCheck {
+public:
+  PipelineCheck(ProofContext& context, HappensBefore& order)
+      : context_(context), terms_(context.terms), order_(order), trace_(order.trace()), protocols_(order.protocols()) {}
+
+  std::optional<Finding> run() {
+    if (is_understood() &&
+        llvm::all_of(llvm::seq(protocols_.size()), [this](std::size_t channel) { return is_set_up(channel); }) &&
+        llvm::all_of(uses_, [this](const Use& use) { return is_in_phase(use) && is_in_time(use) && is_answered(use); }))
+      rule_out_circles();
+    return std::move(doubt_);
+  }
+
+private:
+  bool fail(std::string reason, const llvm::Instruction& place) {
+    doubt_ = Finding::undecided(std::move(reason), location_of(place));
+    return false;
+  }
+  bool fail(const char* question, const Use& use) {
+    return fail(concat("it is not known ", question, ' ', describe(context_, trace_.channels[use.channel])),
+                *use.event->instruction);
+  }
+
+  bool is_understood() {
+    for (const Protocol& protocol : protocols_)
+      if (!protocol.is_regular()) return fail(protocol.flaw, *protocol.place);
+    for (const SyncEvent& event : trace_.events) {
+      if (!event.is_on_channel() || event.is(Kind::Initialise) || event.is(Kind::Invalidate)) continue;
+      Term is_stray = event.path_condition;
+      for (const auto& [index, channel] : llvm::enumerate(trace_.channels)) {
+        const Term is_on = event.is_on(channel);
+        if (is_on.is_false()) continue;
+        is_stray &= ~is_on;
+        uses_.push_back({&event, index, event.path_condition & is_on,
+                         protocols_[index].phase_of(event, event.when.state->channels[index])});
+      }
+      if (!context_.rules_out(is_stray))
+        return fail(context_.tables.threads() == 0
+                        ? "mbarriers and named barriers are proved only for a block of constant size"
+                        : "it is not known which mbarrier or named barrier this is",
+                    *event.instruction);
+    }
+    return true;
+  }
+
+  auto uses_of(std::size_t channel) const {
+    return llvm::make_filter_range(uses_, [channel](const Use& use) { return use.channel == channel; });
+  }
+
+  Witness anyone_at(const Moment& moment) {
+    Witness witness = order_.any_thread();
+    order_.vary_iterations(witness, moment);
+    return witness;
+  }
+
+  /// A named barrier is not in use when the whole block meets at its number.
+  bool has_own_number(std::size_t channel) {
+    for (const SyncEvent& barrier : trace_.events) {
+      if (!barrier.is_of_block || barrier.place.constant() != trace_.channels[channel].first) continue;
+      for (const Use& use : uses_of(channel)) {
+        Witness witness = anyone_at(barrier.when);
+        if (!context_.rules_out(use.happens & ~is_before(terms_, substituted(barrier.when.time, witness.renaming),
+                                                         use.event->when.time)))
+          return fail("that the whole block does not meet while some of its threads use", use);
+      }
+    }
+    return true;
+  }
+
+  /// An mbarrier is initialised before all of its uses, and nothing else writes there between that and the last of
+  /// them.
+  bool is_set_up(std::size_t index) {
+    const Channel& channel = trace_.channels[index];
+    if (channel.region == nullptr) return has_own_number(index);
+    const Range bytes{channel.first, channel.first + (channel.slots - 1) * channel.stride + 7};
+    std::vector<const SymbolicAccess*> starts;
+    std::vector<const SymbolicAccess*> others;
+    for (const SymbolicAccess& access : trace_.accesses) {
+      const bool is_use = access.is_to_mbarrier && is_atomic(access.kind);
+      if (access.region != channel.region || !writes(access.kind) || is_use || !may_meet(extent_of(access), bytes))
+        continue;
+      const auto what = synchronisation_of(*access.instruction, effects_of(*access.instruction));
+      (what && what->kind == Kind::Initialise ? starts : others).push_back(&access);
+    }
+    return llvm::all_of(uses_of(index), [&](const Use& use) {
+      const auto follows = [&](const SymbolicAccess* start) {
+        return comes_after(*start, use.happens, use.event->place, use.event->when);
+      };
+      const auto is_clear_of = [&](const SymbolicAccess* write) {
+        return comes_before(use, *write) || llvm::all_of(starts, [&](const SymbolicAccess* start) {
+                 return comes_after(*write, start->path_condition, start->offset, start->when);
+               });
+      };
+      return (llvm::all_of(starts, follows) || fail("that each use comes after the initialisation of", use)) &&
+             (llvm::all_of(others, is_clear_of) || fail("that no store disturbs", use));
+    });
+  }
+
+  static Term reaches(const SymbolicAccess& write, Witness& witness, Term place) {
+    const Term start = witness.renaming(write.offset);
+    return witness.exists & witness.renaming(write.path_condition) & less(start, place + 8) &
+           less(place, start + witness.renaming(write.bytes));
+  }
+
+  /// Whether the first thread, where `condition` holds, is after every such write to the mbarrier at `place`.
+  bool comes_after(const SymbolicAccess& write, Term condition, Term place, const Moment& when) {
+    Witness writer = anyone_at(write.when);
+    return order_.rules_out(condition & reaches(write, writer, place), [&](unsigned hops) {
+      return order_.unordered(order_.action(write, writer.renaming), order_.observer(when, unchanged_), hops);
+    });
+  }
+
+  bool comes_before(const Use& use, const SymbolicAccess& write) {
+    Witness writer = anyone_at(write.when);
+    return order_.rules_out(use.happens & reaches(write, writer, use.event->place), [&](unsigned hops) {
+      return order_.unordered(order_.action(*use.event, unchanged_), order_.observer(write.when, writer.renaming),
+                              hops);
+    });
+  }
+
+  bool is_in_phase(const Use& use) {
+    if (use.event->is(Kind::Poll)) return true;
+    const Term previous = use.phase - trace_.channels[use.channel].slots;
+    const Action end{context_.launch.thread, {}, Completion::Phase, {{use.channel, terms_.truth(true), previous}}};
+    const Observer here = order_.observer(use.event->when, unchanged_);
+    return order_.rules_out(use.happens & non_negative(previous), [&](unsigned hops) {
+      return order_.unordered(end, here, hops);
+    }) || fail("that one phase has ended before the next gets its arrivals and bytes, at", use);
+  }
+
+  bool is_in_time(const Use& wait) {
+    if (!wait.event->is(Kind::Poll)) return true;
+    const Protocol& protocol = protocols_[wait.channel];
+    const Term next = wait.phase + trace_.channels[wait.channel].slots;
+    // A phase cannot end without the waiter, if it has yet to arrive there itself.
+    const Term holds_it_up =
+        is_among(protocol.arrivers, context_.launch.thread_rank()) &
+        less(wait.event->when.state->channels[wait.channel].arrivals, (next + 1) * protocol.arrivals);
+    Action action = order_.action(*wait.event, unchanged_);
+    // A warpgroup's product is not done until all of its threads have started it.
+    Action product = action;
+    product.completion = Completion::Products;
+    const auto is_before_all = [&](bool deliveries) {
+      return llvm::all_of(uses_of(wait.channel), [&](const Use& use) {
+        if (deliveries ? !use.event->is(Kind::Deliver) : !use.event->arrives()) return true;
+        Witness witness = anyone_at(use.event->when);
+        const Observer there = order_.observer(use.event->when, witness.renaming);
+        const Term is_next = witness.exists & witness.renaming(use.happens) & equal(witness.renaming(use.phase), next);
+        return order_.rules_out(wait.happens & ~holds_it_up & is_next, [&](unsigned hops) {
+          return order_.unordered(action, there, hops) &
+                 (order_.has_products() ? order_.unordered(product, there, hops) : terms_.truth(true));
+        });
+      });
+    };
+    return is_before_all(false) || (protocol.deliverers.any() && is_before_all(true)) ||
+           fail("that a thread cannot miss the phase that it waits for, at", wait);
+  }
+
+  /// No thread ends without having done its part for the phase.
+  bool is_answered(const Use& wait) {
+    if (!wait.event->waits() || !wait.event->blocks) return true;
+    const Protocol& protocol = protocols_[wait.channel];
+    for (const Point& exit : trace_.exits) {
+      Witness witness = anyone_at(exit.when);
+      const SyncState::Counts counts = exit.when.state->substituted(witness.renaming).channels[wait.channel];
+      const Term rank = order_.rank_of(witness.thread);
+      const Term falls_short =
+          (is_among(protocol.arrivers, rank) & less(counts.arrivals, (wait.phase + 1) * protocol.arrivals)) |
+          (is_among(protocol.deliverers, rank) & less(counts.delivered, (wait.phase + 1) * protocol.bytes));
+      if (!context_.rules_out(wait.happens & non_negative(wait.phase) & witness.exists &
+                              witness.renaming(exit.path_condition) & falls_short))
+        return fail("that a phase which a thread waits for ever ends, at", wait);
+    }
+    return true;
+  }
+
+  /// Of a deadlock, by channel: the first incomplete phase, and whether a thread is held at it.
+  struct Deadlock {
+    Lanes phases;
+    Lanes is_awaited;
+  };
+
+  /// Some thread is held at a wait that `later` cannot get past.
+  Term is_held_before(const Observer& later, const Deadlock& deadlock) {
+    Term any = terms_.truth(false);
+    for (const Use& wait : uses_) {
+      if (!wait.event->waits() || !wait.event->blocks) continue;
+      Witness witness = anyone_at(wait.event->when);
+      const Observer held = order_.observer(wait.event->when, witness.renaming);
+      const Term is_near =
+          order_.in_same(order_.has_products() ? warpgroup_size : warp_size, held.thread, later.thread);
+      Term is_held = witness.exists & witness.renaming(wait.happens) & deadlock.is_awaited[wait.channel] &
+                     equal(witness.renaming(wait.phase), deadlock.phases[wait.channel]) &
+                     ((is_near & is_before(terms_, held.time, later.time)) |
+                      is_before(terms_, held.time, later.state.block_barrier));
+      for (const auto& [protocol, counts, phase] : llvm::zip(protocols_, held.state.channels, deadlock.phases))
+        is_held &= at_most(protocol.seen(counts), phase);
+      any |= is_held;
+    }
+    return any;
+  }
+
+  void rule_out_circles() {
+    if (uses_.empty()) return;
+    Deadlock deadlock;
+    Term is_stuck = terms_.truth(false);
+    for (std::size_t channel = 0; channel < protocols_.size(); ++channel) {
+      deadlock.phases.push_back(terms_.variable("", {0, Range::endless}, on::iteration));
+      is_stuck |= deadlock.is_awaited.emplace_back(is_zero(terms_.variable("", {0, 1}, on::iteration)));
+    }
+    for (const std::size_t channel : llvm::seq(protocols_.size())) {
+      Term lacks = terms_.truth(false);
+      for (const Use& use : uses_of(channel)) {
+        if (!use.completes()) continue;
+        Witness witness = anyone_at(use.event->when);
+        lacks |= witness.exists & witness.renaming(use.happens) &
+                 equal(witness.renaming(use.phase), deadlock.phases[channel]) &
+                 is_held_before(order_.observer(use.event->when, witness.renaming), deadlock);
+      }
+      is_stuck &= implies(deadlock.is_awaited[channel], lacks);
+    }
+    if (!context_.rules_out(is_stuck)) fail("that threads do not wait for each other in a circle, at", uses_.front());
+  }
+
+  ProofContext& context_;
+  Terms& terms_;
+  HappensBefore& order_;
+  const Trace& trace_;
+  llvm::ArrayRef<Protocol> protocols_;
+  std::vector<Use> uses_;
+  Substitution unchanged_;
+  std::optional<Finding> doubt_;
+};
+
+} // namespace
+
+std::optional<Finding> check_pipelines(ProofContext& context, HappensBefore& order) {
+  return PipelineCheck(context, order).run();
+}
+
+} // namespace ferrule::proof
