@@ -59,6 +59,8 @@ llvm::Value* create_unwritten(llvm::IRBuilderBase& ir, llvm::Type* type, const l
 void fill_variable(llvm::IRBuilderBase& ir, llvm::AllocaInst& variable) {
   llvm::Type* type = variable.getAllocatedType();
   const auto size = variable.getAllocationSize(variable.getDataLayout());
+  // An `i1` is loaded and stored as a byte.
+  if (type->isIntegerTy(1)) type = ir.getInt8Ty();
   if (type->isSingleValueType() && !variable.isArrayAllocation()) {
     ir.CreateAlignedStore(create_unwritten(ir, type, variable), &variable, variable.getAlign());
     return;

@@ -130,6 +130,13 @@ void define_narrow_load(llvm::LoadInst& load) {
   replace(load, type->isIntegerTy(1) ? ir.CreateIsNotNull(bytes) : ir.CreateTrunc(bytes, type));
 }
 
+/// So that a variable which holds an `i1` is stored as it is loaded, and can be kept in a register.
+void define_narrow_store(llvm::StoreInst& store) {
+  Value* value = store.getValueOperand();
+  if (value->getType()->isIntegerTy(1))
+    store.setOperand(0, Builder(&store).CreateZExt(value, llvm::Type::getInt8Ty(store.getContext())));
+}
+
 /// Returns whether the call has a value for all operands now.
 bool define_intrinsic(llvm::IntrinsicInst& call) {
   switch (call.getIntrinsicID()) {
@@ -197,6 +204,8 @@ void define_operations(llvm::Function& function) {
       define_shift(*instruction);
     else if (auto* load = llvm::dyn_cast<llvm::LoadInst>(instruction))
       define_narrow_load(*load);
+    else if (auto* store = llvm::dyn_cast<llvm::StoreInst>(instruction))
+      define_narrow_store(*store);
     else if ((intrinsic == nullptr || !define_intrinsic(*intrinsic)) && may_make_poison(*instruction))
       follow_with(*instruction, [&](Builder& ir) { return ir.CreateFreeze(instruction); });
   }

@@ -1,5 +1,7 @@
 #include "linker/analysis/folding.hpp"
 
+#include "frontends/ir/assembly.hpp"
+
 #include <llvm/Analysis/ConstantFolding.h>
 #include <llvm/IR/Operator.h>
 
@@ -19,6 +21,13 @@ llvm::Constant* fold(llvm::Value* value, KnownConstants& known, int depth) {
   for (llvm::Value* operand : instruction->operands())
     if (operands.emplace_back(fold(operand, known, depth + 1)) == nullptr) return known[value] = nullptr;
   return known[value] = llvm::ConstantFoldInstOperands(instruction, operands, instruction->getDataLayout());
+}
+
+std::optional<Space> space_tested_by(const llvm::Instruction& instruction) {
+  llvm::StringRef name = Assembly::of(instruction) ? opcode_of(instruction) : nvvm_name(instruction);
+  if (!name.consume_front("isspacep.")) return std::nullopt;
+  if (name.starts_with("shared")) return Space::Shared;
+  return name == "global" ? std::optional(Space::Global) : name == "local" ? std::optional(Space::Local) : std::nullopt;
 }
 
 llvm::Value* condition_of(const llvm::BasicBlock& block) {

@@ -10,9 +10,14 @@
 #include "frontends/ir/pointer_recovery.hpp"
 #include "frontends/ir/promotion.hpp"
 #include "frontends/ir/safe_code.hpp"
+#include "linker/analysis/folding.hpp"
 
 #include <llvm/ADT/PostOrderIterator.h>
+#include <llvm/Analysis/AssumptionCache.h>
+#include <llvm/Analysis/DemandedBits.h>
 #include <llvm/Analysis/InstructionSimplify.h>
+#include <llvm/Analysis/ValueTracking.h>
+#include <llvm/IR/Dominators.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
@@ -86,6 +91,12 @@ bool promote_variables(llvm::Function& function, llvm::FunctionAnalysisManager& 
   const bool changed = !PromoteVariablesPass(llvm::SROAOptions::PreserveCFG).run(function, analyses).areAllPreserved();
   analyses.clear(function, "");
   for (llvm::Instruction* pin : pins) pin->eraseFromParent();
+  // Of a variable that has stayed in memory, the checks must see that nothing has written it.
+  for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function)))
+    if (auto* fill = llvm::dyn_cast<llvm::MemSetInst>(&instruction);
+        fill != nullptr && is_arbitrary(fill->getValue()) &&
+        llvm::isa<llvm::AllocaInst>(llvm::getUnderlyingObject(fill->getDest())))
+      fill->eraseFromParent();
   return changed;
 }
 
@@ -103,6 +114,37 @@ void delete_unused(llvm::SmallVectorImpl<llvm::WeakTrackingVH>& pending) {
   }
 }
 
+/// Libraries ask where an object is, and have code for each answer.
+llvm::Value* fold_space_test(const llvm::Instruction& instruction) {
+  const std::optional<Space> space = space_tested_by(instruction);
+  const llvm::Value* address = space ? instruction.getOperand(0) : nullptr;
+  if (const auto* cast = llvm::dyn_cast_or_null<llvm::PtrToIntOperator>(address)) address = cast->getPointerOperand();
+  if (!space || !address->getType()->isPointerTy()) return nullptr;
+  const auto* variable = llvm::dyn_cast<llvm::GlobalVariable>(llvm::getUnderlyingObject(address, 0));
+  const bool is_shared = variable != nullptr && variable->getAddressSpace() == static_cast<unsigned>(Space::Shared);
+  return is_shared ? llvm::ConstantInt::get(instruction.getType(), *space == Space::Shared ? 1 : 0) : nullptr;
+}
+
+/// A temporary of an inlined call becomes a phi in each loop around it, and such phis keep only each other alive.
+void delete_dead_phis(llvm::Function& function) {
+  llvm::SetVector<llvm::Instruction*> live;
+  std::vector<llvm::Instruction*> others;
+  for (llvm::Instruction& instruction : llvm::instructions(function))
+    llvm::isa<llvm::PHINode>(instruction) ? others.push_back(&instruction) : void(live.insert(&instruction));
+  for (std::size_t next = 0; next < live.size(); ++next)
+    for (llvm::Value* operand : live[next]->operands())
+      if (auto* phi = llvm::dyn_cast<llvm::PHINode>(operand)) live.insert(phi);
+  std::erase_if(others, [&](llvm::Instruction* phi) { return live.contains(phi); });
+  llvm::SmallVector<llvm::WeakTrackingVH> unused;
+  for (llvm::Instruction* phi : others) {
+    for (llvm::Value* operand : phi->operands())
+      if (llvm::isa<llvm::Instruction>(operand) && !llvm::isa<llvm::PHINode>(operand)) unused.emplace_back(operand);
+    phi->dropAllReferences();
+  }
+  for (llvm::Instruction* phi : others) phi->eraseFromParent();
+  delete_unused(unused);
+}
+
 void fold_constants(llvm::Function& function) {
   const llvm::SimplifyQuery query = llvm::SimplifyQuery(function.getDataLayout()).getWithoutUndef();
   for (bool cut = true; cut;) {
@@ -118,6 +160,7 @@ void fold_constants(llvm::Function& function) {
         const bool is_foldable = !instruction.mayReadOrWriteMemory() && !instruction.use_empty() &&
                                  !compares_addresses && !selects_array_field(instruction);
         llvm::Value* simpler = is_foldable ? llvm::simplifyInstruction(&instruction, query) : nullptr;
+        if (is_foldable && simpler == nullptr) simpler = fold_space_test(instruction);
         if (simpler != nullptr && !llvm::isa<llvm::UndefValue>(simpler)) instruction.replaceAllUsesWith(simpler);
         if (instruction.use_empty() && !instruction.getType()->isVoidTy()) unused.emplace_back(&instruction);
       }
@@ -125,6 +168,30 @@ void fold_constants(llvm::Function& function) {
     delete_unused(unused);
     for (llvm::BasicBlock& block : function) cut |= llvm::ConstantFoldTerminator(&block);
   }
+}
+
+/// Code that fills a word field by field masks what it held before. Once all of that is masked out, it is not used.
+void drop_masked_contents(llvm::Function& function) {
+  llvm::SetVector<llvm::Instruction*> derived;
+  for (llvm::Instruction& instruction : llvm::instructions(function))
+    if (is_unwritten_variable(&instruction) && instruction.getType()->isIntegerTy()) derived.insert(&instruction);
+  if (derived.empty()) return;
+  llvm::AssumptionCache assumptions(function);
+  llvm::DominatorTree dominators(function);
+  llvm::DemandedBits demanded(function, assumptions, dominators);
+  llvm::SmallVector<llvm::Use*> dead;
+  for (std::size_t next = 0; next < derived.size(); ++next) {
+    for (llvm::Use& use : derived[next]->uses()) {
+      auto* user = llvm::cast<llvm::Instruction>(use.getUser());
+      if (!user->getType()->isIntegerTy() || user->mayReadOrWriteMemory()) continue;
+      if (demanded.isUseDead(&use) || demanded.isInstructionDead(user))
+        dead.push_back(&use);
+      else
+        derived.insert(user);
+    }
+  }
+  for (llvm::Use* use : dead) use->set(llvm::Constant::getNullValue(use->get()->getType()));
+  if (!dead.empty()) fold_constants(function);
 }
 
 /// Two reads of the thread's index are one value, or two addresses made from them could not be compared.
@@ -166,6 +233,8 @@ void normalise(llvm::Function& function, llvm::FunctionAnalysisManager& analyses
     }
     if (!changed && !llvm::isa<llvm::AllocaInst>(function.getEntryBlock().front())) break;
   }
+  delete_dead_phis(function);
+  drop_masked_contents(function);
   merge_index_reads(function);
 }
 

@@ -97,6 +97,12 @@ void AccessRecorder::run_part(Instruction& instruction, const Effects& effects, 
                                          : values_.unknown(instruction, on::atomic));
   if (!run_.is_recording()) return;
 
+  if (has_result && effects.operation == Operation::Matrix && !access.rows && run_.mode == Mode::Proof)
+    run_.trace.flows.push_back({.instruction = &instruction,
+                                .path_condition = run_.path_condition,
+                                .results = value,
+                                .inputs = {address},
+                                .is_collective = true});
   run_.use(address, ValueUse::Kind::Address);
   SymbolicAccess record = start_record(instruction, effects, part, access.kind);
   if (access.kind == AccessKind::Update) record.result = std::exchange(value, {});

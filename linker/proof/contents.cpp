@@ -34,6 +34,8 @@ struct Reader {
   /// The load or the atomic, or else the shuffle.
   const SymbolicAccess* access = nullptr;
   const Flow* shuffle = nullptr;
+  /// Of a ticket, if it is known what its counter starts at: the first, and the one after the last.
+  std::pair<Term, Term> tickets;
 };
 
 unsigned width_of(const llvm::Instruction& instruction) {
@@ -60,12 +62,12 @@ public:
       access.path_condition &= facts;
     }
     for (const Reader& reader : llvm::make_second_range(readers_)) {
-      if (reader.access == nullptr) continue;
-      result.regions.insert(reader.access->region);
+      if (reader.access != nullptr) result.regions.insert(reader.access->region);
       if (reader.cell == nullptr || !reader.cell->is_natural) continue;
       Term is_single = terms_.truth(reader.cell->limits.empty());
       for (const Term limit : reader.cell->limits) {
-        context_.stored_ranges[reader.access->instruction].emplace_back(terms_.constant(0), limit - 1);
+        context_.stored_ranges[reader.access != nullptr ? reader.access->instruction : reader.shuffle->instruction]
+            .emplace_back(terms_.constant(0), limit - 1);
         is_single |= is_zero(limit - 1);
       }
       result.is_narrow &= is_single;
@@ -120,7 +122,7 @@ private:
       return effects_of(*reader.shuffle->instruction).convergence == Convergence::Warp;
     }
     const SymbolicAccess& load = *reader.access;
-    if (load.kind == AccessKind::Update) return is_ticket(load);
+    if (load.kind == AccessKind::Update) return is_ticket(load, reader);
     const unsigned width = width_of(*load.instruction);
     const std::vector<const SymbolicAccess*> stores = writes_near(load);
     const auto is_alike = [&](const SymbolicAccess* access) {
@@ -139,7 +141,7 @@ private:
   }
 
   /// Whether the counter is only ever incremented, by one constant, and not often enough to come round again.
-  bool is_ticket(const SymbolicAccess& atomic) {
+  bool is_ticket(const SymbolicAccess& atomic, Reader& reader) {
     const Region& region = *atomic.region;
     const bool is_shared = region.visibility == Region::Visibility::Block;
     const auto own = increment_of(*atomic.instruction);
@@ -148,12 +150,15 @@ private:
         may_be_aliased(region))
       return false;
     Term draws = terms_.constant(0);
+    std::vector<const SymbolicAccess*> starts;
     for (const SymbolicAccess* write : writes_near(atomic)) {
       const auto other = increment_of(*write->instruction);
       // A counter in shared memory is set once, before all of its uses.
       if (!other && is_shared && write->when.counters().empty() &&
-          is_before(terms_, write->when.time, atomic.when.state->block_barrier).is_true())
+          is_before(terms_, write->when.time, atomic.when.state->block_barrier).is_true()) {
+        starts.push_back(write);
         continue;
+      }
       if (!other || other->step != own->step || other->last != own->last || write->region != &region ||
           write->scope < (is_shared ? AtomicScope::Block : AtomicScope::Device))
         return false;
@@ -165,6 +170,15 @@ private:
         count = count * (counter->range.high + 1);
       }
       draws = draws + (is_shared ? count : count * launch_.grid_size[0] * launch_.grid_size[1] * launch_.grid_size[2]);
+    }
+    const auto is_plain = [&](const SymbolicAccess* start) {
+      return start->value.size() == 1 && start->value.front().constant() && start->value == starts.front()->value &&
+             start->bytes == atomic.bytes && start->align >= atomic.align;
+    };
+    if (step != nullptr && !starts.empty() && llvm::all_of(starts, is_plain)) {
+      const Term first = starts.front()->value.front();
+      const Term end = first + draws * step->getZExtValue();
+      if (end->range.lies_in(Range::of_bits(width_of(*atomic.instruction), true))) reader.tickets = {first, end};
     }
     if (step != nullptr)
       return context_.rules_out(
@@ -233,6 +247,7 @@ private:
       if (found == readers_.end()) return;
       const Reader& reader = found->second;
       Term fact = reader.cell != nullptr ? is_in_range(*reader.cell, atom) : is_own_ticket(*reader.access, atom);
+      if (const auto [first, end] = reader.tickets; first) fact &= at_most(first, atom) & less(atom, end);
       if (depth > 0 && reader.cell != nullptr)
         fact &= reader.shuffle != nullptr ? has_source(*reader.shuffle, reader.cell->width, depth - 1)
                                           : has_source(*reader.access, depth - 1);

@@ -4,6 +4,7 @@
 
 #include "abi/support/text.hpp"
 #include "frontends/ir/arbitrary.hpp"
+#include "linker/analysis/folding.hpp"
 #include "linker/proof/smt/machine.hpp"
 
 #include <llvm/Analysis/ConstantFolding.h>
@@ -20,7 +21,10 @@ using llvm::Value;
 /// A longer chain of arithmetic on data is cut.
 constexpr unsigned max_data_depth = 300;
 constexpr std::size_t max_targets = 8;
+constexpr std::uint64_t max_array_lanes = 16;
 constexpr unsigned all_lanes = 31;
+/// In the name of an operation.
+constexpr llvm::StringLiteral commutative_mark = " (commutative)";
 
 std::string operation_name(const Instruction& instruction) {
   std::string name = instruction.getOpcodeName();
@@ -47,14 +51,35 @@ auto inputs_of(const Instruction& instruction) {
   return call != nullptr ? call->args() : instruction.operands();
 }
 
-bool is_commutative(const Instruction& instruction) {
+bool commutes(const Instruction& instruction) {
   const llvm::Function* callee = direct_callee(instruction);
   return callee != nullptr
              ? llvm::is_contained({"__nv_fmaxf", "__nv_fminf", "__nv_fmax", "__nv_fmin"}, callee->getName())
              : instruction.isCommutative() && llvm::size(inputs_of(instruction)) == 2;
 }
 
+/// The fields or elements of an aggregate that have lanes of their own. A long array is one lane.
+unsigned count_parts(const llvm::Type* type) {
+  if (type->isStructTy()) return type->getStructNumElements();
+  return type->isArrayTy() && type->getArrayNumElements() <= max_array_lanes ? type->getArrayNumElements() : 0;
+}
+
+/// C++ makes `a && b` a choice between `b` and false. As a conjunction it shows which threads can get past it.
+Term is_set(Term flag) {
+  if (flag->kind != Node::Kind::Choice || !flag->range.lies_in({0, 1})) return ~is_zero(flag);
+  for (const unsigned side : {1, 2}) {
+    const auto fixed = flag->operands[side].constant();
+    if (!fixed) continue;
+    const Term is_taken = side == 1 ? flag->operands[0] : ~flag->operands[0];
+    const Term otherwise = is_set(flag->operands[3 - side]);
+    return fixed == 0 ? ~is_taken & otherwise : ~(~is_taken & ~otherwise);
+  }
+  return ~is_zero(flag);
+}
+
 } // namespace
+
+bool is_commutative(const Symbol& operation) { return llvm::StringRef(operation.name).contains(commutative_mark); }
 
 bool is_division(const Value* value) {
   return llvm::isa<Instruction>(value) && llvm::cast<Instruction>(value)->isIntDivRem();
@@ -125,12 +150,22 @@ llvm::SmallVector<unsigned, 1> Evaluator::widths(llvm::Type* type) const {
   if (!type->isSized()) return {};
   if (const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(type))
     return llvm::SmallVector<unsigned, 1>(vector->getNumElements(), widths(vector->getElementType()).front());
-  const auto width = [&](llvm::Type* part) {
-    return static_cast<unsigned>(std::clamp<std::uint64_t>(layout_.getTypeSizeInBits(part), 1, 65));
-  };
-  if (type->isStructTy() && type->getStructNumElements() != 0)
-    return llvm::to_vector<1>(llvm::map_range(type->subtypes(), width));
-  return {width(type)};
+  llvm::SmallVector<unsigned, 1> lanes;
+  for (unsigned part = 0; part < count_parts(type); ++part)
+    lanes.append(widths(llvm::ExtractValueInst::getIndexedType(type, part)));
+  if (lanes.empty()) lanes = {static_cast<unsigned>(std::clamp<std::uint64_t>(layout_.getTypeSizeInBits(type), 1, 65))};
+  return lanes;
+}
+
+std::optional<std::size_t> Evaluator::first_lane(llvm::Type* type, llvm::ArrayRef<unsigned> indices) const {
+  std::size_t lane = 0;
+  for (const unsigned index : indices) {
+    if (count_parts(type) == 0) return std::nullopt;
+    for (unsigned part = 0; part < index; ++part)
+      lane += widths(llvm::ExtractValueInst::getIndexedType(type, part)).size();
+    type = llvm::ExtractValueInst::getIndexedType(type, index);
+  }
+  return lane;
 }
 
 Lanes Evaluator::apply(const void* owner, const std::string& name, llvm::Type* type, llvm::ArrayRef<Term> arguments,
@@ -186,12 +221,12 @@ Lanes Evaluator::constant(const llvm::Constant& value) {
   };
   if (llvm::isa<llvm::UndefValue>(value) || llvm::is_contained(lanes, 65U)) return any();
   if (value.isNullValue()) return Lanes(lanes.size(), terms_.constant(0));
-  if (type->isVectorTy() || type->isStructTy()) {
+  if (type->isVectorTy() || count_parts(type) != 0) {
     Lanes words;
-    for (unsigned lane = 0; lane < lanes.size(); ++lane) {
-      const llvm::Constant* part = value.getAggregateElement(lane);
-      if (part == nullptr || widths(part->getType()).size() != 1) return any();
-      words.push_back(word(part));
+    for (unsigned index = 0; words.size() < lanes.size(); ++index) {
+      const llvm::Constant* part = value.getAggregateElement(index);
+      if (part == nullptr) return any();
+      words.append(get(part));
     }
     return words;
   }
@@ -204,6 +239,8 @@ Lanes Evaluator::constant(const llvm::Constant& value) {
   const Term computed = llvm::isa<llvm::ConstantExpr>(value) ? integer(llvm::cast<llvm::Operator>(value)) : Term();
   return computed ? Lanes{computed} : any();
 }
+
+Term Evaluator::truth(const Value* value) { return is_set(word(value)); }
 
 Term Evaluator::generic_address(const Value* pointer) {
   return word(pointer) + launch_.window(pointer->getType()->getPointerAddressSpace());
@@ -252,10 +289,7 @@ Lanes Evaluator::load(const Instruction& instruction, const Effects& effects, Te
     return unknown(instruction, on::memory);
   if (!is_plain || lanes[0] % 8 != 0 || llvm::any_of(targets, is_private) || !context_.function.interface.is_kernel)
     return unknown(instruction, on::unmodelled | (is_plain ? on::unwritten : 0));
-  if (const auto range = context_.stored_ranges.find(&instruction);
-      mode_ == Mode::ThreadReplay && range != context_.stored_ranges.end())
-    for (const auto& [low, high] : range->second)
-      if (known_(low).constant() && known_(low) == known_(high)) return {known_(low)};
+  if (const Term only = only_value(instruction)) return {only};
   // Assembly may load less than it yields.
   const bool is_whole = !is_assembly || 8 * effects.accesses.front().bytes == lanes.size() * lanes[0];
   if (targets.size() == 1 && targets[0].region->is_input && is_whole &&
@@ -271,6 +305,28 @@ Lanes Evaluator::load(const Instruction& instruction, const Effects& effects, Te
   return apply(&instruction, "loaded", instruction.getType(), arguments, on::memory);
 }
 
+Term Evaluator::only_value(const Instruction& reader) {
+  if (mode_ != Mode::ThreadReplay) return {};
+  for (const auto& [low, high] : context_.stored_ranges.lookup(&reader))
+    if (known_(low).constant() && known_(low) == known_(high)) return known_(low);
+  return {};
+}
+
+/// What `isspacep` says of an address whose array is known.
+Term Evaluator::test_space(const llvm::CallBase& call) {
+  const std::optional<Space> space = space_tested_by(call);
+  if (!space || widths(call.getArgOperand(0)->getType())[0] != 64) return {};
+  Term holds = terms_.truth(false);
+  for (const auto& [region, offset, condition] : resolve(word(call.getArgOperand(0)))) {
+    // A parameter has no space of its own here, and an array that is absent lies in none.
+    const bool is_known = region != nullptr && region->space != 0 &&
+                          !llvm::isa_and_present<llvm::Argument>(region->slot ? nullptr : region->object);
+    if (!is_known || (region->layout && !region->layout->is_present.is_true())) return {};
+    if (region->space == static_cast<unsigned>(*space)) holds |= condition;
+  }
+  return as_number(holds);
+}
+
 Lanes Evaluator::compute(Instruction& instruction) {
   if (llvm::isa<llvm::AllocaInst>(instruction))
     return {launch_.region_of(instruction).base - launch_.window(instruction.getType()->getPointerAddressSpace())};
@@ -282,6 +338,7 @@ Lanes Evaluator::compute(Instruction& instruction) {
       const Term value = special_register(*read);
       return value ? Lanes{known_(value)} : unknown(instruction);
     }
+    if (const Term is_there = test_space(*call)) return {is_there};
     if (effects_of(instruction).convergence != Convergence::None) return exchange(*call);
     if (!call->doesNotAccessMemory() && direct_callee(instruction) == nullptr) {
       for (const Value* argument : call->args()) llvm::for_each(get(argument), lose);
@@ -309,8 +366,10 @@ Lanes Evaluator::opaque(Instruction& instruction) {
     const bool is_number =
         instruction.getType()->isIntegerTy() && is_index(instruction) && !llvm::isa<llvm::FCmpInst>(instruction);
     const bool is_fixed = llvm::none_of(arguments, [](Term argument) { return argument.depends_on(on::anything); });
-    return apply(nullptr, operation_name(instruction) + (is_number || is_fixed ? "?" : ""), instruction.getType(),
-                 arguments, is_number || is_fixed ? on::unmodelled : 0);
+    return apply(nullptr,
+                 concat(operation_name(instruction), commutes(instruction) ? commutative_mark.data() : "",
+                        is_number || is_fixed ? "?" : ""),
+                 instruction.getType(), arguments, is_number || is_fixed ? on::unmodelled : 0);
   }
   llvm::for_each(arguments, lose);
   return unknown(instruction);
@@ -350,22 +409,20 @@ Lanes Evaluator::rearrange(Instruction& instruction) {
     return words;
   }
   std::optional<std::uint64_t> lane;
-  if (const auto* take = llvm::dyn_cast<llvm::ExtractValueInst>(&instruction);
-      take != nullptr && take->getNumIndices() == 1)
-    lane = take->getIndices()[0];
-  if (const auto* put = llvm::dyn_cast<llvm::InsertValueInst>(&instruction);
-      put != nullptr && put->getNumIndices() == 1)
-    lane = put->getIndices()[0];
+  if (const auto* take = llvm::dyn_cast<llvm::ExtractValueInst>(&instruction))
+    lane = first_lane(take->getAggregateOperand()->getType(), take->getIndices());
+  if (const auto* put = llvm::dyn_cast<llvm::InsertValueInst>(&instruction))
+    lane = first_lane(put->getType(), put->getIndices());
   if (llvm::isa<llvm::ExtractElementInst, llvm::InsertElementInst>(instruction))
     if (const auto* index = llvm::dyn_cast<llvm::ConstantInt>(instruction.operands().end()[-1]))
       lane = index->getLimitedValue();
-  if (!lane || instruction.getOperand(0)->getType()->isArrayTy()) return {};
+  if (!lane) return {};
   Lanes words = get(instruction.getOperand(0));
   const bool inserts = llvm::isa<llvm::InsertValueInst, llvm::InsertElementInst>(instruction);
   const Value* part = inserts ? instruction.getOperand(1) : &instruction;
-  if (*lane >= words.size() || widths(part->getType()).size() != 1) return {};
-  if (!inserts) return {words[*lane]};
-  words[*lane] = word(part);
+  if (*lane >= words.size()) return {};
+  if (!inserts) return Lanes(llvm::ArrayRef(words).slice(*lane, lanes.size()));
+  llvm::copy(get(part), words.begin() + *lane);
   return words;
 }
 
@@ -382,6 +439,11 @@ Lanes Evaluator::exchange(llvm::CallBase& call) {
                                  : terms_.constant(0));
     return words;
   }
+  if (const Term only = only_value(call)) {
+    Lanes words = unknown(call);
+    words.front() = only;
+    return words;
+  }
   const std::optional<Shuffle> shuffle = shuffle_of(call);
   if (scope != Convergence::Warp || !shuffle || word(shuffle->last_lane).constant() != all_lanes) return unknown(call);
   const auto lane = word(shuffle->lane).constant();
@@ -396,12 +458,12 @@ Lanes Evaluator::exchange(llvm::CallBase& call) {
 
 /// Triton broadcasts the warp's index, to tell ptxas that it is one.
 Lanes Evaluator::broadcast(llvm::CallBase& call, Term value, Lanes words) {
-  Substitution first_lane;
-  first_lane.set(launch_.thread[0], quotient(launch_.thread[0], 32) * 32);
-  first_lane.set(launch_.identity, terms_.constant(0));
+  Substitution in_first_lane;
+  in_first_lane.set(launch_.thread[0], quotient(launch_.thread[0], 32) * 32);
+  in_first_lane.set(launch_.identity, terms_.constant(0));
   const bool has_whole_rows = launch_.block_size[0].constant().value_or(1) % 32 == 0;
   // What a loop carries may depend on the thread without showing it.
-  const bool is_idle = has_whole_rows && !value.depends_on(on::iteration) && first_lane(value) == value;
+  const bool is_idle = has_whole_rows && !value.depends_on(on::iteration) && in_first_lane(value) == value;
   if (mode_ == Mode::Proof && is_idle) context_.idle_shuffles.insert(&call);
   if (mode_ == Mode::Proof && !is_idle) context_.idle_shuffles.erase(&call);
   const Term common = uniform(call, Convergence::Warp)[0];
@@ -428,7 +490,7 @@ Term Evaluator::source_lane(const Shuffle& shuffle) {
 
 /// After `x = x + shuffle_xor(x, m)` for each of five bits, all lanes hold one value.
 Lanes Evaluator::join_halves(Instruction& instruction) {
-  if (swapped_.empty() || !is_commutative(instruction) || widths(instruction.getType()).size() != 1) return {};
+  if (swapped_.empty() || !commutes(instruction) || widths(instruction.getType()).size() != 1) return {};
   for (const unsigned side : {0, 1}) {
     const Term own = word(instruction.getOperand(side));
     const auto [source, bits] = swapped_.lookup(word(instruction.getOperand(1 - side)).node());
@@ -436,9 +498,14 @@ Lanes Evaluator::join_halves(Instruction& instruction) {
     if (source != own || !llvm::isPowerOf2_32(bits) ||
         (own->symbol != nullptr && own->symbol->name.starts_with("fmul")))
       continue;
-    if (mode_ == Mode::BlockReplay) llvm::for_each(llvm::ArrayRef({own, word(instruction.getOperand(1 - side))}), lose);
     const unsigned symmetries = symmetries_.lookup(own.node()) | bits;
-    const Lanes result = symmetries == all_lanes ? uniform(instruction, Convergence::Warp) : unknown(instruction);
+    const Term exact = integer(llvm::cast<llvm::Operator>(instruction));
+    Lanes result = exact ? Lanes{exact} : opaque(instruction);
+    if (symmetries == all_lanes && (exact || result[0]->symbol->is_function)) {
+      lose(result[0]);
+      has_renamed = true;
+    }
+    if (symmetries == all_lanes) result = uniform(instruction, Convergence::Warp);
     symmetries_[result[0].node()] = symmetries;
     return result;
   }

@@ -27,10 +27,12 @@ public:
   /// Is told of the values that go where they are not followed.
   std::function<void(Term)> lose;
   bool assumes_whole_warps = false;
+  /// The value that was last lost is the result of its instruction, which has another name for it.
+  bool has_renamed = false;
 
   Lanes get(const llvm::Value* value);
   Term word(const llvm::Value* value) { return get(value).front(); }
-  Term truth(const llvm::Value* value) { return ~is_zero(word(value)); }
+  Term truth(const llvm::Value* value);
   Term generic_address(const llvm::Value* pointer);
   void set(const llvm::Value& value, Lanes words) { values_[&value] = std::move(words); }
 
@@ -56,10 +58,15 @@ private:
   void find_indices();
   /// The integers that are stored where `load` may find them, if that is in shared memory.
   void add_stored_values(const llvm::LoadInst& load, std::vector<const llvm::Value*>& found) const;
+  /// Of a part of an aggregate. Nothing if it has no lanes of its own.
+  std::optional<std::size_t> first_lane(llvm::Type* type, llvm::ArrayRef<unsigned> indices) const;
   Lanes constant(const llvm::Constant& value);
   /// The value as an unknown function of `arguments`. Its name tells it from others of the same `owner`.
   Lanes apply(const void* owner, const std::string& name, llvm::Type* type, llvm::ArrayRef<Term> arguments,
               Sources sources, bool is_function = true);
+  /// In a replay, of a load or a shuffle whose range has one value at these sizes. Else null.
+  Term only_value(const llvm::Instruction& reader);
+  Term test_space(const llvm::CallBase& call);
   Lanes opaque(llvm::Instruction& instruction);
   Lanes fold(llvm::Instruction& instruction);
   /// The same for a whole warp or block.
@@ -92,6 +99,9 @@ private:
   /// The lane bits that a value does not depend on.
   llvm::DenseMap<const Node*, unsigned> symmetries_;
 };
+
+/// Of an operation that is not modelled.
+bool is_commutative(const Symbol& operation);
 
 bool is_division(const llvm::Value* value);
 inline bool divides(const llvm::BasicBlock* block) {

@@ -368,6 +368,7 @@ private:
     note_next_values(loop, iteration);
     Frame frame = run_iteration(loop, start, iteration.counter);
     next_values_ = outer_values;
+    if (is_recording()) note_carried(entry, iteration, frame);
     if (is_recording()) lose_carried(entry, start, frame, iteration.counter);
     Substitution last;
     last.set(iteration.counter, iteration.last);
@@ -395,6 +396,16 @@ private:
       if (lane >= state_size_ && word.kind == LoopCarried::Kind::Data && word.first.depends_on(on::unwritten))
         lanes.push_back(lane);
     return lanes;
+  }
+
+  void note_carried(const Edge& entry, const Recurrence::Iteration& iteration, const Frame& frame) {
+    const std::optional<Edge> repeat = merge(frame.repeats);
+    for (std::size_t lane = state_size_; repeat && lane < entry.lanes.size(); ++lane) {
+      const Term now = iteration.values[lane];
+      if (now->kind == Node::Kind::Application && !now->is_variable() && now->operands.front() == iteration.counter &&
+          now->symbol->name.empty())
+        trace_.carried.push_back({now, entry.lanes[lane], repeat->lanes[lane]});
+    }
   }
 
   /// A value that goes from one iteration to another is no longer seen to be what a load gave.
@@ -460,14 +471,19 @@ private:
     sync_.run(instruction, effects, plan->delivered);
     accesses_.run(instruction, effects, *plan);
     sync_.finish(instruction, effects);
-    if (effects.convergence == Convergence::Partial && effects.mask != nullptr && is_recording())
-      trace_.warp_operations.push_back({&instruction, run_.here(), as_unsigned(values_.word(effects.mask), 32)});
+    if (effects.convergence == Convergence::None || effects.convergence == Convergence::Block || !is_recording() ||
+        is_replay_)
+      return true;
+    const bool has_mask = effects.convergence == Convergence::Partial && effects.mask != nullptr;
+    trace_.warp_operations.push_back(
+        {&instruction, run_.here(), has_mask ? as_unsigned(values_.word(effects.mask), 32) : Term()});
     return true;
   }
 
   /// Where the result hides what it is made from, the trace gets a Flow.
   void compute(Instruction& instruction, const Effects& effects) {
     lost_.clear();
+    values_.has_renamed = false;
     const Lanes results = values_.compute(instruction);
     values_.set(instruction, results);
     if (!is_recording() || results.empty() || results.front()->kind != Node::Kind::Application) return;
@@ -475,8 +491,8 @@ private:
     if (lost_.empty() || llvm::is_contained(lost_, results.front())) return;
     const std::optional<Shuffle> shuffle =
         effects.operation == Operation::Shuffle ? shuffle_of(instruction) : std::nullopt;
-    if (run_.mode != Mode::BlockReplay && !(shuffle && values_.is_index(instruction))) return;
     Flow& flow = trace_.flows.emplace_back(&instruction, path_condition_, results, lost_);
+    flow.is_copy = values_.has_renamed;
     flow.step = run_.now().step;
     if (shuffle) flow.source_lane = values_.source_lane(*shuffle);
     if (flow.source_lane)

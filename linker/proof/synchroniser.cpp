@@ -151,14 +151,14 @@ void Synchroniser::meet_warp(const llvm::Instruction& instruction) {
 }
 
 void Synchroniser::run_poll(const llvm::Instruction& instruction, SyncEvent event) {
-  if (blocking_polls_.contains(&instruction)) {
+  event.blocks = blocking_polls_.contains(&instruction);
+  // A replay follows the runs in which the thread is late enough for any poll to succeed.
+  if (event.blocks || run_.is_replay()) {
     run_.values.set(instruction, {terms_.constant(1)});
     return apply(event);
   }
   const Lanes result = run_.values.unknown(instruction, on::atomic);
   run_.values.set(instruction, result);
-  event.blocks = false;
-  if (run_.is_replay()) return run_.trace.stops.push_back(run_.here());
   open_polls_.insert_or_assign((~is_zero(result.front())).node(), std::move(event));
 }
 
@@ -218,8 +218,7 @@ void Synchroniser::count(const SyncEvent& event, SyncState& state) const {
     const Term is_counted = event.is_on(channel);
     const auto add = [&](Term& count, Term amount) { count = count + choose(is_counted, amount, terms_.constant(0)); };
     if (event.arrives()) add(counts.arrivals, event.weight());
-    if (event.is(Kind::Poll)) add(counts.waits, one);
-    if (event.is(Kind::Barrier) && event.what.waits) counts.waits = choose(is_counted, counts.arrivals, counts.waits);
+    if (event.waits()) add(counts.waits, one);
     if (event.bytes)
       add(event.is(Kind::Deliver) ? counts.delivered : counts.expected, channel.counts_copies ? one : event.bytes);
     if (!event.is(Kind::AttachCopies)) continue;

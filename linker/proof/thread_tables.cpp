@@ -89,6 +89,14 @@ llvm::BitVector ThreadTables::possibly(Term formula) {
   return possible_[formula.node()] = passes;
 }
 
+llvm::BitVector widened(llvm::BitVector threads, unsigned group) {
+  for (unsigned first = 0; first < threads.size(); first += group) {
+    const unsigned end = std::min<unsigned>(first + group, threads.size());
+    if (threads.find_first_in(first, end) >= 0) threads.set(first, end);
+  }
+  return threads;
+}
+
 Term is_among(const llvm::BitVector& threads, Term rank) {
   const auto is_in_runs = [](const llvm::BitVector& set, Term number) {
     Term holds = number->pool->truth(false);

@@ -37,6 +37,8 @@ private:
   std::unordered_map<const Node*, std::optional<Table>> tables_;
 };
 
+/// The threads of each group, such as a warp, that has a member of the set.
+llvm::BitVector widened(llvm::BitVector threads, unsigned group);
 /// Whether `rank` is that of one of the threads.
 Term is_among(const llvm::BitVector& threads, Term rank);
 

@@ -124,12 +124,13 @@ struct Point {
   Moment when;
 };
 
-/// One that names its lanes, or whose lanes must agree on some operands.
+/// One that the threads of a warp or a warpgroup, or some of them, must get to together.
 struct WarpOperation {
   const llvm::Instruction* instruction;
   Point point;
   /// Null if all lanes take part.
   Term mask;
+  /// The operands that they must agree on.
   Lanes uniform;
 };
 
@@ -192,7 +193,17 @@ struct Flow {
   Term source_lane;
   /// Each result may depend on any lane's inputs.
   bool is_collective = false;
+  /// The result is its one input, under another name.
+  bool is_copy = false;
   std::uint32_t step = 0;
+};
+
+/// A value that a loop carries, and that has no closed form.
+struct CarriedValue {
+  /// An unknown function of the iteration.
+  Term now;
+  Term first;
+  Term next;
 };
 
 /// What a variable that is kept in registers holds before it is written.
@@ -215,8 +226,8 @@ struct Trace {
   /// Where a replay cannot tell what a thread does next.
   std::vector<Point> stops;
   std::vector<LoopFacts> loops;
-  /// Of a block's replay, all. Otherwise the shuffles of indices.
   std::vector<Flow> flows;
+  std::vector<CarriedValue> carried;
   std::vector<UnwrittenValue> unwritten;
   /// The word of each integer. It is null for one that is computed more than once, in an unrolled loop.
   llvm::DenseMap<const llvm::Instruction*, Term> integers;

@@ -5,6 +5,7 @@
 #include "linker/checks/symbolic/checks.hpp"
 #include "linker/proof/explain/explain.hpp"
 
+#include "/tmp/l/dbg.hpp" // DBG
 #include <llvm/IR/InstIterator.h>
 
 namespace ferrule::proof {
@@ -77,35 +78,46 @@ private:
     });
   }
 
-  /// Whether just the lanes of its mask get there together, and all have that mask.
-  bool has_its_lanes(const WarpOperation& operation) {
-    const Term condition = operation.point.path_condition;
-    const ThreadTables::Table* masks = context_.tables.of(operation.mask);
-    if (masks == nullptr) return false;
-    const llvm::BitVector threads = context_.tables.possibly(condition);
-    for (const unsigned thread : threads.set_bits()) {
-      const Integer mask = (*masks)[thread];
-      if ((mask >> thread % warp_size & 1) == 0) return false;
-      for (unsigned lane = 0, other = thread - thread % warp_size; lane < warp_size; ++lane, ++other)
-        if ((mask >> lane & 1) != 0 && (other >= threads.size() || !threads[other] || (*masks)[other] != mask))
-          return false;
-    }
-    const Term is_member = is_among(threads, context_.launch.thread_rank());
-    const Term are_partners = is_member & other_(is_member) & equal(operation.mask, other_(operation.mask));
-    Divergence among_partners(function_, block_,
-                              [this](const llvm::Value* parameter) { return is_unwritten(parameter); });
-    among_partners.is_uniform_branch = [&](const llvm::BasicBlock& block, Convergence scope) {
-      return find_split(block, scope, are_partners).is_false();
-    };
-    return among_partners.find_divergent_branch(*operation.instruction->getParent(), Convergence::Warp) == nullptr;
+  /// Whether the masks of these threads name just those of them that have the same mask.
+  bool are_named_by(Term mask, const llvm::BitVector& threads) {
+    const ThreadTables::Table* masks = context_.tables.of(mask);
+    return masks != nullptr && llvm::all_of(threads.set_bits(), [&](unsigned thread) {
+             const Integer own = (*masks)[thread];
+             for (unsigned lane = 0, other = thread - thread % warp_size; lane < warp_size; ++lane, ++other)
+               if ((own >> lane & 1) != 0 && (other >= threads.size() || !threads[other] || (*masks)[other] != own))
+                 return false;
+             return (own >> thread % warp_size & 1) != 0;
+           });
   }
 
-  bool has_its_lanes(const llvm::Instruction& site) {
-    auto operations = llvm::make_filter_range(trace_.warp_operations,
-                                              [&](const WarpOperation& each) { return each.instruction == &site; });
-    return !trace_.reached.contains(&site) ||
-           (!operations.empty() &&
-            llvm::all_of(operations, [this](const WarpOperation& each) { return has_its_lanes(each); }));
+  /// Whether no branch parts the threads that must get there together. One that splits only other warps, as where one
+  /// lane is the producer, does no harm.
+  bool keeps_its_threads(const llvm::Instruction& site, Convergence scope) {
+    llvm::BitVector threads(context_.tables.threads());
+    Term mask;
+    for (const WarpOperation& operation : trace_.warp_operations) {
+      if (operation.instruction != &site) continue;
+      if (mask && operation.mask != mask) return false;
+      mask = operation.mask;
+      threads |= context_.tables.possibly(operation.point.path_condition);
+    }
+    for (const SyncEvent& event : trace_.events)
+      if (event.instruction == &site) threads |= context_.tables.possibly(event.path_condition);
+    if (!trace_.reached.contains(&site)) return true;
+    if (threads.none() || (scope == Convergence::Partial && (!mask || !are_named_by(mask, threads)))) return false;
+
+    if (!mask) threads = widened(threads, scope == Convergence::Warp ? warp_size : warpgroup_size);
+    const Term is_member = is_among(threads, context_.launch.thread_rank());
+    const Term are_partners =
+        is_member & other_(is_member) & (mask ? equal(mask, other_(mask)) : context_.terms.truth(true));
+    const auto [divergence, is_new] =
+        among_partners_.try_emplace(are_partners.node(), function_, block_,
+                                    [this](const llvm::Value* parameter) { return is_unwritten(parameter); });
+    if (is_new)
+      divergence->second.is_uniform_branch = [this, are_partners](const llvm::BasicBlock& block, Convergence among) {
+        return find_split(block, among, are_partners).is_false();
+      };
+    return divergence->second.find_divergent_branch(*site.getParent(), mask ? Convergence::Warp : scope) == nullptr;
   }
 
   /// Of any other array, the solver is asked, and then relies on there being no race.
@@ -128,6 +140,8 @@ private:
     for (const auto& [path_condition, condition] : trace_.branches.lookup(&block)) {
       const Term together = are_together(path_condition, scope) & (among ? among : context_.terms.truth(true));
       const Term split = together & condition & ~other_(condition);
+      if (dbg() && !context_.rules_out(split))
+        llvm::errs() << "SPLIT " << show(condition).substr(0, 900) << "\n"; // DBG
       if (!context_.rules_out(split)) return split;
       assumes_no_races_ |= (path_condition & condition).depends_on(on::memory);
     }
@@ -140,14 +154,15 @@ private:
     const auto has_whole = [&](unsigned group) {
       return context_.rules_out(~is_zero(remainder(size[0] * size[1] * size[2], group)));
     };
-    if (scope == Convergence::Partial && has_its_lanes(site)) return true;
+    if (scope == Convergence::Partial && keeps_its_threads(site, scope)) return true;
     if (scope == Convergence::Partial)
       findings_.doubt("it is not known whether just the lanes of its mask get to a warp operation", site);
     else if (scope == Convergence::Warp && !has_whole(warp_size))
       findings_.doubt("a warp operation needs whole warps, which the block may not have", site);
     else if (scope == Convergence::Warpgroup && !has_whole(warpgroup_size))
       findings_.doubt("a warpgroup operation needs whole warpgroups, which the block may not have", site);
-    else if (const llvm::Instruction* branch = divergence_.find_divergent_branch(*site.getParent(), scope))
+    else if (const llvm::Instruction* branch = divergence_.find_divergent_branch(*site.getParent(), scope);
+             branch != nullptr && (scope == Convergence::Block || !keeps_its_threads(site, scope)))
       report_divergence(site, *branch, scope);
     else
       return true;
@@ -173,6 +188,7 @@ private:
   OtherThread other_;
   std::optional<Shape> block_;
   Divergence divergence_;
+  std::map<const Node*, Divergence> among_partners_;
   bool& assumes_no_races_;
   Findings findings_;
 };

@@ -8,6 +8,7 @@
 //
 // Otherwise the writer is computed from the byte's offset (writers.hpp). This suits sizes that are not constant, as in
 // `if (t < n) s[t] = ...`, and local arrays.
+#include "/tmp/l/dbg.hpp" // DBG
 #include "frontends/ir/safe_code.hpp"
 #include "linker/checks/symbolic/checks.hpp"
 #include "linker/proof/footprint.hpp"
@@ -113,7 +114,9 @@ public:
                             if (values.empty() || values.back() != value) values.push_back(value);
                           });
 
-    return rules_out(load, condition, [&](unsigned hops) {
+    return rules_out(load, condition, [&](unsigned most_hops) {
+      // Longer chains, for so many stores at once, would take the budget that one good guess needs.
+      const unsigned hops = std::min(most_hops, 1U);
       Term misses = terms_.truth(false);
       std::map<unsigned, Term> failures;
       for (const auto& [covers, values] : bases_by_covers) {
@@ -147,13 +150,17 @@ public:
       for (Writer& writer : guess_writers(context_, order_, *store, load.offset + byte, load.when, facts))
         writers.emplace_back(store, std::move(writer));
     }
-    return rules_out(load, condition & facts & load.region->layout->contains(load.offset, load.bytes),
-                     [&](unsigned hops) {
-                       Term misses = terms_.truth(true);
-                       for (auto& [store, writer] : writers)
-                         misses &= ~writer.writes | is_not_before(*store, writer.witness, load, hops);
-                       return misses;
-                     });
+    condition &= facts & load.region->layout->contains(load.offset, load.bytes);
+    const auto is_among = [&](bool only_nearest) {
+      return rules_out(load, condition, [&](unsigned hops) {
+        Term misses = terms_.truth(true);
+        for (auto& [store, writer] : writers)
+          if (writer.is_in_same_iteration || !only_nearest)
+            misses &= ~writer.writes | is_not_before(*store, writer.witness, load, hops);
+        return misses;
+      });
+    };
+    return (!trace_.channels.empty() && is_among(/*only_nearest=*/true)) || is_among(/*only_nearest=*/false);
   }
 
 private:
@@ -287,6 +294,9 @@ public:
     for (const UnwrittenValue& variable : trace_.unwritten) {
       const bool is_unused = context_.rules_out(is_used(trace_, variable.value));
       findings_.record({variable.instruction}, is_unused);
+      if (!is_unused && dbg())
+        llvm::errs() << "JUNK " << *variable.instruction << " " << **variable.instruction->user_begin()
+                     << show(is_used(trace_, variable.value)).substr(0, 300) << "\n"; // DBG
       if (!is_unused) doubt(variable.instruction, *variable.instruction, is_used(trace_, variable.value));
     }
     sort_accesses();
@@ -347,6 +357,11 @@ private:
       const Term matters = holds ? Term() : load->path_condition & is_used(in_bounds_, *load);
       holds = holds || (matters != load->path_condition && is_written(matters));
       findings_.record({load->instruction, load->part}, holds);
+      if (!holds) {
+        show("LOAD", *load);
+        for (auto& s : stores_)
+          if (s.region == load->region && may_meet(extent_of(s), extent_of(*load))) show("STORE", s);
+      } // DBG
       if (!holds) return doubt(load->region->object, *load->instruction, matters);
     }
   }

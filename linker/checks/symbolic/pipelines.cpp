@@ -11,6 +11,7 @@
 // A wait ends if the arrivals and bytes of its phase are made at all, and are not held up by the wait itself. For the
 // latter, suppose a deadlock, and take the first incomplete phase of each channel. One that is waited for lacks some
 // arrival, whose thread is held at a wait for another of these phases. The solver shows that no such circle exists.
+#include "/tmp/l/dbg.hpp" // DBG
 #include "frontends/ir/lines.hpp"
 #include "linker/checks/symbolic/checks.hpp"
 #include "linker/proof/footprint.hpp"
@@ -50,6 +51,11 @@ private:
     return false;
   }
   bool fail(const char* question, const Use& use) {
+    if (dbg())
+      for (auto& u : uses_)
+        llvm::errs() << (&u == &use ? "**" : "  ") << "USE ch" << u.channel << " kind " << int(u.event->what.kind)
+                     << " phase " << show(u.phase) << " if " << show(u.happens) << "\n     state "
+                     << show(u.event->when.state->terms()) << "\n"; // DBG
     return fail(concat("it is not known ", question, ' ', describe(context_, trace_.channels[use.channel])),
                 *use.event->instruction);
   }
@@ -64,8 +70,7 @@ private:
         const Term is_on = event.is_on(channel);
         if (is_on.is_false()) continue;
         is_stray &= ~is_on;
-        uses_.push_back({&event, index, event.path_condition & is_on,
-                         protocols_[index].phase_of(event, event.when.state->channels[index])});
+        uses_.push_back({&event, index, event.path_condition & is_on, protocols_[index].phase_of(event)});
       }
       if (!context_.rules_out(is_stray))
         return fail(context_.tables.threads() == 0

@@ -8,6 +8,7 @@
 //
 // An asynchronous access lasts from its instruction to the wait for it, so it can race with its own thread too. In
 // shared memory, whole groups of accesses (footprint.hpp) are tried before their members are.
+#include "/tmp/l/dbg.hpp" // DBG
 #include "frontends/ir/lines.hpp"
 #include "frontends/ir/safe_code.hpp"
 #include "linker/checks/symbolic/checks.hpp"
@@ -15,6 +16,7 @@
 #include "linker/proof/footprint.hpp"
 #include "linker/proof/influence.hpp"
 #include "linker/proof/overlap.hpp"
+#include "linker/proof/value_numbers.hpp"
 #include "linker/report/wording.hpp"
 
 namespace ferrule::proof {
@@ -109,6 +111,8 @@ private:
     for (const auto& [index, later] : llvm::enumerate(groups)) {
       for (const AccessGroup& earlier : llvm::ArrayRef(groups).take_front(index + 1)) {
         if (!may_conflict(earlier.first(), later.first()) || are_groups_race_free(earlier, later)) continue;
+        if (earlier.members.size() * later.members.size() > 1)
+          show("GROUP a", earlier.first()), show("GROUP b", later.first()); // DBG
         for (const SymbolicAccess* second : later.members) {
           for (const SymbolicAccess* first : earlier.members) {
             if ((&earlier == &later && first > second) || compare(*first, *second)) continue;
@@ -260,16 +264,40 @@ private:
     return is_ordered(pair, may_share_byte(pair, a.footprint, b.footprint) & both_happen(pair));
   }
 
+  const Spans& spans_of(const SymbolicAccess& access) {
+    const auto [entry, is_new] = spans_.try_emplace(&access);
+    if (is_new) entry->second = Spans::of(context_.tables, access.offset, access.bytes, access.path_condition);
+    return entry->second;
+  }
+
   bool are_apart_by_table(const Pair& pair) {
     const SymbolicAccess& a = pair.first_of_ours;
     const SymbolicAccess& b = pair.first_of_theirs;
     if (a.region->visibility != Region::Visibility::Block) return false;
-    const auto spans_of = [&](const SymbolicAccess& access) -> const Spans& {
-      const auto [entry, is_new] = spans_.try_emplace(&access);
-      if (is_new) entry->second = Spans::of(context_.tables, access.offset, access.bytes, access.path_condition);
-      return entry->second;
-    };
     return may_share_byte(pair, spans_of(a), spans_of(b)).is_false();
+  }
+
+  /// A condition under which any two threads that store to one place store the same.
+  Term store_the_same_by_table(const SymbolicAccess& a, const SymbolicAccess& b, OtherThread& other) {
+    const Term never = terms_.truth(false);
+    if (!are_alike(a, b) || a.region != b.region || !a.bytes.constant()) return never;
+    const Spans& ours = spans_of(a);
+    const Spans& theirs = spans_of(b);
+    if (ours.all.empty() || theirs.all.empty() || !spans_overlap(ours, theirs, Threads::Different)) return never;
+    if (!numbers_) numbers_.emplace(context_.tables, trace_);
+    // Numbers hold only until a loop's classes are split, which the first of these does for both.
+    Lanes both = a.value;
+    both.append(b.value);
+    numbers_->of(both);
+    const ValueNumbers::Numbers first = numbers_->of(a.value);
+    const ValueNumbers::Numbers second = numbers_->of(b.value);
+    for (const Span& span : ours.all)
+      for (auto near = std::ranges::upper_bound(theirs.all, span.start, {}, &Span::end);
+           near != theirs.all.end() && near->start < span.end; ++near)
+        if (near->thread != span.thread && (near->start != span.start || first[span.thread] != second[near->thread]))
+          return never;
+    return other.in_same_block & ~other.is_same & is_same_iteration(a, other) & is_same_iteration(b, other) &
+           equal(ours.base, other(theirs.base));
   }
 
   /// If not, it says why.
@@ -286,18 +314,18 @@ private:
     }
     race &= both_happen(pair);
     if (&a == &b && pair.is_asynchronous()) race &= ~(other.is_same & is_same_iteration(a, other));
+    race &= ~store_the_same_by_table(a, b, other);
     if (is_ordered(pair, race)) return true;
 
     const Term in_any_order = race;
     race &= is_used(trace_, a) & other(is_used(trace_, b));
-    if (a.kind == AccessKind::Store && b.kind == AccessKind::Store && a.bytes == b.bytes && !a.value.empty() &&
-        a.value.size() == b.value.size() && has_same_form(a, b))
-      race &= ~(equal(a.offset, other(b.offset)) & are_equal(terms_, a.value, b.value, other));
+    if (are_alike(a, b)) race &= ~(equal(a.offset, other(b.offset)) & are_equal(terms_, a.value, b.value, other));
     if (race != in_any_order && is_ordered(pair, race)) return true;
     const Term assumed = context_.launch.assumptions(race);
     race &= assumed;
     if (!assumed.is_true() && is_ordered(pair, race)) return holds_by(assumed, a);
     race &= unordered(pair, 1);
+    show("RACE a", a), show("RACE b", b); // DBG
 
     // Lanes of one warp often get away with it.
     std::optional<Counterexample> example(std::in_place, context_, race & ~other.in_same_warp, &other);
@@ -324,8 +352,11 @@ private:
     return assumed.is_true();
   }
 
-  /// Equal words then mean equal bytes. Assembly may have constants in its text.
-  static bool has_same_form(const SymbolicAccess& a, const SymbolicAccess& b) {
+  /// Whether they are stores for which equal words mean equal bytes. Assembly may have constants in its text.
+  static bool are_alike(const SymbolicAccess& a, const SymbolicAccess& b) {
+    if (a.kind != AccessKind::Store || b.kind != AccessKind::Store || a.bytes != b.bytes || a.value.empty() ||
+        a.value.size() != b.value.size())
+      return false;
     const auto* first = llvm::dyn_cast<llvm::CallBase>(a.instruction);
     const auto* second = llvm::dyn_cast<llvm::CallBase>(b.instruction);
     return first == nullptr ? second == nullptr
@@ -343,6 +374,7 @@ private:
   OtherThread anywhere_;
   Substitution unchanged_;
   std::map<const SymbolicAccess*, Spans> spans_;
+  std::optional<ValueNumbers> numbers_;
   std::size_t pairs_ = 0;
   Findings findings_;
 };

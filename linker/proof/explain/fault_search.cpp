@@ -39,8 +39,9 @@ public:
     if (conflict.lacks_fence)
       notes.push_back({{}, "an asynchronous read sees an ordinary store only after 'fence.proxy.async'"});
     else if (conflict.earlier.access->completion != Completion::Now && first.block == second.block)
-      notes.push_back(
-          {{}, "no wait that the other thread is ordered after covers " + noun_for(*conflict.earlier.access)});
+      notes.push_back({{},
+                       noun_for(*conflict.earlier.access) +
+                           " may still be under way: the other access is not ordered after a wait for it"});
     Term places = context_.terms.constant(0);
     for (const SymbolicAccess& access : trace_.accesses)
       if ((access.instruction == a.instruction || access.instruction == b.instruction) &&

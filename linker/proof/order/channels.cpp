@@ -22,8 +22,11 @@ bool uses_phases(const SyncEvent& event) {
 std::optional<std::vector<std::vector<Place>>> rings_of(ProofContext& context, const SyncEvent& event) {
   const auto [own, rest] = split_by_thread(context.tables, event.place);
   const ThreadTables::Table* starts = context.tables.of(own);
-  const auto steps = values_of(rest, {}, max_slots);
+  auto steps = values_of(rest, {}, max_slots);
   if (starts == nullptr || !steps || (event.what.is_about_mbarrier() && event.region == nullptr)) return std::nullopt;
+  // A counter's range includes the iteration in which its loop only tests and ends.
+  while (steps->size() > 1 && context.rules_out(event.path_condition & is_zero(rest - steps->back())))
+    steps->pop_back();
   std::set<Integer> distinct;
   const llvm::BitVector threads = context.tables.possibly(event.path_condition);
   for (const unsigned thread : threads.set_bits()) distinct.insert((*starts)[thread]);
@@ -68,6 +71,11 @@ public:
 
   Protocol run() {
     protocol_.place = events_.front()->instruction;
+    for (const SyncEvent* event : events_) {
+      const SyncState::Counts& counts = counts_at(*event);
+      const Term count = event->is(Kind::Deliver) ? counts.delivered : counts.arrivals;
+      protocol_.counts[event] = context_.simplified(event->is(Kind::Poll) ? counts.waits : count, happens(*event));
+    }
     protocol_.arrivers = threads_that([](const SyncEvent& event) { return event.arrives(); });
     protocol_.waiters = threads_that([](const SyncEvent& event) { return event.waits(); });
     protocol_.deliverers = threads_that([](const SyncEvent& event) { return event.is(Kind::Deliver); });
@@ -139,7 +147,7 @@ private:
     std::optional<Integer> share;
     for (const SyncEvent* event : events_) {
       if (!event->arrives()) continue;
-      const Term arrivals = counts_at(*event).arrivals + event->weight();
+      const Term arrivals = protocol_.counts[event] + event->weight();
       std::vector<Integer> values;
       if (!share && context_.solver.solve(happens(*event) & is_expecter & is_zero(arrivals - protocol_.arrivals),
                                           expected_after(*event), &values) == Answer::Sat)
@@ -152,7 +160,7 @@ private:
     protocol_.bytes = total / deliverers;
     return llvm::all_of(events_, [&](const SyncEvent* event) {
       if (!event->arrives()) return true;
-      const Term arrivals = counts_at(*event).arrivals + event->weight();
+      const Term arrivals = protocol_.counts[event] + event->weight();
       const Term is_last = is_expecter & is_zero(remainder(arrivals, protocol_.arrivals));
       return always(*event, implies(is_last, equal(expected_after(*event) * protocol_.arrivals, arrivals * *share))) ||
              fail("that equally many bytes are expected in each phase of", *event);
@@ -161,21 +169,19 @@ private:
 
   bool is_in_turn(const SyncEvent& event) {
     if (event.is(Kind::Poll)) return true;
-    const SyncState::Counts& counts = counts_at(event);
-    const Term phase = protocol_.phase_of(event, counts);
+    const Term count = protocol_.counts[&event];
+    const Term phase = protocol_.phase_of(event);
     Term holds = equal(event.place, channel_.place_of(phase));
     if (event.arrives())
-      holds &= non_negative(event.weight() - 1) &
-               at_most(counts.arrivals + event.weight(), (phase + 1) * protocol_.arrivals);
+      holds &= non_negative(event.weight() - 1) & at_most(count + event.weight(), (phase + 1) * protocol_.arrivals);
     if (event.is(Kind::Deliver))
-      holds &=
-          non_negative(size_of(event) - 1) & at_most(counts.delivered + size_of(event), (phase + 1) * protocol_.bytes);
+      holds &= non_negative(size_of(event) - 1) & at_most(count + size_of(event), (phase + 1) * protocol_.bytes);
     return always(event, holds) || fail("that each phase in turn gets its arrivals and its bytes at", event);
   }
 
   bool waits_in_turn(const SyncEvent& event) {
     if (!event.is(Kind::Poll)) return true;
-    const Term phase = protocol_.phase_of(event, counts_at(event));
+    const Term phase = protocol_.phase_of(event);
     const Term names_phase = event.parity
                                  ? equal(event.parity, remainder(quotient(phase, channel_.slots), 2))
                                  : equal(quotient(event.token, protocol_.arrivals), phase) & non_negative(phase);
@@ -235,9 +241,9 @@ std::vector<Channel> find_channels(ProofContext& context, const Trace& trace) {
   return channels;
 }
 
-Term Protocol::phase_of(const SyncEvent& event, const SyncState::Counts& counts) const {
-  if (event.is(Kind::Poll)) return seen(counts);
-  return event.is(Kind::Deliver) ? quotient(counts.delivered, bytes) : quotient(counts.arrivals, arrivals);
+Term Protocol::phase_of(const SyncEvent& event) const {
+  const Term count = counts.lookup(&event);
+  return event.is(Kind::Poll) ? count - lead : quotient(count, event.is(Kind::Deliver) ? bytes : arrivals);
 }
 
 Protocol infer_protocol(ProofContext& context, const Trace& trace, std::size_t channel) {

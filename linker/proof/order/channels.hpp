@@ -35,11 +35,14 @@ struct Protocol {
   /// The waits that come before the one for phase 0.
   Integer lead = 0;
 
+  /// For each of its events, the count that tells the phase, as it is where that event happens.
+  llvm::DenseMap<const SyncEvent*, Term> counts;
+
   bool is_regular() const { return flaw.empty(); }
-  /// The phase that an event is about, given the counts before it. Of an early wait it is negative.
-  Term phase_of(const SyncEvent& event, const SyncState::Counts& counts) const;
+  /// The phase that an event is about. Of an early wait it is negative.
+  Term phase_of(const SyncEvent& event) const;
   /// How many phases a thread has waited for.
-  Term seen(const SyncState::Counts& counts) const { return counts.waits - lead; }
+  Term seen(const SyncState::Counts& own) const { return own.waits - lead; }
 };
 
 Protocol infer_protocol(ProofContext& context, const Trace& trace, std::size_t channel);

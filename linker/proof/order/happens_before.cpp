@@ -12,15 +12,6 @@ bool is_start(const Time& time) {
   return llvm::all_of(time, [](Term lane) { return lane.constant() == 0; });
 }
 
-/// The threads of each group that has a member of the set.
-llvm::BitVector widened(llvm::BitVector threads, unsigned group) {
-  for (unsigned first = 0; first < threads.size(); first += group) {
-    const unsigned end = std::min<unsigned>(first + group, threads.size());
-    if (threads.find_first_in(first, end) >= 0) threads.set(first, end);
-  }
-  return threads;
-}
-
 } // namespace
 
 HappensBefore::HappensBefore(ProofContext& context, const Trace& trace)
@@ -29,6 +20,13 @@ HappensBefore::HappensBefore(ProofContext& context, const Trace& trace)
     const Protocol& protocol = protocols_.emplace_back(infer_protocol(context, trace, channel));
     if (protocol.is_regular() && protocol.waiters.any() && !protocol.waiters.all())
       leaders_.insert(protocol.waiters.find_first());
+  }
+  for (const Channel& channel : trace.channels) {
+    std::vector<llvm::BitVector>& roles = roles_.emplace_back();
+    for (const SyncEvent& event : trace.events) {
+      const llvm::BitVector threads = context.tables.possibly(event.path_condition & event.is_on(channel));
+      if (event.arrives() && threads.any() && !llvm::is_contained(roles, threads)) roles.push_back(threads);
+    }
   }
   if (!protocols_.empty()) leaders_.insert(0);
   for (const SyncEvent& event : trace.events) {
@@ -84,8 +82,7 @@ Action HappensBefore::action(const SyncEvent& event, Substitution& renaming) con
   result.completion = Completion::Phase;
   for (const auto& [index, channel, protocol] : llvm::enumerate(trace_.channels, protocols_))
     if (const Term is_meant = event.is_on(channel); protocol.is_regular() && !is_meant.is_false())
-      result.phases.push_back(
-          {index, renaming(is_meant), renaming(protocol.phase_of(event, event.when.state->channels[index]))});
+      result.phases.push_back({index, renaming(is_meant), renaming(protocol.phase_of(event))});
   return result;
 }
 
@@ -144,8 +141,8 @@ Term HappensBefore::at_arrival(std::size_t channel, Term phase, const Witness& t
     vary_iterations(witness, event.when);
     Observer there = observer(event.when, witness.renaming);
     const SyncState::Counts& counts = there.state.channels[channel];
-    const Term is_last =
-        equal(counts.arrivals + witness.renaming(event.weight()), (phase + 1) * protocols_[channel].arrivals);
+    const Term is_last = equal(witness.renaming(protocols_[channel].counts.lookup(&event) + event.weight()),
+                               (phase + 1) * protocols_[channel].arrivals);
     const Term happens = witness.renaming(event.path_condition & event.is_on(trace_.channels[channel])) & is_last;
     // Such an arrival is made for the thread once its copies are done, and says nothing of its other accesses.
     there.copied = event.is(Kind::AttachCopies) ? std::exchange(there.time, {}) : counts.attached;
@@ -176,9 +173,12 @@ Term HappensBefore::follow_channel(const Action& action, const Observer& observe
       const Witness witness = any_thread();
       ask(witness, is_among(near, rank), in_same(group, witness.thread, action.thread));
     }
-    if (covered.all()) return result;
+    if (covered.all() && roles_[channel].size() == 1) return result;
   }
-  ask(any_thread(), terms_.truth(true), terms_.truth(true));
+  for (const llvm::BitVector& role : roles_[channel]) {
+    const Witness witness = any_thread();
+    ask(witness, terms_.truth(true), is_among(role, rank_of(witness.thread)));
+  }
   return result;
 }
 
@@ -231,7 +231,7 @@ bool HappensBefore::rules_out(Term given, llvm::function_ref<Term(unsigned)> for
   const unsigned most = !protocols_.empty() ? max_hops : has_groups_ ? 1 : 0;
   // Most pairs have a barrier between them that takes no solver to see.
   if (most > 0 && (given & formula(0)).is_false()) return true;
-  for (unsigned hops = std::min(most, 1U); hops <= most; ++hops)
+  for (unsigned hops = protocols_.empty() ? most : 0; hops <= most; ++hops)
     if (context_.rules_out(given & formula(hops))) return true;
   return false;
 }

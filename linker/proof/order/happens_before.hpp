@@ -94,6 +94,8 @@ private:
   std::vector<const SyncEvent*> block_barriers_;
   std::vector<const SyncEvent*> warp_barriers_;
   std::vector<const SyncEvent*> proxy_fences_;
+  /// By channel: the threads that arrive at each of its instructions.
+  std::vector<std::vector<llvm::BitVector>> roles_;
   /// The first thread that waits on each channel.
   llvm::SetVector<unsigned> leaders_;
   bool has_products_ = false;

@@ -173,7 +173,8 @@ private:
     writes &= surely_happens(order_.trace(), store_, witness.renaming, facts);
     facts_ &= implies(exists, facts);
     const auto is_same = [&](const Writer& other) { return other.writes == writes && other.witness.thread == thread; };
-    if (!writes.is_false() && llvm::none_of(writers_, is_same)) writers_.push_back({std::move(witness), writes});
+    if (!writes.is_false() && llvm::none_of(writers_, is_same))
+      writers_.push_back({std::move(witness), writes, llvm::equal(common_, values.take_front(common_.size()))});
   }
 
   const Launch& launch_;

@@ -21,6 +21,8 @@ struct Writer {
   Witness witness;
   /// Under this condition it exists, and writes the byte.
   Term writes;
+  /// Of the loops that the reader is in too.
+  bool is_in_same_iteration;
 };
 
 /// Guesses for the byte at `offset`, as the first thread sees it at the moment `now`.

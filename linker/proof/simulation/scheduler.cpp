@@ -282,6 +282,7 @@ private:
     for (const auto& [thread, self] : llvm::enumerate(threads_)) {
       if (self.state == State::Exited) continue;
       const SyncEvent* event = steps_[self.state == State::AtBarrier ? self.next - 1 : self.next].event;
+      if (!event->blocks) return outcome_.deadlock.clear();
       // Lanes that have left are not waited for, which is not followed here.
       if (event->is(Kind::WarpBarrier) && live_ != threads_.size()) return outcome_.deadlock.clear();
       is_on_channel |= event->is_on_channel();
