@@ -2,23 +2,14 @@
 #include "linker/proof/evaluator.hpp"
 #include "linker/proof/smt/machine.hpp"
 
+#include <llvm/IR/ConstantRange.h>
 #include <llvm/IR/IntrinsicInst.h>
+#include <llvm/IR/PatternMatch.h>
 
 namespace ferrule::proof {
 namespace {
 
 using llvm::Instruction;
-
-Term compare(llvm::CmpInst::Predicate predicate, Term a, Term b, unsigned width) {
-  if (llvm::ICmpInst::isEquality(predicate)) {
-    const Term same = same_word(a, b, width);
-    return predicate == llvm::CmpInst::ICMP_EQ ? same : ~same;
-  }
-  a = as_integer(a, width, llvm::CmpInst::isSigned(predicate));
-  b = as_integer(b, width, llvm::CmpInst::isSigned(predicate));
-  if (llvm::ICmpInst::isGT(predicate) || llvm::ICmpInst::isGE(predicate)) std::swap(a, b);
-  return llvm::CmpInst::isStrictPredicate(predicate) ? less(a, b) : at_most(a, b);
-}
 
 Term shift(unsigned opcode, Term word, unsigned amount, unsigned width) {
   if (opcode == Instruction::Shl) return reduce(word * power_of_two(amount), width);
@@ -50,8 +41,7 @@ Term Evaluator::integer(const llvm::Operator& op) {
   const Term a = word(op.getOperand(0));
   const Term b = word(op.getOperand(1));
   const unsigned width = widths(op.getOperand(0)->getType())[0];
-  if (const auto* comparison = llvm::dyn_cast<llvm::ICmpInst>(&op))
-    return as_number(compare(comparison->getPredicate(), a, b, width));
+  if (const auto* comparison = llvm::dyn_cast<llvm::ICmpInst>(&op)) return as_number(compare(*comparison, a, b, width));
   if (width > 1) return binary(op, a, b, width);
   if (Instruction::isIntDivRem(op.getOpcode()) || Instruction::isShift(op.getOpcode())) return {};
   return as_number(logic(op.getOpcode(), ~is_zero(a), ~is_zero(b)));
@@ -60,6 +50,66 @@ Term Evaluator::integer(const llvm::Operator& op) {
 Term Evaluator::unwrapped(Term number) {
   const auto [plain, fits] = without_wraps(number);
   return decide(fits).is_true() ? plain : number;
+}
+
+Term Evaluator::number(Term word, unsigned width, bool is_signed) {
+  const Term exact = as_integer(word, width, is_signed);
+  // Without a division or a choice, the solver and the search for limits do well enough with the wrap.
+  const bool is_involved =
+      exact != word && (has_node(word, Node::Kind::Division) || has_node(word, Node::Kind::Choice));
+  return is_involved && shows(within(word, Range::of_bits(width, is_signed))) ? word : exact;
+}
+
+/// Compilers ask whether two numbers are both small, or both not negative, with one test of `a | b`.
+Term Evaluator::test_high_bits(const llvm::ICmpInst& comparison, unsigned width) {
+  using namespace llvm::PatternMatch;
+  const llvm::APInt* bound = nullptr;
+  const llvm::APInt* bits = nullptr;
+  const llvm::Value* both = comparison.getOperand(0);
+  if (width == 1 || !match(comparison.getOperand(1), m_APInt(bound))) return {};
+  llvm::ConstantRange small = llvm::ConstantRange::makeExactICmpRegion(comparison.getPredicate(), *bound);
+  const bool is_negated = !small.contains(llvm::APInt::getZero(width));
+  if (is_negated) small = small.inverse();
+  if (!small.getLower().isZero() || !small.getUpper().isPowerOf2()) return {};
+  unsigned low_bits = small.getUpper().logBase2();
+  const llvm::Value* inner = nullptr;
+  if (low_bits == 0 && match(both, m_And(m_Value(inner), m_APInt(bits))) && bits->isNegatedPowerOf2())
+    std::tie(both, low_bits) = std::pair(inner, bits->countr_zero());
+  else if (low_bits == 0 && match(both, m_LShr(m_Value(inner), m_APInt(bits))) && bits->ult(width))
+    std::tie(both, low_bits) = std::pair(inner, static_cast<unsigned>(bits->getZExtValue()));
+
+  // The operands of an instruction in a loop may have moved on since.
+  const auto is_here = [&](const llvm::Value* value) {
+    return llvm::isa<Instruction>(value) && llvm::cast<Instruction>(value)->getParent() == comparison.getParent();
+  };
+  std::array<const llvm::Value*, 2> sides{};
+  if (low_bits < 31 || !is_here(both) || !is_here(comparison.getOperand(0)) ||
+      !match(both, m_Or(m_Value(sides[0]), m_Value(sides[1]))))
+    return {};
+  Term are_small = terms_.truth(true);
+  for (const llvm::Value* side : sides)
+    are_small &= within(number(word(side), width, true), {0, power_of_two(low_bits) - 1});
+  return is_negated ? ~are_small : are_small;
+}
+
+Term Evaluator::compare(const llvm::ICmpInst& comparison, Term a, Term b, unsigned width) {
+  if (const Term test = test_high_bits(comparison, width)) return test;
+  const llvm::CmpInst::Predicate predicate = comparison.getPredicate();
+  const bool is_sign_test = comparison.isSigned() && b->range.lies_in({-1, 1});
+  Term holds;
+  if (comparison.isEquality()) {
+    holds = same_word(a, b, width);
+    if (has_node(holds, Node::Kind::Wrap)) holds = is_zero(number(reduce(a - b, width), width, true));
+    if (predicate == llvm::CmpInst::ICMP_NE) holds = ~holds;
+  } else {
+    a = number(a, width, comparison.isSigned());
+    b = number(b, width, comparison.isSigned());
+    if (llvm::ICmpInst::isGT(predicate) || llvm::ICmpInst::isGE(predicate)) std::swap(a, b);
+    holds = llvm::CmpInst::isStrictPredicate(predicate) ? less(a, b) : at_most(a, b);
+  }
+  // Signed division, Python's rounding and its negative indices all turn on signs that are seldom in doubt.
+  if (!is_sign_test || !is_index(comparison) || holds.is_true() || holds.is_false()) return holds;
+  return shows(holds) ? terms_.truth(true) : shows(~holds) ? terms_.truth(false) : holds;
 }
 
 Term Evaluator::binary(const llvm::Operator& op, Term a, Term b, unsigned width) {
@@ -89,6 +139,13 @@ Term Evaluator::binary(const llvm::Operator& op, Term a, Term b, unsigned width)
   // LLVM gives no meaning to a shift by the width or more.
   const Term amount = as_unsigned(b, width);
   const Range amounts = amount->range;
+  if (const bool is_signed = opcode == Instruction::AShr;
+      opcode != Instruction::Shl && amount.constant() && amounts.low < width) {
+    a = number(a, width, is_signed);
+    const Term shifted = quotient(a, power_of_two(amounts.low));
+    const bool is_sign = amounts.low == width - 1 && !shifted.constant();
+    return is_sign && shows(within(a, {0, power_of_two(width - 1) - 1})) ? terms_.constant(0) : shifted;
+  }
   if (amounts.low >= width || (!amount.constant() && !llvm::isa<Instruction>(op))) return {};
   const auto last = static_cast<unsigned>(std::min<Integer>(amounts.high, width - 1));
   Term result = amounts.high < width ? shift(opcode, a, last, width) : unknown(op)[0];
@@ -106,7 +163,7 @@ Term Evaluator::convert(const llvm::Operator& op) {
   const Term value = word(source);
   if (to == 1) return as_number(~is_zero(remainder(value, 2)));
   if (to <= from) return reduce(value, to);
-  const Term wide = as_integer(value, from, op.getOpcode() == Instruction::SExt);
+  const Term wide = number(value, from, op.getOpcode() == Instruction::SExt);
   // A quotient's range tells nothing, since its divisor might be zero. And one in 32 bits should be seen to equal
   // the one in 64 that it stands in for.
   const auto* cast = llvm::dyn_cast<Instruction>(&op);
@@ -124,7 +181,8 @@ Term Evaluator::step(const llvm::GEPOperator& op) {
   Term address = word(op.getPointerOperand()) + offset.getSExtValue();
   for (const auto& [index, scale] : scales) {
     const unsigned width = widths(index->getType())[0];
-    address = address + (width < 64 ? as_signed(word(index), width) : reduce(word(index), 64)) * scale.getSExtValue();
+    address =
+        address + (width < 64 ? number(word(index), width, true) : reduce(word(index), 64)) * scale.getSExtValue();
   }
   return reduce(address, 64);
 }
@@ -133,7 +191,7 @@ Term Evaluator::intrinsic(const llvm::CallBase& call) {
   const unsigned width = widths(call.getType())[0];
   if (width == 1) return {};
   const auto operand = [&](unsigned index, bool is_signed) {
-    return as_integer(word(call.getArgOperand(index)), width, is_signed);
+    return number(word(call.getArgOperand(index)), width, is_signed);
   };
   if (const auto* bound = llvm::dyn_cast<llvm::MinMaxIntrinsic>(&call))
     return extremum(operand(0, bound->isSigned()), operand(1, bound->isSigned()),

@@ -8,6 +8,8 @@
 
 namespace ferrule::proof {
 
+struct Position;
+
 struct ProofContext {
   ProofContext(const CheckedFunction& function, llvm::ArrayRef<Expression> limits, Solver& solver);
 
@@ -17,6 +19,10 @@ struct ProofContext {
   Solver& solver;
   ThreadTables tables;
   InlinedCalls calls;
+  /// By region, offset, bytes and path condition.
+  std::map<std::tuple<const Region*, const Node*, const Node*, const Node*>, std::shared_ptr<const Position>> positions;
+  /// The answers of `are_apart`, by its question.
+  std::map<const Node*, bool> apart;
   /// The functions that unknown values are made of, so that each execution has the same.
   std::map<std::pair<const void*, std::string>, const Symbol*> symbols;
   /// The shuffles that give each lane the value that it had.
@@ -31,6 +37,19 @@ struct ProofContext {
   bool rules_out(Term formula, Term given, Lemmas most = Lemmas::Many);
   /// Without the choices that `given` decides.
   Term simplified(Term term, Term given);
+  /// Whether the goal follows by elimination, which needs no solver. A `Brief` try is for what may well be false.
+  enum class Effort : bool { Brief, Full };
+  bool shows(Term goal, Term given, Effort effort = Effort::Full);
+  /// Lets `task` take up to `most` from the function's budget for elimination.
+  void spend_on_elimination(std::int64_t most, llvm::function_ref<void(std::int64_t&)> task);
+
+private:
+  /// Whether the formula has products or divisions, and a sample shows that the solver would labour in vain.
+  bool has_sample(Term formula);
+
+  std::int64_t elimination_work_left_;
+  std::map<std::tuple<const Node*, const Node*, Effort>, bool> shown_;
+  llvm::DenseMap<const Node*, bool> sampled_;
 };
 
 } // namespace ferrule::proof

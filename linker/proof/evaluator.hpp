@@ -24,6 +24,8 @@ public:
   Lanes iterations;
   /// Tells whether a condition holds here, if it is the same for all who get here, and else returns it.
   std::function<Term(Term)> decide;
+  /// Whether a condition is quickly seen to hold here.
+  std::function<bool(Term)> shows;
   /// Is told of the values that go where they are not followed.
   std::function<void(Term)> lose;
   bool assumes_whole_warps = false;
@@ -80,6 +82,10 @@ private:
   Term integer(const llvm::Operator& op);
   /// Without its wraps, if there are none here.
   Term unwrapped(Term number);
+  /// The word as a number, with no wrap in it if it is quickly seen to have none here.
+  Term number(Term word, unsigned width, bool is_signed);
+  Term compare(const llvm::ICmpInst& comparison, Term a, Term b, unsigned width);
+  Term test_high_bits(const llvm::ICmpInst& comparison, unsigned width);
   Term binary(const llvm::Operator& op, Term a, Term b, unsigned width);
   Term convert(const llvm::Operator& op);
   Term step(const llvm::GEPOperator& op);

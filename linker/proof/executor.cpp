@@ -81,6 +81,9 @@ public:
       }
     }
     values_.decide = [this](Term condition) { return decide(condition); };
+    values_.shows = [this](Term goal) {
+      return !is_replay_ && context_.shows(goal, assumed_ & path_condition_, ProofContext::Effort::Brief);
+    };
     values_.lose = [this](Term value) {
       lost_.push_back(value);
       run_.use(value, ValueUse::Kind::Lost);
@@ -246,6 +249,7 @@ private:
 
   Term decide(Term condition) {
     if (is_replay_ || condition.is_true() || condition.is_false()) return condition;
+    if (values_.shows(~condition)) return terms_.truth(false);
     if (context_.rules_out(~condition, assumed_ & path_condition_, Lemmas::Few)) return terms_.truth(true);
     return context_.rules_out(condition, assumed_ & path_condition_, Lemmas::Few) ? terms_.truth(false) : condition;
   }

@@ -90,9 +90,18 @@ void Launch::learn_step(const Expression& condition) {
   if (condition.op != Operator::Equal || !is_constant(condition.operands[1]) || condition.operands[1].value != 0)
     return;
   const Expression& rest = condition.operands[0];
-  if (rest.op != Operator::Remainder || rest.operands[0].op != Operator::Name || !is_constant(rest.operands[1])) return;
-  Integer& step = steps_.try_emplace(rest.operands[0].name, 1).first->second;
-  step = std::max(step, rest.operands[1].value);
+  if (rest.op != Operator::Remainder || !is_constant(rest.operands[1])) return;
+  // `n * 4 % 16 == 0` says that n is a multiple of 4.
+  const Expression* size = &rest.operands.front();
+  Integer multiple = rest.operands[1].value;
+  while (multiple > 0 && size->op == Operator::Multiply && llvm::any_of(size->operands, is_constant)) {
+    const std::size_t side = is_constant(size->operands[0]) ? 0 : 1;
+    multiple /= greatest_common_divisor(multiple, size->operands[side].value);
+    size = &size->operands[1 - side];
+  }
+  if (size->op != Operator::Name) return;
+  Integer& step = steps_.try_emplace(size->name, 1).first->second;
+  step = std::max(step, multiple);
 }
 
 void Launch::learn_ranges() {

@@ -1,4 +1,9 @@
+// Tiles make many accesses that differ only by constants. Each coordinate of theirs is a part that the block and the
+// iteration decide, which is the same for all of them, and a part that the thread decides. The threads' parts are
+// compared by listing them, and what is left is one question to the solver, however many pairs there are.
 #include "linker/proof/overlap.hpp"
+
+#include "linker/proof/coordinates.hpp"
 
 namespace ferrule::proof {
 namespace {
@@ -14,6 +19,110 @@ Term in_outline(Term formula) {
   return outline(formula);
 }
 
+Term share_a_byte(Term ours, Term our_bytes, Term theirs, Term their_bytes) {
+  const Term distance = ours - theirs;
+  if (const Integer size = our_bytes.constant().value_or(0);
+      size > 0 && our_bytes == their_bytes && remainder(distance, size).constant() == 0)
+    return is_zero(distance);
+  return less(ours, theirs + their_bytes) & less(theirs, ours + our_bytes);
+}
+
+/// Equal digits make equal dividends.
+Term digit_facts(const Position& ours, const Position& theirs, OtherThread& other) {
+  Term facts = ours.facts & other(theirs.facts);
+  for (const auto& [one, two] : llvm::zip(ours.divisions, theirs.divisions)) {
+    Term same = equal(one.dividend, other(two.dividend));
+    if (!one.of_dividend.values.empty() && one.of_dividend.radices == two.of_dividend.radices) {
+      same = same->pool->truth(true);
+      for (const auto& [left, right] : llvm::zip(one.of_dividend.values, two.of_dividend.values))
+        same &= equal(left, other(right));
+    }
+    facts &= implies(equal(one.divisor, other(two.divisor)) & equal(one.quotient, other(two.quotient)) &
+                         equal(one.remainder, other(two.remainder)),
+                     same);
+  }
+  return facts;
+}
+
+bool have_same_step(const Position& ours, const Position& theirs, std::size_t place) {
+  const auto& left = ours.thread_parts[place];
+  const auto& right = theirs.thread_parts[place];
+  return left && right && left->step == right->step;
+}
+
+/// For each thread that may make the access: a hash of its parts of the coordinates but the first, that part of the
+/// first, and the thread. They are in order.
+std::vector<std::tuple<std::size_t, Integer, std::size_t>> list_threads(ThreadTables& tables, const Position& ours,
+                                                                        const Position& theirs) {
+  std::vector<std::tuple<std::size_t, Integer, std::size_t>> rows(ours.admitted.size());
+  for (const auto& [place, part] : llvm::enumerate(ours.thread_parts)) {
+    if (!part || !have_same_step(ours, theirs, place)) continue;
+    const ThreadTables::Table* table = tables.of(part->low);
+    if (table == nullptr) throw Undecided{"it has too many accesses to compare"};
+    for (auto&& [row, value] : llvm::zip(rows, *table)) {
+      if (place == 0)
+        std::get<1>(row) = value;
+      else
+        std::get<0>(row) = std::get<0>(row) * 1'000'003 + static_cast<std::size_t>(value);
+    }
+  }
+  for (auto&& [thread, row] : llvm::enumerate(rows)) std::get<2>(row) = thread;
+  std::erase_if(rows, [&](const auto& row) { return !ours.admitted[std::get<2>(row)]; });
+  llvm::sort(rows);
+  return rows;
+}
+
+/// Which threads of two blocks, or of one, may agree in their own parts of the coordinates.
+enum class Meeting : std::uint8_t { None, SameIndex, Any };
+
+Meeting find_meeting(ProofContext& context, const SymbolicAccess& a, const SymbolicAccess& b) {
+  const Position& ours = position_of(context, a);
+  const Position& theirs = position_of(context, b);
+  if (ours.admitted.empty()) return Meeting::Any;
+  const auto others = list_threads(context.tables, theirs, ours);
+  const Integer reach = std::max<Integer>(a.bytes->range.high, 1);
+  const Integer their_reach = std::max<Integer>(b.bytes->range.high, 1);
+  Meeting meeting = Meeting::None;
+  for (const auto& [key, start, thread] : list_threads(context.tables, ours, theirs)) {
+    for (auto row = llvm::lower_bound(others, std::tuple(key, start - their_reach + 1, std::size_t{0}));
+         row != others.end() && std::get<0>(*row) == key && std::get<1>(*row) < start + reach; ++row) {
+      if (std::get<2>(*row) != thread) return Meeting::Any;
+      meeting = Meeting::SameIndex;
+    }
+  }
+  return meeting;
+}
+
+/// With or without what the coordinates say about the threads' own parts.
+Term have_same_coordinates(ProofContext& context, const SymbolicAccess& a, const SymbolicAccess& b, OtherThread& other,
+                           bool with_thread_parts) {
+  const Position& ours = position_of(context, a);
+  const Position& theirs = position_of(context, b);
+  Term same = digit_facts(ours, theirs, other);
+  for (const auto& [place, left, right] : llvm::enumerate(ours.coordinates.values, theirs.coordinates.values)) {
+    const auto meet = [&](Term one, Term two) {
+      return place == 0 ? share_a_byte(one, a.bytes, other(two), other(b.bytes)) : equal(one, other(two));
+    };
+    const auto& our_part = ours.thread_parts[place];
+    const auto& their_part = theirs.thread_parts[place];
+    if (!our_part || !their_part || !have_same_step(ours, theirs, place)) {
+      same &= meet(left, right);
+      continue;
+    }
+    same &= equal(our_part->high, other(their_part->high));
+    if (with_thread_parts) same &= meet(our_part->low, their_part->low);
+  }
+  return same;
+}
+
+bool are_comparable(ProofContext& context, const SymbolicAccess& a, const SymbolicAccess& b) {
+  const Layout& left = *a.region->layout;
+  const Layout& right = *b.region->layout;
+  return left.axes.size() == right.axes.size() &&
+         (left.is_dense() || left.axes.back().extent == right.axes.back().extent) &&
+         position_of(context, a).coordinates.radices == position_of(context, b).coordinates.radices;
+}
+
 } // namespace
 
 Term overlap(const SymbolicAccess& a, const SymbolicAccess& b, OtherThread& other) {
@@ -27,15 +136,31 @@ Term overlap(const SymbolicAccess& a, const SymbolicAccess& b, OtherThread& othe
   const auto theirs = right.indices(b.offset);
   Term same = equal(left.axes.back().extent, right.axes.back().extent);
   for (std::size_t axis = 0; axis + 1 < ours.size(); ++axis) same &= equal(ours[axis], other(theirs[axis]));
-  const Term distance = ours.back() - other(theirs.back());
-  if (const Integer size = a.bytes.constant().value_or(0);
-      size > 0 && a.bytes == b.bytes && remainder(distance, size).constant() == 0)
-    return same & is_zero(distance);
-  return same & less(ours.back(), other(theirs.back() + b.bytes)) & less(other(theirs.back()), ours.back() + a.bytes);
+  return same & share_a_byte(ours.back(), a.bytes, other(theirs.back()), other(b.bytes));
+}
+
+Term consequences_of_overlap(ProofContext& context, const SymbolicAccess& a, const SymbolicAccess& b,
+                             OtherThread& other) {
+  const Position& ours = position_of(context, a);
+  const bool is_taken_apart = ours.coordinates.values.size() > a.region->layout->axes.size() || !ours.divisions.empty();
+  return is_taken_apart && are_comparable(context, a, b) ? have_same_coordinates(context, a, b, other, true)
+                                                         : context.terms.truth(true);
 }
 
 bool are_apart(ProofContext& context, const SymbolicAccess& a, const SymbolicAccess& b, OtherThread& other) {
-  return context.rules_out(in_outline(overlap(a, b, other)) & other.is_other, Lemmas::Few);
+  if (!are_comparable(context, a, b))
+    return context.rules_out(in_outline(overlap(a, b, other)) & other.is_other, Lemmas::Few);
+  const Meeting meeting = find_meeting(context, a, b);
+  if (meeting == Meeting::None) return true;
+  Term meet = have_same_coordinates(context, a, b, other, false);
+  if (meeting == Meeting::Any && meet.depends_on(on::thread)) meet = have_same_coordinates(context, a, b, other, true);
+  if (meeting == Meeting::SameIndex)
+    for (const auto& [ours, theirs] : llvm::zip(context.launch.thread, other.index)) meet &= equal(ours, theirs);
+  const auto [known, is_new] = context.apart.try_emplace((meet & other.is_other).node());
+  if (!is_new) return known->second;
+  // A divisor may be a choice, such as the height of the last group of tiles.
+  const bool has_digits = !position_of(context, a).divisions.empty();
+  return known->second = context.rules_out((has_digits ? meet : in_outline(meet)) & other.is_other, Lemmas::Few);
 }
 
 } // namespace ferrule::proof

@@ -9,6 +9,10 @@ namespace ferrule::proof {
 /// in one array or in two that may be the same.
 Term overlap(const SymbolicAccess& a, const SymbolicAccess& b, OtherThread& other);
 
+/// What follows from `overlap` where both accesses are made, in a form that is easier for the solver.
+Term consequences_of_overlap(ProofContext& context, const SymbolicAccess& a, const SymbolicAccess& b,
+                             OtherThread& other);
+
 /// Whether their addresses and path conditions alone show that two different threads never share a byte. It is the
 /// cheap first question about a race, so false means only that this was not shown.
 bool are_apart(ProofContext& context, const SymbolicAccess& a, const SymbolicAccess& b, OtherThread& other);

@@ -148,7 +148,8 @@ private:
 
   bool is_proved(const VerificationCondition& condition) {
     const Term fails = condition.path_condition & ~condition.holds;
-    return asks_solver() ? context_.rules_out(fails) : fails.is_false();
+    return fails.is_false() || context_.shows(condition.holds, condition.path_condition) ||
+           (asks_solver() && context_.rules_out(fails));
   }
 
   /// It helps where only a `requires` or a limit keeps a product from overflowing.

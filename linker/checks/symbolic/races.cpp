@@ -312,7 +312,7 @@ private:
       if (!pair.is_asynchronous()) return true;
       race &= other.is_same;
     }
-    race &= both_happen(pair);
+    race &= both_happen(pair) & consequences_of_overlap(context_, a, b, other);
     if (&a == &b && pair.is_asynchronous()) race &= ~(other.is_same & is_same_iteration(a, other));
     race &= ~store_the_same_by_table(a, b, other);
     if (is_ordered(pair, race)) return true;

@@ -1,6 +1,7 @@
 #include "linker/proof/explain/counterexample.hpp"
 
 #include "abi/support/text.hpp"
+#include "linker/proof/smt/sampling.hpp"
 #include "linker/report/wording.hpp"
 
 namespace ferrule::proof {
@@ -9,6 +10,7 @@ namespace {
 /// What allocators give.
 constexpr Integer usual_alignment = 256;
 constexpr std::array<Integer, 5> size_limits = {4, 70, 1100, 70'000, power_of_two(28) - 1};
+constexpr std::int64_t sampling_work = 500'000;
 
 bool allows_other_layouts(const Launch& launch) {
   return llvm::any_of(launch.regions(),
@@ -31,7 +33,14 @@ Counterexample::Counterexample(ProofContext& context, Term formula, const OtherT
     variables_.push_back(region.anchor);
     if (formula.depends_on(on::address)) is_placed &= is_zero(remainder(region.anchor, usual_alignment));
   }
-  answer = context.solver.solve(formula, variables_, &values_);
+  // The solver seldom finds its way through a division by a size.
+  const bool is_sampled_first = has_node(formula, Node::Kind::Division);
+  if (is_sampled_first && sample(formula & is_placed)) return;
+  const auto huge = is_sampled_first
+                        ? find_sample(formula & launch.facts, variables_, {power_of_two(33), sampling_work})
+                        : std::nullopt;
+  if (huge) values_ = *huge;
+  answer = huge ? Answer::Sat : context.solver.solve(formula, variables_, &values_);
   // The usual layout makes for the plainest example.
   for (const Launch::Strides strides : {Launch::Strides::RowMajor, Launch::Strides::Any}) {
     if (answer == Answer::Unsat || is_ordinary || (strides == Launch::Strides::Any && !allows_other_layouts(launch)))
@@ -46,6 +55,20 @@ Counterexample::Counterexample(ProofContext& context, Term formula, const OtherT
       if (is_ordinary) std::tie(answer, values_) = std::pair(Answer::Sat, values);
     }
   }
+  if (answer != Answer::Unsat && !is_ordinary && !is_sampled_first) sample(formula & is_placed);
+}
+
+bool Counterexample::sample(Term formula) {
+  Launch& launch = context_.launch;
+  for (const Integer most : llvm::ArrayRef(size_limits).drop_back(2)) {
+    auto values = find_sample(formula & launch.facts & launch.is_ordinary(most, Launch::Strides::RowMajor), variables_,
+                              {most, sampling_work});
+    if (!values) continue;
+    values_ = std::move(*values);
+    answer = Answer::Sat;
+    return is_ordinary = true;
+  }
+  return false;
 }
 
 Integer Counterexample::value(Term variable) const {

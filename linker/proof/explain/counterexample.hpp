@@ -27,6 +27,8 @@ public:
   std::string spell_sizes();
 
 private:
+  /// Looks for an ordinary example without the solver.
+  bool sample(Term formula);
   Integer value(Term variable) const;
 
   ProofContext& context_;

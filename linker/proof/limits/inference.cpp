@@ -203,7 +203,7 @@ private:
     if (limits && limits->empty()) return limits;
     // The solver knows more than the projection does, and may need no limit.
     if (goal.depends_on(on::input | on::memory | on::atomic | on::unmodelled) && !limits) return std::nullopt;
-    return context_.rules_out(path & ~goal) ? Inequalities() : limits;
+    return context_.shows(goal, path) || context_.rules_out(path & ~goal) ? Inequalities() : limits;
   }
 
   void align(const Region& region, Term offset, std::uint64_t alignment) {

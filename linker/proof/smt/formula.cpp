@@ -16,7 +16,7 @@ bool comes_before(Term a, Term b) { return a->id < b->id; }
 template <class Test> Term test_flag(const Polynomial& whole, Test test) {
   if (whole.parts.size() != 1) return {};
   const auto& [flag, factor] = whole.parts.front();
-  if (flag->kind != Kind::Choice || !flag->operands[1].constant() || !flag->operands[2].constant()) return {};
+  if (!is_flag(flag)) return {};
   const Term first = test(flag->operands[1] * factor + whole.constant);
   if (first == test(flag->operands[2] * factor + whole.constant)) return first;
   return first.is_true() ? flag->operands[0] : ~flag->operands[0];
@@ -47,6 +47,12 @@ Term is_zero(Term a) {
   if (a->range.low > 0 || a->range.high < 0 || whole.constant % factor != 0 || !a->bits.One.isZero())
     return terms.truth(false);
   if (const Term decided = test_flag(whole, is_zero)) return decided;
+  // A masked copy has `mask ? bytes : 0` of them.
+  if (const Term choice = whole.parts.front().term;
+      whole.parts.size() == 1 && whole.constant == 0 && choice->kind == Kind::Choice)
+    for (const unsigned side : {1, 2})
+      if (choice->operands[3 - side].constant() == 0 && choice->operands[side]->kind == Kind::Choice)
+        return implies(side == 1 ? choice->operands[0] : ~choice->operands[0], is_zero(choice->operands[side]));
   // In `1024 * row + column`, with a column too small to carry, each is zero by itself. A solver is slow to see that.
   for (const Monomial& part : whole.parts) {
     const Integer step = part.factor < 0 ? -part.factor : part.factor;

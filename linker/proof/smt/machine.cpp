@@ -85,7 +85,7 @@ Term bit_and(Term a, Term b, unsigned width) {
   if (b.constant())
     return with_low_bits(masked(a, static_cast<std::uint64_t>(*b.constant()) & mask_of(width), width), bits, width);
   const std::uint64_t shared = possible_ones(a, width) & possible_ones(b, width);
-  if (llvm::popcount(shared) > max_shared_bits) {
+  if (llvm::popcount(shared) > max_shared_bits && !(is_made_of_flags(a) && is_made_of_flags(b))) {
     if (a->id > b->id) std::swap(a, b);
     const Node node{.kind = Node::Kind::BitAnd,
                     .number = power_of_two(width),

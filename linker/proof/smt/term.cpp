@@ -114,6 +114,17 @@ Term reduced_quotient(Term a, Integer divisor) {
   const Range range = a->range.divided_by(divisor);
   if (range.low == range.high) return terms.constant(range.low);
   const Polynomial whole(a);
+  if (whole.parts.size() == 1 && is_flag(whole.parts[0].term)) {
+    const auto& [flag, factor] = whole.parts[0];
+    const auto side = [&](unsigned place) {
+      return floor_divide(times(flag->operands[place]->number, factor) + whole.constant, divisor);
+    };
+    // As a multiple of the flag where it can be, so that the bits of a packed word cancel.
+    const Integer rise = side(1) - side(2);
+    const Integer run = flag->operands[1]->number - flag->operands[2]->number;
+    if (rise % run == 0) return (flag - flag->operands[2]) * (rise / run) + side(2);
+    return choose(flag->operands[0], terms.constant(side(1)), terms.constant(side(2)));
+  }
   for (const auto& [term, factor] : whole.parts) {
     // Where the rest is too small to carry, it drops out.
     if (const Integer step = greatest_common_divisor(factor, divisor); step > 1) {
@@ -279,8 +290,7 @@ Term operator*(Term a, Term b) {
   if (a.constant() || b.constant()) return a.constant() ? b * *a.constant() : a * *b.constant();
   // A choice between constants, such as a flag, keeps a product linear.
   for (const auto& [flag, other] : {std::pair(a, b), std::pair(b, a)})
-    if (flag->kind == Kind::Choice && flag->operands[1].constant() && flag->operands[2].constant())
-      return choose(flag->operands[0], other * flag->operands[1], other * flag->operands[2]);
+    if (is_flag(flag)) return choose(flag->operands[0], other * flag->operands[1], other * flag->operands[2]);
   const Polynomial left(a);
   const Polynomial right(b);
   if (left.parts.size() * right.parts.size() > max_parts) too_large();
@@ -311,6 +321,8 @@ Term remainder(Term a, Integer divisor) { return narrow(a - quotient(a, divisor)
 Term wraps(Term a, Integer modulus) {
   const Range range = a->range.divided_by(modulus);
   if (range.low == range.high) return a->pool->constant(range.low);
+  if (is_made_of_flags(a))
+    if (const Term count = quotient(a, modulus); is_made_of_flags(count)) return count;
   return a->pool->intern({.kind = Kind::Wrap, .number = modulus, .operands = {a}});
 }
 
@@ -320,6 +332,14 @@ Term divide(Term a, Term b) {
   if (divisor == 0) return a->pool->intern({.kind = Kind::Division, .operands = {a, b}});
   if (a->range.low >= 0 || split(a, divisor).second.constant() == 0) return quotient(a, divisor);
   return choose(non_negative(a), quotient(a, divisor), -quotient(-a, divisor));
+}
+
+bool is_flag(Term term) {
+  return term->kind == Kind::Choice && term->operands[1].constant() && term->operands[2].constant();
+}
+
+bool is_made_of_flags(Term term) {
+  return term->kind == Kind::Sum ? llvm::all_of(term->operands, is_flag) : is_flag(term);
 }
 
 Term choose(Term condition, Term a, Term b) {

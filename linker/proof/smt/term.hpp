@@ -195,6 +195,10 @@ Term wraps(Term a, Integer modulus);
 /// Rounds to zero.
 Term divide(Term a, Term b);
 Term choose(Term condition, Term a, Term b);
+/// A choice between two constants.
+bool is_flag(Term term);
+/// A sum of such, as a word is into which a compiler has packed predicates.
+bool is_made_of_flags(Term term);
 
 /// The atoms of an atom or a Product.
 llvm::SmallVector<Term, 2> atoms_of(Term monomial);
