@@ -193,9 +193,13 @@ Term Evaluator::intrinsic(const llvm::CallBase& call) {
   const auto operand = [&](unsigned index, bool is_signed) {
     return number(word(call.getArgOperand(index)), width, is_signed);
   };
-  if (const auto* bound = llvm::dyn_cast<llvm::MinMaxIntrinsic>(&call))
-    return extremum(operand(0, bound->isSigned()), operand(1, bound->isSigned()),
-                    llvm::ICmpInst::isLT(bound->getPredicate()));
+  if (const auto* bound = llvm::dyn_cast<llvm::MinMaxIntrinsic>(&call)) {
+    const bool is_minimum = llvm::ICmpInst::isLT(bound->getPredicate());
+    const std::array sides = {operand(0, bound->isSigned()), operand(1, bound->isSigned())};
+    for (const std::size_t side : {0, 1})
+      if (is_index(call) && shows(at_most(sides[side], sides[1 - side]))) return sides[is_minimum ? side : 1 - side];
+    return extremum(sides[0], sides[1], is_minimum);
+  }
   switch (call.getIntrinsicID()) {
   case llvm::Intrinsic::abs: return extremum(operand(0, true), -operand(0, true), false);
   case llvm::Intrinsic::usub_sat: return extremum(operand(0, false) - operand(1, false), terms_.constant(0), false);

@@ -46,23 +46,6 @@ ProofContext::ProofContext(const CheckedFunction& function, llvm::ArrayRef<Expre
   solver.begin(launch.facts);
 }
 
-Term ProofContext::simplified(Term term, Term given) {
-  const Polynomial whole(term);
-  for (const Monomial& part : whole.parts) {
-    for (const Term atom : atoms_of(part.term)) {
-      if (atom->kind != Node::Kind::Choice || atom->operands[0].depends_on(on::input | on::memory | on::atomic))
-        continue;
-      const bool is_second = shows(~atom->operands[0], given, Effort::Brief);
-      const bool is_first = !is_second && rules_out(~atom->operands[0], given, Lemmas::Few);
-      if (!is_first && !rules_out(atom->operands[0], given, Lemmas::Few)) continue;
-      Substitution side;
-      side.set(atom, atom->operands[is_first ? 1 : 2]);
-      return simplified(side(term), given);
-    }
-  }
-  return term;
-}
-
 void ProofContext::spend_on_elimination(std::int64_t most, llvm::function_ref<void(std::int64_t&)> task) {
   const std::int64_t granted = std::min(most, elimination_work_left_);
   std::int64_t left = granted;

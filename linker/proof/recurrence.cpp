@@ -175,6 +175,12 @@ Term Recurrence::unknown(llvm::ArrayRef<Term> inputs, Range range, Lanes argumen
 
 Recurrence::Iteration Recurrence::any_iteration(Term entered, Invariants invariants) {
   solve_rings(entered);
+  // What an iteration hands on matters only if there is another, which often decides `left > 0 ? left - 1 : left`.
+  for (auto&& [word, form, needs] : llvm::zip(carried_, forms_, needs_)) {
+    if (form || word.kind != LoopCarried::Kind::Index || word.width == 1) continue;
+    word.next = context_.simplified(word.next, entered & repeats_);
+    needs = mentioned_in(word.next);
+  }
   solve();
   const Term repeats = closed(repeats_);
   Range counts = counter_->range;

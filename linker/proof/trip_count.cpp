@@ -61,7 +61,10 @@ std::optional<Recurrence::Line> Recurrence::margin_of(Term test) const {
   const bool is_negated = test->kind == Kind::Not;
   if (is_negated) test = test->operands[0];
   if (test->kind != Kind::NonNegative && (test->kind != Kind::Zero || !is_negated)) return std::nullopt;
-  const std::optional<Line> line = as_line(without_changing_wraps(test->operands[0]));
+  Term tested = without_changing_wraps(test->operands[0]);
+  if (!as_line(tested) && mentioned_in(tested).empty() && !tests_changing_data(test) && has_counter(tested))
+    tested = context_.simplified(tested, without_changing_wraps(is_negated ? ~test : test));
+  const std::optional<Line> line = as_line(tested);
   if (!line) return std::nullopt;
   const bool rises =
       (Polynomial(line->slope).parts.empty() ? line->slope->number : Polynomial(line->slope).parts[0].factor) > 0;

@@ -83,10 +83,12 @@ DigitForm::DigitForm(Term given, llvm::ArrayRef<Term> subjects, std::int64_t& wo
           system_.assume(value * sign - 1);
     }
   };
+  learn_conditions();
   bool has_learnt = false;
   for (const Node* atom : atoms_) {
     if (!is_size(Term(atom)) && !std::exchange(has_learnt, true)) learn();
     define(Term(atom), in_subjects.contains(atom));
+    if (work_left <= 0) break;
   }
   learn();
 }
@@ -151,13 +153,48 @@ void DigitForm::define(Term atom, bool is_in_subject) {
   define_quotient(unknown, first, divisor, is_in_subject && !is_size(atom));
 }
 
+bool DigitForm::differs(Term a, Term b) const {
+  const Range difference = system_.range_of(polynomial(a) - polynomial(b));
+  return difference.low > 0 || difference.high < 0;
+}
+
+/// What is known of a choice may rule out a side, as `count >= 1` does for `n > 0 ? n / step : 0`. The condition may
+/// then be needed by what the choice is made of.
+void DigitForm::learn_conditions() {
+  for (const Node* atom : llvm::reverse(atoms_))
+    for (const unsigned side : {1, 2})
+      if (atom->kind == Kind::Choice && differs(Term(atom), atom->operands[3 - side]))
+        for (const Sparse& holds : inequalities(side == 1 ? atom->operands[0] : ~atom->operands[0]))
+          system_.assume(holds);
+}
+
 void DigitForm::define_choice(Term choice) {
   const Term condition = choice->operands[0];
   const Unknown unknown = unknown_of(choice);
   const std::array sides = {polynomial(choice->operands[1]), polynomial(choice->operands[2])};
   const std::array conditions = {inequalities(condition), inequalities(~condition)};
+  const auto is_impossible = [&](std::size_t side) {
+    return differs(choice, choice->operands[side + 1]) ||
+           llvm::any_of(conditions[side], [&](const Sparse& holds) { return system_.proves_at_once(-1 - holds); });
+  };
+  for (const std::size_t side : {0, 1}) {
+    if (is_size(choice) || system_.is_replaced(unknown) || sides[side].is_lost() || !is_impossible(1 - side)) continue;
+    for (const Sparse& holds : conditions[side]) system_.assume(holds);
+    return system_.replace(unknown, 1, sides[side]);
+  }
+  // Two choices may differ only in how they are spelt.
+  const auto is_same = [&](Term ours, Term theirs) { return polynomial(ours) == polynomial(theirs); };
+  for (const Node* earlier : llvm::ArrayRef(atoms_).take_front(unknown - 1))
+    if (earlier->kind == Kind::Choice && earlier->operands[0]->kind == condition->kind && comparison_in(condition) &&
+        !system_.is_replaced(unknown) && is_same(earlier->operands[1], choice->operands[1]) &&
+        is_same(earlier->operands[2], choice->operands[2]) &&
+        is_same(earlier->operands[0]->operands[0], condition->operands[0]))
+      return system_.replace(unknown, 1, polynomial(Term(earlier)));
   system_.assume_cases(unknown, {{sides[0], conditions[0]}, {sides[1], conditions[1]}});
   if (condition->kind != Kind::NonNegative) return;
+  // A division that rounds up adds `rest > 0 ? 1 : 0`, which is at most the rest.
+  if (sides[0] == 1 && sides[1].is_zero() && system_.proves_at_once(conditions[0][0] + 1))
+    system_.assume(conditions[0][0] + 1 - Sparse::of(unknown));
   // A minimum is at most each of its sides, and a maximum at least.
   for (const Integer sign : {1, -1}) {
     const Sparse lead = (sides[1] - sides[0]) * sign;
@@ -231,6 +268,14 @@ void DigitForm::bound_quotient(const Digits& digits) {
   }
 }
 
+llvm::SmallVector<Term> DigitForm::open_choices() const {
+  llvm::SmallVector<Term> open;
+  for (const Node* each : atoms_)
+    if (each->kind == Kind::Choice && !is_size(Term(each)) && !system_.is_replaced(unknown_of(Term(each))))
+      open.emplace_back(each);
+  return open;
+}
+
 bool DigitForm::proves(Term literal) {
   const Term comparison = comparison_in(literal);
   if (!comparison) return system_.proves(-1);
@@ -248,24 +293,24 @@ bool DigitForm::proves(Term literal) {
 namespace {
 
 /// The condition of a choice, or a side of a disjunction, that the goal is likely to turn on.
-Term find_split(Term goal, Term given) {
+Term find_split(Term goal, Term given, llvm::ArrayRef<Term> open_choices) {
   Atoms atoms;
   collect_atoms(goal, atoms);
-  Term best;
-  for (const Node* atom : atoms)
-    if (atom->kind == Kind::Choice && !is_size(Term(atom)) && (!best || atom->operands[0]->id < best->id))
-      best = atom->operands[0];
-  if (best) return best;
+  const auto is_related = [&](Term condition) {
+    Atoms own;
+    collect_atoms(condition, own);
+    return llvm::any_of(own, [&](const Node* atom) { return !is_size(Term(atom)) && atoms.contains(atom); });
+  };
+  for (const Term choice : open_choices)
+    if (atoms.contains(choice.node())) return choice->operands[0];
   const llvm::SmallVector<Term> known = conjuncts(given);
   for (const Term literal : llvm::reverse(known)) {
     if (comparison_in(literal) || literal->kind != Kind::Not || literal.is_false() || is_size(literal)) continue;
-    for (const Term side : literal->operands[0]->operands) {
-      Atoms own;
-      collect_atoms(side, own);
-      if (llvm::any_of(own, [&](const Node* atom) { return !is_size(Term(atom)) && atoms.contains(atom); }))
-        return side;
-    }
+    for (const Term side : literal->operands[0]->operands)
+      if (is_related(side)) return side;
   }
+  for (const Term choice : llvm::reverse(open_choices))
+    if (is_related(choice->operands[0])) return choice->operands[0];
   return {};
 }
 
@@ -273,11 +318,13 @@ bool follows(Term goal, Term given, std::int64_t& work_left, unsigned splits) {
   if (goal.is_true() || given.is_false() || (given & ~goal).is_false()) return true;
   if (work_left <= 0) return false;
   llvm::SmallVector<Term> open = conjuncts(goal);
+  llvm::SmallVector<Term> open_choices;
   if (goal.is_false() || llvm::any_of(open, comparison_in)) {
     DigitForm form(given, goal, work_left);
     // One that is proved may help with another.
     for (std::size_t before = 0; !open.empty() && std::exchange(before, open.size()) != open.size();)
       llvm::erase_if(open, [&](Term literal) { return form.proves(literal); });
+    open_choices = form.open_choices();
   }
   return llvm::all_of(open, [&](Term literal) {
     if (splits == 0) return false;
@@ -287,7 +334,7 @@ bool follows(Term goal, Term given, std::int64_t& work_left, unsigned splits) {
         return follows(~side, given & beyond(literal->operands[0], side), work_left, splits - 1);
       });
     }
-    const Term condition = find_split(literal, given);
+    const Term condition = find_split(literal, given, open_choices);
     return condition && llvm::all_of(std::array{true, false}, [&](bool holds) {
              Substitution decided;
              decided.set(condition, goal->pool->truth(holds));

@@ -27,6 +27,8 @@ public:
   /// Of a comparison in the subjects, or its negation. What is proved is known from then on.
   bool proves(Term literal);
 
+  /// Those that differ between threads or iterations, and are not decided. The oldest is first.
+  llvm::SmallVector<Term> open_choices() const;
   const InequalitySystem& system() const { return system_; }
   llvm::ArrayRef<Digits> digits() const { return digits_; }
   /// Null for a digit that is no atom of the terms.
@@ -37,6 +39,8 @@ private:
   /// What the formula's comparisons say, where they are inequalities.
   llvm::SmallVector<Sparse, 1> inequalities(Term formula) const;
   void assume_zero(const Sparse& polynomial);
+  bool differs(Term a, Term b) const;
+  void learn_conditions();
   void define(Term atom, bool is_in_subject);
   void define_choice(Term choice);
   void define_quotient(Unknown quotient, Sparse dividend, Sparse divisor, bool wants_digits);

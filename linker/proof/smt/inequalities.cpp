@@ -24,7 +24,9 @@ constexpr int max_goals = 250;
 constexpr int max_departures = 3;
 constexpr std::size_t max_steps = 40;
 constexpr std::size_t max_facts = 160;
-constexpr Integer small_size = 3;
+constexpr Integer most_threads = 1024;
+/// What a witness would have for its sizes. The path may need them to be larger than the first.
+constexpr std::array<Integer, 3> small_sizes = {3, 150, 5000};
 
 using Part = Sparse::Part;
 
@@ -49,6 +51,8 @@ public:
       if (proves(goal, departures)) return true;
     return false;
   }
+
+  bool run_once(const Sparse& goal) { return !system_.is_refuted(goal) && proves(goal, 0); }
 
 private:
   /// What is left to prove after a step, and the fact that it has used.
@@ -91,14 +95,16 @@ private:
 
   bool proves_by_cases(const Sparse& goal, Unknown unknown, int departures) {
     return llvm::all_of(system_.unknowns_[unknown].cases, [&](const Case& each) {
-      const std::size_t known = facts_.size();
+      std::vector<Sparse> outer = facts_;
+      for (Sparse& fact : facts_)
+        if (fact.has(unknown)) fact = system_.restated(fact.with(unknown, each.value));
       for (const Sparse& condition : each.conditions) facts_.push_back(system_.restated(condition));
       used_.push_back(no_fact);
       ++cases_;
       const bool holds = proves(system_.restated(goal.with(unknown, each.value)), departures);
       --cases_;
       used_.pop_back();
-      facts_.resize(known);
+      facts_ = std::move(outer);
       return holds;
     });
   }
@@ -135,8 +141,13 @@ private:
       const Powers alone(unknown);
       if (range.low > -Range::endless)
         cancel(goal, Sparse::of(unknown) - range.low, {1, alone}, no_fact, varying, steps);
+      const std::size_t known = steps.size();
       if (range.high < Range::endless)
         cancel(goal, range.high - Sparse::of(unknown), {-1, alone}, no_fact, varying, steps);
+      // A wide range rules out overflow, and seldom anything else.
+      if (range.high > most_threads &&
+          !(goal.parts().back().powers.is_one() && goal.parts().back().factor > range.high))
+        for (Step& step : llvm::drop_begin(steps, known)) std::get<0>(step.cost) = true;
     }
     return steps;
   }
@@ -244,7 +255,7 @@ void InequalitySystem::assume(const Sparse& fact) {
 }
 
 void InequalitySystem::replace(Unknown unknown, Integer factor, const Sparse& value) {
-  if (value.is_lost()) return;
+  if (value.is_lost() || value.has(unknown)) return;
   replacements_.push_back({unknown, factor, value});
   const Range range = ranges_[unknown];
   std::vector<Sparse> changed;
@@ -333,7 +344,7 @@ void InequalitySystem::propagate() {
   work_left_ -= std::ssize(facts_);
 }
 
-std::optional<InequalitySystem::Box> InequalitySystem::find_witness(bool has_large_sizes, bool is_late) const {
+std::optional<InequalitySystem::Box> InequalitySystem::find_witness(Integer size, bool is_late) const {
   Box box = ranges_;
   const auto fix = [&](Unknown unknown, Integer wish) {
     Box narrower = box;
@@ -349,7 +360,7 @@ std::optional<InequalitySystem::Box> InequalitySystem::find_witness(bool has_lar
   for (std::size_t unknown = 1; unknown < box.size(); ++unknown) {
     if (is_replaced(unknown) && !llvm::any_of(facts_, [&](const Sparse& fact) { return fact.has(unknown); })) continue;
     Integer wish = is_late ? power_of_two(40) : 0;
-    if (is_size(unknown)) wish = has_large_sizes ? power_of_two(31) : small_size + unknown % 3;
+    if (is_size(unknown)) wish = size + unknown % 3;
     for (const Case& each : unknowns_[unknown].cases)
       if (may_apply(each)) wish = range_of(rewritten(each.value), box).low;
     if (!fix(unknown, wish) && !fix(unknown, is_late ? 0 : power_of_two(40))) return std::nullopt;
@@ -366,12 +377,23 @@ std::optional<InequalitySystem::Box> InequalitySystem::find_witness(bool has_lar
 void InequalitySystem::find_witnesses() {
   has_sought_witnesses_ = true;
   witnesses_.clear();
-  for (const auto& [has_large_sizes, is_late] : {std::pair(false, true), {false, false}, {true, true}})
-    if (auto point = find_witness(has_large_sizes, is_late)) witnesses_.push_back(std::move(*point));
+  const auto add = [&](Integer size, bool is_late) {
+    std::optional<Box> point = find_witness(size, is_late);
+    if (point) witnesses_.push_back(std::move(*point));
+    return point.has_value();
+  };
+  for (const bool is_late : {true, false})
+    for (const Integer size : small_sizes)
+      if (add(size, is_late)) break;
+  add(power_of_two(31), true);
 }
 
 bool InequalitySystem::is_refuted(const Sparse& goal) const {
   return llvm::any_of(witnesses_, [&](const Box& point) { return range_of(goal, point).high < 0; });
+}
+
+bool InequalitySystem::proves_at_once(const Sparse& goal) {
+  return is_contradictory_ || Search(*this).run_once(restated(goal));
 }
 
 bool InequalitySystem::proves(const Sparse& goal) {

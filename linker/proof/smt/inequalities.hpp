@@ -40,6 +40,8 @@ public:
   /// Whether the ranges alone show that it is not negative.
   bool is_evident(const Sparse& goal) const;
   bool proves(const Sparse& goal);
+  /// By the likeliest steps alone.
+  bool proves_at_once(const Sparse& goal);
 
 private:
   class Search;
@@ -64,7 +66,7 @@ private:
   /// False if the fact holds nowhere in the box.
   static bool narrow_by(const Sparse& fact, Box& box);
   /// A box of one point, at which the facts hold.
-  std::optional<Box> find_witness(bool has_large_sizes, bool is_late) const;
+  std::optional<Box> find_witness(Integer size, bool is_late) const;
   void find_witnesses();
   bool is_refuted(const Sparse& goal) const;
 
