@@ -37,6 +37,11 @@ llvm::SmallPtrSet<const Node*, 8> unknowns_in(Term term) {
   return found;
 }
 
+/// Even to prepare a question takes time, and a file may have a thousand kernels without a contract.
+bool has_given_up(const ProofContext& context) {
+  return !context.function.interface.has_stated_contract && context.solver.is_exhausted();
+}
+
 } // namespace
 
 ProofContext::ProofContext(const CheckedFunction& function, llvm::ArrayRef<Expression> limits, Solver& solver)
@@ -54,6 +59,7 @@ void ProofContext::spend_on_elimination(std::int64_t most, llvm::function_ref<vo
 }
 
 bool ProofContext::shows(Term goal, Term given, Effort effort) {
+  if (has_given_up(*this)) return goal.is_true();
   if (goal.is_true() || tables.rules_out(~goal & given)) return true;
   // Half of the budget is kept for the questions that verdicts turn on.
   if (effort == Effort::Brief && function.interface.has_stated_contract &&
@@ -81,11 +87,13 @@ bool ProofContext::has_sample(Term formula) {
 
 bool ProofContext::rules_out(Term formula, Lemmas most) {
   if (tables.rules_out(formula)) return true;
+  if (has_given_up(*this)) return formula.is_false();
   formula &= launch.address_facts(formula);
   return !has_sample(formula) && solver.rules_out(formula, most);
 }
 
 bool ProofContext::rules_out(Term formula, Term given, Lemmas most) {
+  if (has_given_up(*this)) return (formula & given).is_false();
   if (shows(~formula, given, most == Lemmas::Few ? Effort::Brief : Effort::Full)) return true;
   if (has_sample(formula & given & launch.address_facts(formula & given))) return false;
   const auto ours = unknowns_in(formula);

@@ -103,7 +103,7 @@ private:
 };
 
 std::optional<ThreadPart> find_thread_part(ThreadTables& tables, Term value, Integer width,
-                                           const std::vector<bool>& admitted) {
+                                           const llvm::BitVector& admitted) {
   Terms& terms = *value->pool;
   Polynomial own(value);
   llvm::erase_if(own.parts, [&](const Monomial& part) { return tables.of(part.term) == nullptr; });
@@ -113,8 +113,8 @@ std::optional<ThreadPart> find_thread_part(ThreadTables& tables, Term value, Int
   const Integer step = Polynomial(value - low).common_factor();
   if (step == 0) return ThreadPart{terms.constant(0), 0, low};
   std::optional<Integer> carry;
-  for (const auto& [each, is_admitted] : llvm::zip(*table, admitted)) {
-    if (!is_admitted) continue;
+  for (const unsigned thread : admitted.set_bits()) {
+    const Integer each = (*table)[thread];
     if (!carry) carry = floor_divide(each, step);
     if (each < *carry * step || each + width > (*carry + 1) * step) return std::nullopt;
   }
@@ -133,7 +133,7 @@ Position locate(ProofContext& context, const SymbolicAccess& access) {
   Lanes subjects = {access.bytes};
   llvm::append_range(subjects, llvm::concat<const Term>(indices, strides));
 
-  Position position{.facts = context.terms.truth(true), .admitted = context.tables.admitted(access.path_condition)};
+  Position position{.facts = context.terms.truth(true), .admitted = context.tables.possibly(access.path_condition)};
   Coordinates& coordinates = position.coordinates;
   for (const Layout::Axis& axis : llvm::drop_end(layout.axes)) coordinates.radices.push_back(axis.extent);
   const auto is_linear = [](Term index) {

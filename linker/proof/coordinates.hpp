@@ -39,7 +39,7 @@ struct Position {
   /// The bounds of the digits.
   Term facts;
   /// As ThreadTables gives them.
-  std::vector<bool> admitted;
+  llvm::BitVector admitted;
 };
 
 /// Of an access that is in bounds. The context keeps the result.

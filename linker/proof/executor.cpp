@@ -364,7 +364,7 @@ private:
     if (const auto length = recurrence.unrolled_length()) return unroll(loop, entry, *length);
 
     const Recurrence::Iteration iteration = recurrence.any_iteration(
-        entered, is_recording() ? Recurrence::Invariants::Wanted : Recurrence::Invariants::Skipped);
+        entered, is_recording() && (context_.function.interface.has_stated_contract || !context_.solver.is_exhausted()) ? Recurrence::Invariants::Wanted : Recurrence::Invariants::Skipped);
     Edge start{nullptr, entry.path_condition & iteration.is_reached, iteration.values};
     for (const std::size_t lane : unwritten)
       start.lanes[lane] = choose(is_zero(iteration.counter), entry.lanes[lane], start.lanes[lane]);
