@@ -15,20 +15,24 @@ class AsyncCopies {
 public:
   /// Reads `given` bytes, and makes them `size` with zeros.
   void start(void* to, const void* from, std::size_t size, std::size_t given) {
-    Copy copy{to, size, groups_, {}};
+    Copy copy{to, size, groups_, started_, {}};
     std::memcpy(copy.bytes.data(), from, given);
     std::memset(to, 0xff, size);
     pending_.push_back(copy);
+    ++started_;
   }
 
   void commit() { ++groups_; }
 
   /// Finishes all but the newest `left` groups.
   void wait(std::uint64_t left) {
-    auto copy = pending_.begin();
-    for (; copy != pending_.end() && copy->group + left < groups_; ++copy)
-      std::memcpy(copy->to, copy->bytes.data(), copy->size);
-    pending_.erase(pending_.begin(), copy);
+    finish_while([&](const Copy& copy) { return copy.group + left < groups_; });
+  }
+
+  std::uint64_t started() const { return started_; }
+  /// Finishes the first `count` that were ever started, whatever their groups.
+  void finish(std::uint64_t count) {
+    finish_while([&](const Copy& copy) { return copy.number < count; });
   }
 
   void clear() { pending_.clear(); }
@@ -38,10 +42,18 @@ private:
     void* to;
     std::size_t size;
     std::uint64_t group;
+    std::uint64_t number;
     std::array<std::byte, 16> bytes;
   };
 
+  template <class Test> void finish_while(Test is_due) {
+    auto copy = pending_.begin();
+    for (; copy != pending_.end() && is_due(*copy); ++copy) std::memcpy(copy->to, copy->bytes.data(), copy->size);
+    pending_.erase(pending_.begin(), copy);
+  }
+
   std::vector<Copy> pending_;
+  std::uint64_t started_ = 0;
   std::uint64_t groups_ = 0;
 };
 

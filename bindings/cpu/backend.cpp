@@ -3,6 +3,7 @@
 #include "bindings/cpu/checker/checker.hpp"
 #include "bindings/cpu/grid.hpp"
 #include "bindings/cpu/program.hpp"
+#include "bindings/cpu/tensor_map.hpp"
 
 #include <cstdio>
 #include <cstring>
@@ -163,6 +164,10 @@ public:
 
   void synchronize(StreamHandle /*stream*/) override {}
   void synchronize_all() override { const std::scoped_lock turn(activity_.turn); }
+
+  TensorMap map_tensor(const MappedArray& array, const RecipeStep& step) override {
+    return HostTensorMap::encode(array, step);
+  }
 
   void restart_after_fork() override {
     std::construct_at(&activity_.turn);

@@ -17,6 +17,11 @@ namespace {
 // below.
 namespace context = boost::context::detail;
 
+/// A thread counts as polling for this many turns after a test has failed, since its loop may also vote or sleep.
+constexpr std::uint32_t turns_in_a_poll = 4;
+/// A kernel may give up after some tests that fail, and go on. After this many rounds it is taken not to.
+constexpr std::uint32_t max_idle_rounds = 10'000;
+
 thread_local Block* running_block = nullptr;
 thread_local Stack scheduler_stack;
 
@@ -29,6 +34,7 @@ enum class State : std::uint8_t {
   AtBarrier,
   AtMeeting,
   AtActiveMask,
+  AtWarpgroup,
   Done,
 };
 
@@ -46,6 +52,10 @@ struct Block::Fiber {
   Operands operands{};
   std::uint64_t result = 0;
   AsyncCopies copies;
+  BulkStores bulk_stores;
+  /// While this is not zero, it is in a loop that tests `mbarrier`.
+  std::uint32_t polling_turns = 0;
+  std::uint32_t mbarrier = 0;
 };
 
 Block::Block(const CompiledKernel& kernel, const LaunchShape& shape, void** parameters, const std::atomic<bool>& stop,
@@ -85,19 +95,27 @@ void Block::start(std::uint64_t index) {
     fiber.context = context::make_fcontext(top, size, run_thread);
     fiber.state = State::Ready;
     fiber.copies.clear();
+    fiber.bulk_stores.clear();
+    fiber.polling_turns = 0;
   }
   barriers_ = {};
+  warpgroups_ = {};
+  mbarriers_.clear();
   if (checker() != nullptr) checker()->start_block(index, {shared_.part(0), kernel_.static_shared + shape_.shared});
+  live_threads_ = fibers_.size();
   live_warps_ = (fibers_.size() + warp_size - 1) / warp_size;
 }
 
 std::optional<Diagnostic> Block::run(std::uint64_t index) {
   start(index);
   bool moved = true;
+  std::uint32_t idle_rounds = 0;
   while (moved && live_warps_ != 0 && !abandoned_ && !stop_.load(std::memory_order_relaxed)) {
-    moved = false;
+    moved = has_progressed_ = false;
+    if (++idle_rounds > max_idle_rounds) break;
     for (std::size_t first = 0; first < fibers_.size() && !abandoned_; first += warp_size)
       moved |= run_warp(warp_of(fibers_[first]));
+    if (has_progressed_) idle_rounds = 0;
   }
   for (const Fiber& fiber : fibers_)
     forget_frames(fiber.context, stacks_.part(fiber.thread.index) + kernel_.stack_size);
@@ -134,6 +152,10 @@ void Block::resume(Fiber& fiber) {
   fiber.context = context::jump_fcontext(fiber.context, nullptr).fctx;
   after_switch();
   running_block = nullptr;
+  if (fiber.polling_turns == 0)
+    has_progressed_ = true;
+  else
+    --fiber.polling_turns;
 }
 
 void Block::suspend() {
@@ -158,8 +180,7 @@ void Block::settle_meeting(std::span<Fiber> warp, std::uint32_t mask) {
   }
   if (checker() == nullptr || meeting.mask == 0) return;
   const Fiber& first = warp[std::countr_zero(meeting.mask)];
-  if (first.point->opcode == "bar.warp.sync" || first.point->opcode.starts_with("ldmatrix"))
-    checker()->synchronize_warp(first.thread.index / warp_size, mask);
+  if (first.point->orders_lanes) checker()->synchronize_warp(first.thread.index / warp_size, mask);
 }
 
 /// Settles what waits only for lanes of this warp. Lanes that have exited are not waited for.
@@ -275,14 +296,58 @@ std::uint32_t Block::active_mask(const WaitPoint& point) {
   return static_cast<std::uint32_t>(self.result);
 }
 
+void Block::meet_warpgroup(const WaitPoint& point) {
+  const std::size_t group = current_->thread.index / warpgroup_size;
+  current_->state = State::AtWarpgroup;
+  current_->point = &point;
+  if (++warpgroups_[group] < warpgroup_size) return suspend();
+  warpgroups_[group] = 0;
+  for (Fiber& fiber : std::span(fibers_).subspan(group * warpgroup_size, warpgroup_size)) fiber.state = State::Ready;
+}
+
 AsyncCopies& Block::copies() { return current_->copies; }
+BulkStores& Block::bulk_stores() { return current_->bulk_stores; }
+
+std::uint32_t Block::find_in_shared(std::uint64_t address, std::uint64_t bytes, std::uint64_t align,
+                                    const WaitPoint& point) {
+  const std::uint64_t offset = address - address_of(shared_.part(0));
+  const std::uint64_t size = kernel_.static_shared + shape_.shared;
+  if (offset <= size && bytes <= size - offset && offset % align == 0) return static_cast<std::uint32_t>(offset);
+  fault([&] {
+    return Note{point.location,
+                concat("gave ", quote(point.opcode), ' ', plural(bytes, "byte"), " from byte ",
+                       static_cast<std::int64_t>(offset), " of shared memory, which ",
+                       offset % align != 0 ? concat("is not aligned to ", align, " bytes") : concat("has ", size))};
+  });
+}
 
 void Block::yield() {
+  current_->polling_turns = 0;
+  sleep();
+}
+
+void Block::sleep() {
   current_->state = State::Yielded;
   suspend();
 }
 
+void Block::poll(const WaitPoint& point, std::uint32_t mbarrier) {
+  current_->point = &point;
+  current_->mbarrier = mbarrier;
+  current_->polling_turns = turns_in_a_poll;
+  sleep();
+}
+
+/// The last thread to leave does it, since only a fiber can have a fault.
+void Block::finish_bulk_stores() {
+  for (Fiber& fiber : fibers_) {
+    fiber.bulk_stores.commit();
+    fiber.bulk_stores.wait_until_written(0);
+  }
+}
+
 void Block::exit_thread() {
+  if (!abandoned_ && --live_threads_ == 0) finish_bulk_stores();
   current_->state = State::Done;
   suspend();
   std::abort();
@@ -322,6 +387,8 @@ Diagnostic Block::describe_deadlock() const {
     diagnostic.notes.push_back(
         {fiber.point->location, concat(plural(count, "thread"), " from ", spell(fiber.thread.tid), " on, waiting at ",
                                        quote(fiber.point->opcode))});
+    if (const auto polled = mbarriers_.find(fiber.mbarrier); fiber.polling_turns != 0 && polled != mbarriers_.end())
+      diagnostic.notes.push_back({{}, polled->second.describe()});
   }
   return diagnostic;
 }

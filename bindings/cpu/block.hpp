@@ -3,15 +3,19 @@
 // Threads that never wait for each other run one after another, in a loop that is compiled into the kernel. Otherwise
 // each thread is a fiber, and runs until it reaches a barrier, a warp operation, or an access that another thread may
 // be watching. A fault abandons the fibers where they stand: they own nothing.
+//
+// A wait on an mbarrier is a loop in the kernel, whose thread can always move. So a block is also deadlocked if for
+// many rounds its threads have done nothing but test mbarriers that have not changed.
 #pragma once
 
-#include "bindings/cpu/async_copies.hpp"
 #include "bindings/cpu/mapping.hpp"
+#include "bindings/cpu/mbarrier.hpp"
 #include "bindings/runtime/backend.hpp"
 #include "frontends/ir/opcodes.hpp"
 
 #include <atomic>
 #include <functional>
+#include <map>
 
 namespace ferrule::cpu {
 
@@ -56,6 +60,8 @@ struct WaitPoint {
   Location location;
   /// Of a warp operation: one lane's result.
   std::function<std::uint64_t(const Meeting&, unsigned lane)> result;
+  /// As `__syncwarp` does.
+  bool orders_lanes = false;
 };
 
 struct CompiledKernel {
@@ -93,8 +99,24 @@ public:
   std::uint64_t meet(const WaitPoint& point, std::uint32_t mask, const Operands& operands);
   /// The lanes that are at this same point once no other lane of the warp can move.
   std::uint32_t active_mask(const WaitPoint& point);
+  /// Waits for the rest of the warpgroup, and orders no accesses.
+  void meet_warpgroup(const WaitPoint& point);
   AsyncCopies& copies();
+  BulkStores& bulk_stores();
+  /// Where in shared memory these bytes start. It is a fault if they are elsewhere or misaligned.
+  std::uint32_t find_in_shared(std::uint64_t address, std::uint64_t bytes, std::uint64_t align, const WaitPoint& point);
+  /// By their place in shared memory.
+  std::map<std::uint32_t, Mbarrier>& mbarriers() { return mbarriers_; }
+  /// An mbarrier has changed, so those who poll it are not stuck.
+  void note_progress() { has_progressed_ = true; }
+
+  // Each lets the other threads run:
+  /// Before an access to memory that another block may change.
   void yield();
+  void sleep();
+  /// After a test of an mbarrier has failed.
+  void poll(const WaitPoint& point, std::uint32_t mbarrier);
+
   [[noreturn]] void exit_thread();
   /// A fiber is never unwound, so whatever owns memory must be gone before it is left. `describe` returns the Note.
   template <class Describe> [[noreturn]] void fault(const Describe& describe) {
@@ -121,6 +143,7 @@ private:
   };
 
   void start(std::uint64_t index);
+  void finish_bulk_stores();
   bool run_warp(std::span<Fiber> warp);
   void resume(Fiber& fiber);
   void suspend();
@@ -144,6 +167,12 @@ private:
   Fiber* current_ = nullptr;
   void* scheduler_ = nullptr;
   std::array<Barrier, 16> barriers_;
+  /// How many threads of each wait for the rest.
+  std::array<std::uint32_t, max_block_threads / warpgroup_size> warpgroups_{};
+  std::map<std::uint32_t, Mbarrier> mbarriers_;
+  /// In this round of turns.
+  bool has_progressed_ = false;
+  std::uint32_t live_threads_ = 0;
   std::uint32_t live_warps_ = 0;
   bool abandoned_ = false;
   std::optional<const void*> bad_address_;

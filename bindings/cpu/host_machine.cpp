@@ -68,7 +68,8 @@ constexpr auto other_registers = std::to_array<std::pair<std::string_view, std::
 });
 
 const HostModel* find_model(std::string_view name) {
-  for (const auto table : {float_models(), integer_models(), matrix_models(), memory_models(), thread_models()})
+  for (const auto table : {bulk_models(), float_models(), integer_models(), matrix_models(), mbarrier_models(),
+                           memory_models(), thread_models(), wgmma_models(), wmma_models()})
     if (const auto found = std::ranges::find(table, name, &HostModel::name); found != table.end()) return &*found;
   return nullptr;
 }
@@ -145,6 +146,13 @@ Value* HostMachine::check_access(llvm::IRBuilder<>& ir, AccessSite site, Value* 
 
 WaitPoint& HostMachine::add_wait_point(ptx::Site& site) {
   return wait_points_.emplace_back(WaitPoint{site.instruction().opcode, current_location(site.ir())});
+}
+
+WaitPoint& HostMachine::add_warp_barrier(ptx::Site& site) {
+  WaitPoint& point = add_wait_point(site);
+  point.result = [](const Meeting&, unsigned) { return 0; };
+  point.orders_lanes = true;
+  return point;
 }
 
 } // namespace ferrule::cpu

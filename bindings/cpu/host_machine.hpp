@@ -36,6 +36,8 @@ public:
                             llvm::Value* variable = nullptr);
 
   WaitPoint& add_wait_point(ptx::Site& site);
+  /// One at which lanes meet as at `__syncwarp`.
+  WaitPoint& add_warp_barrier(ptx::Site& site);
 
 private:
   std::deque<PureFunction> pure_functions_;
@@ -56,11 +58,18 @@ struct HostModel {
   /// As in the instruction table. "*" admits all.
   std::string_view modifiers;
 };
+std::span<const HostModel> bulk_models();
 std::span<const HostModel> float_models();
 std::span<const HostModel> integer_models();
 std::span<const HostModel> matrix_models();
+std::span<const HostModel> mbarrier_models();
 std::span<const HostModel> memory_models();
 std::span<const HostModel> thread_models();
+std::span<const HostModel> wgmma_models();
+std::span<const HostModel> wmma_models();
+
+/// The mbarrier at `address`, which it is a fault not to have initialised.
+Mbarrier& find_mbarrier(ThreadState& thread, const WaitPoint& point, std::uint64_t address);
 
 /// The low `bits` of `value`, as a signed number if `is_signed`.
 inline std::int64_t extend(std::uint64_t value, unsigned bits, bool is_signed) {

@@ -10,6 +10,7 @@
 #include "frontends/ir/lines.hpp"
 #include "frontends/ir/pointer_recovery.hpp"
 #include "frontends/ir/references.hpp"
+#include "frontends/ir/target.hpp"
 
 #include <llvm/Analysis/CFG.h>
 #include <llvm/IR/InstIterator.h>
@@ -67,32 +68,67 @@ void lower_address_casts(llvm::Function& function, llvm::GlobalVariable* some_co
   }
 }
 
-/// Gives each shared variable its place in the block's memory, and returns where dynamic shared memory starts.
-std::uint64_t place_shared_variables(llvm::Module& module) {
-  std::uint64_t end = 0;
-  for (const bool dynamic : {false, true}) {
-    if (dynamic) end = align_up(end, 1024);
-    for (llvm::GlobalVariable& variable : llvm::make_early_inc_range(module.globals())) {
-      if (space_of(variable) != Space::Shared || is_dynamic_shared(variable) != dynamic) continue;
-      const std::uint64_t offset = dynamic ? end : llvm::alignTo(end, variable.getAlign().valueOrOne());
-      end = offset + module.getDataLayout().getTypeAllocSize(variable.getValueType());
-      llvm::DenseMap<llvm::Function*, Value*> addresses;
-      for (llvm::Use& use : llvm::make_early_inc_range(variable.uses())) {
-        auto* user = llvm::dyn_cast<llvm::Instruction>(use.getUser());
-        if (user == nullptr) continue;
-        Value*& address = addresses[user->getFunction()];
-        llvm::IRBuilder<> ir(&*user->getFunction()->getEntryBlock().getFirstInsertionPt());
-        if (address == nullptr)
-          address = ir.CreateAddrSpaceCast(
-              ir.CreatePtrAdd(load_pointer(ir, offsetof(ThreadState, shared)), ir.getInt64(offset)),
-              variable.getType());
-        use.set(address);
-      }
-      variable.replaceAllUsesWith(llvm::PoisonValue::get(variable.getType()));
-      variable.eraseFromParent();
-    }
+/// The one kernel that names the variable. Null if a device function or a second kernel does.
+const llvm::Function* sole_kernel(const llvm::GlobalVariable& variable) {
+  const llvm::Function* sole = nullptr;
+  for (const llvm::User* user : variable.users()) {
+    const auto* instruction = llvm::dyn_cast<llvm::Instruction>(user);
+    if (instruction == nullptr) continue;
+    const llvm::Function* function = instruction->getFunction();
+    if (!is_kernel(*function) || (sole != nullptr && sole != function)) return nullptr;
+    sole = function;
   }
-  return end;
+  return sole;
+}
+
+void move_to_shared(llvm::GlobalVariable& variable,
+                    llvm::function_ref<std::uint64_t(const llvm::Function*)> offset_in) {
+  llvm::DenseMap<llvm::Function*, Value*> addresses;
+  for (llvm::Use& use : llvm::make_early_inc_range(variable.uses())) {
+    auto* user = llvm::dyn_cast<llvm::Instruction>(use.getUser());
+    if (user == nullptr) continue;
+    Value*& address = addresses[user->getFunction()];
+    llvm::IRBuilder<> ir(&*user->getFunction()->getEntryBlock().getFirstInsertionPt());
+    if (address == nullptr)
+      address = ir.CreateAddrSpaceCast(
+          ir.CreatePtrAdd(load_pointer(ir, offsetof(ThreadState, shared)), ir.getInt64(offset_in(user->getFunction()))),
+          variable.getType());
+    use.set(address);
+  }
+  variable.replaceAllUsesWith(llvm::PoisonValue::get(variable.getType()));
+  variable.eraseFromParent();
+}
+
+/// Gives each shared variable its place in the block's memory, and returns where each kernel's dynamic shared memory
+/// starts. Kernels lay their own variables over each other's, since a `wgmma` descriptor reaches only 256 KB.
+std::map<const llvm::Function*, std::uint64_t> place_shared_variables(llvm::Module& module) {
+  std::map<const llvm::Function*, std::vector<llvm::GlobalVariable*>> owned;
+  std::vector<llvm::GlobalVariable*> dynamic;
+  for (llvm::GlobalVariable& variable : module.globals())
+    if (space_of(variable) == Space::Shared)
+      (is_dynamic_shared(variable) ? dynamic : owned[sole_kernel(variable)]).push_back(&variable);
+  const auto place = [&](const llvm::Function* owner, std::uint64_t end) {
+    for (llvm::GlobalVariable* variable : owned[owner]) {
+      const std::uint64_t offset = llvm::alignTo(end, variable->getAlign().valueOrOne());
+      end = offset + module.getDataLayout().getTypeAllocSize(variable->getValueType());
+      move_to_shared(*variable, [&](const llvm::Function*) { return offset; });
+    }
+    return end;
+  };
+  const std::uint64_t common = place(nullptr, 0);
+  std::map<const llvm::Function*, std::uint64_t> ends;
+  std::uint64_t largest = 0;
+  for (const llvm::Function& function : module)
+    if (is_kernel(function)) largest = std::max(largest, ends[&function] = align_up(place(&function, common), 1024));
+
+  const auto is_in_device_function = [](const llvm::User* user) {
+    return llvm::isa<llvm::Instruction>(user) && !is_kernel(*llvm::cast<llvm::Instruction>(user)->getFunction());
+  };
+  if (llvm::any_of(dynamic, [&](const auto* each) { return llvm::any_of(each->users(), is_in_device_function); }))
+    for (auto& [kernel, end] : ends) end = largest;
+  for (llvm::GlobalVariable* variable : dynamic)
+    move_to_shared(*variable, [&](const llvm::Function* user) { return is_kernel(*user) ? ends[user] : largest; });
+  return ends;
 }
 
 /// Makes every loop notice an interrupt, or a fault in another block.
@@ -175,13 +211,13 @@ Lowered lower_for_host(llvm::Module& module, HostMachine& machine) {
     canonicalize_nans(function);
     lower_address_casts(function, constant == module.global_end() ? nullptr : &*constant);
     poll_in_loops(function, machine);
-    function.setCallingConv(llvm::CallingConv::C);
     // A large frame must not step over its stack's guard page.
     function.addFnAttr("probe-stack", "inline-asm");
   }
   // Casting the address of a variable has made new constants.
   expand_constant_addresses(module);
   lowered.static_shared = place_shared_variables(module);
+  for (llvm::Function& function : module) function.setCallingConv(llvm::CallingConv::C);
   return lowered;
 }
 

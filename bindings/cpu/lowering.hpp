@@ -6,8 +6,8 @@
 namespace ferrule::cpu {
 
 struct Lowered {
-  /// The bytes of all static shared variables. Dynamic shared memory follows them.
-  std::uint64_t static_shared = 0;
+  /// For each kernel, the bytes of its static shared variables. Dynamic shared memory follows them.
+  std::map<const llvm::Function*, std::uint64_t> static_shared;
   /// For each function that the CPU device cannot run, the first instruction at fault.
   std::map<const llvm::GlobalValue*, Note> unsupported;
 };

@@ -42,8 +42,21 @@ template <class Operation> bool lanewise(Site& site, HostMachine& machine, std::
       0, site.ir().CreateTrunc(machine.call_pure(site.ir(), compute, operands), site.ir().getIntNTy(type.bits)));
 }
 
+bool is_integer_pair(const Site& site) { return site.type().lanes == 2 && !site.type().is_float(); }
+
+/// An s32, or a pair of 16-bit integers as a vector.
+Value* read_integers(Site& site, std::size_t index) {
+  Value* bits = site.read(index);
+  return is_integer_pair(site) ? site.ir().CreateBitCast(bits, llvm::FixedVectorType::get(site.ir().getInt16Ty(), 2))
+                               : bits;
+}
+
 template <APFloat::opStatus (APFloat::*Method)(const APFloat&, RoundingMode)>
 bool binary(Site& site, HostMachine& machine) {
+  if (is_integer_pair(site) && site.name() == "add") {
+    Value* left = read_integers(site, 1);
+    return site.write(0, site.ir().CreateAdd(left, read_integers(site, 2)));
+  }
   if (site.type().is_integer() && site.has("sat") && site.name() != "mul") {
     Value* left = site.read(1);
     const auto id = site.name() == "add" ? llvm::Intrinsic::sadd_sat : llvm::Intrinsic::ssub_sat;
@@ -136,13 +149,30 @@ bool change_sign(Site& site, HostMachine& machine) {
                                                    const APFloat&) { return negates ? llvm::neg(a) : llvm::abs(a); });
 }
 
+bool integer_extremum(Site& site) {
+  using namespace llvm::Intrinsic;
+  const bool is_signed = site.type().is_signed();
+  Value* left = read_integers(site, 1);
+  const ID id = site.name() == "min" ? (is_signed ? smin : umin) : (is_signed ? smax : umax);
+  Value* result = site.ir().CreateBinaryIntrinsic(id, left, read_integers(site, 2));
+  Value* zero = llvm::Constant::getNullValue(left->getType());
+  return site.write(0, site.has("relu") ? site.ir().CreateBinaryIntrinsic(smax, result, zero) : result);
+}
+
 bool extremum(Site& site, HostMachine& machine) {
-  return lanewise(site, machine, 2,
-                  [least = site.name() == "min", keeps_nan = site.has("NaN")](const FloatRules&, const APFloat& a,
-                                                                              const APFloat& b, const APFloat&) {
-                    if (keeps_nan) return least ? llvm::minimum(a, b) : llvm::maximum(a, b);
-                    return least ? llvm::minimumnum(a, b) : llvm::maximumnum(a, b);
-                  });
+  if (!site.type().is_float()) return integer_extremum(site);
+  if (site.has("abs") != site.has("xorsign")) return false;
+  const auto pick = [least = site.name() == "min", keeps_nan = site.has("NaN")](const APFloat& a, const APFloat& b) {
+    if (keeps_nan) return least ? llvm::minimum(a, b) : llvm::maximum(a, b);
+    return least ? llvm::minimumnum(a, b) : llvm::maximumnum(a, b);
+  };
+  return lanewise(
+      site, machine, 2,
+      [pick, by_size = site.has("xorsign")](const FloatRules&, const APFloat& a, const APFloat& b, const APFloat&) {
+        if (!by_size) return pick(a, b);
+        const APFloat size = pick(llvm::abs(a), llvm::abs(b));
+        return a.isNegative() != b.isNegative() ? llvm::neg(size) : size;
+      });
 }
 
 bool classify(Site& site, HostMachine& /*machine*/) {
@@ -202,7 +232,47 @@ PureFunction to_tf32(const Site& site) {
   };
 }
 
+/// Rounds to the nearest even or towards zero. Unlike `.rna`, these give the canonical NaN.
+PureFunction to_tf32_by_ieee(const Site& site) {
+  return [is_nearest = site.has("rn"), rectifies = site.has("relu")](const Operands& in) -> std::uint64_t {
+    if ((in[0] & 0x7fffffff) > 0x7f800000) return 0x7fffe000;
+    if (rectifies && in[0] >> 31 != 0) return 0;
+    return (in[0] + (is_nearest ? 0xfff + (in[0] >> 13 & 1) : 0)) & 0xffffe000;
+  };
+}
+
+/// To or from a pair of 8-bit floats. The way there always saturates.
+bool convert_float8(Site& site, HostMachine& machine) {
+  const DataType wide = site.type();
+  if (!FloatRules::knows(wide) || site.operand_count() != 4 - wide.lanes) return false;
+  const llvm::fltSemantics* narrow = site.has("e4m3x2") ? &APFloat::Float8E4M3FN() : &APFloat::Float8E5M2();
+  const auto widen = [rules = FloatRules(site, wide), narrow](const Operands& in) {
+    const auto lane = [&](std::uint64_t bits) { return rules.round_and_pack({*narrow, llvm::APInt(8, bits & 0xff)}); };
+    return lane(in[0] >> 8) << 16 | lane(in[0]);
+  };
+  const auto shorten = [rules = FloatRules(site, wide), narrow](const Operands& in) {
+    const auto lane = [&](std::uint64_t bits) -> std::uint64_t {
+      APFloat value = rules.unpack(bits);
+      const bool is_negative = value.isNegative();
+      if (value.isNaN()) return 0x7f;
+      if (rules.rectifies && is_negative) return 0;
+      bool inexact = false;
+      value.convert(*narrow, RoundingMode::NearestTiesToEven, &inexact);
+      return (value.isFinite() ? value : APFloat::getLargest(*narrow, is_negative)).bitcastToAPInt().getZExtValue();
+    };
+    return rules.bits == 16 ? lane(in[0] >> 16) << 8 | lane(in[0]) : lane(in[0]) << 8 | lane(in[1]);
+  };
+  llvm::IRBuilder<>& ir = site.ir();
+  if (!site.has("satfinite"))
+    return site.write(
+        0, ir.CreateTrunc(machine.call_pure(ir, widen, site.read(1, DataType::untyped(16))), ir.getInt32Ty()));
+  llvm::SmallVector<Value*, 2> operands;
+  for (std::size_t index = 1; index < site.operand_count(); ++index) operands.push_back(site.read_bits(index, wide));
+  return site.write(0, ir.CreateTrunc(machine.call_pure(ir, shorten, operands), ir.getInt16Ty()));
+}
+
 bool convert(Site& site, HostMachine& machine) {
+  if (site.types().size() == 1 && (site.has("e4m3x2") || site.has("e5m2x2"))) return convert_float8(site, machine);
   if (site.types().size() != 2) return false;
   const DataType to = site.type(0);
   const DataType from = site.type(1);
@@ -213,6 +283,7 @@ bool convert(Site& site, HostMachine& machine) {
   if (from_float && FloatRules::knows(to)) compute = float_to_float(site, to, from);
   if (from.is_integer() && FloatRules::knows(to)) compute = integer_to_float(site, to, from);
   if (to.name == "tf32" && site.has_only("rna satfinite")) compute = to_tf32(site);
+  if (to.name == "tf32" && site.has_only("rn rz relu")) compute = to_tf32_by_ieee(site);
   if (!compute || site.operand_count() != 1 + to.lanes) return false;
   llvm::SmallVector<Value*, 2> operands;
   for (std::size_t index = 1; index <= to.lanes; ++index) operands.push_back(site.read_bits(index, from));
@@ -237,10 +308,10 @@ constexpr auto models = std::to_array<HostModel>({
     {"tanh", approximate<std::tanh>, "approx"},
     {"abs", change_sign, "ftz"},
     {"neg", change_sign, "ftz"},
-    {"min", extremum, "ftz NaN"},
-    {"max", extremum, "ftz NaN"},
+    {"min", extremum, "ftz NaN relu xorsign abs"},
+    {"max", extremum, "ftz NaN relu xorsign abs"},
     {"testp", classify, "*"},
-    {"cvt", convert, "rn rz rm rp rna rni rzi rmi rpi ftz sat relu satfinite"},
+    {"cvt", convert, "rn rz rm rp rna rni rzi rmi rpi ftz sat relu satfinite e4m3x2 e5m2x2"},
 });
 
 } // namespace

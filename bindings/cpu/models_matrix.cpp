@@ -1,9 +1,8 @@
-// The tensor cores' instructions. Lane 4 * g + t of a warp holds, of each 8-row block of a matrix, the t-th word of row
-// g.
-#include "bindings/cpu/host_machine.hpp"
-#include "bindings/cpu/tensor_sums.hpp"
+// mma, and the instructions that move its operands. Lane 4 * g + t of a warp holds, of each 8-row block of a matrix,
+// the t-th word of row g.
+#include "bindings/cpu/exchange.hpp"
+#include "bindings/cpu/matrix_elements.hpp"
 
-#include <llvm/ADT/APFloat.h>
 #include <llvm/ADT/StringExtras.h>
 
 #include <cstring>
@@ -11,45 +10,17 @@
 namespace ferrule::cpu {
 namespace {
 
-using llvm::Value;
 using ptx::Site;
 using u64 = std::uint64_t;
 
-constexpr std::uint32_t all_lanes = ~0U;
-/// Of all operands of one instruction.
-constexpr unsigned max_registers = 24;
 constexpr unsigned max_depth = 32;
 
-llvm::ArrayRef<ptx::Operand> registers_of(const ptx::Operand& operand) {
-  return operand.kind == ptx::Operand::Kind::Vector ? llvm::ArrayRef(operand.parts) : llvm::ArrayRef(operand);
-}
-
-/// Hands a closure the registers `inputs`, each widened to 64 bits, and takes `outputs` from the same places.
-bool exchange(Site& site, HostMachine& machine, llvm::ArrayRef<ptx::Operand> inputs,
-              llvm::ArrayRef<ptx::Operand> outputs, unsigned bits, Value* address,
-              std::function<void(ThreadState&, u64* registers, std::byte* address)> work) {
-  if (std::max(inputs.size(), outputs.size()) > max_registers) return false;
-  llvm::IRBuilder<>& ir = site.ir();
-  llvm::BasicBlock& entry = site.frame().function().getEntryBlock();
-  Value* registers = llvm::IRBuilder<>(&entry, entry.begin())
-                         .CreateAlloca(llvm::ArrayType::get(ir.getInt64Ty(), std::max(inputs.size(), outputs.size())));
-  const auto place = [&](std::size_t index) { return ir.CreateConstGEP1_64(ir.getInt64Ty(), registers, index); };
-  for (const auto& [index, input] : llvm::enumerate(inputs))
-    ir.CreateStore(ir.CreateZExt(site.read(input, DataType::untyped(bits)), ir.getInt64Ty()), place(index));
-  machine.call_waiting(ir,
-                       [work = std::move(work)](ThreadState& thread, const Operands& in) {
-                         work(thread, reinterpret_cast<u64*>(in[0]), reinterpret_cast<std::byte*>(in[1]));
-                         return 0;
-                       },
-                       {registers, address != nullptr ? address : ir.getInt64(0)});
-  for (const auto& [index, output] : llvm::enumerate(outputs))
-    site.write(output, ir.CreateTrunc(ir.CreateLoad(ir.getInt64Ty(), place(index)), ir.getIntNTy(bits)));
-  return true;
-}
-
-/// What a lane has brought to a meeting, by address.
-template <class T> T& brought(const Meeting& meeting, unsigned lane, unsigned own) {
-  return *reinterpret_cast<T*>(meeting.operands[meeting.has(lane) ? lane : own][0]);
+/// A checked launch has a better message for the same.
+void check_row(ThreadState& thread, const WaitPoint& point, u64 address) {
+  if (thread.block->checker() == nullptr && (address % 16 != 0 || !thread.block->is_shared(address)))
+    thread.block->fault([&] {
+      return Note{point.location, "gave a matrix instruction a row that is not 16 aligned bytes of shared memory"};
+    });
 }
 
 /// Lane 8 * i + r names row r of matrix i, and register i gets a lane's two elements of it.
@@ -63,6 +34,7 @@ bool load_matrices(Site& site, HostMachine& machine) {
   const auto count = static_cast<unsigned>(registers.size());
   if (count > 4) return false;
   WaitPoint& point = machine.add_wait_point(site);
+  point.orders_lanes = true;
   point.result = [=, transposes = site.has("trans")](const Meeting& meeting, unsigned own) {
     for (unsigned matrix = 0; matrix < count; ++matrix) {
       for (const unsigned half : {0, 1}) {
@@ -75,15 +47,11 @@ bool load_matrices(Site& site, HostMachine& machine) {
     }
     return 0;
   };
-  const auto work = [=, &point](ThreadState& thread, u64* words, std::byte* address) {
+  const auto work = [=, &point](ThreadState& thread, u64* words, const Operands& address) {
     const bool names_row = thread.index % warp_size < 8 * count;
-    const bool is_watched = thread.block->checker() != nullptr;
-    if (names_row && !is_watched && (address_of(address) % 16 != 0 || !thread.block->is_shared(address_of(address))))
-      thread.block->fault([&] {
-        return Note{point.location, "gave a matrix instruction a row that is not 16 aligned bytes of shared memory"};
-      });
+    if (names_row) check_row(thread, point, address[0]);
     Lane lane{};
-    if (names_row) std::memcpy(&lane.row, address, sizeof(lane.row));
+    if (names_row) std::memcpy(&lane.row, reinterpret_cast<const void*>(address[0]), sizeof(lane.row));
     thread.block->meet(point, all_lanes, {address_of(&lane)});
     for (unsigned matrix = 0; matrix < count; ++matrix)
       words[matrix] = std::bit_cast<std::uint32_t>(lane.pairs[matrix]);
@@ -98,6 +66,42 @@ bool load_matrices(Site& site, HostMachine& machine) {
   return exchange(site, machine, {}, registers, 32, row, work);
 }
 
+/// The reverse of `load_matrices`.
+bool store_matrices(Site& site, HostMachine& machine) {
+  site.expect_operands(2);
+  const llvm::ArrayRef<ptx::Operand> registers = registers_of(site.operand(1));
+  const auto count = static_cast<unsigned>(registers.size());
+  if (count > 4) return false;
+  struct Lane {
+    std::array<std::uint16_t, 8> row;
+    std::array<u64, 4> words;
+  };
+  WaitPoint& point = machine.add_wait_point(site);
+  point.orders_lanes = true;
+  point.result = [transposes = site.has("trans")](const Meeting& meeting, unsigned own) {
+    for (unsigned place = 0; place < 8; ++place) {
+      const unsigned row = transposes ? place : own % 8;
+      const unsigned column = transposes ? own % 8 : place;
+      brought<Lane>(meeting, own, own).row[place] =
+          brought<Lane>(meeting, 4 * row + column / 2, own).words[own / 8] >> column % 2 * 16;
+    }
+    return 0;
+  };
+  const WaitPoint& end = machine.add_warp_barrier(site);
+  const AccessSite store{.kind = AccessKind::Store, .align = 16, .location = point.location};
+  const auto work = [=, &point, &end](ThreadState& thread, u64* words, const Operands& address) {
+    Lane lane{};
+    std::copy_n(words, count, lane.words.begin());
+    thread.block->meet(point, all_lanes, {address_of(&lane)});
+    if (thread.index % warp_size < 8 * count) {
+      check_row(thread, point, address[0]);
+      MemoryPort(thread, store).write_as(address[0], lane.row);
+    }
+    thread.block->meet(end, all_lanes, {});
+  };
+  return exchange(site, machine, registers, {}, 32, site.address(site.operand(0), site.space()), work);
+}
+
 bool transpose(Site& site, HostMachine& machine) {
   site.expect_operands(2);
   WaitPoint& point = machine.add_wait_point(site);
@@ -108,63 +112,11 @@ bool transpose(Site& site, HostMachine& machine) {
     };
     return element(own % 4 * 2) | element(own % 4 * 2 + 1) << 16;
   };
-  return exchange(site, machine, site.operand(1), site.operand(0), 32, nullptr,
-                  [&point](ThreadState& thread, u64* word, std::byte* /*address*/) {
+  return exchange(site, machine, site.operand(1), site.operand(0), 32, {},
+                  [&point](ThreadState& thread, u64* word, const Operands&) {
                     *word = thread.block->meet(point, all_lanes, {*word});
                   });
 }
-
-struct Element {
-  std::string_view name;
-  unsigned bits;
-  /// Zero for the types that are summed without aligning.
-  double smallest_normal;
-  double (*decode)(u64);
-  u64 (*encode)(double) = nullptr;
-};
-
-double decode_half(u64 bits) {
-  static const auto values = [] {
-    std::vector<float> all(1 << 16);
-    for (unsigned each = 0; each < all.size(); ++each)
-      all[each] = llvm::APFloat(llvm::APFloat::IEEEhalf(), llvm::APInt(16, each)).convertToFloat();
-    return all;
-  }();
-  return values[bits % values.size()];
-}
-
-template <class T, class Bits> double decode_as(u64 bits) { return std::bit_cast<T>(static_cast<Bits>(bits)); }
-constexpr auto decode_float = decode_as<float, std::uint32_t>;
-
-/// Rounds to nearest. A zero has no sign.
-u64 encode_half(double value) {
-  llvm::APFloat half(value);
-  bool is_inexact = false;
-  half.convert(llvm::APFloat::IEEEhalf(), llvm::RoundingMode::NearestTiesToEven, &is_inexact);
-  if (half.isNaN()) return 0x7fff;
-  return half.isZero() ? 0 : half.bitcastToAPInt().getZExtValue();
-}
-
-/// Rounds towards zero, but overflows to infinity. A zero has no sign.
-u64 encode_float(double value) {
-  if (std::isnan(value)) return 0x7fffffff;
-  const auto nearest = static_cast<float>(value);
-  const bool went_up = std::abs(nearest) > std::abs(value) && std::abs(value) < 0x1p128;
-  const std::uint32_t bits = std::bit_cast<std::uint32_t>(nearest) - (went_up ? 1 : 0);
-  return bits == 0x80000000 ? 0 : bits;
-}
-
-constexpr auto elements = std::to_array<Element>({
-    {"f16", 16, 0x1p-14, decode_half, encode_half},
-    {"bf16", 16, 0x1p-126, [](u64 bits) { return decode_float(bits << 16); }},
-    {"tf32", 32, 0x1p-126, [](u64 bits) { return decode_float(bits & ~u64{0x1fff}); }},
-    {"f32", 32, 0x1p-126, decode_float, encode_float},
-    {"f64", 64, 0, decode_as<double, u64>, [](double value) { return std::bit_cast<u64>(value); }},
-    {"s8", 8, 0, decode_as<std::int8_t, std::uint8_t>},
-    {"u8", 8, 0, decode_as<std::uint8_t, std::uint8_t>},
-    {"s32", 32, 0, decode_as<std::int32_t, std::uint32_t>,
-     [](double value) -> u64 { return static_cast<std::uint32_t>(static_cast<std::int64_t>(value)); }},
-});
 
 /// The operands D, A, B and C of one mma.
 struct Product {
@@ -219,11 +171,8 @@ struct Product {
     thread.block->meet(point, all_lanes, {address_of(&lane)});
     const unsigned packed = per_register(0);
     std::fill_n(registers, counts[0] / packed, 0);
-    for (unsigned index = 0; index < counts[0]; ++index) {
-      const double exact = lane[2][index].value;
-      const double sum = saturates ? std::clamp<double>(exact, INT32_MIN, INT32_MAX) : exact;
-      registers[index / packed] |= types[0]->encode(sum) << (index % packed * types[0]->bits);
-    }
+    for (unsigned index = 0; index < counts[0]; ++index)
+      types[0]->insert(registers, index, types[0]->round(lane[2][index].value, saturates));
   }
 };
 
@@ -231,8 +180,7 @@ std::optional<Product> parse_product(const Site& site) {
   Product product{.saturates = site.has("satfinite")};
   std::size_t types = 0;
   for (llvm::StringRef word : llvm::split(site.instruction().opcode, '.')) {
-    if (const auto* type = std::ranges::find(elements, std::string_view(word), &Element::name);
-        type != elements.end()) {
+    if (const Element* type = Element::named(word); type != nullptr && !type->is_float8()) {
       if (types == product.types.size()) return std::nullopt;
       product.types[types++] = type;
     } else if (!llvm::is_contained({"mma", "sync", "aligned", "row", "col", "satfinite"}, word) &&
@@ -265,8 +213,8 @@ bool multiply_matrices(Site& site, HostMachine& machine) {
   };
   std::vector<ptx::Operand> inputs;
   for (const std::size_t operand : {1, 2, 3}) llvm::append_range(inputs, registers_of(site.operand(operand)));
-  return exchange(site, machine, inputs, registers_of(site.operand(0)), product->register_bits, nullptr,
-                  [product = *product, &point](ThreadState& thread, u64* registers, std::byte* /*address*/) {
+  return exchange(site, machine, inputs, registers_of(site.operand(0)), product->register_bits, {},
+                  [product = *product, &point](ThreadState& thread, u64* registers, const Operands&) {
                     product.run(thread, point, registers);
                   });
 }
@@ -274,6 +222,7 @@ bool multiply_matrices(Site& site, HostMachine& machine) {
 constexpr auto models = std::to_array<HostModel>({
     {"mma", multiply_matrices, "*"},
     {"ldmatrix", load_matrices, "sync aligned m8n8 x1 x2 x4 trans shared shared::cta"},
+    {"stmatrix", store_matrices, "sync aligned m8n8 x1 x2 x4 trans shared shared::cta"},
     {"movmatrix", transpose, "sync aligned m8n8 trans"},
 });
 

@@ -27,6 +27,14 @@ bool yield(Site& site, HostMachine& machine) {
   return true;
 }
 
+bool sleep(Site& site, HostMachine& machine) {
+  machine.call_waiting(site.ir(), [](ThreadState& thread, const Operands&) {
+    thread.block->sleep();
+    return 0;
+  });
+  return true;
+}
+
 Ordering stated_ordering(const Site& site) {
   const bool is_fence = site.name() == "membar" || site.name() == "fence";
   const bool does_both = site.has("acq_rel") || (is_fence && !site.has("acquire") && !site.has("release"));
@@ -37,9 +45,14 @@ Ordering stated_ordering(const Site& site) {
 
 bool fence(Site& site, HostMachine& machine) {
   site.ir().CreateFence(ordering);
+  if (!machine.is_checked) return true;
   // A proxy fence orders one thread's ways of reaching memory, not two threads.
-  const auto is_proxy = [](std::string_view modifier) { return modifier.starts_with("proxy"); };
-  if (!machine.is_checked || llvm::any_of(site.modifiers(), is_proxy)) return true;
+  if (site.has("proxy") && site.has("async"))
+    machine.call(site.ir(), [](ThreadState& thread, const Operands&) {
+      thread.block->checker()->fence_async_proxy(thread);
+      return 0;
+    });
+  if (site.has("proxy") || site.has("mbarrier_init")) return true;
   machine.call(site.ir(), [stated = stated_ordering(site)](ThreadState& thread, const Operands&) {
     thread.block->checker()->fence(thread, stated);
     return 0;
@@ -114,6 +127,24 @@ Value* atomic_float_add(Site& site, HostMachine& machine, Value* address, Value*
   return site.ir().CreateTrunc(machine.call(site.ir(), add, {address, addend}), addend->getType());
 }
 
+/// Each element is updated on its own.
+bool add_vector(Site& site, HostMachine& machine) {
+  const std::size_t first = site.name() == "atom" ? 1 : 0;
+  const DataType type = site.type();
+  const std::vector<ptx::Operand>& addends = site.operand(first + 1).parts;
+  if (!site.has("add") || !FloatRules::knows(type) || (first == 1 && site.operand(0).parts.size() != addends.size()))
+    return false;
+  Value* address = site.address(site.operand(first), site.space());
+  llvm::SmallVector<Value*, 8> olds;
+  for (const auto& [index, addend] : llvm::enumerate(addends)) {
+    Value* element = site.ir().CreatePtrAdd(address, site.ir().getInt64(index * type.bits / 8));
+    olds.push_back(atomic_float_add(site, machine, element, site.to_bits(site.read(addend, type))));
+  }
+  if (first == 1)
+    for (const auto& [result, old] : llvm::zip(site.operand(0).parts, olds)) site.write(result, old);
+  return true;
+}
+
 bool atomic(Site& site, HostMachine& machine) {
   struct Operation {
     std::string_view name;
@@ -131,11 +162,12 @@ bool atomic(Site& site, HostMachine& machine) {
       {"min", AtomicRMWInst::UMin, AtomicRMWInst::Min},
       {"max", AtomicRMWInst::UMax, AtomicRMWInst::Max},
   });
+  if (site.vector_size() != 1) return add_vector(site, machine);
   const DataType type = site.type();
   const auto* operation = llvm::find_if(operations, [&](const Operation& entry) { return site.has(entry.name); });
   const bool is_known =
       type.is_float() ? site.has("add") && FloatRules::knows(type) : operation != operations.end() || site.has("cas");
-  if (!is_known || site.vector_size() != 1 || type.bits > 64) return false;
+  if (!is_known || type.bits > 64) return false;
 
   llvm::IRBuilder<>& ir = site.ir();
   const std::size_t first = site.name() == "atom" ? 1 : 0;
@@ -185,8 +217,9 @@ bool start_copy(Site& site, HostMachine& machine) {
   const auto align = static_cast<std::uint32_t>(size);
   Value* from =
       machine.check_access(ir, {AccessKind::Load, align}, site.address(site.operand(1), Space::Global), given);
-  Value* to = machine.check_access(ir, {.kind = AccessKind::Store, .align = align, .is_async = true},
-                                   site.address(site.operand(0), Space::Shared), ir.getInt64(size));
+  Value* to =
+      machine.check_access(ir, {.kind = AccessKind::Store, .align = align, .queue = Queue::Copies, .noun = "cp.async"},
+                           site.address(site.operand(0), Space::Shared), ir.getInt64(size));
   machine.call_waiting(ir,
                        [size, location = current_location(ir)](ThreadState& thread, const Operands& in) {
                          if (in[0] % size != 0 || (in[2] != 0 && in[1] % size != 0) || in[2] > size)
@@ -215,8 +248,8 @@ bool order_copies(Site& site, HostMachine& machine) {
   machine.call_waiting(site.ir(), [left, commits = !site.has("wait_group"),
                                    waits = !site.has("commit_group")](ThreadState& thread, const Operands&) {
     if (Checker* checker = thread.block->checker()) {
-      if (commits) checker->commit_copies(thread);
-      if (waits) checker->wait_for_copies(thread, left);
+      if (commits) checker->commit(thread, Queue::Copies);
+      if (waits) checker->wait(thread, Queue::Copies, left);
       return 0;
     }
     if (commits) thread.block->copies().commit();
@@ -240,9 +273,13 @@ constexpr auto models = std::to_array<HostModel>({
     {"cp.async.wait_all", order_copies, "*"},
     {"membar", fence, "*"},
     {"fence", fence, "*"},
-    {"nanosleep", yield, "*"},
+    {"nanosleep", sleep, "*"},
     {"prefetch", ignore, "*"},
     {"prefetchu", ignore, "*"},
+    {"cp.async.bulk.prefetch", ignore, "*"},
+    {"setmaxnreg", ignore, "*"},
+    {"wgmma.fence", ignore, "*"},
+    {"griddepcontrol", ignore, "*"},
     {"pmevent", ignore, "*"},
     {"createpolicy.fractional", create_policy, "*"},
     {"isspacep", is_in_space, "global shared shared::cta local"},

@@ -16,6 +16,7 @@ Value* meet(Site& site, HostMachine& machine, llvm::SmallVector<Value*, 4> opera
             decltype(WaitPoint::result) result) {
   WaitPoint& point = machine.add_wait_point(site);
   point.result = std::move(result);
+  point.orders_lanes = site.info().operation == Operation::WarpBarrier;
   operands.resize(3, site.ir().getInt32(0));
   operands.push_back(read_word(site, std::max<std::size_t>(site.operand_count(), 1) - 1));
   return machine.call_waiting(
@@ -102,6 +103,15 @@ bool reduce(Site& site, HostMachine& machine) {
   return write_with_flag(site, meet(site, machine, {read_word(site, 1)}, result));
 }
 
+/// The ISA promises only that it is always the same lane.
+bool elect(Site& site, HostMachine& machine) {
+  const auto result = [](const Meeting& meeting, unsigned own) -> u64 {
+    const unsigned lowest = std::countr_zero(meeting.mask);
+    return lowest | static_cast<u64>(own == lowest) << 32;
+  };
+  return write_with_flag(site, meet(site, machine, {}, result));
+}
+
 bool synchronize_warp(Site& site, HostMachine& machine) {
   meet(site, machine, {}, [](const Meeting&, unsigned) { return 0; });
   return true;
@@ -163,6 +173,7 @@ constexpr auto models = std::to_array<HostModel>({
     {"vote.sync", vote, "sync all any uni ballot"},
     {"match", match, "sync all any"},
     {"redux.sync", reduce, "sync add min max and or xor"},
+    {"elect.sync", elect, "sync"},
     {"bar.warp.sync", synchronize_warp, "warp sync"},
     {"activemask", active_mask},
     {"bar", barrier, bar_modifiers},

@@ -168,7 +168,8 @@ CompiledKernel Program::compile(const std::string& entry, const std::string& nam
   State& state = *state_;
   llvm::Function* kernel = state.module->getFunction("ptx." + entry);
   if (kernel == nullptr) throw Error(concat("the module's PTX has no kernel ", quote(entry)));
-  CompiledKernel compiled{.name = name, .stack_size = spare_stack, .static_shared = state.lowered.static_shared};
+  CompiledKernel compiled{
+      .name = name, .stack_size = spare_stack, .static_shared = state.lowered.static_shared[kernel]};
   // A function pointer may come from anywhere.
   std::vector<llvm::GlobalValue*> roots = {kernel};
   llvm::copy_if(state.common, std::back_inserter(roots), llvm::IsaPred<llvm::Function>);

@@ -2,6 +2,7 @@
 //
 // The products are exact. They and the addend are aligned to the largest exponent among them, cut off 25 bits after
 // that one's point, and then summed exactly. A product's exponent is the sum of its factors', without normalising.
+// With 8-bit floats only 13 bits are kept, of the terms and of a sum in f32.
 #pragma once
 
 #include <algorithm>
@@ -26,7 +27,7 @@ struct Term {
 };
 
 /// Before it is rounded to the result's type.
-inline double aligned_sum(std::span<const Term> left, std::span<const Term> right, Term addend) {
+template <unsigned Bits> double sum_with_bits(std::span<const Term> left, std::span<const Term> right, Term addend) {
   double plain = addend.value;
   double largest = std::max(addend.scale, 0x1p-133);
   for (std::size_t k = 0; k < left.size(); ++k) {
@@ -34,11 +35,19 @@ inline double aligned_sum(std::span<const Term> left, std::span<const Term> righ
     largest = std::max(largest, left[k].scale * right[k].scale);
   }
   if (!std::isfinite(plain)) return plain;
-  const double in_units = 0x1p25 / largest;
+  const double in_units = double{1 << Bits} / largest;
   auto units = static_cast<std::int64_t>(addend.value * in_units);
   for (std::size_t k = 0; k < left.size(); ++k)
     units += static_cast<std::int64_t>(left[k].value * right[k].value * in_units);
   return static_cast<double>(units) / in_units;
+}
+
+constexpr auto aligned_sum = sum_with_bits<25>;
+constexpr unsigned float8_sum_bits = 13;
+
+inline double short_sum(std::span<const Term> left, std::span<const Term> right, Term addend) {
+  const auto sum = std::bit_cast<std::uint64_t>(sum_with_bits<float8_sum_bits>(left, right, addend));
+  return std::bit_cast<double>(sum >> (52 - float8_sum_bits) << (52 - float8_sum_bits));
 }
 
 /// For f64, and for integers, whose sums a double holds exactly.

@@ -6,6 +6,7 @@
 #include "bindings/runtime/fork.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace ferrule {
 namespace {
@@ -13,6 +14,18 @@ namespace {
 /// The newest first. Then code for the chip, which may use all that code for its family does, and then that.
 std::tuple<int, bool, bool> preference(Architecture architecture) {
   return {architecture.number, architecture.suffix == 'a', architecture.suffix == 'f'};
+}
+
+/// The CPU device takes sm_80 code where there is some, so that a module behaves the same whichever GPUs were present
+/// when it was linked. Otherwise it stands in for a Hopper.
+std::vector<Architecture> architectures_to_try(const DeviceProperties& device) {
+  if (device.place != on_host) return {device.architecture};
+  constexpr Architecture hopper{90};
+  const char* given = std::getenv("FERRULE_CPU_ARCH");
+  const std::string_view name = given != nullptr ? given : "";
+  if (name.empty() || name == "sm_80") return {baseline_architecture, hopper};
+  if (name == "sm_90" || name == "sm_90a") return {hopper};
+  throw EnvironmentError(concat("FERRULE_CPU_ARCH is ", quote(name), ", but must be sm_80 or sm_90a"));
 }
 
 std::vector<NamedArray> name_arrays(const LaunchPlan& plan, std::span<const Argument> arguments) {
@@ -31,7 +44,10 @@ std::vector<NamedArray> name_arrays(const LaunchPlan& plan, std::span<const Argu
 struct LoadedKernel::OnDevice {
   OnDevice(const LoadedKernel& kernel, const Device& device)
       : device(device), bodies(kernel.bodies_for(device)), without_descriptor_stores(kernel.find_bodies(device, true)),
-        code(kernel.plans_.size()) {}
+        code(kernel.plans_.size()) {
+    const Architecture architecture = bodies.front()->body.architecture;
+    if (properties.place == on_host) properties.max_shared = std::max(properties.max_shared, architecture.max_shared());
+  }
   ~OnDevice() {
     for (const std::atomic<ResidentKernel*>& loaded : code) delete loaded;
   }
@@ -39,6 +55,8 @@ struct LoadedKernel::OnDevice {
   OnDevice& operator=(const OnDevice&) = delete;
 
   const Device& device;
+  /// The CPU device has as much shared memory as the architecture of these bodies.
+  DeviceProperties properties = device.properties();
   std::vector<const LaunchPlan*> bodies;
   /// For the launches in which a store through a descriptor would overrun a row.
   std::vector<const LaunchPlan*> without_descriptor_stores;
@@ -68,18 +86,18 @@ LoadedKernel::~LoadedKernel() {
 std::vector<const LaunchPlan*> LoadedKernel::find_bodies(const Device& device, bool without_descriptor_stores) const {
   const DeviceProperties& properties = device.properties();
   std::vector<const LaunchPlan*> best;
-  for (const LaunchPlan& candidate : plans_) {
-    const Architecture architecture = candidate.body.architecture;
-    const Image& image = module_.contents().images[candidate.body.image];
-    if (without_descriptor_stores && !candidate.descriptor_outputs.empty()) continue;
-    if (image.ptx.empty() &&
-        (properties.place == on_host || !image.architecture.cubin_runs_on(properties.architecture)))
-      continue;
-    // An image may be for one chip of those that its body's architecture admits.
-    if (!architecture.ptx_runs_on(properties.architecture) || !image.architecture.ptx_runs_on(properties.architecture))
-      continue;
-    if (!best.empty() && preference(architecture) > preference(best.front()->body.architecture)) best.clear();
-    if (best.empty() || architecture == best.front()->body.architecture) best.push_back(&candidate);
+  for (const Architecture chip : architectures_to_try(properties)) {
+    for (const LaunchPlan& candidate : plans_) {
+      const Architecture architecture = candidate.body.architecture;
+      const Image& image = module_.contents().images[candidate.body.image];
+      if (without_descriptor_stores && !candidate.descriptor_outputs.empty()) continue;
+      if (image.ptx.empty() && (properties.place == on_host || !image.architecture.cubin_runs_on(chip))) continue;
+      // An image may be for one chip of those that its body's architecture admits.
+      if (!architecture.ptx_runs_on(chip) || !image.architecture.ptx_runs_on(chip)) continue;
+      if (!best.empty() && preference(architecture) > preference(best.front()->body.architecture)) best.clear();
+      if (best.empty() || architecture == best.front()->body.architecture) best.push_back(&candidate);
+    }
+    if (!best.empty()) break;
   }
   return best;
 }
@@ -145,7 +163,7 @@ void LoadedKernel::launch(Device& device, StreamHandle stream, std::span<const A
   if (options.is_checked && device.properties().place != on_host)
     signature().refuse("a checked launch runs on the CPU device, not on " + spell_place(device.properties().place));
   const bool is_checked = options.is_checked || device.checks_every_launch();
-  const BodySelection selection(state.bodies, arguments, device.properties(), options, state.without_descriptor_stores);
+  const BodySelection selection(state.bodies, arguments, state.properties, options, state.without_descriptor_stores);
   const LaunchPlan& chosen = *selection.body;
   const BoundArguments& bound = selection.bound();
   if (is_checked) check_assumptions(chosen, bound, arguments);

@@ -14,7 +14,7 @@ import numpy as np
 
 from ptx_forms import recording
 from ptx_forms.catalogue import catalogue
-from ptx_forms.kernels import BASELINE, KERNELS, Batch
+from ptx_forms.kernels import KERNELS, Batch
 from ptx_forms.operands import operand_columns
 from ptx_forms.tolerances import error_bound, is_near, settled
 from workbench import Workbench
@@ -38,12 +38,11 @@ def spell(values):
     return " ".join(f"{int(value):#x}" for value in values)
 
 
-def against_gpu(options, family, batch):
+def against_gpu(options, batch):
     truth = batch.run("untouched", options.device)
-    if options.record and family.architecture == BASELINE:
+    if options.record:
         options.entries |= {str(form): recording.entry(form, results) for form, results in truth.items()}
-    on_cpu = [("cpu", kernel) for kernel in KERNELS if family.architecture == BASELINE]
-    for device, kernel in [(options.device, "lifted"), *on_cpu]:
+    for device, kernel in [(options.device, "lifted"), *(("cpu", kernel) for kernel in KERNELS)]:
         for form, actual in batch.run(kernel, device).items():
             operands, expected = operand_columns(form.operands, options.rows, options.seed), truth[form]
             outcome, rows = judge(form, operands, expected, actual, device)
@@ -54,7 +53,7 @@ def against_gpu(options, family, batch):
             yield f"{device}, {kernel}", outcome, f"{form}: {len(rows)} rows{''.join(examples)}"
 
 
-def against_recording(options, family, batch):
+def against_recording(options, batch):
     for kernel in KERNELS:
         for form, actual in batch.run(kernel, "cpu").items():
             agrees = str(form) in options.entries and recording.agrees(form, options.entries[str(form)], actual)
@@ -66,14 +65,14 @@ def compare(options, family):
     with tempfile.TemporaryDirectory() as folder:
         try:
             batch = Batch(Workbench(Path(folder)), family.forms, family.architecture, options.rows, options.seed)
-            return list((against_recording if options.replay else against_gpu)(options, family, batch))
+            return list((against_recording if options.replay else against_gpu)(options, batch))
         except AssertionError as failure:
             return [("a whole batch", DIFFERENT, f"from {family.forms[0]}\n{failure}")]
 
 
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda", help="the GPU, of sm_90 or newer")
+    parser.add_argument("--device", default="cuda", help="the GPU, which must be a Hopper")
     parser.add_argument("--only", default="", metavar="REGEX", help="the forms, or families of forms, to compare")
     parser.add_argument("--rows", type=int, default=recording.ROWS, help="operands for each form: a multiple of 256")
     parser.add_argument("--seed", type=int, default=recording.SEED)
@@ -93,9 +92,8 @@ def main():
     options, batches = parse_options(), []
     with tempfile.TemporaryDirectory() as folder:
         for family in catalogue(Workbench(Path(folder))):
-            if family.architecture == BASELINE or not options.replay:
-                chosen = [form for form in family.forms if re.search(options.only, f"{family.name} {form}")]
-                batches += family._replace(forms=chosen).in_batches()
+            chosen = [form for form in family.forms if re.search(options.only, f"{family.name} {form}")]
+            batches += family._replace(forms=chosen).in_batches()
     totals = collections.Counter()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for findings in pool.map(functools.partial(compare, options), batches):

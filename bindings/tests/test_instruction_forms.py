@@ -9,7 +9,7 @@ import pytest
 from ptx_forms import recording
 from ptx_forms.catalogue import FAMILIES, catalogue
 from ptx_forms.form import form as make_form
-from ptx_forms.kernels import BASELINE, DECLARATIONS, ENTRY, KERNELS, Batch
+from ptx_forms.kernels import DECLARATIONS, ENTRY, KERNELS, Batch
 from ptx_forms.tolerances import BOUNDS, EXCEPTIONS
 from workbench import Workbench
 
@@ -28,8 +28,8 @@ def recorded():
     return recording.load()
 
 
-def baseline_forms(families):
-    return [form for family in families if family.architecture == BASELINE for form in family.forms]
+def all_forms(families):
+    return [form for family in families for form in family.forms]
 
 
 def table_rows(path, table):
@@ -61,7 +61,7 @@ def lacking(rows, forms):
 def test_each_instruction_and_modifier_that_the_lifter_knows_has_a_form(families):
     rows = [row for row in table_rows(OPCODES, "opcodes") if not row[1].startswith("Unmodelled")]
     rows += table_rows(MODELS, "table")
-    assert lacking(rows, [form for family in families for form in family.forms]) == []
+    assert lacking(rows, all_forms(families)) == []
 
 
 def cpu_models():
@@ -69,41 +69,33 @@ def cpu_models():
 
 
 def test_each_instruction_and_modifier_that_the_cpu_device_knows_has_a_form(families):
-    assert lacking(cpu_models(), baseline_forms(families)) == []
+    assert lacking(cpu_models(), all_forms(families)) == []
 
 
 def test_a_model_without_a_form_is_noticed(families):
-    fewer = [form for form in baseline_forms(families) if not re.search(r"\.rc16|movmatrix", form.text)]
+    fewer = [form for form in all_forms(families) if not re.search(r"\.rc16|movmatrix", form.text)]
     assert {"prmt.rc16", "movmatrix"} <= set(lacking(cpu_models(), fewer))
 
 
 def test_each_special_register_of_the_cpu_device_has_a_form(families):
-    read = set(re.findall(r"%(\w+)", " ".join(form.text for form in baseline_forms(families))))
+    read = set(re.findall(r"%(\w+)", " ".join(form.text for form in all_forms(families))))
     for table in ("dimension_registers", "other_registers"):
         assert {name for name, _ in table_rows(ROOT / "bindings/cpu/host_machine.cpp", table)} <= read
 
 
 def test_each_form_is_recorded_and_each_tolerance_has_a_form(families, recorded):
-    forms = baseline_forms(families)
+    forms = all_forms(families)
     assert [str(form) for form in forms if str(form) not in recorded] == [], "run compare_devices.py --record on a GPU"
     assert [pattern for pattern in BOUNDS | EXCEPTIONS if not any(re.search(pattern, f.text) for f in forms)] == []
 
 
-def test_the_forms_of_newer_gpus_are_lifted_to_code_that_assembles(bench, families):
-    parts = [part for family in families if family.architecture != BASELINE for part in family.in_batches()]
-    assert parts
-    for part in parts:
-        Batch(bench, part.forms, part.architecture, 256, 0)
-        assert set(KERNELS) <= set(bench.bodies())
-
-
 @pytest.mark.parametrize("name", [family.__name__ for family in FAMILIES])
 def test_the_cpu_device_computes_what_an_h100_did(bench, families, recorded, name):
-    (family,) = (family for family in families if (family.name, family.architecture) == (name, BASELINE))
-    assert family.forms
+    parts = [part for family in families if family.name == name for part in family.in_batches()]
+    assert parts
     different = []
-    for part in family.in_batches():
-        batch = Batch(bench, part.forms, BASELINE, recording.ROWS, recording.SEED)
+    for part in parts:
+        batch = Batch(bench, part.forms, part.architecture, recording.ROWS, recording.SEED)
         for kernel in KERNELS:
             for form, results in batch.run(kernel, "cpu").items():
                 if not recording.agrees(form, recorded[str(form)], results):

@@ -94,13 +94,33 @@ void Checker::fence(const ThreadState& thread, Ordering ordering) {
   if (detector_) detector_->order().fence(thread.index, ordering);
 }
 
-void Checker::commit_copies(const ThreadState& thread) {
-  if (detector_) detector_->commit_copies(thread.index);
+void Checker::fence_async_proxy(const ThreadState& thread) {
+  ++epochs_[thread.index];
+  if (detector_) detector_->order().fence_async_proxy(thread.index);
 }
 
-void Checker::wait_for_copies(const ThreadState& thread, std::uint64_t left) {
+void Checker::commit(const ThreadState& thread, Queue queue) {
   ++epochs_[thread.index];
-  if (detector_) detector_->wait_for_copies(thread.index, left);
+  if (detector_) detector_->order().commit(thread.index, channel_of(queue, thread.index));
+}
+
+void Checker::wait(const ThreadState& thread, Queue queue, std::uint64_t left) {
+  ++epochs_[thread.index];
+  if (detector_) detector_->order().wait(thread.index, channel_of(queue, thread.index), left);
+}
+
+void Checker::signal(const ThreadState& thread, std::uint32_t mbarrier, Queue queue) {
+  ++epochs_[thread.index];
+  if (detector_) detector_->order().signal(thread.index, mbarrier, channel_of(queue, thread.index, mbarrier));
+}
+
+void Checker::end_phase(std::uint32_t mbarrier) {
+  if (detector_) detector_->order().end_phase(mbarrier);
+}
+
+void Checker::observe_phase(const ThreadState& thread, std::uint32_t mbarrier) {
+  ++epochs_[thread.index];
+  if (detector_) detector_->order().observe_phase(thread.index, mbarrier);
 }
 
 void Checker::check_bounds(ThreadState& thread, const AccessSite& site, std::uint64_t address, std::uint64_t bytes,
@@ -131,7 +151,7 @@ void Checker::check_bounds(ThreadState& thread, const AccessSite& site, std::uin
 }
 
 std::uint64_t Checker::before(ThreadState& thread, const AccessSite& site, std::uint64_t address, std::uint64_t bytes,
-                              std::uint64_t variable) {
+                              std::uint64_t variable, std::uint32_t mbarrier) {
   unfinished_store_.reset();
   if (bytes == 0) return address;
   check_bounds(thread, site, address, bytes, variable);
@@ -140,7 +160,7 @@ std::uint64_t Checker::before(ThreadState& thread, const AccessSite& site, std::
   if (site.writes() && !is_shared(address)) undo_log_.note_write(address, bytes);
   if (pass_ == Pass::First || bytes > max_bytes) return address;
 
-  const Access access{&site, thread.index, address, bytes};
+  const Access access{&site, thread.index, address, bytes, channel_of(site.queue, thread.index, mbarrier)};
   // An atomic may acquire before its access and release after it, so it has an epoch to itself.
   if (site.is_atomic()) ++epochs_[thread.index];
   std::uint64_t used = address;
@@ -173,7 +193,7 @@ void Checker::after_store() {
     for (unsigned byte = 0; byte < word_size; ++byte)
       if ((store.bytes >> byte & 1) != 0)
         store.value |= std::uint32_t{*reinterpret_cast<const std::uint8_t*>(word + byte)} << 8 * byte;
-    detector_->write(word, is_shared(word), store);
+    detector_->write(word, is_shared(word), store, unfinished_store_->channel);
   });
 }
 
@@ -194,8 +214,8 @@ void Checker::show_to_detector(const Access& access) {
     order.read_atomically(access.thread, access.address, access.bytes, ordering);
   for_each_word(access, [&](std::uint64_t word, WordAccess part) {
     if (!in_shared && !undo_log_.was_written(word, word_size)) return;
-    if (site.reads()) detector_->read(word, in_shared, part);
-    if (site.writes()) detector_->write(word, in_shared, part);
+    if (site.reads()) detector_->read(word, in_shared, part, access.channel);
+    if (site.writes()) detector_->write(word, in_shared, part, access.channel);
     part.bytes = site.reads() ? unwritten_bytes(word, part) : 0;
     if (part.bytes != 0) doubt(word, part, nullptr);
   });
@@ -258,18 +278,21 @@ std::string Checker::spell_thread(ThreadId thread) const {
 }
 
 Diagnostic Checker::describe(const Race& race) const {
-  const auto note = [&](const WordAccess& access, bool is_pending) -> Note {
+  const auto note = [&](const WordAccess& access, std::string_view remark) -> Note {
     const AccessSite& site = *access.site;
-    const char* what = site.writes() ? "the store" : "the load";
-    if (site.is_async) what = "the cp.async";
-    if (site.is_atomic()) what = site.ordering.scope == Scope::Block ? "the block-scope atomic" : "the atomic";
-    return {site.location,
-            concat(what, " in ", spell_thread(access.thread), is_pending ? ", which had not yet waited for it" : "")};
+    std::string_view noun = site.writes() ? "store" : "load";
+    if (site.is_atomic()) noun = site.ordering.scope == Scope::Block ? "block-scope atomic" : "atomic";
+    if (!site.noun.empty()) noun = site.noun;
+    return {site.location, concat("the ", noun, " in ", spell_thread(access.thread), remark)};
   };
+  std::string_view remark = race.is_pending ? ", which had not yet waited for it" : "";
+  if (race.first.site->queue == Queue::BulkLoads && race.second.site->queue != Queue::BulkLoads)
+    remark = ", which no phase of its mbarrier orders with the other";
+  if (race.lacks_fence) remark = ", which no fence.proxy.async follows in time";
   return {Severity::Error,
           {},
           concat("kernel ", kernel_, " has a race on ", spell_place(race.address)),
-          {note(race.first, race.is_pending), note(race.second, false)}};
+          {note(race.first, remark), note(race.second, "")}};
 }
 
 } // namespace ferrule::cpu

@@ -37,14 +37,20 @@ public:
   void synchronize_warp(std::uint32_t warp, std::uint32_t lanes);
 
   // For the running thread:
-  /// Returns the address to use instead. `variable` is where the site's variable starts.
+  /// Returns the address to use instead. `variable` is where the site's variable starts, and `mbarrier` is as for
+  /// `channel_of`.
   std::uint64_t before(ThreadState& thread, const AccessSite& site, std::uint64_t address, std::uint64_t bytes,
-                       std::uint64_t variable);
-  /// Follows each plain store, and each `cp.async`.
+                       std::uint64_t variable, std::uint32_t mbarrier = 0);
+  /// Follows each store that is not atomic.
   void after_store();
   void fence(const ThreadState& thread, Ordering ordering);
-  void commit_copies(const ThreadState& thread);
-  void wait_for_copies(const ThreadState& thread, std::uint64_t left);
+  void fence_async_proxy(const ThreadState& thread);
+  void commit(const ThreadState& thread, Queue queue);
+  void wait(const ThreadState& thread, Queue queue, std::uint64_t left);
+  /// An arrival, or else work in `queue` that will signal the mbarrier.
+  void signal(const ThreadState& thread, std::uint32_t mbarrier, Queue queue = Queue::None);
+  void end_phase(std::uint32_t mbarrier);
+  void observe_phase(const ThreadState& thread, std::uint32_t mbarrier);
 
 private:
   static constexpr std::size_t max_bytes = 32;
@@ -56,6 +62,7 @@ private:
     std::uint32_t thread;
     std::uint64_t address;
     std::uint64_t bytes;
+    Channel channel;
   };
   /// Identifies a read of one word from pass to pass: by its instruction, thread, epoch and word.
   using ReadKey = std::tuple<const AccessSite*, ThreadId, std::uint32_t, std::uint64_t>;

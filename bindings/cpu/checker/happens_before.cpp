@@ -15,8 +15,30 @@ std::uint64_t thread_key(std::uint64_t block, std::uint32_t thread) { return blo
 std::uint64_t warp_key(std::uint64_t block, std::uint32_t warp) { return block << 11 | 1024 | warp; }
 std::uint64_t block_key(std::uint64_t block) { return block << 11 | 2047; }
 std::uint64_t word_key(std::uint64_t word) { return std::uint64_t{1} << 62 | word; }
+std::uint64_t channel_key(std::uint64_t block, Channel channel) {
+  return std::uint64_t{1} << 61 | block << 20 | channel;
+}
+
+/// Of a stamp. Its channel lies above them.
+constexpr unsigned time_bits = 44;
+constexpr bool is_async(Time stamp) { return stamp >> time_bits != 0; }
+
+bool covers(const VectorClock& clock, ThreadId earlier, Time stamp) {
+  const std::uint64_t block = block_of(earlier);
+  const std::uint32_t index = index_in_block(earlier);
+  if (is_async(stamp)) return stamp % (Time{1} << time_bits) < clock[channel_key(block, stamp >> time_bits)];
+  return stamp < clock[block_key(block)] || stamp < clock[warp_key(block, index / warp_size)] ||
+         stamp < clock[thread_key(block, index)];
+}
 
 } // namespace
+
+Channel channel_of(Queue queue, std::uint32_t thread, std::uint32_t mbarrier) {
+  if (queue == Queue::None) return 0;
+  std::uint32_t owner = queue == Queue::Products ? thread / warpgroup_size : thread;
+  if (queue == Queue::BulkLoads) owner = mbarrier / sizeof(std::uint64_t);
+  return owner << 3 | static_cast<Channel>(queue);
+}
 
 void HappensBefore::ScopedClocks::join(const ScopedClocks& other) {
   block.join(other.block);
@@ -27,6 +49,7 @@ void HappensBefore::ThreadClocks::join(const ThreadClocks& other) {
   clock.join(other.clock);
   released.join(other.released);
   observed.join(other.observed);
+  fenced.join(other.fenced);
 }
 
 template <class Visit> void HappensBefore::for_each_lane(std::uint32_t warp, std::uint32_t lanes, Visit visit) {
@@ -40,15 +63,25 @@ void HappensBefore::start_block(std::uint64_t block) {
   last_barrier_ = ++now_;
   std::ranges::fill(threads_, ThreadClocks());
   barriers_ = {};
+  common_ = {};
+  groups_.clear();
+  mbarriers_.clear();
 }
 
+Time HappensBefore::stamp(Channel channel) const { return Time{channel} << time_bits | now_; }
+
 bool HappensBefore::precedes(ThreadId earlier, Time time, std::uint32_t thread) const {
-  const std::uint64_t block = block_of(earlier);
-  const std::uint32_t index = index_in_block(earlier);
-  if (block == block_ && (index == thread || time < last_barrier_)) return true;
-  const VectorClock& clock = threads_[thread].clock;
-  return time < clock[block_key(block)] || time < clock[warp_key(block, index / warp_size)] ||
-         time < clock[thread_key(block, index)];
+  if (!is_async(time) && block_of(earlier) == block_ && (index_in_block(earlier) == thread || time < last_barrier_))
+    return true;
+  return covers(threads_[thread].clock, earlier, time);
+}
+
+bool HappensBefore::is_before_last_barrier(Time time) const {
+  return is_async(time) ? covers(common_, thread_id(block_, 0), time) : time < last_barrier_;
+}
+
+bool HappensBefore::is_fenced(std::uint32_t earlier, Time time, std::uint32_t thread) const {
+  return covers(threads_[thread].fenced, thread_id(block_, earlier), time);
 }
 
 void HappensBefore::arrive(std::uint32_t barrier, std::uint32_t warp, bool waits) {
@@ -64,6 +97,7 @@ void HappensBefore::complete_barrier(std::uint32_t barrier) {
   const bool is_for_all = std::popcount(warps) * std::size_t{warp_size} >= threads_.size();
   if (is_for_all) last_barrier_ = ++now_;
   joined.clock.join(is_for_all ? VectorClock(block_key(block_), now_) : arrivals);
+  if (is_for_all) common_ = joined.clock;
   for (; warps != 0; warps &= warps - 1)
     for_each_lane(std::countr_zero(warps), every_lane, [&](std::uint32_t thread) { threads_[thread] = joined; });
 }
@@ -83,6 +117,32 @@ VectorClock HappensBefore::snapshot(std::uint32_t thread) {
   // The entry stays in the thread's own clock too, so that its next snapshot shares the rest of the trie with this one.
   threads_[thread].clock.join({thread_key(block_, thread), ++now_});
   return threads_[thread].clock;
+}
+
+void HappensBefore::commit(std::uint32_t thread, Channel channel) { groups_[{thread, channel}].push_back(++now_); }
+
+void HappensBefore::wait(std::uint32_t thread, Channel channel, std::uint64_t left) {
+  std::vector<Time>& groups = groups_[{thread, channel}];
+  if (groups.size() <= left) return;
+  const auto rest = groups.end() - static_cast<std::ptrdiff_t>(left);
+  threads_[thread].clock.join({channel_key(block_, channel), rest[-1]});
+  groups.erase(groups.begin(), rest);
+}
+
+void HappensBefore::signal(std::uint32_t thread, std::uint32_t mbarrier, Channel channel) {
+  snapshot(thread);
+  ThreadClocks& phase = mbarriers_[mbarrier].present;
+  phase.join(threads_[thread]);
+  if (channel != 0) phase.clock.join({channel_key(block_, channel), now_});
+}
+
+void HappensBefore::end_phase(std::uint32_t mbarrier) {
+  Phases& phases = mbarriers_[mbarrier];
+  phases.ended = phases.present;
+}
+
+void HappensBefore::observe_phase(std::uint32_t thread, std::uint32_t mbarrier) {
+  threads_[thread].join(mbarriers_[mbarrier].ended);
 }
 
 void HappensBefore::fence(std::uint32_t thread, Ordering ordering) {

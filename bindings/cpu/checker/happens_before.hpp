@@ -12,6 +12,14 @@
 // An atomic with `.release` or `.acquire` does both steps of its side at once. All of this is kept twice, for the block
 // and for the device, and a fence or an atomic of block scope moves only the first.
 //
+// An asynchronous access belongs to no thread, but to a *channel*: a queue of one thread, warpgroup or mbarrier. Clocks
+// have entries for channels too. A wait for a group adds one to its own thread's clock, with the time at which the
+// group was committed. An mbarrier collects the clocks of those who arrive, and an entry for each channel that signals
+// it, and hands them to whoever sees the phase end. Until then nothing comes after the access, not even its own thread:
+//
+//   thread 0    cp.async s[0]    barrier    wait_all             barrier
+//   thread 1                                read s[0]: races                 read s[0]: ordered
+//
 // Two idioms that PTX's rules do not cover are accepted, since much CUDA code relies on them:
 //
 // - A barrier shares `released` and `observed`, so the fence and the flag may be in different threads of a block.
@@ -33,24 +41,41 @@ constexpr ThreadId thread_id(std::uint64_t block, std::uint32_t thread) { return
 constexpr std::uint64_t block_of(ThreadId thread) { return thread >> 10; }
 constexpr std::uint32_t index_in_block(ThreadId thread) { return thread & 1023; }
 
+using Channel = std::uint32_t;
+/// `mbarrier` is the place in shared memory of the one that a bulk load signals.
+Channel channel_of(Queue queue, std::uint32_t thread, std::uint32_t mbarrier = 0);
+
 /// A `thread` is an index in the running block. Blocks run one after another.
 class HappensBefore {
 public:
   explicit HappensBefore(std::uint32_t threads_per_block) : threads_(threads_per_block) {}
 
   void start_block(std::uint64_t block);
-  Time now() const { return now_; }
+  /// The time of an access that begins now. That of an asynchronous one also tells its channel, which else is zero.
+  Time stamp(Channel channel) const;
 
   /// Whether what `earlier` did at `time` happens before what `thread` does now.
   bool precedes(ThreadId earlier, Time time, std::uint32_t thread) const;
   /// Whether that time lies before the running block's last barrier for all threads, or before its start.
-  bool is_before_last_barrier(Time time) const { return time < last_barrier_; }
+  bool is_before_last_barrier(Time time) const;
+  /// Whether a `fence.proxy.async` lies between what a thread of this block did at `time` and what `thread` does now.
+  bool is_fenced(std::uint32_t earlier, Time time, std::uint32_t thread) const;
 
   /// A warp has reached a barrier. It acquires only if it `waits`.
   void arrive(std::uint32_t barrier, std::uint32_t warp, bool waits);
   void complete_barrier(std::uint32_t barrier);
   void synchronize_warp(std::uint32_t warp, std::uint32_t lanes);
 
+  void commit(std::uint32_t thread, Channel channel);
+  /// For all but the newest `left` groups.
+  void wait(std::uint32_t thread, Channel channel, std::uint64_t left);
+
+  /// The present phase comes after what the thread has done, and after what `channel` has begun unless that is zero.
+  void signal(std::uint32_t thread, std::uint32_t mbarrier, Channel channel);
+  void end_phase(std::uint32_t mbarrier);
+  void observe_phase(std::uint32_t thread, std::uint32_t mbarrier);
+
+  void fence_async_proxy(std::uint32_t thread) { threads_[thread].fenced = snapshot(thread); }
   void fence(std::uint32_t thread, Ordering ordering);
   /// The two sides of an atomic. A write that `is_update` keeps what others have published there: a release sequence.
   void read_atomically(std::uint32_t thread, std::uint64_t address, std::uint64_t bytes, Ordering ordering);
@@ -73,6 +98,8 @@ private:
     VectorClock clock;
     ScopedClocks released;
     ScopedClocks observed;
+    /// What the copy engine and `wgmma` are sure to see.
+    VectorClock fenced;
 
     void join(const ThreadClocks& other);
   };
@@ -90,6 +117,11 @@ private:
     std::uint32_t waiting_warps = 0;
   };
 
+  struct Phases {
+    ThreadClocks present;
+    ThreadClocks ended;
+  };
+
   /// The thread's clock with an entry for all that it has done itself.
   VectorClock snapshot(std::uint32_t thread);
   template <class Visit> void for_each_lane(std::uint32_t warp, std::uint32_t lanes, Visit visit);
@@ -99,6 +131,11 @@ private:
   std::uint64_t block_ = 0;
   std::vector<ThreadClocks> threads_;
   std::array<Barrier, 16> barriers_;
+  /// What all threads had at the last barrier.
+  VectorClock common_;
+  /// When each was committed that its thread has not yet waited for.
+  std::map<std::pair<std::uint32_t, Channel>, std::vector<Time>> groups_;
+  std::map<std::uint32_t, Phases> mbarriers_;
   /// By address.
   std::map<std::uint64_t, Published> published_;
 };

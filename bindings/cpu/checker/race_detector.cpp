@@ -55,7 +55,7 @@ template <class Visit> void RaceDetector::filter(Link& list, Visit visit) {
 
 void RaceDetector::start_block(std::uint64_t block) {
   order_.start_block(block);
-  for (Copies& copies : copies_) copies.words.clear();
+  last_stores_.clear();
   contests_.clear();
 }
 
@@ -65,7 +65,6 @@ bool RaceDetector::has_expired(const Record& record, bool is_shared, const WordA
 }
 
 bool RaceDetector::is_ordered(std::uint64_t word, const Record& earlier, const WordAccess& access) const {
-  if (earlier.time >= pending) return false;
   const std::uint32_t thread = index_in_block(access.thread);
   const AccessSite& site = *earlier.access.site;
   return order_.precedes(earlier.access.thread, earlier.time, thread) ||
@@ -82,7 +81,26 @@ bool RaceDetector::conflicts(std::uint64_t word, const Record& earlier, const Wo
   return !(first.is_atomic() && second.is_atomic() && is_in_scope) && !is_ordered(word, earlier, access);
 }
 
-void RaceDetector::read(std::uint64_t word, bool is_shared, const WordAccess& access) {
+Race RaceDetector::race_between(std::uint64_t address, const Record& earlier, const WordAccess& access) const {
+  const ThreadId issuer = earlier.access.thread;
+  const bool is_pending = earlier.access.site->is_async() && block_of(issuer) == block_of(access.thread) &&
+                          !order_.precedes(issuer, earlier.time, index_in_block(issuer));
+  return {address, earlier.access, access, is_pending};
+}
+
+void RaceDetector::check_proxy_fence(std::uint64_t word, const WordAccess& read) {
+  const auto found = last_stores_.find(word);
+  if (found == last_stores_.end()) return;
+  const auto& [store, older, time] = found->second;
+  const std::uint32_t reader = index_in_block(read.thread);
+  if ((store.bytes & read.bytes) != 0 && order_.precedes(store.thread, time, reader) &&
+      !order_.is_fenced(index_in_block(store.thread), time, reader))
+    on_doubt_(word, restricted(read, store.bytes), {first_address(word, store.bytes), store, read, false, true});
+}
+
+void RaceDetector::read(std::uint64_t word, bool is_shared, const WordAccess& access, Channel channel) {
+  if (is_shared && access.site->bypasses_threads()) check_proxy_fence(word, access);
+  const Time time = order_.stamp(channel);
   History& history = history_of(word);
   bool has_atomic_write = false;
   filter(history.writes, [&](const Record& write) {
@@ -90,7 +108,7 @@ void RaceDetector::read(std::uint64_t word, bool is_shared, const WordAccess& ac
     has_atomic_write |= write.access.site->is_atomic();
     if (conflicts(word, write, access)) {
       const WordAccess doubtful = restricted(access, write.access.bytes);
-      on_doubt_(word, doubtful, {first_address(word, doubtful.bytes), write.access, access, write.time >= pending});
+      on_doubt_(word, doubtful, race_between(first_address(word, doubtful.bytes), write, access));
     }
     return true;
   });
@@ -102,12 +120,12 @@ void RaceDetector::read(std::uint64_t word, bool is_shared, const WordAccess& ac
   if (history.reads != 0) {
     const Record& last = records_[history.reads];
     if (has_expired(last, is_shared, access))
-      filter(history.reads, [](const Record&) { return false; });
-    else if (last.time == order_.now() && last.access.site == access.site && last.access.thread == access.thread &&
+      filter(history.reads, [&](const Record& read) { return !has_expired(read, is_shared, access); });
+    else if (last.time == time && last.access.site == access.site && last.access.thread == access.thread &&
              last.access.bytes == access.bytes && last.access.value == access.value)
       return;
   }
-  push(history.reads, access, order_.now());
+  push(history.reads, access, time);
 }
 
 void RaceDetector::check_against_reads(std::uint64_t word, bool is_shared, const WordAccess& access, History& history) {
@@ -117,7 +135,10 @@ void RaceDetector::check_against_reads(std::uint64_t word, bool is_shared, const
     if ((read.access.bytes & access.bytes) == 0) return true;
     if (conflicts(word, read, access)) {
       const WordAccess doubtful = restricted(read.access, access.bytes);
-      on_doubt_(word, doubtful, {first_address(word, doubtful.bytes), access, read.access});
+      const std::uint64_t address = first_address(word, doubtful.bytes);
+      on_doubt_(word, doubtful,
+                read.access.site->is_async() ? race_between(address, read, access)
+                                             : Race{address, access, read.access});
     } else if (++kept <= max_history) {
       return true;
     }
@@ -126,7 +147,7 @@ void RaceDetector::check_against_reads(std::uint64_t word, bool is_shared, const
   });
 }
 
-void RaceDetector::write(std::uint64_t word, bool is_shared, const WordAccess& access) {
+void RaceDetector::write(std::uint64_t word, bool is_shared, const WordAccess& access, Channel channel) {
   History& history = history_of(word);
   check_against_reads(word, is_shared, access, history);
   if (const auto found = contests_.find(word); found != contests_.end()) found->second.bytes &= ~access.bytes;
@@ -139,8 +160,8 @@ void RaceDetector::write(std::uint64_t word, bool is_shared, const WordAccess& a
     if (conflicts(word, write, access)) {
       std::uint32_t bytes = write.access.bytes & access.bytes;
       if (!site.is_atomic() && !theirs.is_atomic()) bytes &= differing_bytes(write.access.value, access.value);
-      const Race race{first_address(word, bytes), write.access, access, write.time >= pending};
-      if (bytes != 0 && (site.is_async || theirs.is_async))
+      const Race race = race_between(first_address(word, bytes), write, access);
+      if (bytes != 0 && is_shared && (site.is_async() || theirs.is_async()))
         contests_[word] = {contests_[word].bytes | bytes, race};
       else if (bytes != 0 && !write_race_)
         write_race_ = race;
@@ -154,22 +175,10 @@ void RaceDetector::write(std::uint64_t word, bool is_shared, const WordAccess& a
   if (unsigned place = 0; kept >= max_history)
     filter(history.writes, [&](const Record&) { return ++place != max_history / 2; });
 
-  Copies& copies = copies_[index_in_block(access.thread)];
-  if (site.is_async) copies.words.emplace_back(word, copies.groups);
-  push(history.writes, access, site.is_async ? pending + copies.groups : order_.now());
-}
-
-void RaceDetector::wait_for_copies(std::uint32_t thread, std::uint64_t left) {
-  auto& [groups, words] = copies_[thread];
-  auto copy = words.begin();
-  for (; copy != words.end() && copy->second + left < groups; ++copy) {
-    filter(history_of(copy->first).writes, [&](Record& write) {
-      if (write.time == pending + copy->second && index_in_block(write.access.thread) == thread)
-        write.time = order_.now();
-      return true;
-    });
-  }
-  words.erase(words.begin(), copy);
+  push(history.writes, access, order_.stamp(channel));
+  // Triton and CUTLASS let `wgmma` read what `cp.async` has written without a proxy fence.
+  if (is_shared && site.is_async()) last_stores_.erase(word);
+  if (is_shared && !site.is_async()) last_stores_[word] = records_[history.writes];
 }
 
 } // namespace ferrule::cpu

@@ -4,14 +4,12 @@
 // about then. A new access is held against it. Two writes that race are an error unless they are plain stores of one
 // value. A read that races is only *doubtful*, and the Checker finds out whether its value matters.
 //
-// A `cp.async` is a store that stays pending until its thread waits for it. Nothing comes after a pending store, not
-// even in its own thread or after a barrier, and the wait gives it its time:
+// A copy to shared memory that races with another write leaves its bytes *contested*. That is no error yet, since a
+// pipeline may fetch past its end into a buffer that nobody reads again, but every read of them is doubtful until they
+// are overwritten.
 //
-//   thread 0    cp.async s[0]    barrier    wait_all             barrier
-//   thread 1                                read s[0]: doubtful              read s[0]: ordered
-//
-// A copy that races with another write leaves its bytes *contested*. That is no error yet, since a pipeline may fetch
-// past its end into a buffer that nobody reads again, but every read of them is doubtful until they are overwritten.
+// A bulk copy or a `wgmma` that reads what a thread has stored in shared memory needs a proxy fence between the two,
+// however they are ordered. Barriers do not make up for it, so the last store to each word is kept beyond them.
 #pragma once
 
 #include "bindings/cpu/checker/happens_before.hpp"
@@ -39,8 +37,10 @@ struct Race {
   std::uint64_t address;
   WordAccess first;
   WordAccess second;
-  /// `first` is a copy that its thread had not yet waited for.
+  /// `first` is asynchronous, and its thread had not yet waited for it.
   bool is_pending = false;
+  /// They are in order, but no proxy fence lies between them.
+  bool lacks_fence = false;
 };
 
 /// A `word` is an address that is a multiple of `word_size`.
@@ -50,7 +50,7 @@ public:
   using DoubtHandler = std::function<void(std::uint64_t word, const WordAccess& read, const Race& race)>;
 
   RaceDetector(std::uint32_t threads_per_block, DoubtHandler on_doubt)
-      : order_(threads_per_block), on_doubt_(std::move(on_doubt)), copies_(threads_per_block) {}
+      : order_(threads_per_block), on_doubt_(std::move(on_doubt)) {}
 
   HappensBefore& order() { return order_; }
   /// The first between two writes.
@@ -58,12 +58,8 @@ public:
 
   void start_block(std::uint64_t block);
   /// An atomic update is a read and then a write.
-  void read(std::uint64_t word, bool is_shared, const WordAccess& access);
-  void write(std::uint64_t word, bool is_shared, const WordAccess& access);
-
-  void commit_copies(std::uint32_t thread) { ++copies_[thread].groups; }
-  /// Finishes all but the newest `left` groups.
-  void wait_for_copies(std::uint32_t thread, std::uint64_t left);
+  void read(std::uint64_t word, bool is_shared, const WordAccess& access, Channel channel);
+  void write(std::uint64_t word, bool is_shared, const WordAccess& access, Channel channel);
 
 private:
   /// An index into `records_`. Zero ends a list.
@@ -71,7 +67,6 @@ private:
   struct Record {
     WordAccess access;
     Link older;
-    /// For a pending copy, `pending` plus the number of its group.
     Time time;
   };
   /// Two lists, each with its newest record first.
@@ -79,16 +74,10 @@ private:
     Link writes = 0;
     Link reads = 0;
   };
-  struct Copies {
-    std::uint64_t groups = 0;
-    /// The words that are pending, each with its group.
-    std::vector<std::pair<std::uint64_t, std::uint64_t>> words;
-  };
   struct Contest {
     std::uint32_t bytes;
     Race race;
   };
-  static constexpr Time pending = Time{1} << 63;
   static constexpr std::uint64_t words_per_page = 256;
 
   History& history_of(std::uint64_t word);
@@ -100,6 +89,8 @@ private:
   bool has_expired(const Record& record, bool is_shared, const WordAccess& access) const;
   bool is_ordered(std::uint64_t word, const Record& earlier, const WordAccess& access) const;
   bool conflicts(std::uint64_t word, const Record& earlier, const WordAccess& access) const;
+  Race race_between(std::uint64_t address, const Record& earlier, const WordAccess& access) const;
+  void check_proxy_fence(std::uint64_t word, const WordAccess& read);
   void check_against_reads(std::uint64_t word, bool is_shared, const WordAccess& access, History& history);
 
   HappensBefore order_;
@@ -108,8 +99,8 @@ private:
   std::unordered_map<std::uint64_t, std::array<History, words_per_page>> pages_;
   std::deque<Record> records_{1};
   Link free_records_ = 0;
-  // Of the running block, by thread and by word:
-  std::vector<Copies> copies_;
+  // Of the running block, by word:
+  std::unordered_map<std::uint64_t, Record> last_stores_;
   std::unordered_map<std::uint64_t, Contest> contests_;
 };
 

@@ -114,6 +114,10 @@ def conversions():
             yield from forms(f"cvt<|.rzi><|.sat>.{result}.{source}", f"b64 <- {held}")
     for result in ("f16x2", "bf16x2"):
         yield from forms(f"cvt{rounding}<|.ftz><|.relu><|.satfinite>.{result}.f32", f"{result} <- f32 f32")
+    for pair in ("e4m3x2", "e5m2x2"):
+        yield from forms(f"cvt.rn.satfinite<|.relu>.{pair}.f32", "b16 <- f32 f32")
+        yield from forms(f"cvt.rn.satfinite<|.relu>.{pair}.f16x2", "b16 <- f16x2")
+        yield from forms(f"cvt.rn<|.relu>.f16x2.{pair}", "f16x2 <- b16")
 
 
 def moves():

@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
-from ptx_forms import arithmetic, memory, threads
+from ptx_forms import arithmetic, asynchronous, memory, tensor_cores, threads
 from ptx_forms.form import Form
-from ptx_forms.kernels import BASELINE, accepted
+from ptx_forms.kernels import BASELINE, WARPGROUP, accepted
 
-FAMILIES = arithmetic.FAMILIES + memory.FAMILIES + threads.FAMILIES
+WARPGROUP_FAMILIES = asynchronous.WARPGROUP_FAMILIES + tensor_cores.WARPGROUP_FAMILIES
+FAMILIES = arithmetic.FAMILIES + memory.FAMILIES + threads.FAMILIES + asynchronous.FAMILIES + tensor_cores.FAMILIES
+FAMILIES += WARPGROUP_FAMILIES
 
 
 class Family(NamedTuple):
@@ -25,7 +27,7 @@ def catalogue(bench):
     families = []
     for candidates in FAMILIES:
         left = dict.fromkeys(candidates())
-        for architecture in (BASELINE, "sm_90"):
+        for architecture in (WARPGROUP,) if candidates in WARPGROUP_FAMILIES else (BASELINE, "sm_90"):
             families.append(Family(candidates.__name__, architecture, accepted(bench, list(left), architecture)))
             for form in families[-1].forms:
                 del left[form]

@@ -10,7 +10,8 @@ from ptx_forms.form import width
 from ptx_forms.operands import operand_columns
 
 BASELINE = "sm_80"
-"""What the CPU device runs."""
+WARPGROUP = "sm_90a"
+"""Its forms run in blocks of four warps, and all others in blocks of two."""
 KERNELS = ("untouched", "lifted")
 HEADER = ".version 8.3\n.target {}\n.address_size 64\n"
 TABLE = ", ".join(map(str, np.random.RandomState(0).randint(0, 256, 512)))
@@ -19,7 +20,9 @@ TABLE = ", ".join(map(str, np.random.RandomState(0).randint(0, 256, 512)))
 DECLARATIONS = f"""
 .global .align 16 .b8 global_table[512] = {{{TABLE}}};
 .const .align 16 .b8 const_table[512] = {{{TABLE}}};
-.shared .align 16 .b8 shared_cells[2048];
+.shared .align 128 .b8 shared_cells[4096];
+.shared .align 1024 .b8 tiles[32768];
+.global .align 128 .b8 tensor_maps[32768];
 .func (.reg .b32 r) difference(.reg .b32 a, .reg .b32 b) {{ sub.u32 r, a, b; ret; }}
 .func (.reg .b32 r) larger(.reg .b32 a, .reg .b32 b) {{
   .reg .pred p; mov.b32 r, a; setp.gt.s32 p, a, b; @p ret; mov.b32 r, b; ret.uni;
@@ -30,20 +33,21 @@ DECLARATIONS = f"""
 """
 PROLOGUE = """
 .local .align 16 .b8 local_cell[32];
-.reg .pred p, q; .reg .b32 %thread, t, u; .reg .b64 address, policy, low, high;
+.reg .pred p, q; .reg .b32 %thread, %block, t, u; .reg .b64 address, policy, low, high;
 .reg .b64 %global, %shared, %local, %generic_shared, %generic_local;
 mov.u32 %thread, %tid.z; mov.u32 t, %ntid.y; mov.u32 u, %tid.y; mad.lo.u32 %thread, %thread, t, u;
 mov.u32 t, %ntid.x; mov.u32 u, %tid.x; mad.lo.u32 %thread, %thread, t, u;
+mov.u32 t, %ctaid.z; mov.u32 u, %ctaid.x; mad.lo.u32 %block, t, 2, u;
 cvta.to.global.u64 %global, %generic_global;
 mov.u64 %shared, shared_cells; mad.wide.u32 %shared, %thread, 32, %shared; cvta.shared.u64 %generic_shared, %shared;
 mov.u64 %local, local_cell; cvta.local.u64 %generic_local, %local;
 """
 ENTRY = """
 .visible .entry NAME(.param .u64 x, .param .u64 y, .param .u64 cells) {
-  .reg .b64 %in, %out, %generic_global; .reg .b32 %row, %part;
-  mov.u32 %row, %ctaid.z;
-  mov.u32 %part, %ctaid.y; mad.lo.u32 %row, %row, 2, %part; mov.u32 %part, %ctaid.x; mad.lo.u32 %row, %row, 2, %part;
-  mov.u32 %part, %tid.z; mad.lo.u32 %row, %row, 2, %part; mov.u32 %part, %tid.y; mad.lo.u32 %row, %row, 4, %part;
+  .reg .b64 %in, %out, %generic_global; .reg .b32 %row, %part, %height, %depth;
+  mov.u32 %row, %ctaid.z; mov.u32 %height, %nctaid.y; mov.u32 %depth, %ntid.z;
+  mov.u32 %part, %ctaid.y; mad.lo.u32 %row, %row, %height, %part; mov.u32 %part, %ctaid.x; mad.lo.u32 %row, %row, 2, %part;
+  mov.u32 %part, %tid.z; mad.lo.u32 %row, %row, %depth, %part; mov.u32 %part, %tid.y; mad.lo.u32 %row, %row, 4, %part;
   mov.u32 %part, %tid.x; mad.lo.u32 %row, %row, 8, %part;
   ld.param::entry.u64 %in, [x]; mad.wide.u32 %in, %row, 8, %in;
   cvta.param.u64 %out, y; ld.u64 %out, [%out]; mad.wide.u32 %out, %row, 8, %out;
@@ -55,8 +59,8 @@ ENTRY = """
 FUNCTION = ".func compute(.reg .b64 %in, .reg .b64 %out, .reg .b64 %generic_global)"
 CONTRACT = """
 kernel {name}(x: read u64[{inputs}, {rows}], y: write u64[{outputs}, {rows}], cells: write u64[{rows}, 4] align 32)
-  block 8, 4, 2
-  grid 2, 2, {rows} / 256
+  block 8, 4, {warps}
+  grid 2, 4 / {warps}, {rows} / 256
   shared 48
 """ + "".join(f'  trust {subject} "only the results matter"\n' for subject in ("bounds", "races", "barriers", "access"))
 
@@ -114,7 +118,7 @@ class Batch:
         self.x = np.array(columns)
         body = PROLOGUE + "\n".join(lines)
         entry = lambda name, body: ENTRY.replace("NAME", name).replace("BODY", body)  # noqa: E731
-        sizes = {"inputs": len(columns), "outputs": outputs, "rows": rows}
+        sizes = {"inputs": len(columns), "outputs": outputs, "rows": rows, "warps": 4 if architecture == WARPGROUP else 2}
         write = functools.partial(bench.write, header=HEADER.format(architecture))
         bench.link(
             write("untouched.ptx", DECLARATIONS + entry("untouched", body)),

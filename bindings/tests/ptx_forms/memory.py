@@ -107,6 +107,16 @@ def atomics():
             yield from atomic(cell, space, "cas", kind)
         for ending, kind in (("add", "u32"), ("add", "f32"), ("cas", "b64")):
             yield from atomic(cell, space, ending, kind, "<|.relaxed|.acquire|.release|.acq_rel><|.cta|.gpu|.sys>")
+    for kind, count in itertools.product(("f32", "f16", "bf16", "f16x2", "bf16x2"), (2, 4)):
+        ending, bits = f"add{'.noftz' * (kind != 'f32')}.v{count}.{kind}", f"v{count}.b{width(kind)}"
+        old, given = vector(2 * count, count), vector(3 * count, count)
+        for update in (f"atom.global.{ending} {vector(count, count)},", f"red.global.{ending}"):
+            clear = " ".join(f"mov.b{width(kind)} ${count + index}, 0;" for index in range(count))
+            yield from forms(
+                f"{clear} st.global.{bits} [%global], {old}; {update} [%global], {given}; "
+                f"ld.global.{bits} {vector(0, count)}, [%global];",
+                f"{kind} " * 2 * count + "<-" + f" {kind}" * 2 * count,
+            )
     # The whole block updates one cell, by operations whose order does not matter.
     for kind in ("b32", "u32", "s32", "b64", "u64", "s64"):
         yield from forms(

@@ -41,6 +41,7 @@ def warps():
     for kind in ("b32", "u32", "s32"):
         yield from with_masks(f"redux.sync.<add|min|max|and|or|xor>.{kind} $0, $1", kind, kind)
     yield from forms("elect.sync $0|$1, -1;", "b32 pred <-")
+    yield from forms(f"{SPLIT.replace('MASK', '$2')} elect.sync $0|$1, t;", "b32 pred <- mask")
     yield from forms("bar.warp.sync -1; activemask.b32 $0;", "b32 <-")
 
 

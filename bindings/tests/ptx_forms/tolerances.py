@@ -36,6 +36,8 @@ BOUNDS = {
     r"tanh\.approx\.f32": lambda x, y: 2**-11 * abs(y),
     r"ex2\.approx\.f16": lambda x, y: np.maximum(2**-9.9 * abs(y), ulp(y, "f16")),
     r"tanh\.approx\.f16": lambda x, y: 2**-10.987,
+    r"ex2\.approx\.ftz\.bf16": lambda x, y: 2**-7 * abs(y),
+    r"tanh\.approx\.bf16": lambda x, y: 2**-8,
     # It states none for these. The first two compute only the upper 32 bits.
     r"(rcp|rsqrt)\.approx\.ftz\.f64": lambda x, y: 2**32 * ulp(y, "f64"),
     r"rsqrt\.approx\.f64": lambda x, y: ulp(y, "f64"),
@@ -75,7 +77,7 @@ def everything(form, operands, results):
 EXCEPTIONS = {
     # Which of several f64 NaNs comes out depends on the order in which a compiler leaves the operands.
     r"^(add|sub|mul|div|fma|mad|min|max)\S*\.f64 |atom.*add\.f64|red.*add\.f64": nans_among_several,
-    r"^mma\S*\.f64 ": nans,
+    r"^(wmma\.)?mma\S*\.f64 ": nans,
     # LLVM and ptxas each simplify operations on a constant, as x * 1 to x, and then a NaN's bits are not the usual.
     r"^(add|sub|mul|div|fma|min|max|sqrt|rcp|neg|cvt)\S*\.f(32|64) .*, (0[fd]|-?\d[.e])": nans,
     # Here ptxas 13.0 departs from the ISA, and with a constant also from what it does with a register. Ferrule does not.
