@@ -87,8 +87,9 @@ Location current_location(const llvm::IRBuilder<>& ir) {
 
 bool HostMachine::lift(ptx::Site& site) {
   const OpcodeInfo& info = site.info();
-  // LLVM's operations change the sign of an f64 NaN, and a GPU's do not.
-  const bool has_own_model = site.instruction().opcode == "neg.f64" || site.instruction().opcode == "abs.f64";
+  // LLVM's operations change the sign of an f64 NaN, and a GPU's do not. Only the host has to widen addresses.
+  const std::string& opcode = site.instruction().opcode;
+  const bool has_own_model = opcode == "neg.f64" || opcode == "abs.f64" || opcode == "cvta.param.u64";
   if (!has_own_model && info.operation == Operation::Compute && ptx::emit_model(site)) return true;
   const HostModel* model = find_model(info.name);
   return model != nullptr && (model->modifiers == "*" || site.has_only(model->modifiers)) && model->lift(site, *this);

@@ -1,6 +1,6 @@
 // The instructions of mbarriers. The block keeps their state, and their eight bytes hold only a mark that they are in
-// use. To a checked launch, `init` and `inval` store that mark and all else loads it, so it finds a use that races
-// with either.
+// use. To a checked launch, `init` stores that mark and each use loads it, so it finds a use that races with `init`.
+// It is not shown `inval`, which `cuda::pipeline` orders after the other lanes' uses only by a shuffle.
 #include "abi/support/text.hpp"
 #include "bindings/cpu/checker/checker.hpp"
 #include "bindings/cpu/host_machine.hpp"
@@ -54,7 +54,7 @@ using Work = std::function<u64(const Instruction&, ThreadState&, const Operands&
 /// `work` gets the address in operand `index`, and then `others`.
 Value* operate(Site& site, HostMachine& machine, std::size_t index, llvm::ArrayRef<Value*> others, Work work) {
   const WaitPoint& point = machine.add_wait_point(site);
-  const bool stores = site.has("init") || site.has("inval");
+  const bool stores = site.has("init");
   const Instruction instruction{point,
                                 {.kind = stores ? AccessKind::Store : AccessKind::Load,
                                  .align = sizeof(mark),
@@ -89,7 +89,6 @@ bool initialise(Site& site, HostMachine& machine) {
 bool invalidate(Site& site, HostMachine& machine) {
   operate(site, machine, 0, {}, [](const Instruction& self, ThreadState& thread, const Operands& in) {
     thread.block->mbarriers().erase(thread.block->find_in_shared(in[0], sizeof(mark), sizeof(mark), self.point));
-    MemoryPort(thread, self.access).write_as(in[0], u64{0});
     return 0;
   });
   return true;

@@ -202,6 +202,13 @@ bool is_in_space(Site& site, HostMachine& machine) {
   return site.write(0, site.ir().CreateIsNotNull(machine.call(site.ir(), test, {site.read(1, DataType::untyped(64))})));
 }
 
+/// LLVM may have kept the parameter's address in 32 bits. It lies on the stack, so it is widened as a local one is.
+bool address_parameter(Site& site, HostMachine& /*machine*/) {
+  llvm::IRBuilder<>& ir = site.ir();
+  Value* local = ir.CreateIntToPtr(site.read(1), ir.getPtrTy(static_cast<unsigned>(Space::Local)));
+  return site.write(0, ir.CreateAddrSpaceCast(local, ir.getPtrTy()));
+}
+
 // cp.async.ca [to], [from], size{, bytes to read, or whether to read none}{, cache policy}
 bool start_copy(Site& site, HostMachine& machine) {
   llvm::IRBuilder<>& ir = site.ir();
@@ -282,6 +289,7 @@ constexpr auto models = std::to_array<HostModel>({
     {"griddepcontrol", ignore, "*"},
     {"pmevent", ignore, "*"},
     {"createpolicy.fractional", create_policy, "*"},
+    {"cvta", address_parameter, "param"},
     {"isspacep", is_in_space, "global shared shared::cta local"},
 });
 

@@ -118,7 +118,12 @@ class Batch:
         self.x = np.array(columns)
         body = PROLOGUE + "\n".join(lines)
         entry = lambda name, body: ENTRY.replace("NAME", name).replace("BODY", body)  # noqa: E731
-        sizes = {"inputs": len(columns), "outputs": outputs, "rows": rows, "warps": 4 if architecture == WARPGROUP else 2}
+        sizes = {
+            "inputs": len(columns),
+            "outputs": outputs,
+            "rows": rows,
+            "warps": 4 if architecture == WARPGROUP else 2,
+        }
         write = functools.partial(bench.write, header=HEADER.format(architecture))
         bench.link(
             write("untouched.ptx", DECLARATIONS + entry("untouched", body)),

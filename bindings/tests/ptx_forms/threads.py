@@ -77,7 +77,7 @@ def matrices():
                 "b32 " * count + "<- b64 b64",
             )
         yield from forms(
-            f"st.shared.v2.b64 [%shared], {{0, 0}}; bar.warp.sync -1; stmatrix.sync.aligned.m8n8.x{count}<|.trans>.shared.b16 "
+            f"st.shared.v2.b64 [%shared], {{0, 0}}; bar.warp.sync -1; stmatrix.sync.aligned.m8n8.x{count}<|.trans>.shared<|::cta>.b16 "
             f"[%shared], {vector(2, count)}; bar.warp.sync -1; ld.shared.v2.b64 {{$0, $1}}, [%shared];",
             "b64 b64 <-" + " b32" * count,
         )
