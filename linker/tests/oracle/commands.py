@@ -18,11 +18,12 @@ def run_ferrule(bench, arguments):
     return done.stderr if has_errors else ""
 
 
-def link_what_links(bench, names, write):
+def link_what_links(bench, names, write, architecture="sm_80"):
     """Links the kernels that are not refused, and returns the refusals by name. `write` makes the inputs for some."""
     refused = {}
     while errors := run_ferrule(
-        bench, f"link {' '.join(write([name for name in names if name not in refused]))} --arch sm_80 -o app.fer"
+        bench,
+        f"link {' '.join(write([name for name in names if name not in refused]))} --arch {architecture} -o app.fer",
     ):
         found = re.findall(r"^error: .*?'(k\d+)'(.*\n(?:  .*\n)*)", errors, re.MULTILINE)
         assert len(found) == len(re.findall("^error: ", errors, re.MULTILINE)), errors

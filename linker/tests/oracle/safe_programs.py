@@ -304,6 +304,6 @@ def check_simt(bench, seed):
 
 
 def check_tile(bench, seed):
-    """Returns how many kernels it ran. The CPU device runs sm_80, so Hopper's pipelines are only linked."""
-    architecture = "sm_80,sm_90a" if seed % 4 == 3 else "sm_80"
+    """Returns how many kernels it ran."""
+    architecture = "sm_90a" if seed % 4 == 3 else "sm_80"
     return check(bench, TileGenerator(Random(seed)), "k.tile.cpp", TILE_PRELUDE, TILE_KERNELS, architecture)
