@@ -132,8 +132,9 @@ bool copy_box(Site& site, HostMachine& machine) {
   const ptx::Operand& tensor = site.operand(self.is_load ? 1 : 0);
   if (tensor.parts.size() != 2) return false;
   const llvm::ArrayRef<ptx::Operand> coordinates = registers_of(tensor.parts[1]);
-  std::vector<Reduction> reductions;
-  for (const std::string_view name : tensor_elements) reductions.push_back(reduction_of(site, DataType::named(name)));
+  std::array<Reduction, tensor_elements.size()> reductions;
+  for (const auto& [number, name] : llvm::enumerate(tensor_elements))
+    reductions[number] = reduction_of(site, DataType::named(name));
 
   const auto work = [self, reductions, rank = coordinates.size()](ThreadState& thread, const u64* given,
                                                                   const Operands& in) {
