@@ -1,5 +1,5 @@
 // wgmma. Each warp multiplies its 16 rows of A by all of B as soon as it gets to the instruction, and then waits for
-// the rest of its warpgroup. So a wait in any thread covers the reads of all four warps, as CUTLASS counts on.
+// the rest of its warpgroup. So a wait in any thread covers the reads of all four warps.
 //
 // The sums are there at once. A kernel cannot tell: where it uses them early, ptxas puts in a wait.
 //

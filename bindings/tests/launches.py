@@ -1,12 +1,14 @@
 """Launches from Python on the tests' device, for arrays with any strides. Each lies inside a fence of known bytes."""
 
+import os
+
 import numpy as np
 import pytest
 
 import ferrule
 from workbench import DEVICE
 
-ARCHITECTURES = ["sm_80", "sm_90a"] if DEVICE == "cuda" else ["sm_80"]
+ARCHITECTURES = ["sm_80", "sm_90a"] if DEVICE == "cuda" else [os.environ.get("FERRULE_CPU_ARCH") or "sm_80"]
 on_each_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES)
 
 

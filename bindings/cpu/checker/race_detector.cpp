@@ -176,7 +176,7 @@ void RaceDetector::write(std::uint64_t word, bool is_shared, const WordAccess& a
     filter(history.writes, [&](const Record&) { return ++place != max_history / 2; });
 
   push(history.writes, access, order_.stamp(channel));
-  // Triton and CUTLASS let `wgmma` read what `cp.async` has written without a proxy fence.
+  // Triton lets `wgmma` read what `cp.async` has written without a proxy fence.
   if (is_shared && site.is_async()) last_stores_.erase(word);
   if (is_shared && !site.is_async()) last_stores_[word] = records_[history.writes];
 }
