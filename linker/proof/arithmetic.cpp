@@ -54,10 +54,9 @@ Term Evaluator::unwrapped(Term number) {
 
 Term Evaluator::number(Term word, unsigned width, bool is_signed) {
   const Term exact = as_integer(word, width, is_signed);
-  // Without a division or a choice, the solver and the search for limits do well enough with the wrap.
-  const bool is_involved =
-      exact != word && (has_node(word, Node::Kind::Division) || has_node(word, Node::Kind::Choice));
-  return is_involved && shows(within(word, Range::of_bits(width, is_signed))) ? word : exact;
+  const bool follows_data = word.depends_on(on::input | on::memory | on::atomic) &&
+                            !has_node(word, Node::Kind::Choice) && !has_node(word, Node::Kind::Division);
+  return exact != word && !follows_data && shows(within(word, Range::of_bits(width, is_signed))) ? word : exact;
 }
 
 /// Compilers ask whether two numbers are both small, or both not negative, with one test of `a | b`.
@@ -95,7 +94,8 @@ Term Evaluator::test_high_bits(const llvm::ICmpInst& comparison, unsigned width)
 Term Evaluator::compare(const llvm::ICmpInst& comparison, Term a, Term b, unsigned width) {
   if (const Term test = test_high_bits(comparison, width)) return test;
   const llvm::CmpInst::Predicate predicate = comparison.getPredicate();
-  const bool is_sign_test = comparison.isSigned() && b->range.lies_in({-1, 1});
+  const bool is_sign_test =
+      b->range.lies_in({-1, 1}) && (comparison.isSigned() || !a.depends_on(on::thread | on::block | on::iteration));
   Term holds;
   if (comparison.isEquality()) {
     holds = same_word(a, b, width);

@@ -10,8 +10,8 @@ namespace {
 // In steps of elimination: for a function, for one without a contract, and for one question.
 constexpr std::int64_t elimination_budget = 2'000'000;
 constexpr std::int64_t budget_without_contract = 20'000;
-constexpr std::int64_t full_effort = 12'000;
-constexpr std::int64_t brief_effort = 1'000;
+constexpr std::int64_t full_effort = 25'000;
+constexpr std::int64_t brief_effort = 2'500;
 constexpr Sampling quick_sampling = {power_of_two(33), 30'000};
 
 /// A comparison that implies this one, with the least value in place of what the thread alone decides. Swizzles are far

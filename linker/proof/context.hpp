@@ -19,8 +19,8 @@ struct ProofContext {
   Solver& solver;
   ThreadTables tables;
   InlinedCalls calls;
-  /// By region, offset, bytes and path condition.
-  std::map<std::tuple<const Region*, const Node*, const Node*, const Node*>, std::shared_ptr<const Position>> positions;
+  /// By region, and by offset, bytes, path condition and the radices that were asked for.
+  std::map<std::pair<const Region*, std::vector<const Node*>>, std::shared_ptr<const Position>> positions;
   /// The answers of `are_apart`, by its question.
   std::map<const Node*, bool> apart;
   /// The functions that unknown values are made of, so that each execution has the same.

@@ -20,8 +20,11 @@ constexpr std::int64_t max_work = 20'000;
 
 class Splitter {
 public:
-  Splitter(ProofContext& context, Term given, llvm::ArrayRef<Term> subjects, std::int64_t& work)
-      : context_(context), form_(given & context.launch.facts, subjects, work) {}
+  /// If there is a `plan`, it tries just those radices.
+  Splitter(ProofContext& context, Term given, Lanes subjects, llvm::ArrayRef<Term> plan, DigitForm::Quotients quotients,
+           std::int64_t& work)
+      : context_(context), plan_(plan),
+        form_(given & context.launch.facts, with_radices(std::move(subjects), plan), work, quotients) {}
 
   /// Adds the coordinates of a stretch of `width` from `start`. The `strides` are tried first, in order.
   void split(Term start, Term width, llvm::ArrayRef<Term> strides, Integer element, Coordinates& result) {
@@ -41,29 +44,42 @@ public:
   }
 
 private:
-  void split(const Sparse& start, const Sparse& width, llvm::ArrayRef<Term> strides, Integer element,
-             Coordinates& result) {
-    const auto split_by = [&](const Sparse& radix) {
-      const auto [high, low] = start.divided_by(radix);
-      if (radix.is_lost() || radix.constant() || high.is_lost() || term(radix).depends_on(varying) ||
-          !form_.is_below(low, radix - width + 1))
-        return false;
-      result.radices.push_back(term(radix));
-      split(low, width, strides, element, result);
-      split(high, 1, {}, 1, result);
-      return true;
-    };
+  static Lanes with_radices(Lanes subjects, llvm::ArrayRef<Term> plan) {
+    llvm::copy_if(plan, std::back_inserter(subjects), [](Term radix) { return static_cast<bool>(radix); });
+    return subjects;
+  }
+
+  llvm::SmallVector<Sparse, 4> likely_radices(const Sparse& start, llvm::ArrayRef<Term> strides, Integer element) {
     const InequalitySystem& system = form_.system();
     llvm::SmallSetVector<Unknown, 4> sizes;
     for (const Part& part : start.parts())
       for (const Unknown unknown : part.powers.unknowns())
         if (system.is_size(unknown) && !system.is_size(part.powers)) sizes.insert(unknown);
-    while (!strides.empty() && !sizes.empty())
-      if (split_by(form_.polynomial(strides.consume_front()))) return;
+    llvm::SmallVector<Sparse, 4> radices;
+    if (sizes.empty()) return radices;
+    for (const Term stride : strides) radices.push_back(form_.polynomial(stride));
     for (const Unknown size : sizes) {
       const Integer content = start.cofactor({1, Powers(size)}).content(true);
-      if (content % element == 0 && split_by({element, Powers(size)})) return;
-      if (content != element && split_by({content, Powers(size)})) return;
+      if (content % element == 0) radices.emplace_back(element, Powers(size));
+      if (content != element) radices.emplace_back(content, Powers(size));
+    }
+    return radices;
+  }
+
+  void split(const Sparse& start, const Sparse& width, llvm::ArrayRef<Term> strides, Integer element,
+             Coordinates& result) {
+    llvm::SmallVector<Sparse, 4> radices;
+    if (plan_.empty()) radices = likely_radices(start, strides, element);
+    if (const std::size_t step = result.radices.size(); step < plan_.size() && plan_[step])
+      radices = {form_.polynomial(plan_[step])};
+    for (const auto& [place, radix] : llvm::enumerate(radices)) {
+      const auto [high, low] = start.divided_by(radix);
+      if (radix.is_lost() || radix.constant() || high.is_lost() || low.is_lost() || term(radix).depends_on(varying) ||
+          !form_.is_below(low, radix - width + 1, InequalitySystem::Effort::Full))
+        continue;
+      result.radices.push_back(term(radix));
+      split(low, width, strides.drop_front(std::min(place + 1, strides.size())), element, result);
+      return split(high, 1, {}, 1, result);
     }
     result.radices.emplace_back();
     result.values.push_back(term(start));
@@ -98,6 +114,7 @@ private:
   }
 
   ProofContext& context_;
+  llvm::ArrayRef<Term> plan_;
   DigitForm form_;
   llvm::DenseMap<unsigned, Term> digit_terms_;
 };
@@ -121,52 +138,111 @@ std::optional<ThreadPart> find_thread_part(ThreadTables& tables, Term value, Int
   return ThreadPart{quotient(value - low, step) + carry.value_or(0), step, low - carry.value_or(0) * step};
 }
 
-Position locate(ProofContext& context, const SymbolicAccess& access) {
-  const Layout& layout = *access.region->layout;
+bool is_linear(Term term) { return !has_node(term, Node::Kind::Product) && !has_node(term, Node::Kind::Division); }
+
+/// `indices` are those of the layout's axes. The launcher has checked that no two elements of a written array are one.
+Position take_apart(ProofContext& context, const SymbolicAccess& access, llvm::ArrayRef<Term> indices,
+                    llvm::ArrayRef<Term> plan, DigitForm::Quotients quotients) {
   const Term one = context.terms.constant(1);
   const Layout declared = context.launch.declared_layout(*access.region);
   Lanes strides;
-  if (layout.is_dense())
+  if (indices.size() == 1)
     for (const Layout::Axis& axis : llvm::drop_end(declared.axes)) strides.push_back(axis.stride);
-  // The launcher has checked that no two elements of a written array are one.
-  const auto indices = layout.indices(access.offset);
   Lanes subjects = {access.bytes};
   llvm::append_range(subjects, llvm::concat<const Term>(indices, strides));
 
-  Position position{.facts = context.terms.truth(true), .admitted = context.tables.possibly(access.path_condition)};
-  Coordinates& coordinates = position.coordinates;
-  for (const Layout::Axis& axis : llvm::drop_end(layout.axes)) coordinates.radices.push_back(axis.extent);
-  const auto is_linear = [](Term index) {
-    return !has_node(index, Node::Kind::Product) && !has_node(index, Node::Kind::Division);
-  };
-  if (llvm::all_of(indices, is_linear)) {
-    coordinates.radices.append(indices.size(), Term());
-    llvm::append_range(coordinates.values, llvm::reverse(indices));
+  Position position{.facts = context.terms.truth(true)};
+  context.spend_on_elimination(max_work, [&](std::int64_t& work) {
+    Splitter splitter(context, access.path_condition, subjects, plan, quotients, work);
+    splitter.split(indices.back(), access.bytes, strides, access.region->element, position.coordinates);
+    for (const Term index : llvm::reverse(indices.drop_back())) splitter.split(index, one, {}, 1, position.coordinates);
+    splitter.describe_digits(position);
+    for (DividedIndex& index : position.divisions)
+      if (has_node(index.dividend, Node::Kind::Product))
+        Splitter(context, access.path_condition, {index.dividend}, {}, DigitForm::Quotients::AsTheyAre, work)
+            .split(index.dividend, one, {}, 1, index.of_dividend);
+  });
+  return position;
+}
+
+Position locate(ProofContext& context, const SymbolicAccess& access, llvm::ArrayRef<Term> plan) {
+  const auto indices = access.region->layout->indices(access.offset);
+  Position position{.facts = context.terms.truth(true)};
+  if (plan.empty() && llvm::all_of(indices, is_linear)) {
+    position.coordinates = {Lanes(indices.size()), Lanes(llvm::reverse(indices))};
   } else {
-    context.spend_on_elimination(max_work, [&](std::int64_t& work) {
-      Splitter splitter(context, access.path_condition, subjects, work);
-      splitter.split(indices.back(), access.bytes, strides, access.region->element, coordinates);
-      for (const Term index : llvm::reverse(llvm::drop_end(indices))) splitter.split(index, one, {}, 1, coordinates);
-      splitter.describe_digits(position);
-      for (DividedIndex& index : position.divisions)
-        if (has_node(index.dividend, Node::Kind::Product))
-          Splitter(context, access.path_condition, index.dividend, work)
-              .split(index.dividend, one, {}, 1, index.of_dividend);
-    });
+    position = take_apart(context, access, indices, plan, DigitForm::Quotients::AsDigits);
+    // A quotient that only counts iterations is no digit of anything.
+    const auto rank = [&](const Position& each) {
+      return plan.empty() ? each.coordinates.values.size() : std::size_t{each.coordinates.radices == plan};
+    };
+    const auto has_product = [](Term value) {
+      return llvm::any_of(Polynomial(value).parts,
+                          [](const Monomial& part) { return part.term->kind == Node::Kind::Product; });
+    };
+    if (!position.divisions.empty() && (rank(position) == 0 || llvm::any_of(position.coordinates.values, has_product)))
+      if (Position plain = take_apart(context, access, indices, plan, DigitForm::Quotients::AsTheyAre);
+          rank(plain) > rank(position))
+        position = std::move(plain);
   }
-  for (const auto& [place, value] : llvm::enumerate(coordinates.values))
+  position.admitted = context.tables.possibly(access.path_condition);
+  for (const auto& [place, value] : llvm::enumerate(position.coordinates.values))
     position.thread_parts.push_back(
         find_thread_part(context.tables, value, place == 0 ? access.bytes->range.high : 1, position.admitted));
   return position;
 }
 
+const Position& position_of(ProofContext& context, const SymbolicAccess& access, llvm::ArrayRef<Term> plan = {}) {
+  std::vector<const Node*> key = {access.offset.node(), access.bytes.node(), access.path_condition.node()};
+  for (const Term radix : plan) key.push_back(radix.node());
+  std::shared_ptr<const Position>& known = context.positions[{access.region, std::move(key)}];
+  if (!known) known = std::make_shared<const Position>(locate(context, access, plan));
+  return *known;
+}
+
 } // namespace
 
-const Position& position_of(ProofContext& context, const SymbolicAccess& access) {
-  std::shared_ptr<const Position>& known =
-      context.positions[{access.region, access.offset.node(), access.bytes.node(), access.path_condition.node()}];
-  if (!known) known = std::make_shared<const Position>(locate(context, access));
-  return *known;
+bool has_indices_in_range(ProofContext& context, const SymbolicAccess& access, Term offset) {
+  const Layout layout = context.launch.declared_layout(*access.region);
+  if (layout.axes.size() == 1 || !access.region->layout->is_dense() ||
+      !context.shows(layout.is_present, access.path_condition))
+    return false;
+  Lanes subjects = {offset, access.bytes};
+  for (const auto& [extent, stride] : layout.axes) subjects.append({extent, stride});
+  bool holds = true;
+  context.spend_on_elimination(max_work, [&](std::int64_t& work) {
+    DigitForm form(access.path_condition & context.launch.facts, subjects, work);
+    const auto is_below = [&](const Sparse& index, const Sparse& end) {
+      return form.is_below(index, end, InequalitySystem::Effort::Full);
+    };
+    Sparse rest = form.polynomial(offset);
+    for (const Layout::Axis& axis : llvm::drop_end(layout.axes)) {
+      Sparse index;
+      std::tie(index, rest) = rest.divided_by(form.polynomial(axis.stride));
+      holds = holds && is_below(index, form.polynomial(axis.extent));
+    }
+    holds = holds && is_below(rest, form.polynomial(layout.axes.back().extent - access.bytes) + 1);
+  });
+  return holds;
+}
+
+std::optional<PositionPair> find_positions(ProofContext& context, const SymbolicAccess& a, const SymbolicAccess& b) {
+  const Layout& left = *a.region->layout;
+  const Layout& right = *b.region->layout;
+  const auto is_alike = [](const Layout::Axis& one, const Layout::Axis& two) { return one.extent == two.extent; };
+  if (!(left.is_dense() && right.is_dense()) && !std::ranges::equal(left.axes, right.axes, is_alike))
+    return std::nullopt;
+  const Position& ours = position_of(context, a);
+  const Position& theirs = position_of(context, b);
+  if (ours.coordinates.radices == theirs.coordinates.radices) return PositionPair{ours, theirs};
+  // One may not show a radix that it has all the same, as the first row does not. The finer way is tried first.
+  const bool is_ours_finer = ours.coordinates.values.size() > theirs.coordinates.values.size();
+  for (const bool by_ours : {is_ours_finer, !is_ours_finer}) {
+    const Lanes& plan = (by_ours ? ours : theirs).coordinates.radices;
+    const Position& again = position_of(context, by_ours ? b : a, plan);
+    if (again.coordinates.radices == plan) return by_ours ? PositionPair{ours, again} : PositionPair{again, theirs};
+  }
+  return std::nullopt;
 }
 
 } // namespace ferrule::proof

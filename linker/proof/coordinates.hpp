@@ -7,7 +7,8 @@
 namespace ferrule::proof {
 
 struct Coordinates {
-  /// Two offsets have been taken apart in the same way if these are the same.
+  /// How the offset was taken apart: a radix, then the same of the remainder and of the quotient. Null for a
+  /// coordinate.
   Lanes radices;
   /// The first counts bytes, and all bytes of the access have the same values of the others.
   Lanes values;
@@ -42,7 +43,14 @@ struct Position {
   llvm::BitVector admitted;
 };
 
-/// Of an access that is in bounds. The context keeps the result.
-const Position& position_of(ProofContext& context, const SymbolicAccess& access);
+/// Whether `offset`, in the access's dense array, is shown to have each index under the extent that is declared for it.
+bool has_indices_in_range(ProofContext& context, const SymbolicAccess& access, Term offset);
+
+/// Of two accesses that are in bounds, taken apart in the same way. The context keeps the positions.
+struct PositionPair {
+  const Position& ours;
+  const Position& theirs;
+};
+std::optional<PositionPair> find_positions(ProofContext& context, const SymbolicAccess& a, const SymbolicAccess& b);
 
 } // namespace ferrule::proof

@@ -75,9 +75,8 @@ std::vector<std::tuple<std::size_t, Integer, std::size_t>> list_threads(ThreadTa
 /// Which threads of two blocks, or of one, may agree in their own parts of the coordinates.
 enum class Meeting : std::uint8_t { None, SameIndex, Any };
 
-Meeting find_meeting(ProofContext& context, const SymbolicAccess& a, const SymbolicAccess& b) {
-  const Position& ours = position_of(context, a);
-  const Position& theirs = position_of(context, b);
+Meeting find_meeting(ProofContext& context, PositionPair positions, const SymbolicAccess& a, const SymbolicAccess& b) {
+  const auto& [ours, theirs] = positions;
   if (ours.admitted.empty()) return Meeting::Any;
   const auto others = list_threads(context.tables, theirs, ours);
   const Integer reach = std::max<Integer>(a.bytes->range.high, 1);
@@ -94,10 +93,9 @@ Meeting find_meeting(ProofContext& context, const SymbolicAccess& a, const Symbo
 }
 
 /// With or without what the coordinates say about the threads' own parts.
-Term have_same_coordinates(ProofContext& context, const SymbolicAccess& a, const SymbolicAccess& b, OtherThread& other,
+Term have_same_coordinates(PositionPair positions, const SymbolicAccess& a, const SymbolicAccess& b, OtherThread& other,
                            bool with_thread_parts) {
-  const Position& ours = position_of(context, a);
-  const Position& theirs = position_of(context, b);
+  const auto& [ours, theirs] = positions;
   Term same = digit_facts(ours, theirs, other);
   for (const auto& [place, left, right] : llvm::enumerate(ours.coordinates.values, theirs.coordinates.values)) {
     const auto meet = [&](Term one, Term two) {
@@ -113,14 +111,6 @@ Term have_same_coordinates(ProofContext& context, const SymbolicAccess& a, const
     if (with_thread_parts) same &= meet(our_part->low, their_part->low);
   }
   return same;
-}
-
-bool are_comparable(ProofContext& context, const SymbolicAccess& a, const SymbolicAccess& b) {
-  const Layout& left = *a.region->layout;
-  const Layout& right = *b.region->layout;
-  return left.axes.size() == right.axes.size() &&
-         (left.is_dense() || left.axes.back().extent == right.axes.back().extent) &&
-         position_of(context, a).coordinates.radices == position_of(context, b).coordinates.radices;
 }
 
 } // namespace
@@ -141,25 +131,26 @@ Term overlap(const SymbolicAccess& a, const SymbolicAccess& b, OtherThread& othe
 
 Term consequences_of_overlap(ProofContext& context, const SymbolicAccess& a, const SymbolicAccess& b,
                              OtherThread& other) {
-  const Position& ours = position_of(context, a);
-  const bool is_taken_apart = ours.coordinates.values.size() > a.region->layout->axes.size() || !ours.divisions.empty();
-  return is_taken_apart && are_comparable(context, a, b) ? have_same_coordinates(context, a, b, other, true)
-                                                         : context.terms.truth(true);
+  const std::optional<PositionPair> positions = find_positions(context, a, b);
+  const bool is_taken_apart = positions && (positions->ours.coordinates.values.size() > a.region->layout->axes.size() ||
+                                            !positions->ours.divisions.empty());
+  return is_taken_apart ? have_same_coordinates(*positions, a, b, other, true) : context.terms.truth(true);
 }
 
 bool are_apart(ProofContext& context, const SymbolicAccess& a, const SymbolicAccess& b, OtherThread& other) {
-  if (!are_comparable(context, a, b))
-    return context.rules_out(in_outline(overlap(a, b, other)) & other.is_other, Lemmas::Few);
-  const Meeting meeting = find_meeting(context, a, b);
+  const std::optional<PositionPair> positions = find_positions(context, a, b);
+  if (!positions) return context.rules_out(in_outline(overlap(a, b, other)) & other.is_other, Lemmas::Few);
+  const Meeting meeting = find_meeting(context, *positions, a, b);
   if (meeting == Meeting::None) return true;
-  Term meet = have_same_coordinates(context, a, b, other, false);
-  if (meeting == Meeting::Any && meet.depends_on(on::thread)) meet = have_same_coordinates(context, a, b, other, true);
+  Term meet = have_same_coordinates(*positions, a, b, other, false);
+  if (meeting == Meeting::Any && meet.depends_on(on::thread))
+    meet = have_same_coordinates(*positions, a, b, other, true);
   if (meeting == Meeting::SameIndex)
     for (const auto& [ours, theirs] : llvm::zip(context.launch.thread, other.index)) meet &= equal(ours, theirs);
   const auto [known, is_new] = context.apart.try_emplace((meet & other.is_other).node());
   if (!is_new) return known->second;
   // A divisor may be a choice, such as the height of the last group of tiles.
-  const bool has_digits = !position_of(context, a).divisions.empty();
+  const bool has_digits = !positions->ours.divisions.empty();
   return known->second = context.rules_out((has_digits ? meet : in_outline(meet)) & other.is_other, Lemmas::Few);
 }
 

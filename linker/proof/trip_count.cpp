@@ -91,11 +91,18 @@ Recurrence::Count Recurrence::count_iterations(Term entered, Range counts) {
   const bool is_tested_first = before_first.is_true() || context_.rules_out(~before_first, entered, Lemmas::Few);
   if (!is_tested_first) is_reached |= is_zero(counter_);
   const auto is_impossible = [&](Term formula, Term given) {
-    formula &= is_reached & within(counter_, counts);
-    return (formula & given).is_false() || context_.rules_out(formula, entered & given, Lemmas::Few);
+    const Term known = is_reached & within(counter_, counts);
+    return context_.shows(~formula, entered & given & known) ||
+           context_.rules_out(formula & known, entered & given, Lemmas::Few);
   };
   if (!is_impossible(~goes_on, repeats)) return uncounted;
   Count count{is_reached, goes_on};
+  // The test at the top of a loop is to be read without a wrap, which is hard to see from a disjunction.
+  for (const Term test : conjuncts(repeats)) {
+    if (is_tested_first || !margin_of(test)) continue;
+    const Term fits = without_wraps((test->kind == Kind::Not ? test->operands[0] : test)->operands[0]).second;
+    if (is_impossible(~fits, terms_.truth(true))) count.is_reached &= fits;
+  }
   Term falls = terms_.truth(true);
   for (const Line& margin : margins) falls &= non_negative(-margin.slope - 1);
   if (!is_impossible(goes_on, closed(exits_)) || !is_impossible(~falls, terms_.truth(true))) return count;

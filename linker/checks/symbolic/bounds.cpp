@@ -2,6 +2,7 @@
 #include "frontends/ir/lines.hpp"
 #include "frontends/ir/safe_code.hpp"
 #include "linker/checks/symbolic/checks.hpp"
+#include "linker/proof/coordinates.hpp"
 #include "linker/proof/explain/explain.hpp"
 #include "linker/proof/smt/machine.hpp"
 #include "linker/report/wording.hpp"
@@ -106,10 +107,11 @@ private:
       access.offset = context_.simplified(access.offset, access.path_condition);
     const auto [plain, fits] = without_wraps(access.offset);
     VerificationCondition direct = conditions_.inside(access, plain);
-    direct.holds &= fits;
+    const Term contains = std::exchange(direct.holds, direct.holds & fits);
     const bool is_vouched_for = is_covered && is_safe(*access.instruction) && access.region->layout->is_dense();
     if (!is_vouched_for && !is_hopeless(access) &&
-        ((is_known && fits.is_true()) || is_proved(direct) || is_proved_by_axes(access, fits))) {
+        ((is_known && fits.is_true()) || is_shown(access, plain, contains, fits) || is_proved(direct) ||
+         is_proved_by_axes(access, fits))) {
       access.offset = plain;
       return is_aligned;
     }
@@ -150,6 +152,13 @@ private:
     const Term fails = condition.path_condition & ~condition.holds;
     return fails.is_false() || context_.shows(condition.holds, condition.path_condition) ||
            (asks_solver() && context_.rules_out(fails));
+  }
+
+  /// Without the solver. `contains` is about the `plain` offset, which is the real one if `fits` holds.
+  bool is_shown(const SymbolicAccess& access, Term plain, Term contains, Term fits) {
+    return context_.shows(contains & fits, access.path_condition) ||
+           (!follows_data(plain) && has_indices_in_range(context_, access, plain) &&
+            context_.shows(fits, access.path_condition & contains));
   }
 
   /// It helps where only a `requires` or a limit keeps a product from overflowing.

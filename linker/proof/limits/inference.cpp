@@ -113,6 +113,7 @@ public:
     const Term offset = without_any_wraps(access.offset);
     const Term bytes = access.bytes->range.high <= access.align ? context_.terms.constant(access.bytes->range.high)
                                                                 : without_any_wraps(access.bytes);
+    rule_out_zero_divisors(access);
     // In the end each index is proved or checked to be under its extent, which is the plainest bound on it.
     rule_out_wraps(access.path_condition, access.path_condition, {}, {});
     rule_out_wraps(access.offset, access.path_condition,
@@ -134,6 +135,23 @@ public:
 private:
   std::optional<Inequalities> project_onto_launch(Term goal, llvm::ArrayRef<Term> given) const {
     return project(goal, given, [&](Term result) { return restate(context_.launch, result); });
+  }
+
+  /// Nobody means to divide by a size that is zero or negative.
+  void rule_out_zero_divisors(const SymbolicAccess& access) {
+    for_each_node({access.offset, access.path_condition}, on::size, [&](Term node) {
+      if (node->kind != Kind::Division || !settled_.insert(node.node()).second) return;
+      Term divisor = without_any_wraps(node->operands[1]);
+      // The division is made safe with 1 in place of such a divisor.
+      for (const unsigned side : {1, 2})
+        if (divisor->kind == Kind::Choice && divisor->operands[3 - side].constant() == 1)
+          divisor = divisor->operands[side];
+      if (!llvm::all_of(atoms_of(divisor), is_launch_size) &&
+          !llvm::all_of(Polynomial(divisor).parts, [](const Monomial& part) { return is_launch_size(part.term); }))
+        return;
+      if (context_.shows(non_negative(divisor - 1), access.path_condition)) return;
+      for (const Term limit : restate(context_.launch, divisor - 1).value_or(Inequalities())) limits_.add(limit);
+    });
   }
 
   /// `first` and `last` are inequalities to be tried before and after those of the path and the launch.
@@ -222,7 +240,7 @@ private:
   ProofContext& context_;
   Inequalities facts_;
   LimitSet limits_;
-  /// The wraps that have their limits.
+  /// The wraps and divisions that have their limits.
   llvm::DenseSet<const Node*> settled_;
 };
 

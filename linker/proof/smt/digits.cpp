@@ -18,6 +18,7 @@ namespace {
 
 using Kind = Node::Kind;
 using Part = Sparse::Part;
+using Effort = InequalitySystem::Effort;
 using Atoms = llvm::SetVector<const Node*>;
 
 /// It leaves room for digits.
@@ -60,7 +61,8 @@ void solve_for(InequalitySystem& system, const Sparse& zero, Part pivot) {
 
 } // namespace
 
-DigitForm::DigitForm(Term given, llvm::ArrayRef<Term> subjects, std::int64_t& work_left) : system_(work_left) {
+DigitForm::DigitForm(Term given, llvm::ArrayRef<Term> subjects, std::int64_t& work_left, Quotients quotients)
+    : system_(work_left) {
   Atoms atoms;
   for (const Term subject : subjects) collect_atoms(subject, atoms);
   const Atoms in_subjects = atoms;
@@ -87,10 +89,14 @@ DigitForm::DigitForm(Term given, llvm::ArrayRef<Term> subjects, std::int64_t& wo
   bool has_learnt = false;
   for (const Node* atom : atoms_) {
     if (!is_size(Term(atom)) && !std::exchange(has_learnt, true)) learn();
-    define(Term(atom), in_subjects.contains(atom));
+    define(Term(atom), quotients == Quotients::AsDigits && in_subjects.contains(atom));
     if (work_left <= 0) break;
   }
   learn();
+  // A quotient that is positive has been rounded down.
+  for (const Term atom : signed_quotients_)
+    if (system_.proves(polynomial(atom) - 1))
+      system_.assume(polynomial(atom->operands[0]) - polynomial(atom) * polynomial(atom->operands[1]));
 }
 
 Sparse DigitForm::polynomial(Term term) const {
@@ -126,8 +132,8 @@ void DigitForm::assume_zero(const Sparse& polynomial) {
   if (pivot != nullptr && (pivot->factor == 1 || pivot->factor == -1)) solve_for(system_, polynomial, *pivot);
 }
 
-bool DigitForm::is_below(const Sparse& polynomial, const Sparse& end) {
-  return system_.proves(end - 1 - polynomial) && system_.proves(polynomial);
+bool DigitForm::is_below(const Sparse& polynomial, const Sparse& end, Effort effort) {
+  return system_.proves(end - 1 - polynomial, effort) && system_.proves(polynomial, effort);
 }
 
 void DigitForm::define(Term atom, bool is_in_subject) {
@@ -144,13 +150,25 @@ void DigitForm::define(Term atom, bool is_in_subject) {
   if (atom->kind == Kind::Wrap && !system_.is_replaced(unknown) && is_below(first, divisor))
     return system_.replace(unknown, 1, 0);
   if (atom->kind == Kind::Division) {
-    if (!system_.proves(divisor - 1) || !system_.proves(first)) return;
+    if (!system_.proves(divisor - 1)) return;
     system_.assume(divisor - 1);
+    if (!system_.proves(first)) return define_signed_quotient(atom);
     system_.assume(first);
     system_.assume(Sparse::of(unknown));
     system_.assume(system_.range_of(first).high - Sparse::of(unknown));
   }
   define_quotient(unknown, first, divisor, is_in_subject && !is_size(atom));
+}
+
+void DigitForm::define_signed_quotient(Term atom) {
+  const Sparse quotient = polynomial(atom);
+  const Sparse divisor = polynomial(atom->operands[1]);
+  const Sparse dividend = polynomial(atom->operands[0]);
+  const Range range = system_.range_of(dividend);
+  for (const Integer sign : {1, -1}) system_.assume(divisor - 1 - (dividend - quotient * divisor) * sign);
+  system_.assume(std::max<Integer>(range.high, 0) - quotient);
+  system_.assume(quotient - std::min<Integer>(range.low, 0));
+  signed_quotients_.push_back(atom);
 }
 
 bool DigitForm::differs(Term a, Term b) const {
@@ -174,8 +192,9 @@ void DigitForm::define_choice(Term choice) {
   const std::array sides = {polynomial(choice->operands[1]), polynomial(choice->operands[2])};
   const std::array conditions = {inequalities(condition), inequalities(~condition)};
   const auto is_impossible = [&](std::size_t side) {
-    return differs(choice, choice->operands[side + 1]) ||
-           llvm::any_of(conditions[side], [&](const Sparse& holds) { return system_.proves_at_once(-1 - holds); });
+    return differs(choice, choice->operands[side + 1]) || llvm::any_of(conditions[side], [&](const Sparse& holds) {
+             return system_.proves(-1 - holds, Effort::Least);
+           });
   };
   for (const std::size_t side : {0, 1}) {
     if (is_size(choice) || system_.is_replaced(unknown) || sides[side].is_lost() || !is_impossible(1 - side)) continue;
@@ -193,7 +212,7 @@ void DigitForm::define_choice(Term choice) {
   system_.assume_cases(unknown, {{sides[0], conditions[0]}, {sides[1], conditions[1]}});
   if (condition->kind != Kind::NonNegative) return;
   // A division that rounds up adds `rest > 0 ? 1 : 0`, which is at most the rest.
-  if (sides[0] == 1 && sides[1].is_zero() && system_.proves_at_once(conditions[0][0] + 1))
+  if (sides[0] == 1 && sides[1].is_zero() && system_.proves(conditions[0][0] + 1, Effort::Least))
     system_.assume(conditions[0][0] + 1 - Sparse::of(unknown));
   // A minimum is at most each of its sides, and a maximum at least.
   for (const Integer sign : {1, -1}) {
@@ -241,6 +260,7 @@ void DigitForm::define_quotient(Unknown quotient, Sparse dividend, Sparse diviso
       divided, divisor, [&](Unknown unknown) { return !system_.is_size(unknown) && !system_.is_replaced(unknown); });
   if (found == nullptr) return assume_definition();
   const Part pivot = *found;
+  if (!divisor.constant()) system_.assume(system_.upper_bound(dividend) - dividend);
   if (is_simpler) {
     const Unknown smaller = system_.declare(system_.proves(rest) ? Range{.low = 0} : Range(), false);
     system_.replace(std::exchange(quotient, smaller), 1, whole + Sparse::of(smaller));
@@ -284,7 +304,7 @@ bool DigitForm::proves(Term literal) {
     return system_.proves(value - 1) || system_.proves(-1 - value);
   }
   return llvm::all_of(inequalities(literal), [&](const Sparse& goal) {
-    if (!system_.proves(goal)) return false;
+    if (!system_.proves(goal, Effort::Full)) return false;
     system_.assume(goal);
     return true;
   });
@@ -321,7 +341,12 @@ bool follows(Term goal, Term given, std::int64_t& work_left, unsigned splits) {
   llvm::SmallVector<Term> open_choices;
   if (goal.is_false() || llvm::any_of(open, comparison_in)) {
     DigitForm form(given, goal, work_left);
-    // One that is proved may help with another.
+    // One that is proved may help with another. An index that is inside its array seldom overflows.
+    std::ranges::sort(open, {}, [](Term literal) {
+      const Term comparison = comparison_in(literal);
+      const Integer constant = comparison ? Polynomial(comparison->operands[0]).constant : 0;
+      return std::pair(std::max(constant, -constant) > power_of_two(24), literal->id);
+    });
     for (std::size_t before = 0; !open.empty() && std::exchange(before, open.size()) != open.size();)
       llvm::erase_if(open, [&](Term literal) { return form.proves(literal); });
     open_choices = form.open_choices();

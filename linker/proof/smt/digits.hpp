@@ -17,13 +17,17 @@ public:
     Unknown remainder;
   };
 
+  enum class Quotients : bool { AsDigits, AsTheyAre };
+
   /// All that it says holds where `given` does. Only what is divided in the `subjects` is written in digits.
-  DigitForm(Term given, llvm::ArrayRef<Term> subjects, std::int64_t& work_left);
+  DigitForm(Term given, llvm::ArrayRef<Term> subjects, std::int64_t& work_left,
+            Quotients quotients = Quotients::AsDigits);
 
   /// Of a term in the subjects. It is lost if it has other atoms.
   Sparse polynomial(Term term) const;
   /// Whether `0 <= polynomial < end`.
-  bool is_below(const Sparse& polynomial, const Sparse& end);
+  bool is_below(const Sparse& polynomial, const Sparse& end,
+                InequalitySystem::Effort effort = InequalitySystem::Effort::Some);
   /// Of a comparison in the subjects, or its negation. What is proved is known from then on.
   bool proves(Term literal);
 
@@ -44,6 +48,7 @@ private:
   void define(Term atom, bool is_in_subject);
   void define_choice(Term choice);
   void define_quotient(Unknown quotient, Sparse dividend, Sparse divisor, bool wants_digits);
+  void define_signed_quotient(Term atom);
   void cancel_radices(Sparse& dividend, Sparse& divisor);
   void bound_quotient(const Digits& digits);
 
@@ -51,6 +56,8 @@ private:
   std::vector<const Node*> atoms_;
   llvm::DenseMap<const Node*, Unknown> unknowns_;
   std::vector<Digits> digits_;
+  /// The divisions whose dividends may be negative.
+  llvm::SmallVector<Term> signed_quotients_;
 };
 
 enum class Cases : bool { Ignored, Split };

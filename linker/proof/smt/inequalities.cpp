@@ -19,8 +19,8 @@
 namespace ferrule::proof {
 namespace {
 
-/// Of one proof.
-constexpr int max_goals = 250;
+/// Of one proof, for each effort.
+constexpr std::array<int, 3> max_goals = {20, 40, 400};
 constexpr int max_departures = 3;
 constexpr std::size_t max_steps = 40;
 constexpr std::size_t max_facts = 160;
@@ -36,13 +36,13 @@ Integer magnitude(Integer value) { return value < 0 ? -value : value; }
 
 class InequalitySystem::Search {
 public:
-  explicit Search(InequalitySystem& system) : system_(system), facts_(system.facts_) {}
+  Search(InequalitySystem& system, Effort effort) : system_(system), effort_(effort), facts_(system.facts_) {}
 
   bool run(const Sparse& goal) {
     if (system_.is_refuted(goal)) return false;
-    if (!system_.has_sought_witnesses_) {
+    if (!system_.has_sought_witnesses_ || effort_ == Effort::Least) {
       if (proves(goal, 0)) return true;
-      if (!was_cut_) return false;
+      if (!was_cut_ || effort_ == Effort::Least) return false;
       system_.find_witnesses();
       tried_.clear();
     }
@@ -51,8 +51,6 @@ public:
       if (proves(goal, departures)) return true;
     return false;
   }
-
-  bool run_once(const Sparse& goal) { return !system_.is_refuted(goal) && proves(goal, 0); }
 
 private:
   /// What is left to prove after a step, and the fact that it has used.
@@ -73,7 +71,7 @@ private:
       if (!is_new && tried->second >= departures) return false;
       tried->second = departures;
     }
-    if (++goals_ > max_goals || system_.work_left_ <= 0) return false;
+    if (++goals_ > max_goals[static_cast<std::size_t>(effort_)] || system_.work_left_ <= 0) return false;
 
     Unknown chosen = 0;
     std::vector<Step> steps = steps_from(goal, chosen);
@@ -214,6 +212,7 @@ private:
   }
 
   InequalitySystem& system_;
+  Effort effort_;
   std::vector<Sparse> facts_;
   /// By the steps that have led to the goal at hand.
   llvm::SmallVector<std::size_t, 16> used_;
@@ -290,6 +289,23 @@ Range InequalitySystem::range_of(const Sparse& polynomial, const Box& box) {
   return range;
 }
 
+Sparse InequalitySystem::upper_bound(Sparse polynomial) const {
+  for (std::size_t unknown = size(); unknown > 0; --unknown) {
+    if (is_size(unknown) || !polynomial.has(unknown)) continue;
+    const Sparse alone = Sparse::of(unknown);
+    const Sparse multiplier = polynomial.cofactor({1, Powers(unknown)});
+    const auto is_bound = [&](const Sparse& fact) {
+      return llvm::all_of((fact + alone).parts(), [&](const Part& part) { return is_size(part.powers); });
+    };
+    const auto fact = llvm::find_if(facts_, is_bound);
+    const Range range = ranges_[unknown];
+    const Sparse room = fact != facts_.end() ? *fact : Sparse(range.high) - alone;
+    if (!is_evident(multiplier)) return Sparse::lost();
+    polynomial = polynomial + multiplier * room;
+  }
+  return polynomial;
+}
+
 bool InequalitySystem::is_evident(const Sparse& goal) const {
   const Range range = range_of(goal);
   if (range.low >= 0 || range.high < 0) return range.low >= 0;
@@ -322,16 +338,16 @@ bool InequalitySystem::narrow_by(const Sparse& fact, Box& box) {
     if (part.powers.is_one() || endless_parts != (high == Range::endless ? 1 : 0)) continue;
     // The product is at most this, or at least its negative.
     const Integer bound = floor_divide(total - (high == Range::endless ? 0 : high), magnitude(part.factor));
-    const auto unknowns = part.powers.unknowns();
-    if (magnitude(bound) >= Range::endless ||
-        (unknowns.size() > 1 && llvm::any_of(unknowns, [&](Unknown each) { return box[each].low < 0; })))
-      continue;
-    for (const Unknown unknown : unknowns) {
+    if (magnitude(bound) >= Range::endless) continue;
+    for (const Unknown unknown : part.powers.unknowns()) {
       Range& range = box[unknown];
       const Range others = range_of(part.powers.beyond(Powers(unknown)), box);
-      if (part.factor < 0 && others.low >= 1) range.high = std::min(range.high, floor_divide(bound, others.low));
-      if (part.factor > 0 && (unknowns.size() == 1 || bound < 0) && others.high >= 1)
-        range.low = std::max(range.low, -floor_divide(bound, others.high));
+      if (others.low < (bound < 0 ? 0 : 1) || others.high < 1) continue;
+      const Integer most = floor_divide(bound, bound < 0 ? others.high : others.low);
+      if (part.factor < 0)
+        range.high = std::min(range.high, most);
+      else
+        range.low = std::max(range.low, -most);
       if (range.low > range.high) return false;
     }
   }
@@ -392,14 +408,10 @@ bool InequalitySystem::is_refuted(const Sparse& goal) const {
   return llvm::any_of(witnesses_, [&](const Box& point) { return range_of(goal, point).high < 0; });
 }
 
-bool InequalitySystem::proves_at_once(const Sparse& goal) {
-  return is_contradictory_ || Search(*this).run_once(restated(goal));
-}
-
-bool InequalitySystem::proves(const Sparse& goal) {
+bool InequalitySystem::proves(const Sparse& goal, Effort effort) {
   if (is_contradictory_) return true;
   const Sparse plain = restated(goal);
-  return is_evident(plain) || Search(*this).run(plain);
+  return is_evident(plain) || Search(*this, effort).run(plain);
 }
 
 } // namespace ferrule::proof

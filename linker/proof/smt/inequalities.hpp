@@ -37,11 +37,13 @@ public:
   Sparse rewritten(Sparse polynomial) const;
   llvm::ArrayRef<Sparse> facts() const { return facts_; }
   Range range_of(const Sparse& polynomial) const { return range_of(polynomial, ranges_); }
+  /// In terms of sizes alone, such as `rows * cols - 1` for `row * cols + col`. It is lost if none is found.
+  Sparse upper_bound(Sparse polynomial) const;
   /// Whether the ranges alone show that it is not negative.
   bool is_evident(const Sparse& goal) const;
-  bool proves(const Sparse& goal);
-  /// By the likeliest steps alone.
-  bool proves_at_once(const Sparse& goal);
+  /// With the `Least` it takes only the likeliest steps.
+  enum class Effort : std::uint8_t { Least, Some, Full };
+  bool proves(const Sparse& goal, Effort effort = Effort::Some);
 
 private:
   class Search;
