@@ -211,9 +211,18 @@ bool has_indices_in_range(ProofContext& context, const SymbolicAccess& access, T
   for (const auto& [extent, stride] : layout.axes) subjects.append({extent, stride});
   bool holds = true;
   context.spend_on_elimination(max_work, [&](std::int64_t& work) {
-    DigitForm form(access.path_condition & context.launch.facts, subjects, work);
+    const Term given = access.path_condition & context.launch.facts;
+    DigitForm form(given, subjects, work);
     const auto is_below = [&](const Sparse& index, const Sparse& end) {
-      return form.is_below(index, end, InequalitySystem::Effort::Full);
+      if (form.is_below(index, end, InequalitySystem::Effort::Full)) return true;
+      // Where only a quotient is used, as in `k / group`, what is known of the dividend is plainer without digits.
+      const auto has_digit = [&](const Part& part) {
+        return !part.powers.is_one() && !form.atom(part.powers.highest());
+      };
+      return !form.digits().empty() && llvm::none_of(index.parts(), has_digit) &&
+             llvm::none_of(end.parts(), has_digit) &&
+             DigitForm(given, subjects, work, DigitForm::Quotients::AsTheyAre)
+                 .is_below(index, end, InequalitySystem::Effort::Full);
     };
     Sparse rest = form.polynomial(offset);
     for (const Layout::Axis& axis : llvm::drop_end(layout.axes)) {

@@ -1,6 +1,8 @@
 // The prover's terms against LLVM's APInt, on seeded programs over machine words. Every proof rests on what is checked
 // here: that normal forms keep values, and that no range, known bit, definition or lemma excludes one.
+#include "linker/proof/smt/digits.hpp"
 #include "linker/proof/smt/machine.hpp"
+#include "linker/proof/smt/sampling.hpp"
 #include "linker/proof/smt/solver.hpp"
 
 #include <gtest/gtest.h>
@@ -65,7 +67,7 @@ private:
       return result;
     case Kind::Quotient:
     case Kind::Wrap: return floorDiv(parts[0], exact(node.number));
-    case Kind::Division: return parts[0] / parts[1];
+    case Kind::Division: return parts[1] > 0 ? parts[0] / parts[1] : Exact(0);
     case Kind::BitAnd: return Exact((low_bits(parts[0]) & low_bits(parts[1])).zext(128));
     case Kind::Choice: return parts[0] != 0 ? parts[1] : parts[2];
     case Kind::NonNegative: return Exact(parts[0] >= 0 ? 1 : 0);
@@ -154,7 +156,7 @@ private:
     const unsigned bits = pick(width_);
     const auto is_less = [&](auto& x, auto& y) { return is_signed ? x.slt(y) : x.ult(y); };
     const auto is_divisor = [&](const APInt& y) { return is_signed ? y.isStrictlyPositive() : !y.isZero(); };
-    switch (pick(13)) {
+    switch (pick(15)) {
     case 0: return word(reduce(a.term + b.term, width_), std::plus());
     case 1: return word(reduce(a.term - b.term, width_), std::minus());
     case 2: return word(reduce(reduce(a.term, width_) * reduce(b.term, width_), width_), std::multiplies());
@@ -179,7 +181,17 @@ private:
       return word(as_number(equal(left * size, right + 1)),
                   [&](auto& x, auto& y) { return APInt(width_, number(x) * exact(size) == number(y) + 1); });
     }
-    case 11:
+    case 11: {
+      // Predicates that are packed into a word, and masks.
+      const Word first = constant();
+      const Word second = pick(2) == 0 ? constant() : Word{terms_.constant(0), {APInt(width_, 0)}};
+      return word(choose(less(left, right), first.term, second.term),
+                  [&](auto& x, auto& y) { return (is_less(x, y) ? first : second).values[0]; });
+    }
+    case 12:
+      return word(as_number(is_zero(choose(is_zero(left), terms_.constant(0), as_number(less(left, right))))),
+                  [&](auto& x, auto& y) { return APInt(width_, x.isZero() || !is_less(x, y)); });
+    case 13:
       if (llvm::all_of(b.values, is_divisor))
         return word(divide(left, right), [&](auto& x, auto& y) { return is_signed ? x.sdiv(y) : x.udiv(y); });
       [[fallthrough]];
@@ -215,6 +227,107 @@ TEST_P(TermsOfWidth, MeanWhatTheMachineComputes) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Words, TermsOfWidth, testing::Values(4, 8, 16, 32, 64));
+
+/// Index arithmetic on small numbers, with comparisons that only just hold at one point.
+class RandomIndices {
+public:
+  explicit RandomIndices(unsigned seed) : random_(seed) {
+    for (unsigned count = 0; count < 6; ++count) {
+      const Range range{pick(6) == 0 ? -4 : pick(2), pick(2) == 0 ? 2 + pick(6) : 1000};
+      variables.push_back(terms.variable("", range, count < 3 ? on::size : on::thread));
+      point.set(variables.back(), std::min(range.low + pick(count < 3 ? 6 : 30), range.high));
+    }
+    numbers_ = variables;
+    for (int count = 0; count < 9; ++count) numbers_.push_back(operation());
+  }
+
+  /// It is zero at the point.
+  Term margin() {
+    const Term difference = pick(4) == 0 ? number() * (pick(2) == 0 ? 1 : -1) : number() - number();
+    return difference - static_cast<std::int64_t>(point(difference));
+  }
+
+  Term true_comparison() {
+    const Term zero = margin();
+    switch (pick(10)) {
+    case 0: return is_zero(zero);
+    case 1: return ~is_zero(zero + 1);
+    case 2: return non_negative(zero) | non_negative(margin() - 1);
+    case 3: return non_negative(zero + pick(3));
+    case 4: return non_negative(zero);
+    default: break;
+    }
+    const Term plain = less(number(), number());
+    return point(plain) == 1 ? plain : ~plain;
+  }
+
+  Terms terms;
+  std::vector<Term> variables;
+  Point point;
+
+private:
+  Integer pick(std::size_t count) { return static_cast<Integer>(random_() % count); }
+  Term number() { return numbers_[pick(numbers_.size())]; }
+  Term size() {
+    return pick(4) == 0 ? variables[pick(3)] * variables[pick(3)] : variables[pick(3)] * (1 + pick(2)) + pick(2);
+  }
+
+  Term operation() {
+    const Term a = number();
+    const Term b = number();
+    const Term divisor = pick(5) == 0 ? b : size();
+    switch (pick(11)) {
+    case 0: return a * size() + b;
+    case 1: return a * (1 + pick(4)) + b * (pick(3) - 1) + pick(3);
+    case 2:
+    case 3: return divide(a, divisor);
+    case 4:
+    case 5: return a - divide(a, divisor) * divisor;
+    case 6: return quotient(a, 2 + pick(7));
+    case 7: return remainder(a, 2 + pick(7));
+    case 8: return as_signed(a, 3 + pick(4));
+    case 9: return pick(2) == 0 ? choose(less(a, b), a, b) : choose(less(a, b), b, a);
+    default: return pick(2) == 0 ? a + as_number(non_negative(b - 1)) : choose(is_zero(a), b, number());
+    }
+  }
+
+  std::mt19937_64 random_;
+  std::vector<Term> numbers_;
+};
+
+TEST(Elimination, ProvesNothingThatFailsAtSomePoint) {
+  unsigned proved = 0;
+  for (unsigned seed = 0; seed < 300 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    RandomIndices indices(seed);
+    Term given = indices.terms.truth(true);
+    for (int count = 0; count < 8; ++count) given &= indices.true_comparison();
+    for (int count = 0; count < 8; ++count) {
+      std::int64_t work = 3000;
+      const Term holds = indices.true_comparison();
+      EXPECT_FALSE(follows_by_elimination(~holds, given, work));
+      work = 500;
+      proved += !holds.is_true() && follows_by_elimination(holds, given, work) ? 1 : 0;
+    }
+  }
+  EXPECT_GT(proved, 200);
+}
+
+TEST(Sampling, FindsOnlyPointsWhereTheFormulaHolds) {
+  unsigned found = 0;
+  for (unsigned seed = 0; seed < 300 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    RandomIndices indices(seed);
+    const Term formula = indices.true_comparison() & indices.true_comparison() & indices.true_comparison();
+    const auto values = find_sample(formula, indices.variables, {30, 100'000});
+    if (!values) continue;
+    Point point;
+    for (const auto& [variable, value] : llvm::zip(indices.variables, *values)) point.set(variable, value);
+    EXPECT_EQ(point(formula), 1);
+    ++found;
+  }
+  EXPECT_GT(found, 200);
+}
 
 } // namespace
 } // namespace ferrule::proof

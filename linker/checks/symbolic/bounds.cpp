@@ -150,8 +150,10 @@ private:
 
   bool is_proved(const VerificationCondition& condition) {
     const Term fails = condition.path_condition & ~condition.holds;
+    // Where elimination fails on a division, more lemmas only cost time.
+    const Lemmas most = has_node(condition.holds, Node::Kind::Division) ? Lemmas::Few : Lemmas::Many;
     return fails.is_false() || context_.shows(condition.holds, condition.path_condition) ||
-           (asks_solver() && context_.rules_out(fails));
+           (asks_solver() && context_.rules_out(fails, most));
   }
 
   /// Without the solver. `contains` is about the `plain` offset, which is the real one if `fits` holds.
@@ -163,7 +165,7 @@ private:
 
   /// It helps where only a `requires` or a limit keeps a product from overflowing.
   bool is_proved_by_axes(const SymbolicAccess& access, Term fits) {
-    return asks_solver() && !fits.is_true() && context_.launch.has_conditions() && !follows_data(access.offset) &&
+    return asks_solver() && !fits.is_true() && context_.launch.has_conditions() && !is_hard(access) &&
            context_.launch.declared_layout(*access.region).axes.size() > 1 &&
            is_inside_on_each_axis(context_, access, access.offset, access.path_condition);
   }

@@ -47,6 +47,11 @@ bool has_no_negative_part(Term polynomial) {
   return whole.constant >= 0 && llvm::none_of(whole.parts, [](const Monomial& part) { return part.factor < 0; });
 }
 
+bool is_of_launch_sizes(Term polynomial) {
+  return llvm::all_of(Polynomial(polynomial).parts,
+                      [](const Monomial& part) { return llvm::all_of(atoms_of(part.term), is_launch_size); });
+}
+
 /// That each size in the polynomial is at least `least`.
 Inequalities sizes_from(Term polynomial, Integer least) {
   Inequalities bounds;
@@ -119,6 +124,7 @@ public:
     rule_out_wraps(access.offset, access.path_condition,
                    likely_inequalities(context_.launch.declared_layout(region).contains(offset, bytes)),
                    likely_inequalities(region.layout->contains(offset, bytes)));
+    limit_array(access);
     establish(region.layout->contains(offset, bytes), access.path_condition);
     const Term place = region.align >= access.align ? offset : region.base + offset;
     if (!context_.rules_out(access.path_condition & ~is_zero(remainder(place, access.align))))
@@ -146,12 +152,21 @@ private:
       for (const unsigned side : {1, 2})
         if (divisor->kind == Kind::Choice && divisor->operands[3 - side].constant() == 1)
           divisor = divisor->operands[side];
-      if (!llvm::all_of(atoms_of(divisor), is_launch_size) &&
-          !llvm::all_of(Polynomial(divisor).parts, [](const Monomial& part) { return is_launch_size(part.term); }))
-        return;
-      if (context_.shows(non_negative(divisor - 1), access.path_condition)) return;
+      if (!is_of_launch_sizes(divisor) || context_.shows(non_negative(divisor - 1), access.path_condition)) return;
       for (const Term limit : restate(context_.launch, divisor - 1).value_or(Inequalities())) limits_.add(limit);
     });
+  }
+
+  /// A projection may lose its way among quotients. But an index that is inside a small array has not overflowed.
+  void limit_array(const SymbolicAccess& access) {
+    const Layout& layout = *access.region->layout;
+    if (!layout.is_dense() || !has_node(access.offset, Kind::Division) || !is_of_launch_sizes(layout.axes[0].extent))
+      return;
+    llvm::DenseSet<const Node*> seen;
+    llvm::SmallVector<Term> wraps;
+    find_wraps(access.offset, seen, wraps);
+    const auto is_open = [&](Term wrap) { return wrap->number == power_of_two(32) && !settled_.contains(wrap.node()); };
+    if (llvm::any_of(wraps, is_open)) limits_.add(-layout.axes[0].extent + power_of_two(31) * access.region->element);
   }
 
   /// `first` and `last` are inequalities to be tried before and after those of the path and the launch.

@@ -19,7 +19,8 @@ public:
 
   enum class Quotients : bool { AsDigits, AsTheyAre };
 
-  /// All that it says holds where `given` does. Only what is divided in the `subjects` is written in digits.
+  /// All that it says holds where `given` does. Only what is divided in the `subjects` is written in digits. The
+  /// atoms' numbers depend on those two alone.
   DigitForm(Term given, llvm::ArrayRef<Term> subjects, std::int64_t& work_left,
             Quotients quotients = Quotients::AsDigits);
 
