@@ -312,7 +312,10 @@ private:
       if (!pair.is_asynchronous()) return true;
       race &= other.is_same;
     }
-    race &= both_happen(pair) & consequences_of_overlap(context_, a, b, other);
+    race &= both_happen(pair);
+    // They help a proof, and hinder the search for an example.
+    const Term hints = beyond(consequences_of_overlap(context_, a, b, other), race);
+    race &= hints;
     if (&a == &b && pair.is_asynchronous()) race &= ~(other.is_same & is_same_iteration(a, other));
     race &= ~store_the_same_by_table(a, b, other);
     if (is_ordered(pair, race)) return true;
@@ -324,7 +327,7 @@ private:
     const Term assumed = context_.launch.assumptions(race);
     race &= assumed;
     if (!assumed.is_true() && is_ordered(pair, race)) return holds_by(assumed, a);
-    race &= unordered(pair, 1);
+    race = beyond(race, hints) & unordered(pair, 1);
     show("RACE a", a), show("RACE b", b); // DBG
 
     // Lanes of one warp often get away with it.

@@ -60,7 +60,7 @@ Counterexample::Counterexample(ProofContext& context, Term formula, const OtherT
 
 bool Counterexample::sample(Term formula) {
   Launch& launch = context_.launch;
-  for (const Integer most : llvm::ArrayRef(size_limits).drop_back(2)) {
+  for (const Integer most : llvm::ArrayRef(size_limits).drop_back()) {
     auto values = find_sample(formula & launch.facts & launch.is_ordinary(most, Launch::Strides::RowMajor), variables_,
                               {most, sampling_work});
     if (!values) continue;
