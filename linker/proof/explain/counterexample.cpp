@@ -1,6 +1,7 @@
 #include "linker/proof/explain/counterexample.hpp"
 
 #include "abi/support/text.hpp"
+#include "linker/proof/limits/projection.hpp"
 #include "linker/proof/smt/sampling.hpp"
 #include "linker/report/wording.hpp"
 
@@ -10,6 +11,8 @@ namespace {
 /// What allocators give.
 constexpr Integer usual_alignment = 256;
 constexpr std::array<Integer, 5> size_limits = {4, 70, 1100, 70'000, power_of_two(28) - 1};
+/// Enough for a few rows, and for a few tiles.
+constexpr std::array<Integer, 2> typical_sizes = {3, 130};
 constexpr std::int64_t sampling_work = 500'000;
 
 bool allows_other_layouts(const Launch& launch) {
@@ -35,12 +38,14 @@ Counterexample::Counterexample(ProofContext& context, Term formula, const OtherT
   }
   // The solver seldom finds its way through a division by a size.
   const bool is_sampled_first = has_node(formula, Node::Kind::Division);
-  if (is_sampled_first && sample(formula & is_placed)) return;
-  const auto huge = is_sampled_first
-                        ? find_sample(formula & launch.facts, variables_, {power_of_two(33), sampling_work})
-                        : std::nullopt;
-  if (huge) values_ = *huge;
-  answer = huge ? Answer::Sat : context.solver.solve(formula, variables_, &values_);
+  if (is_sampled_first &&
+      (sample(formula & is_placed) || (other != nullptr && solve_at_fixed_sizes(formula & is_placed))))
+    return;
+  if (is_sampled_first && sample_any_sizes(formula)) {
+    if (is_ordinary) return;
+  } else {
+    answer = context.solver.solve(formula, variables_, &values_);
+  }
   // The usual layout makes for the plainest example.
   for (const Launch::Strides strides : {Launch::Strides::RowMajor, Launch::Strides::Any}) {
     if (answer == Answer::Unsat || is_ordinary || (strides == Launch::Strides::Any && !allows_other_layouts(launch)))
@@ -65,6 +70,38 @@ bool Counterexample::sample(Term formula) {
                               {most, sampling_work});
     if (!values) continue;
     values_ = std::move(*values);
+    answer = Answer::Sat;
+    return is_ordinary = true;
+  }
+  return false;
+}
+
+bool Counterexample::sample_any_sizes(Term formula) {
+  Launch& launch = context_.launch;
+  auto values = find_sample(formula & launch.facts, variables_, {power_of_two(33), sampling_work});
+  if (!values) return false;
+  values_ = std::move(*values);
+  answer = Answer::Sat;
+  is_ordinary = known()(launch.is_ordinary(size_limits.end()[-2], Launch::Strides::RowMajor)).is_true();
+  return true;
+}
+
+bool Counterexample::solve_at_fixed_sizes(Term formula) {
+  Launch& launch = context_.launch;
+  const llvm::ArrayRef<Term> sizes = llvm::ArrayRef(variables_).take_front(launch.sizes.size());
+  for (const Integer least : typical_sizes) {
+    Term wanted = launch.facts & launch.is_ordinary(size_limits.back(), Launch::Strides::RowMajor);
+    for (const auto& [size, step] : launch.sizes)
+      if (is_launch_size(size)) wanted &= non_negative(size - std::min(least / step, size->range.high / 2));
+    const auto chosen = find_sample(wanted, sizes, {4 * least, sampling_work});
+    if (!chosen) continue;
+    Substitution fixed;
+    Term has_sizes = context_.terms.truth(true);
+    for (const auto& [size, value] : llvm::zip(sizes, *chosen)) {
+      fixed.set(size, context_.terms.constant(value));
+      has_sizes &= is_zero(size - value);
+    }
+    if (context_.solver.solve(fixed(formula) & has_sizes, variables_, &values_) != Answer::Sat) continue;
     answer = Answer::Sat;
     return is_ordinary = true;
   }

@@ -29,6 +29,9 @@ public:
 private:
   /// Looks for an ordinary example without the solver.
   bool sample(Term formula);
+  bool sample_any_sizes(Term formula);
+  /// Two threads seldom meet by chance. But once the sizes are chosen, the solver has a linear problem.
+  bool solve_at_fixed_sizes(Term formula);
   Integer value(Term variable) const;
 
   ProofContext& context_;
