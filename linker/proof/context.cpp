@@ -1,7 +1,7 @@
 // The questions that are put to the solver, cheapest first.
 #include "linker/proof/context.hpp"
 
-#include "linker/proof/smt/digits.hpp"
+#include "linker/proof/smt/elimination.hpp"
 #include "linker/proof/smt/sampling.hpp"
 
 namespace ferrule::proof {

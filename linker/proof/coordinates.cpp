@@ -18,12 +18,19 @@ constexpr Sources varying = on::thread | on::block | on::iteration;
 /// Of taking one access apart.
 constexpr std::int64_t max_work = 20'000;
 
+/// Of something that varies.
+bool has_product(Term value) {
+  return llvm::any_of(Polynomial(value).parts, [](const Monomial& part) {
+    return part.term->kind == Node::Kind::Product && part.term.depends_on(varying);
+  });
+}
+
 class Splitter {
 public:
   /// If there is a `plan`, it tries just those radices.
   Splitter(ProofContext& context, Term given, Lanes subjects, llvm::ArrayRef<Term> plan, DigitForm::Quotients quotients,
            std::int64_t& work)
-      : context_(context), plan_(plan),
+      : context_(context), given_(given), plan_(plan),
         form_(given & context.launch.facts, with_radices(std::move(subjects), plan), work, quotients) {}
 
   /// Adds the coordinates of a stretch of `width` from `start`. The `strides` are tried first, in order.
@@ -37,7 +44,7 @@ public:
   void describe_digits(Position& position) {
     for (const auto& [dividend, divisor, quotient, remainder] : form_.digits()) {
       const DividedIndex index{term(divisor), term(quotient), term(remainder), term(dividend)};
-      if (divisor.constant() && !has_node(index.dividend, Node::Kind::Product)) continue;
+      if (divisor.constant() && !has_product(index.dividend)) continue;
       position.divisions.push_back(index);
       position.facts &= non_negative(index.remainder) & less(index.remainder, index.divisor);
     }
@@ -75,7 +82,7 @@ private:
     for (const auto& [place, radix] : llvm::enumerate(radices)) {
       const auto [high, low] = start.divided_by(radix);
       if (radix.is_lost() || radix.constant() || high.is_lost() || low.is_lost() || term(radix).depends_on(varying) ||
-          !form_.is_below(low, radix - width + 1, InequalitySystem::Effort::Full))
+          !is_below(low, radix - width + 1, /*is_likely=*/!plan_.empty() || place < strides.size()))
         continue;
       result.radices.push_back(term(radix));
       split(low, width, strides.drop_front(std::min(place + 1, strides.size())), element, result);
@@ -83,6 +90,14 @@ private:
     }
     result.radices.emplace_back();
     result.values.push_back(term(start));
+  }
+
+  bool is_below(const Sparse& index, const Sparse& end, bool is_likely) {
+    if (form_.is_below(index, end, InequalitySystem::Effort::Full)) return true;
+    if (!is_likely || !form_.digits().empty() || end.is_lost()) return false;
+    const Term number = term(index);
+    return !has_product(number) &&
+           context_.rules_out(~(non_negative(number) & less(number, term(end))), given_, Lemmas::Few);
   }
 
   Term term(const Sparse& polynomial) {
@@ -114,6 +129,7 @@ private:
   }
 
   ProofContext& context_;
+  Term given_;
   llvm::ArrayRef<Term> plan_;
   DigitForm form_;
   llvm::DenseMap<unsigned, Term> digit_terms_;
@@ -140,6 +156,21 @@ std::optional<ThreadPart> find_thread_part(ThreadTables& tables, Term value, Int
 
 bool is_linear(Term term) { return !has_node(term, Node::Kind::Product) && !has_node(term, Node::Kind::Division); }
 
+/// Those that have not been written in digits give their dividends back all the same.
+void add_plain_divisions(Position& position) {
+  for (const Term value : position.coordinates.values) {
+    const Polynomial whole(value);
+    for (const auto& [atom, factor] : whole.parts) {
+      if (atom->kind != Node::Kind::Division || !atom.depends_on(varying) ||
+          std::ranges::count(position.divisions, atom, &DividedIndex::quotient) != 0)
+        continue;
+      const Term dividend = atom->operands[0];
+      const Term divisor = atom->operands[1];
+      position.divisions.push_back({divisor, atom, dividend - atom * divisor, dividend});
+    }
+  }
+}
+
 /// `indices` are those of the layout's axes. The launcher has checked that no two elements of a written array are one.
 Position take_apart(ProofContext& context, const SymbolicAccess& access, llvm::ArrayRef<Term> indices,
                     llvm::ArrayRef<Term> plan, DigitForm::Quotients quotients) {
@@ -157,8 +188,9 @@ Position take_apart(ProofContext& context, const SymbolicAccess& access, llvm::A
     splitter.split(indices.back(), access.bytes, strides, access.region->element, position.coordinates);
     for (const Term index : llvm::reverse(indices.drop_back())) splitter.split(index, one, {}, 1, position.coordinates);
     splitter.describe_digits(position);
+    add_plain_divisions(position);
     for (DividedIndex& index : position.divisions)
-      if (has_node(index.dividend, Node::Kind::Product))
+      if (has_product(index.dividend))
         Splitter(context, access.path_condition, {index.dividend}, {}, DigitForm::Quotients::AsTheyAre, work)
             .split(index.dividend, one, {}, 1, index.of_dividend);
   });
@@ -171,19 +203,20 @@ Position locate(ProofContext& context, const SymbolicAccess& access, llvm::Array
   if (plan.empty() && llvm::all_of(indices, is_linear)) {
     position.coordinates = {Lanes(indices.size()), Lanes(llvm::reverse(indices))};
   } else {
-    position = take_apart(context, access, indices, plan, DigitForm::Quotients::AsDigits);
-    // A quotient that only counts iterations is no digit of anything.
+    using enum DigitForm::Quotients;
     const auto rank = [&](const Position& each) {
-      return plan.empty() ? each.coordinates.values.size() : std::size_t{each.coordinates.radices == plan};
+      return std::tuple(each.coordinates.radices == plan, llvm::none_of(each.coordinates.values, has_product),
+                        each.coordinates.values.size());
     };
-    const auto has_product = [](Term value) {
-      return llvm::any_of(Polynomial(value).parts,
-                          [](const Monomial& part) { return part.term->kind == Node::Kind::Product; });
-    };
-    if (!position.divisions.empty() && (rank(position) == 0 || llvm::any_of(position.coordinates.values, has_product)))
-      if (Position plain = take_apart(context, access, indices, plan, DigitForm::Quotients::AsTheyAre);
-          rank(plain) > rank(position))
-        position = std::move(plain);
+    position = take_apart(context, access, indices, plan, OfRisingOnly);
+    const bool has_quotient =
+        has_node(access.offset, Node::Kind::Division) || has_node(access.offset, Node::Kind::Quotient);
+    for (const DigitForm::Quotients quotients : {AsDigits, AsTheyAre}) {
+      const auto [follows_plan, is_apart, count] = rank(position);
+      if (!has_quotient || (plan.empty() ? is_apart : follows_plan)) break;
+      if (Position other = take_apart(context, access, indices, plan, quotients); rank(other) > rank(position))
+        position = std::move(other);
+    }
   }
   position.admitted = context.tables.possibly(access.path_condition);
   for (const auto& [place, value] : llvm::enumerate(position.coordinates.values))
@@ -212,7 +245,7 @@ bool has_indices_in_range(ProofContext& context, const SymbolicAccess& access, T
   bool holds = true;
   context.spend_on_elimination(max_work, [&](std::int64_t& work) {
     const Term given = access.path_condition & context.launch.facts;
-    DigitForm form(given, subjects, work);
+    DigitForm form(given, subjects, work, DigitForm::Quotients::OfRisingOnly);
     const auto is_below = [&](const Sparse& index, const Sparse& end) {
       if (form.is_below(index, end, InequalitySystem::Effort::Full)) return true;
       // Where only a quotient is used, as in `k / group`, what is known of the dividend is plainer without digits.

@@ -27,20 +27,37 @@ Term share_a_byte(Term ours, Term our_bytes, Term theirs, Term their_bytes) {
   return less(ours, theirs + their_bytes) & less(theirs, ours + our_bytes);
 }
 
+/// What follows if `number` equals one that has these coordinates, with this radix.
+Term has_coordinates(Term number, Term radix, Term low, Term high) {
+  const Term own_high = cofactor(number, Polynomial(radix).parts.back());
+  const Term own_low = number - own_high * radix;
+  return implies(non_negative(own_low) & less(own_low, radix), equal(own_low, low) & equal(own_high, high));
+}
+
+Term have_same_dividend(const DividedIndex& one, const DividedIndex& two, OtherThread& other) {
+  const auto& [our_radices, ours] = one.of_dividend;
+  const auto& [their_radices, theirs] = two.of_dividend;
+  Term same = equal(one.dividend, other(two.dividend));
+  if (!ours.empty() && our_radices == their_radices) {
+    same = same->pool->truth(true);
+    for (const auto& [left, right] : llvm::zip(ours, theirs)) same &= equal(left, other(right));
+  } else if (ours.size() == 2) {
+    same &= has_coordinates(other(two.dividend), our_radices[0], ours[0], ours[1]);
+  } else if (theirs.size() == 2) {
+    same &= has_coordinates(one.dividend, their_radices[0], other(theirs[0]), other(theirs[1]));
+  }
+  return same;
+}
+
 /// Equal digits make equal dividends.
 Term digit_facts(const Position& ours, const Position& theirs, OtherThread& other) {
   Term facts = ours.facts & other(theirs.facts);
-  for (const auto& [one, two] : llvm::zip(ours.divisions, theirs.divisions)) {
-    Term same = equal(one.dividend, other(two.dividend));
-    if (!one.of_dividend.values.empty() && one.of_dividend.radices == two.of_dividend.radices) {
-      same = same->pool->truth(true);
-      for (const auto& [left, right] : llvm::zip(one.of_dividend.values, two.of_dividend.values))
-        same &= equal(left, other(right));
-    }
-    facts &= implies(equal(one.divisor, other(two.divisor)) & equal(one.quotient, other(two.quotient)) &
-                         equal(one.remainder, other(two.remainder)),
-                     same);
-  }
+  for (const DividedIndex& one : ours.divisions)
+    for (const DividedIndex& two : theirs.divisions)
+      if (one.divisor == two.divisor)
+        facts &= implies(equal(one.divisor, other(two.divisor)) & equal(one.quotient, other(two.quotient)) &
+                             equal(one.remainder, other(two.remainder)),
+                         have_same_dividend(one, two, other));
   return facts;
 }
 

@@ -1,6 +1,6 @@
 // The prover's terms against LLVM's APInt, on seeded programs over machine words. Every proof rests on what is checked
 // here: that normal forms keep values, and that no range, known bit, definition or lemma excludes one.
-#include "linker/proof/smt/digits.hpp"
+#include "linker/proof/smt/elimination.hpp"
 #include "linker/proof/smt/machine.hpp"
 #include "linker/proof/smt/sampling.hpp"
 #include "linker/proof/smt/solver.hpp"

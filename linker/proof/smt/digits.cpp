@@ -19,11 +19,31 @@ namespace {
 using Kind = Node::Kind;
 using Part = Sparse::Part;
 using Effort = InequalitySystem::Effort;
-using Atoms = llvm::SetVector<const Node*>;
 
 /// It leaves room for digits.
 constexpr std::size_t max_atoms = 160;
-constexpr unsigned max_splits = 3;
+
+/// A part that is one unknown, which the polynomials have nowhere else. The one with the least factor is best.
+const Part* find_pivot(const Sparse& polynomial, const Sparse& other, llvm::function_ref<bool(Unknown)> is_fit) {
+  const Part* best = nullptr;
+  for (const Part& part : polynomial.parts()) {
+    const Unknown unknown = part.powers.highest();
+    const auto has_it = [&](const Part& each) { return each.powers.has(unknown); };
+    if (part.powers.degree() != 1 || llvm::count_if(polynomial.parts(), has_it) != 1 || other.has(unknown) ||
+        !is_fit(unknown))
+      continue;
+    if (best == nullptr || magnitude(part.factor) < magnitude(best->factor)) best = &part;
+  }
+  return best;
+}
+
+/// Assumes that `zero` is, by replacing the unknown of one of its parts.
+void solve_for(InequalitySystem& system, const Sparse& zero, Part pivot) {
+  const Integer sign = pivot.factor < 0 ? -1 : 1;
+  system.replace(pivot.powers.highest(), pivot.factor * sign, (Sparse(pivot.factor, pivot.powers) - zero) * sign);
+}
+
+} // namespace
 
 bool is_size(Term term) { return !term.depends_on(on::thread | on::block | on::iteration); }
 
@@ -39,30 +59,8 @@ void collect_atoms(Term term, Atoms& atoms) {
   for (const Term operand : term->operands) collect_atoms(operand, atoms);
 }
 
-/// A part that is one unknown, which the polynomials have nowhere else. The one with the least factor is best.
-const Part* find_pivot(const Sparse& polynomial, const Sparse& other, llvm::function_ref<bool(Unknown)> is_fit) {
-  const Part* best = nullptr;
-  for (const Part& part : polynomial.parts()) {
-    const Unknown unknown = part.powers.highest();
-    const auto has_it = [&](const Part& each) { return each.powers.has(unknown); };
-    if (part.powers.degree() != 1 || llvm::count_if(polynomial.parts(), has_it) != 1 || other.has(unknown) ||
-        !is_fit(unknown))
-      continue;
-    if (best == nullptr || std::max(part.factor, -part.factor) < std::max(best->factor, -best->factor)) best = &part;
-  }
-  return best;
-}
-
-/// Assumes that `zero` is, by replacing the unknown of one of its parts.
-void solve_for(InequalitySystem& system, const Sparse& zero, Part pivot) {
-  const Integer sign = pivot.factor < 0 ? -1 : 1;
-  system.replace(pivot.powers.highest(), pivot.factor * sign, (Sparse(pivot.factor, pivot.powers) - zero) * sign);
-}
-
-} // namespace
-
 DigitForm::DigitForm(Term given, llvm::ArrayRef<Term> subjects, std::int64_t& work_left, Quotients quotients)
-    : system_(work_left) {
+    : system_(work_left), quotients_(quotients) {
   Atoms atoms;
   for (const Term subject : subjects) collect_atoms(subject, atoms);
   const Atoms in_subjects = atoms;
@@ -89,7 +87,7 @@ DigitForm::DigitForm(Term given, llvm::ArrayRef<Term> subjects, std::int64_t& wo
   bool has_learnt = false;
   for (const Node* atom : atoms_) {
     if (!is_size(Term(atom)) && !std::exchange(has_learnt, true)) learn();
-    define(Term(atom), quotients == Quotients::AsDigits && in_subjects.contains(atom));
+    define(Term(atom), quotients != Quotients::AsTheyAre && in_subjects.contains(atom));
     if (work_left <= 0) break;
   }
   learn();
@@ -256,11 +254,15 @@ void DigitForm::define_quotient(Unknown quotient, Sparse dividend, Sparse diviso
 
   if (!wants_digits || system_.size() + 2 > InequalitySystem::max_unknowns) return assume_definition();
   const Sparse& divided = is_simpler ? rest : dividend;
-  const Part* found = find_pivot(
-      divided, divisor, [&](Unknown unknown) { return !system_.is_size(unknown) && !system_.is_replaced(unknown); });
+  const Part* found = find_pivot(divided, divisor, [&](Unknown unknown) { // A choice would lose its cases.
+    return !system_.is_size(unknown) && !system_.is_replaced(unknown) &&
+           (!atom(unknown) || atom(unknown)->kind != Kind::Choice);
+  });
   if (found == nullptr) return assume_definition();
+  has_falling_dividend_ |= found->factor < 0;
+  if (found->factor < 0 && quotients_ == Quotients::OfRisingOnly) return assume_definition();
   const Part pivot = *found;
-  if (!divisor.constant()) system_.assume(system_.upper_bound(dividend) - dividend);
+  if (!divisor.constant()) bound_dividend(dividend, pivot);
   if (is_simpler) {
     const Unknown smaller = system_.declare(system_.proves(rest) ? Range{.low = 0} : Range(), false);
     system_.replace(std::exchange(quotient, smaller), 1, whole + Sparse::of(smaller));
@@ -271,6 +273,17 @@ void DigitForm::define_quotient(Unknown quotient, Sparse dividend, Sparse diviso
   solve_for(system_, dividend - divisor * Sparse::of(quotient) - Sparse::of(remainder), pivot);
   digits_.push_back({dividend, divisor, quotient, remainder});
   bound_quotient(digits_.back());
+}
+
+/// Once it is in digits, a bound on the dividend shows only in a fact that is about just the dividend.
+void DigitForm::bound_dividend(const Sparse& dividend, Part pivot) {
+  system_.assume(system_.upper_bound(dividend) - dividend);
+  // A test of the first index of a loop, such as `first < n`, is likely to hold of the others too.
+  const auto is_test = [&](const Sparse& fact) { return fact.cofactor({-pivot.factor, pivot.powers}) == 1; };
+  const auto* test = llvm::find_if(system_.facts(), is_test);
+  if (test == system_.facts().end()) return;
+  const Sparse bound = test->filtered([&](const Part& part) { return system_.is_size(part.powers); });
+  if (!bound.constant() && system_.proves(bound - dividend, Effort::Full)) system_.assume(bound - dividend);
 }
 
 /// From `D * (n - q) > d` follows `n - q >= 1`, which no sum of multiples of the facts would show.
@@ -308,72 +321,6 @@ bool DigitForm::proves(Term literal) {
     system_.assume(goal);
     return true;
   });
-}
-
-namespace {
-
-/// The condition of a choice, or a side of a disjunction, that the goal is likely to turn on.
-Term find_split(Term goal, Term given, llvm::ArrayRef<Term> open_choices) {
-  Atoms atoms;
-  collect_atoms(goal, atoms);
-  const auto is_related = [&](Term condition) {
-    Atoms own;
-    collect_atoms(condition, own);
-    return llvm::any_of(own, [&](const Node* atom) { return !is_size(Term(atom)) && atoms.contains(atom); });
-  };
-  for (const Term choice : open_choices)
-    if (atoms.contains(choice.node())) return choice->operands[0];
-  const llvm::SmallVector<Term> known = conjuncts(given);
-  for (const Term literal : llvm::reverse(known)) {
-    if (comparison_in(literal) || literal->kind != Kind::Not || literal.is_false() || is_size(literal)) continue;
-    for (const Term side : literal->operands[0]->operands)
-      if (is_related(side)) return side;
-  }
-  for (const Term choice : llvm::reverse(open_choices))
-    if (is_related(choice->operands[0])) return choice->operands[0];
-  return {};
-}
-
-bool follows(Term goal, Term given, std::int64_t& work_left, unsigned splits) {
-  if (goal.is_true() || given.is_false() || (given & ~goal).is_false()) return true;
-  if (work_left <= 0) return false;
-  llvm::SmallVector<Term> open = conjuncts(goal);
-  llvm::SmallVector<Term> open_choices;
-  if (goal.is_false() || llvm::any_of(open, comparison_in)) {
-    DigitForm form(given, goal, work_left);
-    // One that is proved may help with another. An index that is inside its array seldom overflows.
-    std::ranges::sort(open, {}, [](Term literal) {
-      const Term comparison = comparison_in(literal);
-      const Integer constant = comparison ? Polynomial(comparison->operands[0]).constant : 0;
-      return std::pair(std::max(constant, -constant) > power_of_two(24), literal->id);
-    });
-    for (std::size_t before = 0; !open.empty() && std::exchange(before, open.size()) != open.size();)
-      llvm::erase_if(open, [&](Term literal) { return form.proves(literal); });
-    open_choices = form.open_choices();
-  }
-  return llvm::all_of(open, [&](Term literal) {
-    if (splits == 0) return false;
-    if (!comparison_in(literal)) {
-      const llvm::ArrayRef<Term> sides = literal->operands[0]->operands;
-      return llvm::any_of(llvm::reverse(sides.take_back(3)), [&](Term side) {
-        return follows(~side, given & beyond(literal->operands[0], side), work_left, splits - 1);
-      });
-    }
-    const Term condition = find_split(literal, given, open_choices);
-    return condition && llvm::all_of(std::array{true, false}, [&](bool holds) {
-             Substitution decided;
-             decided.set(condition, goal->pool->truth(holds));
-             const Term known = holds ? condition : ~condition;
-             return follows(decided(literal), decided(given) & known, work_left, splits - 1) ||
-                    follows(~known, given, work_left, 0);
-           });
-  });
-}
-
-} // namespace
-
-bool follows_by_elimination(Term goal, Term given, std::int64_t& work_left, Cases cases) {
-  return follows(goal, given, work_left, cases == Cases::Split ? max_splits : 0);
 }
 
 } // namespace ferrule::proof

@@ -7,6 +7,15 @@
 
 namespace ferrule::proof {
 
+using Atoms = llvm::SetVector<const Node*>;
+
+/// Whether it is the same for all threads and in all iterations.
+bool is_size(Term term);
+/// The comparison that a formula is or negates. Null for a conjunction or a disjunction.
+Term comparison_in(Term literal);
+/// With those that they are made of, but for the arguments of functions and what is in a disjunction.
+void collect_atoms(Term term, Atoms& atoms);
+
 class DigitForm {
 public:
   /// `dividend == divisor * quotient + remainder`, and `0 <= remainder < divisor`.
@@ -17,12 +26,12 @@ public:
     Unknown remainder;
   };
 
-  enum class Quotients : bool { AsDigits, AsTheyAre };
+  /// Which are written in digits. One of `end - i` seldom splits an index. It rather counts a loop's iterations.
+  enum class Quotients : std::uint8_t { AsDigits, OfRisingOnly, AsTheyAre };
 
   /// All that it says holds where `given` does. Only what is divided in the `subjects` is written in digits. The
   /// atoms' numbers depend on those two alone.
-  DigitForm(Term given, llvm::ArrayRef<Term> subjects, std::int64_t& work_left,
-            Quotients quotients = Quotients::AsDigits);
+  DigitForm(Term given, llvm::ArrayRef<Term> subjects, std::int64_t& work_left, Quotients quotients);
 
   /// Of a term in the subjects. It is lost if it has other atoms.
   Sparse polynomial(Term term) const;
@@ -34,6 +43,8 @@ public:
 
   /// Those that differ between threads or iterations, and are not decided. The oldest is first.
   llvm::SmallVector<Term> open_choices() const;
+  /// Whether `AsDigits` and `OfRisingOnly` differ.
+  bool has_falling_dividend() const { return has_falling_dividend_; }
   const InequalitySystem& system() const { return system_; }
   llvm::ArrayRef<Digits> digits() const { return digits_; }
   /// Null for a digit that is no atom of the terms.
@@ -51,19 +62,17 @@ private:
   void define_quotient(Unknown quotient, Sparse dividend, Sparse divisor, bool wants_digits);
   void define_signed_quotient(Term atom);
   void cancel_radices(Sparse& dividend, Sparse& divisor);
+  void bound_dividend(const Sparse& dividend, Sparse::Part pivot);
   void bound_quotient(const Digits& digits);
 
   InequalitySystem system_;
+  Quotients quotients_;
+  bool has_falling_dividend_ = false;
   std::vector<const Node*> atoms_;
   llvm::DenseMap<const Node*, Unknown> unknowns_;
   std::vector<Digits> digits_;
   /// The divisions whose dividends may be negative.
   llvm::SmallVector<Term> signed_quotients_;
 };
-
-enum class Cases : bool { Ignored, Split };
-
-/// Whether `goal` is shown to hold wherever `given` does, without a solver. It takes what it does from `work_left`.
-bool follows_by_elimination(Term goal, Term given, std::int64_t& work_left, Cases cases = Cases::Split);
 
 } // namespace ferrule::proof

@@ -6,6 +6,8 @@
 
 namespace ferrule::proof {
 
+constexpr Integer magnitude(Integer value) { return value < 0 ? -value : value; }
+
 /// From 1.
 using Unknown = std::uint8_t;
 
