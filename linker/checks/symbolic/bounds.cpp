@@ -146,18 +146,20 @@ private:
            (work_at_first_failure_ && *work_at_first_failure_ - context_.solver.work_left() > Solver::reduced_budget);
   }
 
-  bool asks_solver() const { return !has_given_up_ && (is_guarding_ || !has_seen_enough()); }
+  bool wants_proofs() const { return is_guarding_ || !has_seen_enough(); }
+  bool asks_solver() const { return !has_given_up_ && wants_proofs(); }
 
   bool is_proved(const VerificationCondition& condition) {
     const Term fails = condition.path_condition & ~condition.holds;
     // Where elimination fails on a division, more lemmas only cost time.
     const Lemmas most = has_node(condition.holds, Node::Kind::Division) ? Lemmas::Few : Lemmas::Many;
-    return fails.is_false() || context_.shows(condition.holds, condition.path_condition) ||
+    return fails.is_false() || (wants_proofs() && context_.shows(condition.holds, condition.path_condition)) ||
            (asks_solver() && context_.rules_out(fails, most));
   }
 
   /// Without the solver. `contains` is about the `plain` offset, which is the real one if `fits` holds.
   bool is_shown(const SymbolicAccess& access, Term plain, Term contains, Term fits) {
+    if (!wants_proofs()) return false;
     return context_.shows(contains & fits, access.path_condition) ||
            (!follows_data(plain) && has_indices_in_range(context_, access, plain) &&
             context_.shows(fits, access.path_condition & contains));
