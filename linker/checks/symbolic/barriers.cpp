@@ -5,7 +5,6 @@
 #include "linker/checks/symbolic/checks.hpp"
 #include "linker/proof/explain/explain.hpp"
 
-#include "/tmp/l/dbg.hpp" // DBG
 #include <llvm/IR/InstIterator.h>
 
 namespace ferrule::proof {
@@ -140,8 +139,6 @@ private:
     for (const auto& [path_condition, condition] : trace_.branches.lookup(&block)) {
       const Term together = are_together(path_condition, scope) & (among ? among : context_.terms.truth(true));
       const Term split = together & condition & ~other_(condition);
-      if (dbg() && !context_.rules_out(split))
-        llvm::errs() << "SPLIT " << show(condition).substr(0, 900) << "\n"; // DBG
       if (!context_.rules_out(split)) return split;
       assumes_no_races_ |= (path_condition & condition).depends_on(on::memory);
     }

@@ -8,7 +8,6 @@
 //
 // Otherwise the writer is computed from the byte's offset (writers.hpp). This suits sizes that are not constant, as in
 // `if (t < n) s[t] = ...`, and local arrays.
-#include "/tmp/l/dbg.hpp" // DBG
 #include "frontends/ir/safe_code.hpp"
 #include "linker/checks/symbolic/checks.hpp"
 #include "linker/proof/footprint.hpp"
@@ -294,9 +293,6 @@ public:
     for (const UnwrittenValue& variable : trace_.unwritten) {
       const bool is_unused = context_.rules_out(is_used(trace_, variable.value));
       findings_.record({variable.instruction}, is_unused);
-      if (!is_unused && dbg())
-        llvm::errs() << "JUNK " << *variable.instruction << " " << **variable.instruction->user_begin()
-                     << show(is_used(trace_, variable.value)).substr(0, 300) << "\n"; // DBG
       if (!is_unused) doubt(variable.instruction, *variable.instruction, is_used(trace_, variable.value));
     }
     sort_accesses();
@@ -357,11 +353,6 @@ private:
       const Term matters = holds ? Term() : load->path_condition & is_used(in_bounds_, *load);
       holds = holds || (matters != load->path_condition && is_written(matters));
       findings_.record({load->instruction, load->part}, holds);
-      if (!holds) {
-        show("LOAD", *load);
-        for (auto& s : stores_)
-          if (s.region == load->region && may_meet(extent_of(s), extent_of(*load))) show("STORE", s);
-      } // DBG
       if (!holds) return doubt(load->region->object, *load->instruction, matters);
     }
   }

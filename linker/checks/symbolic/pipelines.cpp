@@ -11,7 +11,6 @@
 // A wait ends if the arrivals and bytes of its phase are made at all, and are not held up by the wait itself. For the
 // latter, suppose a deadlock, and take the first incomplete phase of each channel. One that is waited for lacks some
 // arrival, whose thread is held at a wait for another of these phases. The solver shows that no such circle exists.
-#include "/tmp/l/dbg.hpp" // DBG
 #include "frontends/ir/lines.hpp"
 #include "linker/checks/symbolic/checks.hpp"
 #include "linker/proof/footprint.hpp"
@@ -51,11 +50,6 @@ private:
     return false;
   }
   bool fail(const char* question, const Use& use) {
-    if (dbg())
-      for (auto& u : uses_)
-        llvm::errs() << (&u == &use ? "**" : "  ") << "USE ch" << u.channel << " kind " << int(u.event->what.kind)
-                     << " phase " << show(u.phase) << " if " << show(u.happens) << "\n     state "
-                     << show(u.event->when.state->terms()) << "\n"; // DBG
     return fail(concat("it is not known ", question, ' ', describe(context_, trace_.channels[use.channel])),
                 *use.event->instruction);
   }

@@ -307,7 +307,6 @@ std::optional<ProofResult> prove(const CheckedFunction& function, const Goals& g
 
 ProofResult prove(const ProofTask& task, std::string* queries) {
   const ExtractedFunction code(task.bitcode);
-  if (getenv("IR")) code.function().print(llvm::errs()); // DBG
   if (task.interfaces.find(task.symbol)->is_kernel) align_lone_dynamic_shared(code.function());
   llvm::PassBuilder builder;
   Analyses analyses(builder);

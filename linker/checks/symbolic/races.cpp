@@ -8,7 +8,6 @@
 //
 // An asynchronous access lasts from its instruction to the wait for it, so it can race with its own thread too. In
 // shared memory, whole groups of accesses (footprint.hpp) are tried before their members are.
-#include "/tmp/l/dbg.hpp" // DBG
 #include "frontends/ir/lines.hpp"
 #include "frontends/ir/safe_code.hpp"
 #include "linker/checks/symbolic/checks.hpp"
@@ -111,8 +110,6 @@ private:
     for (const auto& [index, later] : llvm::enumerate(groups)) {
       for (const AccessGroup& earlier : llvm::ArrayRef(groups).take_front(index + 1)) {
         if (!may_conflict(earlier.first(), later.first()) || are_groups_race_free(earlier, later)) continue;
-        if (earlier.members.size() * later.members.size() > 1)
-          show("GROUP a", earlier.first()), show("GROUP b", later.first()); // DBG
         for (const SymbolicAccess* second : later.members) {
           for (const SymbolicAccess* first : earlier.members) {
             if ((&earlier == &later && first > second) || compare(*first, *second)) continue;
@@ -328,7 +325,6 @@ private:
     race &= assumed;
     if (!assumed.is_true() && is_ordered(pair, race)) return holds_by(assumed, a);
     race = beyond(race, hints) & unordered(pair, 1);
-    show("RACE a", a), show("RACE b", b); // DBG
 
     // Lanes of one warp often get away with it.
     std::optional<Counterexample> example(std::in_place, context_, race & ~other.in_same_warp, &other);
