@@ -32,7 +32,7 @@ struct Architecture {
 };
 std::string to_string(Architecture architecture);
 
-/// What the CPU device runs, and so the default target.
+/// What the CPU device prefers, and so the default target.
 constexpr Architecture baseline_architecture{80};
 
 } // namespace ferrule

@@ -35,7 +35,6 @@ HEAD = """(const int* x, int* y) {
   __syncthreads();
 """
 CONTRACT = "(x: read i32[1024] align 16, y: mut i32[256] align 16)\n  block 128\n  grid 1\n" + TRUSTED
-CONTRACT += '  trust initialisation "to be seen at work"\n'
 X = np.arange(1024, dtype=np.int32) % 251
 ROWS = X.reshape(8, 128)
 

@@ -38,11 +38,11 @@ class Workbench:
     def ptx(self, name, text):
         return self.write(name, text, PTX_HEADER)
 
-    def source(self, name, text, form="cu"):
+    def source(self, name, text, form="cu", architecture="sm_80"):
         """CUDA C++ as it is, as nvcc's PTX, or as bitcode."""
         self.write(f"{name}.cu", text)
         if form == "ptx":
-            self.shell(f"nvcc -arch=sm_80 -std=c++20 -rdc=true -ptx {name}.cu")
+            self.shell(f"nvcc -arch={architecture} -std=c++20 -rdc=true -ptx {name}.cu")
         elif form == "bc":
             self.ferrule(f"compile {name}.cu -o {name}.bc")
         return f"{name}.{form}"

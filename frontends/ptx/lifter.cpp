@@ -5,6 +5,7 @@
 #include "frontends/ir/target.hpp"
 #include "frontends/ptx/frame.hpp"
 #include "frontends/ptx/line_table.hpp"
+#include "frontends/ptx/parameter_addresses.hpp"
 #include "frontends/ptx/variables.hpp"
 
 namespace ferrule::ptx {
@@ -98,6 +99,10 @@ private:
     frame.lift(body, &lines);
     frame.emit_return();
     frame.finish();
+    if (source.is_kernel && !widen_parameter_addresses(function))
+      throw Error(source_.locate(source.position),
+                  quote(source.prototype.name) +
+                      " keeps a parameter's address in 32 bits, where it cannot be followed");
   }
 
   const Module& source_;

@@ -3,7 +3,8 @@
 //
 //   bits 0 to 13: address    16 to 29: leading stride    32 to 45: other stride    62 and 63: swizzle
 //
-// A swizzle moves bytes within their row only, so whole rows cover what is read whatever the pattern's phase.
+// A swizzle moves bytes within their row only, so whole rows cover what is read whatever the pattern's phase. A line
+// that starts too late in its row runs on into the next one, and then the atom has a ninth row.
 #include "linker/proof/descriptors.hpp"
 
 #include "frontends/ir/assembly.hpp"
@@ -27,6 +28,8 @@ struct Factor {
   const Region* region;
   Term start;
   Integer row_width;
+  /// The bytes that are read of each row.
+  Integer span;
   /// From the start, in the order of m or n.
   std::vector<Integer> atoms;
 };
@@ -54,7 +57,8 @@ std::optional<Factor> decode(Execution& run, const llvm::Value& descriptor, Inte
   const std::optional<Pointer> start = upper ? locate(run, word) : std::nullopt;
   if (!start) return std::nullopt;
   const auto field = [&](unsigned first) { return (*upper >> (first - 16) & (power_of_two(field_bits) - 1)) * unit; };
-  Factor factor{start->region, start->offset, row_widths[*upper >> 46 & 3]};
+  const Integer row_width = row_widths[*upper >> 46 & 3];
+  Factor factor{start->region, start->offset, row_width, std::min<Integer>(is_transposed ? 2 * lines : 32, row_width)};
   if (static_cast<Integer>(factor.region->align) < factor.row_width) return std::nullopt;
 
   const bool is_swizzled = factor.row_width > unit;
@@ -76,11 +80,13 @@ void add_whole(Factor factor, std::vector<Run>& runs) {
   Terms& terms = *factor.start->pool;
   const Term start = quotient(factor.start, factor.row_width) * factor.row_width;
   const Integer size = atom_rows * factor.row_width;
+  const Term ninth_row = choose(less(terms.constant(factor.row_width), factor.start - start + factor.span),
+                                terms.constant(factor.row_width), terms.constant(0));
   llvm::sort(factor.atoms);
   for (std::size_t first = 0, last = 0; first < factor.atoms.size(); first = ++last) {
     while (last + 1 < factor.atoms.size() && factor.atoms[last + 1] <= factor.atoms[last] + size) ++last;
     runs.push_back({factor.region, start + factor.atoms[first],
-                    terms.constant(factor.atoms[last] + size - factor.atoms[first]), terms.truth(true)});
+                    ninth_row + (factor.atoms[last] + size - factor.atoms[first]), terms.truth(true)});
   }
 }
 

@@ -61,6 +61,11 @@ def test_a_module_of_format_1_loads_whole_and_runs(bench):
     check_values(bench)
 
 
+def test_a_module_of_format_1_gains_no_claim_that_was_never_checked(bench):
+    shutil.copy(FIXTURES / "app.fer", bench.folder)
+    assert {each["initialisation"] for each in verdicts(inspect(bench)).values()} == {"trusted"}
+
+
 def test_a_module_of_format_1_that_has_only_machine_code_loads(bench):
     shutil.copy(FIXTURES / "saxpy.fer", bench.folder / "app.fer")
     (image,) = inspect(bench)["images"]
@@ -73,5 +78,7 @@ def test_units_of_format_1_link_with_the_same_verdicts_and_run(bench, units):
     for unit in units:
         shutil.copy(FIXTURES / unit, bench.folder)
     bench.link(*units, "--arch sm_80,sm_90a")
-    assert verdicts(inspect(bench)) == verdicts(EXPECTED)
+    assert verdicts(inspect(bench)) == {
+        body: old | {"initialisation": "proved"} for body, old in verdicts(EXPECTED).items()
+    }
     check_values(bench)

@@ -7,21 +7,26 @@ import subprocess
 
 import pytest
 
-from twins import TWINS
+from twins import PIPELINE_TWINS, TWINS
 from workbench import apply_kernel, elementwise
 
-EACH_FORM = [pytest.param(twins, form, id=f"{name}-{form}") for name, twins in TWINS.items() for form in twins.forms]
+EACH_FORM = [
+    pytest.param(twins, form, id=f"{name}-{form}")
+    for name, twins in (TWINS | PIPELINE_TWINS).items()
+    for form in twins.forms
+]
 
 
 @pytest.mark.parametrize(("twins", "form"), EACH_FORM)
 def test_the_correct_twin_is_proved_and_the_faulty_one_found_out(bench, twins, form):
-    assert bench.link(*twins.write(bench, form, is_faulty=False), "--strict --no-guard --arch sm_80") == ""
-    flags = "--arch sm_80 --no-guard" if twins.only_warns else "--arch sm_80"
+    target = f"--arch {twins.architecture}"
+    assert bench.link(*twins.write(bench, form, is_faulty=False), "--strict --no-guard", target) == ""
+    flags = f"{target} --no-guard" if twins.only_warns else target
     said = bench.link(*twins.write(bench, form, is_faulty=True), flags, status=0 if twins.only_warns else 1)
     assert re.search(f"^{'warning' if twins.only_warns else 'error'}: 'k' .*{twins.words}", said), said
     if twins.only_warns:
         assert "trusted" in bench.verdicts()["k"].values()
-        assert twins.words in bench.refuse(f"k.{form}", "app.contract", "--strict --no-guard --arch sm_80")
+        assert twins.words in bench.refuse(f"k.{form}", "app.contract", "--strict --no-guard", target)
 
 
 def test_a_counterexample_has_sizes_a_thread_an_index_and_a_line(bench):

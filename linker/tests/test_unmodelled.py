@@ -7,7 +7,7 @@ import pytest
 from workbench import elementwise
 
 KERNELS = Path(__file__).parents[2] / "benchmarks/kernels"
-EVERYTHING = "access aliasing barriers bounds races"
+EVERYTHING = "access aliasing barriers bounds races initialisation"
 FENCE = 'asm volatile("wgmma.fence.sync.aligned;" ::: "memory");'
 ARRIVE = 'asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(at) : "memory");'
 WAIT = 'asm volatile("{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared.b64 p, [%0], 0; @!p bra AGAIN; }" :: "r"(at));'

@@ -50,7 +50,6 @@ kernel NAME(all_x: read i32[rows, n, T] align 16, all_y: write i32[rows, n + 1, 
   grid rows
   requires rows <= 1024 && n <= 1024
 """
-TRUST_ALL = TRUSTED + '  trust initialisation "to be seen at work"\n'
 STAGE = "@{i % S@(i + 1) % S@0}"
 PARITY = "@{i / S % 2@(i / S + 1) % 2@i % 2@0}"
 BYTES = "@{4 * T@4 * T - 16@4 * T + 16@2 * T}"
@@ -196,7 +195,7 @@ def check(bench, seed):
         is_unclaimed = name not in correct and proved[name]["verdicts"]["initialisation"]["verdict"] != "proved"
         assert not fault or (is_unclaimed and "which nothing had written" in fault), f"{kernels[name][0]}{fault}"
 
-    assert not refused or not link_what_links(bench, refused, lambda names: write(names, TRUST_ALL), "sm_90a")
+    assert not refused or not link_what_links(bench, refused, lambda names: write(names, TRUSTED), "sm_90a")
     for name, errors in refused.items():
         assert first_fault(bench, name, kernels[name][1]), f"refused, but it runs well:{kernels[name][0]}{errors}"
     return len(proved)
