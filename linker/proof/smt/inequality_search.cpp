@@ -138,8 +138,8 @@ private:
       if (range.high < Range::endless)
         cancel(goal, range.high - Sparse::of(unknown), {-1, alone}, no_fact, varying, steps);
       // A wide range rules out overflow, and seldom anything else.
-      if (range.high > most_threads &&
-          !(goal.parts().back().powers.is_one() && goal.parts().back().factor > range.high))
+      const Integer constant = goal.parts().back().powers.is_one() ? goal.parts().back().factor : 0;
+      if (range.high > most_threads && constant <= range.high)
         for (Step& step : llvm::drop_begin(steps, known)) std::get<0>(step.cost) = true;
     }
     return steps;

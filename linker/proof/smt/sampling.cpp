@@ -19,6 +19,7 @@ constexpr Integer page = 4096;
 
 class Sampler {
 public:
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a verdict must not depend on chance
   Sampler(Term formula, llvm::ArrayRef<Term> wanted, Sampling sampling) : sampling_(sampling) {
     std::vector<const Node*> nodes;
     const auto collect = [&](const auto& self, Term term) -> void {
@@ -191,7 +192,7 @@ private:
   std::vector<Entry> entries_;
   /// The first has no variable.
   std::vector<Level> levels_;
-  std::mt19937_64 random_; // NOLINT(bugprone-random-generator-seed): a verdict must not depend on chance
+  std::mt19937_64 random_;
   unsigned size_bits_ = 0;
   std::size_t tries_left_ = 0;
 };
