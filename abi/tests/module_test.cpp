@@ -37,15 +37,16 @@ TEST(ModuleFile, RefusesEveryTruncationAndEveryChangedByte) {
 TEST(ModuleFile, NamesBothVersions) {
   std::string bytes = encode_module(example());
   bytes[8] = 9;
-  EXPECT_THAT([&] { decode_module(bytes, "app.fer"); },
-              testing::ThrowsMessage<Error>(testing::HasSubstr("format version 9, and this Ferrule reads version 1")));
+  EXPECT_THAT(
+      [&] { decode_module(bytes, "app.fer"); },
+      testing::ThrowsMessage<Error>(testing::HasSubstr("format version 9, and this Ferrule reads versions 1 to 2")));
 }
 
 TEST(ModuleJson, KeepsItsKeysInOrderAndReplacesBytesThatAreNotUtf8) {
   Module module = example();
   module.functions.front().bodies.front().location.file = "\"caf\xe9\"\n.ptx";
   EXPECT_THAT(to_json(module),
-              testing::StartsWith(R"({"format":1,"functions":[{"name":"k","kind":"kernel","bodies":[{)"
+              testing::StartsWith(R"({"format":2,"functions":[{"name":"k","kind":"kernel","bodies":[{)"
                                   R"("architecture":"sm_90a","language":"PTX","location":{"file":"\"caf)"
                                   "\ufffd"
                                   R"(\"\n.ptx","line":3,"column":4},"contract":)"));

@@ -47,7 +47,7 @@ bool fence(Site& site, HostMachine& machine) {
   site.ir().CreateFence(ordering);
   if (!machine.is_checked) return true;
   // A proxy fence orders one thread's ways of reaching memory, not two threads.
-  if (site.has("proxy") && site.has("async"))
+  if (site.has("proxy") && site.has("async") && !site.has("global"))
     machine.call(site.ir(), [](ThreadState& thread, const Operands&) {
       thread.block->checker()->fence_async_proxy(thread);
       return 0;

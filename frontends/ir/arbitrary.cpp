@@ -1,5 +1,6 @@
 #include "frontends/ir/arbitrary.hpp"
 
+#include <llvm/IR/Instructions.h>
 #include <llvm/IR/Module.h>
 
 namespace ferrule {
@@ -22,23 +23,41 @@ bool has_padding(llvm::Type* type, const llvm::DataLayout& layout) {
          llvm::any_of(type->subtypes(), [&](llvm::Type* field) { return has_padding(field, layout); });
 }
 
-/// The bytes that are no padding. Clang spells the padding at the end of an over-aligned struct as an array of bytes.
-void find_fields(llvm::Type* type, std::uint64_t start, const llvm::DataLayout& layout, std::vector<Run>& runs) {
+/// The bytes of a variable that some load or store reaches, each at a constant offset.
+void find_accesses(const llvm::Value& pointer, std::uint64_t start, const llvm::DataLayout& layout,
+                   std::vector<Run>& runs) {
+  for (const llvm::User* user : pointer.users()) {
+    llvm::APInt offset(64, 0);
+    if (llvm::getLoadStorePointerOperand(user) == &pointer)
+      runs.push_back({start, start + layout.getTypeStoreSize(llvm::getLoadStoreType(user))});
+    else if (user->getType()->isPointerTy() && llvm::isa<llvm::GetElementPtrInst, llvm::AddrSpaceCastInst>(user) &&
+             user->stripAndAccumulateConstantOffsets(layout, offset, /*AllowNonInbounds=*/true) != user)
+      find_accesses(*user, offset.getZExtValue(), layout, runs);
+  }
+}
+
+/// The bytes that are no padding. Clang spells the padding at the end of an over-aligned struct as an array of bytes,
+/// and an empty struct as one byte. Fields of these types differ only in that the code accesses them.
+void find_fields(llvm::Type* type, std::uint64_t start, const llvm::DataLayout& layout, llvm::ArrayRef<Run> accesses,
+                 std::vector<Run>& runs) {
   auto* record = llvm::dyn_cast<llvm::StructType>(type);
+  const auto start_of = [&](unsigned field) { return start + layout.getStructLayout(record)->getElementOffset(field); };
   const auto is_filler = [&](unsigned field) {
     llvm::Type* own = record->getElementType(field);
+    const auto is_inside = [&](const Run& access) {
+      return access.start >= start_of(field) && access.end <= start_of(field) + layout.getTypeStoreSize(own);
+    };
     return field + 1 == record->getNumElements() &&
-           (field == 0 ? own->isIntegerTy(8) : own->isArrayTy() && own->getArrayElementType()->isIntegerTy(8));
+           (field == 0 ? own->isIntegerTy(8) : own->isArrayTy() && own->getArrayElementType()->isIntegerTy(8)) &&
+           llvm::none_of(accesses, is_inside);
   };
   if (record != nullptr) {
     for (const unsigned field : llvm::seq(record->getNumElements()))
-      if (!is_filler(field))
-        find_fields(record->getElementType(field), start + layout.getStructLayout(record)->getElementOffset(field),
-                    layout, runs);
+      if (!is_filler(field)) find_fields(record->getElementType(field), start_of(field), layout, accesses, runs);
   } else if (type->isArrayTy() && has_padding(type, layout)) {
     llvm::Type* element = type->getArrayElementType();
     for (std::uint64_t index = 0; index < type->getArrayNumElements() && runs.size() <= max_runs; ++index)
-      find_fields(element, start + index * layout.getTypeAllocSize(element), layout, runs);
+      find_fields(element, start + index * layout.getTypeAllocSize(element), layout, accesses, runs);
   } else if (!runs.empty() && runs.back().end == start) {
     runs.back().end += layout.getTypeStoreSize(type);
   } else {
@@ -67,7 +86,9 @@ void fill_variable(llvm::IRBuilderBase& ir, llvm::AllocaInst& variable) {
   }
   if (!size || size->isZero()) return;
   std::vector<Run> runs;
-  if (!variable.isArrayAllocation()) find_fields(type, 0, variable.getDataLayout(), runs);
+  std::vector<Run> accesses;
+  find_accesses(variable, 0, variable.getDataLayout(), accesses);
+  if (!variable.isArrayAllocation()) find_fields(type, 0, variable.getDataLayout(), accesses, runs);
   if (variable.isArrayAllocation() || runs.size() > max_runs) runs = {{0, *size}};
   // Padding may be copied, though nothing has written it.
   if (runs.size() != 1 || runs.front().end - runs.front().start != *size)

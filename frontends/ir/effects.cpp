@@ -83,11 +83,10 @@ AccessKind access_kind(Role role, const Assembly& assembly) {
 }
 
 /// `cp.async` may be told how much to read, or that it is to read nothing. It fills the rest with zeros.
-void limit_source(const CallBase& copy, MemoryAccess& source) {
-  llvm::Value* limit = copy.arg_size() > 2 ? copy.getArgOperand(2) : nullptr;
-  // A cache policy has 64 bits.
-  if (limit == nullptr || limit->getType()->isIntegerTy(64)) return;
-  (limit->getType()->isIntegerTy(1) ? source.is_skipped : source.length) = limit;
+void limit_source(const Assembly& copy, MemoryAccess& source) {
+  const bool has_limit = copy.operands().size() > (copy.has("L2::cache_hint") ? 4 : 3);
+  if (llvm::Value* limit = has_limit ? copy.value_of(3) : nullptr)
+    (limit->getType()->isIntegerTy(1) ? source.is_skipped : source.length) = limit;
 }
 
 /// The destination, the source, and for a copy into shared memory its mbarrier.
@@ -110,7 +109,7 @@ void describe_bulk_copy(const Assembly& assembly, Effects& effects) {
   if (is_tensor) effects.unmodelled = {"the tensor map of a copy is not known", Footprint{spaces::any, spaces::any}};
 }
 
-Effects effects_of_assembly(const CallBase& call, const Assembly& assembly) {
+Effects effects_of_assembly(const Assembly& assembly) {
   const Operation operation = assembly.operation();
   if (operation == Operation::Unmodelled)
     return without_model_of(assembly.opcode(), footprint_of(find_opcode(assembly.opcode()), assembly.opcode()));
@@ -141,7 +140,7 @@ Effects effects_of_assembly(const CallBase& call, const Assembly& assembly) {
     effects.accesses.push_back({pointer, access_kind(role, assembly), bytes, std::max<std::uint64_t>(bytes, 1),
                                 scope_in_name(assembly.opcode())});
   }
-  if (operation == Operation::AsyncCopy && effects.accesses.size() == 2) limit_source(call, effects.accesses[1]);
+  if (operation == Operation::AsyncCopy && effects.accesses.size() == 2) limit_source(assembly, effects.accesses[1]);
   if (operation == Operation::BulkCopy || operation == Operation::TensorCopy) describe_bulk_copy(assembly, effects);
   if (operation != Operation::Matrix || effects.accesses.empty()) return effects;
   MemoryAccess& matrix = effects.accesses.front();
@@ -226,7 +225,7 @@ Effects effects_of_block_copy(const llvm::MemIntrinsic& call) {
 }
 
 Effects effects_of_call(const CallBase& call) {
-  if (const auto assembly = Assembly::of(call)) return effects_of_assembly(call, *assembly);
+  if (const auto assembly = Assembly::of(call)) return effects_of_assembly(*assembly);
   if (call.isInlineAsm()) return effects_of_unlifted(call);
   const llvm::Function* callee = call.getCalledFunction();
   if (callee == nullptr) return without_model("it calls through a function pointer");

@@ -56,7 +56,7 @@ private:
   }
 
   Synchronisation decode_fence() {
-    if (name_.starts_with("fence.proxy.async")) return {Kind::ProxyFence};
+    if (name_.starts_with("fence.proxy.async")) return {has("global") ? Kind::None : Kind::ProxyFence};
     Synchronisation result;
     if (has("bulk")) result.queue = Queue::BulkCopies;
     if (has("wgmma")) result.queue = Queue::Products;

@@ -26,11 +26,11 @@ def fragments(matrix, run):
     ).reshape(32, -1)
 
 
-def link_warp(bench, body, word="u32"):
+def link_warp(bench, body, word="u32", clauses=""):
     ctype = {"u32": "unsigned", "u64": "unsigned long long"}[word]
     source = f'extern "C" __global__ void k(const {ctype}* x, {ctype}* y) {{ const int lane = threadIdx.x; {body} }}'
     contract = f"kernel k(x: read {word}[?] align 16, y: mut {word}[?])\n  block 32\n  grid 1\n"
-    bench.link(bench.write("k.cu", source), bench.contract(contract), "--no-guard")
+    bench.link(bench.write("k.cu", source), bench.contract(contract + clauses), "--no-guard")
 
 
 @pytest.mark.parametrize(("name", "dtype", "summed", "sum_dtype", "shape"), PRODUCTS, ids=str)
@@ -66,8 +66,10 @@ STAGE = """
     """
 
 
-def link_stage(bench, form="", wait=0, shift=0):
-    link_warp(bench, STAGE.replace("FORM", form).replace("WAIT", str(wait)).replace("SHIFT", str(shift)))
+def link_stage(bench, form="", wait=0, shift=0, clauses=""):
+    link_warp(
+        bench, STAGE.replace("FORM", form).replace("WAIT", str(wait)).replace("SHIFT", str(shift)), clauses=clauses
+    )
     return {"x": np.arange(256, dtype=np.uint16).view(np.uint32), "y": np.zeros((32, 2), np.uint32)}
 
 
@@ -80,5 +82,6 @@ def test_cp_async_and_ldmatrix(bench, form):
 
 
 def test_the_cpu_device_shows_a_missing_wait_and_a_misaligned_row(bench):
-    assert "= 4294967295, 4294967295," in bench.ferrule(bench.command("k", link_stage(bench, wait=1), "cpu")).stdout
+    arguments = link_stage(bench, wait=1, clauses='  trust races "to be seen at work"\n')
+    assert "= 4294967295, 4294967295," in bench.ferrule(bench.command("k", arguments, "cpu")).stdout
     assert "not 16 aligned bytes of shared memory" in bench.fault("k", "cpu", **link_stage(bench, shift=4))

@@ -110,7 +110,7 @@ def test_a_grid_of_clusters_is_refused(bench):
         (kernel(f'.pragma "used_bytes_mask 1"; ld.u32 %r1, [%y]; {TEST_AND_MARK}'), False, "used_bytes"),
         (kernel("st.u32 [%y], 1; st.u32 [%y + 4], 2;", ".param .u64 .ptr .align 16 y"), False, ".align 16"),
         (kernel("ld.global.nc.L2::64B.u32 %r1, [%y]; st.u32 [%y], %r1;"), False, ".nc"),
-        (kernel(".local .u32 z; cvta.local.u64 %y, z; red.add.u32 [%y], 1;"), False, "as it came"),
+        (kernel(".local .u32 z; st.local.u32 [z], 0; cvta.local.u64 %y, z; red.add.u32 [%y], 1;"), False, "as it came"),
     ],
 )
 def test_ptx_is_compiled_from_its_lifted_form_where_ptxas_would_take_liberties(bench, source, goes_as_it_came, absent):

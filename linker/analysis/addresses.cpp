@@ -20,6 +20,12 @@ llvm::ScalarEvolution& AddressAnalysis::evolution() {
 }
 
 Address AddressAnalysis::locate(llvm::Value* pointer) {
+  const auto [entry, is_new] = located_.try_emplace(pointer);
+  if (is_new) entry->second = compute(pointer);
+  return entry->second;
+}
+
+Address AddressAnalysis::compute(llvm::Value* pointer) {
   // Most pointers are a constant away from their base, and need no analysis.
   llvm::APInt constant(64, 0);
   llvm::Value* base = pointer->stripAndAccumulateConstantOffsets(function_.getDataLayout(), constant, true);

@@ -25,10 +25,12 @@ public:
   std::optional<std::int64_t> distance(const Address& from, const Address& to);
 
 private:
+  Address compute(llvm::Value* pointer);
   llvm::ScalarEvolution& evolution();
 
   llvm::Function& function_;
   llvm::FunctionAnalysisManager& analyses_;
+  llvm::DenseMap<const llvm::Value*, Address> located_;
 };
 
 } // namespace ferrule

@@ -6,6 +6,7 @@
 #include "frontends/ir/types.hpp"
 
 #include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicInst.h>
 
 namespace ferrule {
 namespace {
@@ -128,7 +129,8 @@ private:
   void observe_offset(const Instruction& instruction, LocatedAccess& access) {
     llvm::APInt distance(64, 0);
     const Value* base = access.address->stripAndAccumulateConstantOffsets(function_.ir.getDataLayout(), distance, true);
-    if (base == access.pointees.origins.front().object && access.bytes != 0 && distance.isSignedIntN(48))
+    if (base == access.pointees.origins.front().object && access.bytes != 0 && distance.isSignedIntN(48) &&
+        (access.length == nullptr || llvm::isa<llvm::MemIntrinsic>(instruction)))
       access.start = distance.getSExtValue();
     const std::int64_t start = access.start.value_or(-1);
     for (const Origin& origin : access.pointees.origins) {

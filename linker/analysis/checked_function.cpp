@@ -43,6 +43,8 @@ std::optional<std::size_t> CheckedFunction::slot_of(const llvm::Value* object) c
 const RecipeStep* CheckedFunction::tensor_map_in(const llvm::Value* object) const {
   const auto* parameter = llvm::dyn_cast<llvm::Argument>(object);
   if (parameter == nullptr || !interface.is_kernel || !parameter->hasByValAttr()) return nullptr;
+  // Any other parameter is copied to local memory, where TMA cannot read it.
+  if (!parameter->hasAttribute("nvvm.grid_constant")) return nullptr;
   const RecipeStep& step = recipe_[parameter->getArgNo()];
   return step.is_map() && !provenance_.is_stored_to(parameter) ? &step : nullptr;
 }

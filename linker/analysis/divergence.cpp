@@ -102,32 +102,39 @@ const Divergence::Choices& Divergence::choices_at(const BasicBlock& block, Where
   return entry->second;
 }
 
-Divergence::Blocks Divergence::reachable_by(unsigned thread) {
-  llvm::SetVector<const BasicBlock*> seen;
-  seen.insert(&function_.ir.getEntryBlock());
-  for (std::size_t next = 0; next < seen.size(); ++next) {
-    if (const Choices& choices = choices_at(*seen[next], Where::FirstBlock); !choices.empty())
-      seen.insert(choices[thread]);
-    else
-      seen.insert_range(llvm::successors(seen[next]));
+void Divergence::find_arrivals() {
+  llvm::SetVector<const BasicBlock*> pending;
+  pending.insert(&function_.ir.getEntryBlock());
+  arrivals_[pending.front()] = llvm::BitVector(threads_, true);
+  while (!pending.empty()) {
+    const BasicBlock& block = *pending.pop_back_val();
+    const Choices& choices = choices_at(block, Where::FirstBlock);
+    for (const BasicBlock* next : llvm::successors(&block)) {
+      llvm::BitVector threads = arrivals_.lookup(&block);
+      for (const auto& [thread, chosen] : llvm::enumerate(choices))
+        if (chosen != next) threads.reset(thread);
+      llvm::BitVector& known = arrivals_.try_emplace(next, threads_).first->second;
+      if (threads.reset(known).any()) pending.insert(next);
+      known |= threads;
+    }
   }
-  return {seen.begin(), seen.end()};
 }
 
 std::optional<Divergence::Split> Divergence::find_split(const BasicBlock& site, Convergence scope) {
-  std::vector<bool> arrives(threads_);
-  for (unsigned thread = 0; thread < threads_; ++thread) {
-    arrives[thread] = reachable_by(thread).contains(&site);
+  if (arrivals_.empty()) find_arrivals();
+  const llvm::BitVector arrives = arrivals_.lookup(&site);
+  for (unsigned thread = 0; thread < arrives.size(); ++thread) {
     const unsigned first = first_of_group(thread, scope);
     if (arrives[thread] == arrives[first]) continue;
     const unsigned absent = arrives[thread] ? first : thread;
     // What it does in the blocks that lead to the site, it does together with the others.
     const auto before = llvm::inverse_depth_first(&site);
     const Blocks shared(before.begin(), before.end());
-    const bool only_leaves = llvm::all_of(reachable_by(absent), [&](const BasicBlock* block) {
-      return shared.contains(block) || llvm::none_of(*block, [](const Instruction& instruction) {
-               return instruction.mayWriteToMemory() && !instruction.isLifetimeStartOrEnd();
-             });
+    const bool only_leaves = llvm::all_of(arrivals_, [&](const auto& arrival) {
+      const auto& [block, threads] = arrival;
+      return !threads[absent] || shared.contains(block) || llvm::none_of(*block, [](const Instruction& instruction) {
+        return instruction.mayWriteToMemory() && !instruction.isLifetimeStartOrEnd();
+      });
     });
     return Split{arrives[thread] ? thread : first, absent, only_leaves};
   }

@@ -5,6 +5,8 @@
 #include "linker/analysis/checked_function.hpp"
 #include "linker/analysis/folding.hpp"
 
+#include <llvm/ADT/BitVector.h>
+
 namespace ferrule {
 
 class Divergence {
@@ -39,7 +41,7 @@ private:
 
   KnownConstants indices_of(unsigned thread, Where where) const;
   const Choices& choices_at(const llvm::BasicBlock& block, Where where);
-  Blocks reachable_by(unsigned thread);
+  void find_arrivals();
   bool is_always_uniform(const llvm::Instruction& instruction, Convergence scope);
   bool differs_only_by_lane(llvm::Value* value);
   bool is_uniform_load(const llvm::LoadInst& load) const;
@@ -55,6 +57,8 @@ private:
   Blocks doomed_;
   std::vector<std::pair<const llvm::Instruction*, SpecialRegister>> register_reads_;
   std::map<std::pair<const llvm::BasicBlock*, Where>, Choices> choices_;
+  /// The threads of the first block that may get to each basic block.
+  llvm::DenseMap<const llvm::BasicBlock*, llvm::BitVector> arrivals_;
   std::map<Convergence, Uniformity> uniformities_;
 };
 

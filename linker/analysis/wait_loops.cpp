@@ -45,9 +45,16 @@ private:
   bool follow(const BasicBlock& block, const KnownConstants& given) {
     KnownConstants known = given;
     const BasicBlock* chosen = chosen_successor(block, known);
+    // Which way it leaves must not tell how many polls have failed either.
+    const llvm::Instruction& branch = *block.getTerminator();
+    if (has_succeeded_ && chosen == nullptr && branch.getNumSuccessors() > 1 &&
+        !is_same_each_time(branch.getOperand(0), loop_))
+      return false;
     return --blocks_left_ > 0 && llvm::all_of(llvm::successors(&block), [&](const BasicBlock* next) {
       if (chosen != nullptr && next != chosen) return true;
       if (!loop_.contains(next)) return has_succeeded_ ? takes_nothing_out(block, *next, known) : traps(*next);
+      if (!has_succeeded_ && traps(*next)) return true;
+      if (has_succeeded_ && llvm::any_of(*next, is_trap)) return false;
       if (next == poll_.getParent()) return !has_succeeded_;
       // The values of the iteration that ends are not those of the next.
       KnownConstants entered = next == loop_.getHeader() ? KnownConstants() : known;
@@ -78,7 +85,8 @@ const Instruction* find_awaited_poll(const llvm::Loop& loop) {
   llvm::SmallVector<const Instruction*, 2> busy;
   for (const BasicBlock* block : loop.blocks())
     for (const Instruction& instruction : *block)
-      if (!is_idle(instruction) && busy.emplace_back(&instruction) != busy.front()) return nullptr;
+      if (!is_idle(instruction) && !is_trap(instruction) && busy.emplace_back(&instruction) != busy.front())
+        return nullptr;
   if (busy.empty() || !loop.isInnermost()) return nullptr;
   const Instruction& poll = *busy.front();
   const bool is_poll =

@@ -123,6 +123,10 @@ void CheckEmitter::protect(Instruction& instruction, unsigned part, std::vector<
   Value* holds = ir.CreateAnd(found.is_inside, is_aligned(ir, address, access.align));
   if (access.rows)
     holds = ir.CreateAnd(holds, ir.CreateIsNull(ir.CreateAnd(stride_of(*access.rows), access.align - 1)));
+  if (effects.operation == Operation::BulkCopy)
+    holds = ir.CreateAnd(holds, ir.CreateIsNull(ir.CreateAnd(bytes, access.align - 1)));
+  if (effects.operation == Operation::AsyncCopy)
+    holds = ir.CreateAnd(holds, ir.CreateICmpULE(bytes, ir.getInt64(access.bytes)));
   holds = ir.CreateOr(holds, ir.CreateIsNull(bytes));
 
   if (effects.convergence == Convergence::None) {

@@ -58,6 +58,9 @@ void AccessRecorder::run(Instruction& instruction, const Effects& effects, const
   if (!run_.is_recording()) return;
 
   const bool is_copy = effects.operation == Operation::TensorCopy;
+  if (const std::optional<Assembly> assembly = Assembly::of(instruction); assembly && is_copy)
+    for (const llvm::Value* coordinate : assembly->coordinates())
+      run_.use(values_.word(coordinate), ValueUse::Kind::Address);
   for (const Run& run : plan.runs) {
     SymbolicAccess record = start_record(instruction, effects, SymbolicAccess::by_descriptor,
                                          is_copy ? kind_of_tensor_copy(instruction) : AccessKind::Load);
@@ -89,12 +92,23 @@ void AccessRecorder::run_part(Instruction& instruction, const Effects& effects, 
   const Term address = values_.generic_address(access.address) + row_of_lane(instruction, access);
   const auto targets = values_.resolve(address);
   if (!is_safe(instruction)) check_space(access.address, instruction);
+  const auto is_elsewhere = [](const Pointer& target) {
+    return target.region != nullptr && target.region->visibility != Region::Visibility::Block;
+  };
+  if ((effects.operation == Operation::Mbarrier || (effects.operation == Operation::Matrix && !access.rows)) &&
+      llvm::any_of(targets, is_elsewhere))
+    throw Undecided{"an address that must be in shared memory may not be", location_of(instruction)};
   Lanes value;
   const bool has_result = !instruction.getType()->isVoidTy() && effects.operation != Operation::Mbarrier;
-  if (has_result)
-    values_.set(instruction, value = access.kind == AccessKind::Load
-                                         ? values_.load(instruction, effects, address, targets)
-                                         : values_.unknown(instruction, on::atomic));
+  if (has_result) {
+    // A probe cannot tell whether a count that its loop carries differs between threads.
+    const bool has_own_past = llvm::any_of(run_.state->waits(), [&](Term count) {
+      return count.depends_on(on::thread | (run_.is_recording() ? 0 : on::iteration));
+    });
+    value = access.kind == AccessKind::Load ? values_.load(instruction, effects, address, targets, has_own_past)
+                                            : values_.unknown(instruction, on::atomic);
+    values_.set(instruction, value);
+  }
   if (!run_.is_recording()) return;
 
   if (has_result && effects.operation == Operation::Matrix && !access.rows && run_.mode == Mode::Proof)
@@ -154,7 +168,9 @@ void AccessRecorder::link_copy(Instruction& copy, llvm::MutableArrayRef<Symbolic
   if (llvm::count_if(records, is_source) != 1) return;
   SymbolicAccess& source = *llvm::find_if(records, is_source);
   Lanes content;
-  if (source.region->is_input && (!has_map || run_.is_replay()))
+  if (source.region->is_input && !run_.is_replay() && !has_map)
+    content = {source.region->anchor, source.offset, source.bytes};
+  else if (source.region->is_input && run_.is_replay())
     content = {run_.context.launch.load(*source.region, source.offset, 8), source.bytes};
   else if (run_.mode == Mode::BlockReplay)
     content = source.value = {values_.fresh(on::memory)};
@@ -186,9 +202,18 @@ Lanes AccessRecorder::use_operands(const Instruction& write, const Effects& effe
   for (const llvm::Value* operand : call != nullptr ? call->args() : write.operands()) {
     const Lanes lanes = values_.get(operand);
     for (const Term lane : lanes) run_.use(lane, use);
-    if (tells_value && (call == nullptr ? stored.empty() : operand != access.address)) stored.append(lanes);
+    if (call == nullptr ? stored.empty() : operand != access.address) stored.append(lanes);
   }
-  return stored;
+  if (tells_value) return stored;
+  if (effects.operation != Operation::Matrix || access.rows || run_.mode != Mode::Proof) return {};
+  // A lane's row of `stmatrix` is made of its whole warp's operands.
+  const Lanes row = {values_.fresh(on::unmodelled)};
+  run_.trace.flows.push_back({.instruction = &write,
+                              .path_condition = run_.path_condition,
+                              .results = row,
+                              .inputs = stored,
+                              .is_collective = true});
+  return row;
 }
 
 void AccessRecorder::locate_in_fields(SymbolicAccess& access, llvm::Value* pointer, Term address) {

@@ -87,6 +87,24 @@ VerificationCondition BoundsConditions::aligned(const SymbolicAccess& access) {
   return condition;
 }
 
+std::optional<VerificationCondition> BoundsConditions::has_legal_size(const SymbolicAccess& access) {
+  if (access.completion == Completion::Now || access.part == SymbolicAccess::by_descriptor) return std::nullopt;
+  const Effects effects = effects_of(*access.instruction);
+  const MemoryAccess& own = effects.accesses[access.part];
+  if (own.length == nullptr) return std::nullopt;
+  const bool is_bulk = effects.operation == Operation::BulkCopy;
+  const std::string rule = is_bulk ? concat("a multiple of ", own.align) : concat("at most ", own.bytes);
+  const Term bytes = access.bytes;
+  return VerificationCondition{access.instruction,
+                               access.path_condition,
+                               is_bulk ? is_zero(remainder(bytes, own.align)) : non_negative(-bytes + own.bytes),
+                               bytes,
+                               "whether the size of a copy is " + rule,
+                               [=] { return concat("copies ", spell(bytes), " bytes, where the size must be ", rule); },
+                               {},
+                               bytes.constant().has_value()};
+}
+
 VerificationCondition BoundsConditions::inside_field(const SymbolicAccess& access,
                                                      llvm::ArrayRef<FieldOffset> choices) {
   Term holds = context_.terms.truth(false);
@@ -184,6 +202,7 @@ std::vector<VerificationCondition> BoundsConditions::at(const llvm::Instruction&
     if (access.region == nullptr) continue;
     if (access.region->layout) conditions.push_back(inside(access, as_signed(access.offset, 64)));
     conditions.push_back(aligned(access));
+    if (auto condition = has_legal_size(access)) conditions.push_back(*condition);
     for (const auto& choices : access.fields) conditions.push_back(inside_field(access, choices));
     for (const std::size_t call : access.calls)
       if (auto condition =

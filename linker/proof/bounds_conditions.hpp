@@ -29,6 +29,8 @@ public:
 
   VerificationCondition inside(const SymbolicAccess& access, Term offset);
   VerificationCondition aligned(const SymbolicAccess& access);
+  /// Of an asynchronous copy: that the hardware takes its size. Nothing if any will do.
+  std::optional<VerificationCondition> has_legal_size(const SymbolicAccess& access);
   VerificationCondition inside_field(const SymbolicAccess& access, llvm::ArrayRef<FieldOffset> choices);
   /// Nothing if the callee has no borrow in that region, or does not say how large one is.
   std::optional<VerificationCondition> inside_borrow(const SymbolicAccess& access, const Call& call);

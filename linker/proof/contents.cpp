@@ -2,6 +2,7 @@
 
 #include "abi/support/text.hpp"
 #include "linker/proof/footprint.hpp"
+#include "linker/proof/influence.hpp"
 #include "linker/proof/order/writers.hpp"
 #include "linker/proof/smt/machine.hpp"
 
@@ -98,6 +99,8 @@ private:
         Reader reader = found->second;
         all.erase(found);
         if (!admit(reader)) return;
+        // A load whose value goes nowhere may race, or read what nothing has written.
+        if (reader.access != nullptr) reader.path_condition &= is_used(trace_, *reader.access);
         readers_[atom.node()] = reader;
         if (reader.cell != nullptr)
           for (const Written& each : reader.cell->written) pending.append({each.value, each.path_condition});
@@ -147,7 +150,7 @@ private:
     const auto own = increment_of(*atomic.instruction);
     const auto* step = own ? llvm::dyn_cast_or_null<llvm::ConstantInt>(own->step) : nullptr;
     if (!own || (own->step != nullptr && (step == nullptr || !step->getValue().isStrictlyPositive())) ||
-        may_be_aliased(region))
+        region.visibility == Region::Visibility::Thread || may_be_aliased(region))
       return false;
     Term draws = terms_.constant(0);
     std::vector<const SymbolicAccess*> starts;

@@ -7,6 +7,7 @@
 // gives the dividend back together with the quotient. So no product is left for the solver.
 #include "linker/proof/coordinates.hpp"
 
+#include "linker/proof/footprint.hpp"
 #include "linker/proof/smt/digits.hpp"
 
 namespace ferrule::proof {
@@ -197,11 +198,49 @@ Position take_apart(ProofContext& context, const SymbolicAccess& access, llvm::A
   return position;
 }
 
+/// The part of a linear offset that `stride` does not divide. A remainder such as `b - 6 * (b / 6)` is kept together.
+Term part_below(ThreadTables& tables, Term offset, Integer stride) {
+  const auto [own, others] = split_by_thread(tables, offset);
+  Term low = remainder(own, stride);
+  Term rest = others;
+  for (const auto& [atom, factor] : Polynomial(others).parts) {
+    if (atom->kind != Node::Kind::Quotient || !atom->operands[0]->is_variable()) continue;
+    const Term digit = remainder(atom->operands[0], atom->number) * cofactor(rest, {atom->operands[0], 1});
+    if (Polynomial(digit).common_factor() % stride == 0) continue;
+    low = low + digit;
+    rest = rest - digit;
+  }
+  for (const auto& [atom, factor] : Polynomial(rest).parts)
+    if (factor % stride != 0) low = low + atom * factor;
+  return low;
+}
+
+/// Strides that are constants make no products. But a solver is slow to see the digits in a sum of many parts.
+void split_at_constant_strides(ProofContext& context, const SymbolicAccess& access, Coordinates& coordinates) {
+  const Layout declared = context.launch.declared_layout(*access.region);
+  for (const Layout::Axis& axis : llvm::drop_end(declared.axes)) {
+    const Term whole = coordinates.values.front();
+    const Integer stride = axis.stride.constant().value_or(0);
+    if (stride <= 0) continue;
+    const Term low = part_below(context.tables, whole, stride);
+    if (remainder(whole - low, stride).constant() != 0) continue;
+    if (!context.rules_out(~(non_negative(low) & at_most(low + access.bytes, axis.stride)), Lemmas::Few)) continue;
+    coordinates.values.front() = quotient(whole - low, stride);
+    coordinates.values.insert(coordinates.values.begin(), low);
+    coordinates.radices.insert(llvm::find(coordinates.radices, Term()), {axis.stride, Term()});
+  }
+}
+
 Position locate(ProofContext& context, const SymbolicAccess& access, llvm::ArrayRef<Term> plan) {
   const auto indices = access.region->layout->indices(access.offset);
   Position position{.facts = context.terms.truth(true)};
   if (plan.empty() && llvm::all_of(indices, is_linear)) {
     position.coordinates = {Lanes(indices.size()), Lanes(llvm::reverse(indices))};
+    const auto divides_block = [](const Monomial& part) {
+      return part.term->kind == Node::Kind::Quotient && part.term.depends_on(on::block);
+    };
+    if (indices.size() == 1 && llvm::any_of(Polynomial(indices.front()).parts, divides_block))
+      split_at_constant_strides(context, access, position.coordinates);
   } else {
     using enum DigitForm::Quotients;
     const auto rank = [&](const Position& each) {

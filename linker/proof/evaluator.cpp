@@ -273,7 +273,7 @@ llvm::SmallVector<Pointer, 1> Evaluator::resolve(Term address) {
 }
 
 Lanes Evaluator::load(const Instruction& instruction, const Effects& effects, Term address,
-                      llvm::ArrayRef<Pointer> targets) {
+                      llvm::ArrayRef<Pointer> targets, bool has_own_past) {
   if (effects.is_volatile) return unknown(instruction, on::atomic);
   const auto lanes = widths(instruction.getType());
   const bool is_assembly = llvm::isa<llvm::CallBase>(instruction);
@@ -299,6 +299,8 @@ Lanes Evaluator::load(const Instruction& instruction, const Effects& effects, Te
       words.push_back(launch_.load(*targets[0].region, targets[0].offset + lane * width / 8, width));
     return words;
   }
+  // Without a race, two threads get the same, unless one of them has waited for a store that the other has not.
+  if (has_own_past) return unknown(instruction, on::memory);
   Lanes arguments = iterations;
   for (const Term index : launch_.block) arguments.push_back(known_(index));
   arguments.push_back(address);
@@ -490,7 +492,9 @@ Term Evaluator::source_lane(const Shuffle& shuffle) {
 
 /// After `x = x + shuffle_xor(x, m)` for each of five bits, all lanes hold one value.
 Lanes Evaluator::join_halves(Instruction& instruction) {
-  if (swapped_.empty() || !commutes(instruction) || widths(instruction.getType()).size() != 1) return {};
+  if (swapped_.empty() || !commutes(instruction) || widths(instruction.getType()).size() != 1 ||
+      widths(instruction.getType())[0] > 32)
+    return {};
   for (const unsigned side : {0, 1}) {
     const Term own = word(instruction.getOperand(side));
     const auto [source, bits] = swapped_.lookup(word(instruction.getOperand(1 - side)).node());

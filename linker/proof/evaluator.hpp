@@ -40,8 +40,9 @@ public:
 
   /// Of an instruction that does not touch memory.
   Lanes compute(llvm::Instruction& instruction);
+  /// `has_own_past` says that the thread may have waited for what others that get here have not.
   Lanes load(const llvm::Instruction& instruction, const Effects& effects, Term address,
-             llvm::ArrayRef<Pointer> targets);
+             llvm::ArrayRef<Pointer> targets, bool has_own_past);
   /// It may differ between threads, and each time that it is computed.
   Lanes unknown(const llvm::Value& value, Sources sources = on::unmodelled);
   /// The same, for what is no value of the function.

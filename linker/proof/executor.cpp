@@ -41,6 +41,8 @@ using llvm::BasicBlock;
 using llvm::Instruction;
 
 constexpr std::size_t max_steps = 400'000;
+/// What an instruction of a replay takes, in the solver's units.
+constexpr std::int64_t work_per_step = 4;
 /// Of a block's replay, in which each step is then taken for every thread.
 constexpr std::size_t max_block_steps = 80'000;
 /// No loop is taken to run more often.
@@ -189,6 +191,8 @@ private:
       note_integer(phi);
     }
     steps_ += block.size();
+    if (is_replay_ && threads_ == nullptr)
+      context_.solver.charge(work_per_step * static_cast<std::int64_t>(block.size()));
     if (steps_ > (threads_ != nullptr ? max_block_steps : max_steps)) throw Undecided{"it is too long to follow"};
     for (Instruction& instruction : llvm::make_range(block.getFirstNonPHIIt(), block.end())) {
       if (is_recording() && !is_replay_) trace_.reached.insert(&instruction);
@@ -364,7 +368,9 @@ private:
     if (const auto length = recurrence.unrolled_length()) return unroll(loop, entry, *length);
 
     const Recurrence::Iteration iteration = recurrence.any_iteration(
-        entered, is_recording() && (context_.function.interface.has_stated_contract || !context_.solver.is_exhausted()) ? Recurrence::Invariants::Wanted : Recurrence::Invariants::Skipped);
+        entered, is_recording() && (context_.function.interface.has_stated_contract || !context_.solver.is_exhausted())
+                     ? Recurrence::Invariants::Wanted
+                     : Recurrence::Invariants::Skipped);
     Edge start{nullptr, entry.path_condition & iteration.is_reached, iteration.values};
     for (const std::size_t lane : unwritten)
       start.lanes[lane] = choose(is_zero(iteration.counter), entry.lanes[lane], start.lanes[lane]);
@@ -426,7 +432,9 @@ private:
     first.set(counter, terms_.constant(0));
     lose(entry, [&](std::size_t lane) { return first(start.lanes[lane]) == entry.lanes[lane]; });
     for (const Edge& repeat : frame.repeats)
-      lose(repeat, [&](std::size_t lane) { return repeat.lanes[lane] == entry.lanes[lane]; });
+      lose(repeat, [&](std::size_t lane) {
+        return llvm::all_equal({repeat.lanes[lane], start.lanes[lane], entry.lanes[lane]});
+      });
     for (const Edge& exit : frame.exits) {
       lose(exit, [&](std::size_t lane) {
         bool is_renamed = false;

@@ -19,7 +19,10 @@ bool can_share_group(const SymbolicAccess& a, const SymbolicAccess& b) {
 /// Of the spans so far, the one that reaches furthest, and the one that does so among those of other threads.
 class Frontier {
 public:
-  void add(const Span& span) {
+  explicit Frontier(Threads threads) : threads_(threads) {}
+
+  void add(Span span) {
+    span.thread = owner_of(span);
     if (span.end > first_.end) {
       if (span.thread != first_.thread) second_ = first_;
       first_ = span;
@@ -27,11 +30,16 @@ public:
       second_ = span;
     }
   }
-  bool reaches(const Span& span, Threads threads) const {
-    return (threads == Threads::Any || span.thread != first_.thread ? first_ : second_).end > span.start;
+  bool reaches(const Span& span) const {
+    return (threads_ == Threads::Any || owner_of(span) != first_.thread ? first_ : second_).end > span.start;
   }
 
 private:
+  unsigned owner_of(const Span& span) const {
+    return threads_ == Threads::OfDifferentWarps ? span.thread / warp_size : span.thread;
+  }
+
+  Threads threads_;
   Span first_{0, -Range::endless, ~0U};
   Span second_ = first_;
 };
@@ -128,10 +136,10 @@ std::vector<AccessGroup> group_accesses(ThreadTables& tables, llvm::ArrayRef<con
 
 bool spans_overlap(const Spans& a, const Spans& b, Threads threads) {
   if (a.all.empty() || b.all.empty()) return true;
-  std::array<Frontier, 2> frontiers;
+  std::array frontiers = {Frontier(threads), Frontier(threads)};
   if (&a == &b)
     return llvm::any_of(a.all, [&](const Span& span) {
-      const bool is_reached = frontiers[0].reaches(span, threads);
+      const bool is_reached = frontiers[0].reaches(span);
       frontiers[0].add(span);
       return is_reached;
     });
@@ -140,7 +148,7 @@ bool spans_overlap(const Spans& a, const Spans& b, Threads threads) {
     const std::size_t side =
         left[1].empty() || (!left[0].empty() && left[0].front().start <= left[1].front().start) ? 0 : 1;
     const Span& span = left[side].consume_front();
-    if (frontiers[1 - side].reaches(span, threads)) return true;
+    if (frontiers[1 - side].reaches(span)) return true;
     frontiers[side].add(span);
   }
   return false;

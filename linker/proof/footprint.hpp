@@ -53,7 +53,7 @@ struct AccessGroup {
 
 std::vector<AccessGroup> group_accesses(ThreadTables& tables, llvm::ArrayRef<const SymbolicAccess*> accesses);
 
-enum class Threads : bool { Different, Any };
+enum class Threads : std::uint8_t { Any, Different, OfDifferentWarps };
 /// Whether two spans overlap, if the bases are equal. A span of a footprint that is given twice does not meet itself.
 bool spans_overlap(const Spans& a, const Spans& b, Threads threads);
 

@@ -1,6 +1,7 @@
 #include "linker/proof/launch.hpp"
 
 #include "abi/support/text.hpp"
+#include "abi/tensor_map.hpp"
 #include "frontends/ir/references.hpp"
 #include "frontends/ir/space.hpp"
 #include "linker/analysis/checked_function.hpp"
@@ -212,6 +213,11 @@ void Launch::declare_arguments(const llvm::Function& function) {
     // Messages name an array by its object.
     for (Region& region : regions_)
       if (step.is_map() && region.slot == step.value.slot && region.object == nullptr) region.object = &argument;
+    // No launch gets a descriptor of a larger array.
+    if (const std::size_t slot = step.value.slot; step.kind == RecipeStep::Kind::Descriptor)
+      for (const std::size_t axis : llvm::seq(contract.parameters[slot].array->extents.size()))
+        facts &= implies(scope_->layout(slot).is_present,
+                         at_most(scope_->extent(slot, axis), terms.constant(max_tensor_map_extent)));
     if (argument.hasByValAttr()) continue;
     if (step.kind == RecipeStep::Kind::Computed) {
       value = scope_->value(step.value);

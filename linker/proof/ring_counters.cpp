@@ -98,9 +98,14 @@ bool Recurrence::solve_ring(const Ring& ring, Term entered) {
   step = unreduced(step, laps * ring.size);
   const auto moves_on = [&](Range places) {
     Term holds = terms_.truth(true);
-    for (Integer place = places.low; place <= places.high; ++place)
+    for (Integer place = places.low; place <= places.high; ++place) {
       for (Integer lap = 0; lap < laps; ++lap)
         holds &= same_word(next_at(place, lap), digit(step + (place + lap * ring.size)), word.width);
+      // The phase follows the stage only if that moves on too.
+      if (ring.phase)
+        holds &= same_word(next_of(stage, {{stage.variable, place * ring.unit}}),
+                           remainder(step + place, ring.size) * ring.unit, stage.width);
+    }
     return holds.is_true() || context_.rules_out(~holds, Lemmas::Few);
   };
   if (!moves_on({0, ring.size - 1})) return false;

@@ -46,6 +46,8 @@ void SyncState::for_each_term(llvm::function_ref<void(Term&, bool)> visit) {
   }
 }
 
+Lanes SyncState::waits() const { return Lanes(llvm::map_range(channels, std::mem_fn(&Counts::waits))); }
+
 Lanes SyncState::terms() const {
   Lanes all;
   SyncState(*this).for_each_term([&](Term& term, bool) { all.push_back(term); });

@@ -85,6 +85,9 @@ struct SyncState {
   Groups& groups(Completion queue) { return queues[static_cast<std::size_t>(queue)]; }
   const Groups& groups(Completion queue) const { return queues[static_cast<std::size_t>(queue)]; }
 
+  /// By channel.
+  Lanes waits() const;
+
   /// Always in the same order.
   void for_each_term(llvm::function_ref<void(Term&, bool is_count)> visit);
   Lanes terms() const;

@@ -178,6 +178,11 @@ std::shared_ptr<const SyncState> Synchroniser::state_if(Term condition) {
   const auto poll = open_polls_.find(condition.node());
   if (poll == open_polls_.end()) return run_.state;
   SyncEvent event = poll->second;
+  // The event is dated here. That must make no difference to the phase that it is for, or to what precedes it.
+  const auto known = [](const SyncState& state) {
+    return std::tuple(state.block_barrier, state.warp_barrier, state.waits());
+  };
+  if (known(*event.when.state) != known(*run_.state)) return run_.state;
   event.path_condition = run_.path_condition & condition;
   event.when = run_.now();
   if (run_.is_recording()) run_.trace.events.push_back(event);

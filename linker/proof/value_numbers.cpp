@@ -1,6 +1,7 @@
 #include "linker/proof/value_numbers.hpp"
 
 #include "linker/proof/evaluator.hpp"
+#include "linker/proof/smt/machine.hpp"
 
 #include <llvm/ADT/SmallVectorExtras.h>
 
@@ -12,9 +13,49 @@ using Kind = Node::Kind;
 constexpr unsigned max_depth = 1500;
 constexpr std::size_t max_keys = 3'000'000;
 
-enum Tag : std::uint8_t { Constant, Uniform, Unique, Applied, Warp, Carried, Whole };
+enum Tag : std::uint8_t { Constant, Uniform, Unique, Applied, Warp, Carried, Gathered, Product, Fused, Whole };
 
 std::uint64_t bits_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+
+bool is_widened(const llvm::Instruction& shuffle) {
+  llvm::SmallSetVector<const llvm::Value*, 4> copies;
+  copies.insert(&shuffle);
+  for (std::size_t next = 0; next < copies.size(); ++next) {
+    for (const llvm::User* user : copies[next]->users()) {
+      if (llvm::isa<llvm::SExtInst, llvm::ZExtInst>(user) && user->getType()->getScalarSizeInBits() > 32) return true;
+      if (llvm::isa<llvm::PHINode, llvm::SelectInst, llvm::FreezeInst, llvm::ExtractValueInst>(user))
+        copies.insert(user);
+    }
+  }
+  return false;
+}
+
+/// Of `t * n - 32 * (t / 32) * n + x`, the terms `t - 32 * (t / 32)`, `n` and `x`: each factor that the thread alone
+/// decides with what it multiplies, and then the rest. Nothing if that gathers no two parts of the sum.
+Lanes gather_thread_parts(ThreadTables& tables, Term sum) {
+  Terms& terms = *sum->pool;
+  llvm::MapVector<const Node*, Term> by_cofactor;
+  Term rest = sum;
+  std::size_t gathered = 0;
+  for (const auto& [monomial, factor] : Polynomial(sum).parts) {
+    Term own = terms.constant(factor);
+    Term cofactor = terms.constant(1);
+    for (const Term atom : atoms_of(monomial)) {
+      Term& side = tables.of(atom) != nullptr ? own : cofactor;
+      side = side * atom;
+    }
+    if (own.constant()) continue;
+    Term& total = by_cofactor.try_emplace(cofactor.node(), terms.constant(0)).first->second;
+    total = total + own;
+    rest = rest - monomial * factor;
+    ++gathered;
+  }
+  if (gathered == by_cofactor.size()) return {};
+  Lanes parts;
+  for (const auto& [cofactor, own] : by_cofactor) parts.append({own, Term(cofactor)});
+  parts.push_back(rest);
+  return parts;
+}
 
 } // namespace
 
@@ -68,7 +109,7 @@ ValueNumbers::Numbers ValueNumbers::unique(const void* owner) {
   return numbers;
 }
 
-ValueNumbers::Numbers ValueNumbers::combine(Key head, llvm::ArrayRef<Term> operands, unsigned depth, bool commutes) {
+ValueNumbers::Numbers ValueNumbers::combine(Key head, llvm::ArrayRef<Term> operands, unsigned depth, Order order) {
   llvm::SmallVector<const Numbers*> inputs;
   for (const Term operand : operands) inputs.push_back(&number(operand, depth));
   const std::size_t fixed = head.size();
@@ -76,7 +117,12 @@ ValueNumbers::Numbers ValueNumbers::combine(Key head, llvm::ArrayRef<Term> opera
   for (std::size_t thread = 0; thread < tables_.threads(); ++thread) {
     head.resize(fixed);
     for (const Numbers* input : inputs) head.push_back((*input)[thread]);
-    if (commutes) std::sort(head.begin() + fixed, head.end());
+    const llvm::MutableArrayRef own = llvm::MutableArrayRef(head).drop_front(fixed);
+    if (order == Order::Any) llvm::sort(own);
+    if (const std::size_t half = own.size() / 2;
+        order == Order::EitherHalfFirst &&
+        std::ranges::lexicographical_compare(own.drop_front(half), own.take_front(half)))
+      std::ranges::rotate(own, own.begin() + half);
     numbers.push_back(intern(head));
   }
   return numbers;
@@ -98,12 +144,14 @@ ValueNumbers::Numbers ValueNumbers::compute(Term term, unsigned depth) {
     }
     return numbers;
   }
+  if (const Lanes parts = term->kind == Kind::Sum ? gather_thread_parts(tables_, term) : Lanes(); !parts.empty())
+    return combine({Gathered}, parts, depth);
   if (term->kind != Kind::Application) {
     // Only a plain sum, as in a reduction of integers, need be seen to equal another.
     const bool commutes = term->kind == Kind::Sum && term->number == 0 &&
                           llvm::all_of(term->factors, [](Integer factor) { return factor == 1; });
     return combine({Applied, static_cast<std::uint64_t>(term->kind), commutes ? 0 : term->id}, term->operands, depth,
-                   commutes);
+                   commutes ? Order::Any : Order::Fixed);
   }
 
   if (const CarriedValue* value = carried_.lookup(term->symbol)) return carried(*value, term, depth);
@@ -113,7 +161,18 @@ ValueNumbers::Numbers ValueNumbers::compute(Term term, unsigned depth) {
                                                     : nullptr;
   if (const auto [flow, index] = flows_.lookup(result); flow != nullptr) return through(*flow, index, term, depth);
   if (!term->symbol->is_function || term->is_variable()) return unique(term.node());
-  return combine({Applied, bits_of(term->symbol)}, term->operands, depth, is_commutative(*term->symbol));
+  const llvm::StringRef name = term->symbol->name;
+  const llvm::ArrayRef operands = term->operands;
+  const auto width = static_cast<std::uint64_t>(term->range.high);
+  if (name.starts_with("fmul") && operands.size() == 2) return combine({Product, width}, operands, depth, Order::Any);
+  if (name.contains("fma.") && operands.size() == 3) {
+    Numbers numbers = combine({Product, width}, operands.drop_back(), depth, Order::Any);
+    for (auto&& [own, addend] : llvm::zip(numbers, number(operands.back(), depth)))
+      own = intern({Fused, bits_of(term->symbol), std::min(own, addend), std::max(own, addend)});
+    return numbers;
+  }
+  return combine({Applied, bits_of(term->symbol)}, term->operands, depth,
+                 is_commutative(*term->symbol) ? Order::EitherHalfFirst : Order::Fixed);
 }
 
 ValueNumbers::Numbers ValueNumbers::through(const Flow& flow, std::size_t result, Term atom, unsigned depth) {
@@ -130,7 +189,9 @@ ValueNumbers::Numbers ValueNumbers::through(const Flow& flow, std::size_t result
     if (lanes == nullptr || tables_.threads() % warp_size != 0 ||
         effects_of(*flow.instruction).convergence != Convergence::Warp)
       return unique(atom.node());
-    const Numbers& given = number(inputs.front(), depth);
+    // The two are equal in 32 bits only, which does not show unless the result is widened.
+    const Numbers& given =
+        number(is_widened(*flow.instruction) ? as_signed(inputs.front(), 32) : inputs.front(), depth);
     for (auto&& [thread, own] : llvm::enumerate(numbers)) own = given[thread - thread % warp_size + (*lanes)[thread]];
     return numbers;
   }

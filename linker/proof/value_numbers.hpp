@@ -31,11 +31,14 @@ public:
 
 private:
   using Key = llvm::SmallVector<std::uint64_t, 6>;
+  /// In which the operands give one result. Those of an operation on two vectors are the lanes of one, then the
+  /// other's.
+  enum class Order : std::uint8_t { Fixed, EitherHalfFirst, Any };
 
   std::uint32_t intern(const Key& key) { return keys_.try_emplace(key, keys_.size()).first->second; }
   const Numbers& number(Term term, unsigned depth = 0);
   Numbers compute(Term term, unsigned depth);
-  Numbers combine(Key head, llvm::ArrayRef<Term> operands, unsigned depth, bool commutes = false);
+  Numbers combine(Key head, llvm::ArrayRef<Term> operands, unsigned depth, Order order = Order::Fixed);
   Numbers unique(const void* owner);
   Numbers through(const Flow& flow, std::size_t result, Term atom, unsigned depth);
   Numbers carried(const CarriedValue& value, Term atom, unsigned depth);

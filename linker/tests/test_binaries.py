@@ -13,7 +13,7 @@ TARGET = f"--arch {ARCH}"
 DOUBLE = apply_kernel("", "2 * x[i]")
 CALLER = apply_kernel('extern "C" __device__ float triple(float);', "triple(x[i])")
 CALLEE = 'extern "C" __device__ float triple(float x) { return 3 * x; }'
-BODY = ("access", "aliasing", "barriers", "bounds", "races")
+BODY = ("access", "aliasing", "barriers", "bounds", "races", "initialisation")
 
 
 def binary(bench, name, text, form="cubin", flags=f"-arch={ARCH}"):

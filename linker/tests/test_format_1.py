@@ -57,7 +57,7 @@ def check_values(bench):
 
 def test_a_module_of_format_1_loads_whole_and_runs(bench):
     shutil.copy(FIXTURES / "app.fer", bench.folder)
-    assert without_new_members(inspect(bench), EXPECTED) == EXPECTED
+    assert without_new_members(inspect(bench), EXPECTED) == EXPECTED | {"format": 2}
     check_values(bench)
 
 

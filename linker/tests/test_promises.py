@@ -31,7 +31,8 @@ def test_an_operation_has_a_value_for_all_operands_and_removes_no_test(bench):
           if (0 <= index && index < 2) y[8 + index] = 0;
         }"""
     heading = "k(truths: read bool[2], y: write i32[10], lowest: i32, zero: i32, far: i32, none: read i32[1] optional)"
-    bench.link(bench.write("k.cu", source), bench.contract(one_thread(heading)), "--strict --no-guard")
+    bench.link(bench.write("k.cu", source), bench.contract(one_thread(heading)), "--no-guard")
+    assert [name for name, verdict in bench.verdicts()["k"].items() if verdict != "proved"] == ["initialisation"]
     truths = np.array([2, 0], np.uint8).view(bool)
     assert bench.run("k", truths=truths, lowest=-(2**31), zero=0, far=32)[:8].tolist() == [
         0,
@@ -78,7 +79,7 @@ def test_what_rests_on_a_promise_is_trusted_and_the_promise_is_withdrawn(bench):
     contracts += one_thread("written(y: write i32[1], n: u32, row: Row)")
     for name, (body, _) in UNPROVED.items():
         source += f'extern "C" __global__ void {name}(int* y, unsigned n) {{ {body} }}\n'
-        contracts += one_thread(f"{name}(y: write i32[4], n: u32)")
+        contracts += one_thread(f"{name}(y: write i32[4], n: u32)") + '  trust initialisation "it is not the subject"\n'
     bench.link(bench.write("k.cu", source), bench.contract(contracts), f"--arch {ARCH} --no-guard")
     bodies = bench.bodies()
     for name, (_, words) in UNPROVED.items():

@@ -182,3 +182,19 @@ def test_limits_keep_a_divisor_positive_and_leave_no_check(bench):
     body = bench.bodies()["k"]
     assert "within the kernel's limits" in body["verdicts"]["bounds"]["reason"]
     assert "step >= 1" in str(body)
+
+
+ROWS = """
+extern "C" __global__ void k(float* y, int stride) {
+  for (int column = threadIdx.x; column < stride; column += 128) y[(int)blockIdx.x * STEP * stride + column] = blockIdx.x;
+}
+"""
+
+
+@pytest.mark.parametrize(("step", "verdict"), [(1, "proved"), (4, "trusted")])
+def test_an_index_that_overflows_races_only_if_it_can_leap_over_the_negative_numbers(bench, step, verdict):
+    contract = f"kernel k(y: write f32[rows, {step}, stride], stride: i32)\n  block 128\n  grid rows\n"
+    bench.link(bench.write("k.cu", ROWS.replace("STEP", str(step))), bench.contract(contract))
+    within_limits, past_them = bench.all_bodies("k")
+    assert within_limits["verdicts"]["races"]["verdict"] != "trusted"
+    assert past_them["verdicts"]["races"]["verdict"] == verdict

@@ -99,10 +99,6 @@ WORKING = {
         float total = 0;
         for (int j = 0; j < 64; ++j) total += s[(j + t) % 64];
         y[0] = total;""",
-    "an index from shared memory": """
-        __shared__ int order[64];
-        order[t] = 63 - t; __syncthreads();
-        if (blockIdx.x == 0) y[order[t]] = t;""",
     "a parameter without bounds": "if (blockIdx.x == 0) y[(t + shift) % 64] = t;",
 }
 

@@ -237,7 +237,7 @@ def test_cuda_calls_a_safe_function_and_its_fault_reaches_the_host(bench, librar
     assert bench.bodies()["lookup"]["contract"].startswith(
         "device lookup(table: read f32[table_size], table_size: u64, index: i32)"
     )
-    expected = dict.fromkeys(("signature", "access", "aliasing", "barriers", "races"), "proved")
+    expected = dict.fromkeys(("signature", "access", "aliasing", "barriers", "races", "initialisation"), "proved")
     assert bench.verdicts()["lookup"] == expected | {"bounds": "guarded"}
 
 

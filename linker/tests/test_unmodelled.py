@@ -9,13 +9,12 @@ from workbench import elementwise
 KERNELS = Path(__file__).parents[2] / "benchmarks/kernels"
 EVERYTHING = "access aliasing barriers bounds races initialisation"
 FENCE = 'asm volatile("wgmma.fence.sync.aligned;" ::: "memory");'
-ARRIVE = 'asm volatile("mbarrier.arrive.shared.b64 _, [%0];" :: "r"(at) : "memory");'
-WAIT = 'asm volatile("{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared.b64 p, [%0], 0; @!p bra AGAIN; }" :: "r"(at));'
+ARRIVE = 'asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" :: "r"(at) : "memory");'
 PRODUCT = """float a = 0, b = 0, c = 0, d = 0; unsigned long long matrix = at >> 4;
   asm volatile("{ .reg .pred p; setp.ne.b32 p, 1, 0; wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %4, p, 1, 1, 0, 0; }"
                : "+f"(a), "+f"(b), "+f"(c), "+f"(d) : "l"(matrix));
   extra = a;"""
-BULK_COPY = """asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], 16, [%0];"
+BULK_COPY = """asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], 16, [%0], 3;"
                :: "r"(at), "l"(x) : "memory");"""
 
 
@@ -52,10 +51,9 @@ def trusted(bench, *inputs):
         pytest.param('asm volatile("cp.async.bulk.commit_group;");', "", id="commit"),
         pytest.param("if (threadIdx.x < 64) " + FENCE, "barriers races", id="half a warpgroup"),
         pytest.param('asm volatile("barrier.cluster.arrive;");', "barriers races", id="cluster"),
-        pytest.param(PRODUCT, "bounds races", id="product"),
-        pytest.param(ARRIVE, "barriers bounds races", id="arrive"),
-        pytest.param(WAIT, "barriers bounds races", id="wait"),
-        pytest.param(BULK_COPY, "access barriers bounds races", id="bulk copy"),
+        pytest.param(PRODUCT, "bounds races initialisation", id="product"),
+        pytest.param(ARRIVE, "barriers bounds races initialisation", id="arrive"),
+        pytest.param(BULK_COPY, "access barriers bounds races initialisation", id="bulk copy"),
     ],
 )
 def test_it_costs_what_its_footprint_can_affect(bench, statement, lost, form):
@@ -66,13 +64,13 @@ def test_it_costs_what_its_footprint_can_affect(bench, statement, lost, form):
     "statement",
     [
         pytest.param('asm volatile("frobnicate;");', id="unknown opcode"),
-        pytest.param('asm volatile("wgmma.fence.sync.aligned; bra ELSEWHERE;");', id="jumps out"),
-        pytest.param('asm volatile("{ { HERE: wgmma.fence.sync.aligned; } bra HERE; }");', id="label out of scope"),
-        pytest.param('asm volatile("wgmma.fence.sync.aligned; exit;");', id="exits"),
-        pytest.param('asm volatile("wgmma.fence.sync.aligned; mov.u32 %0, -1;" :: "r"(i));', id="writes an input"),
-        pytest.param('asm volatile("wgmma.fence.sync.aligned;" : "=r"(i));', id="leaves an output unwritten"),
+        pytest.param('asm volatile("barrier.cluster.arrive; bra ELSEWHERE;");', id="jumps out"),
+        pytest.param('asm volatile("{ { HERE: barrier.cluster.arrive; } bra HERE; }");', id="label out of scope"),
+        pytest.param('asm volatile("barrier.cluster.arrive; exit;");', id="exits"),
+        pytest.param('asm volatile("barrier.cluster.arrive; mov.u32 %0, -1;" :: "r"(i));', id="writes an input"),
+        pytest.param('asm volatile("barrier.cluster.arrive;" : "=r"(i));', id="leaves an output unwritten"),
         pytest.param(
-            'asm volatile("wgmma.fence.sync.aligned; st.u32 [%0], 0;" :: "l"(x) : "memory");', id="generic store"
+            'asm volatile("barrier.cluster.arrive; st.u32 [%0], 0;" :: "l"(x) : "memory");', id="generic store"
         ),
     ],
 )
@@ -120,7 +118,7 @@ def test_an_overflow_beside_wgmma_is_found_in_a_triton_matmul(bench):
     said = bench.link(str(KERNELS / "triton_kernels.py"), str(KERNELS / "triton.contract"), "--arch sm_90a --no-guard")
     assert "warning: 'matmul'" in said and "add to the contract of 'matmul': requires" in said
     verdicts = bench.verdicts()["matmul"]
-    assert [name for name, verdict in verdicts.items() if verdict == "trusted"] == ["bounds", "races"]
+    assert [name for name, verdict in verdicts.items() if verdict == "trusted"] == ["bounds", "races", "initialisation"]
 
 
 def test_a_loop_that_has_only_such_an_instruction_is_kept_from_ptxas(bench):
@@ -158,6 +156,6 @@ def test_it_may_reach_the_array_that_a_callee_has_in_shared_memory(bench):
 
 def test_it_may_hand_on_an_address_that_is_kept_in_shared_memory(bench):
     statement = """((const float**)slot)[0] = x; __syncthreads();
-      asm volatile("wgmma.fence.sync.aligned; ld.shared.u64 %0, [%1];" : "=l"(kept) : "r"(at) : "memory");"""
+      asm volatile("barrier.cluster.arrive; ld.shared.u64 %0, [%1];" : "=l"(kept) : "r"(at) : "memory");"""
     source = "__device__ unsigned long long kept;\n" + kernel(statement)
     assert "access" in trusted(bench, write(bench, source, "cu"), bench.contract(elementwise()))

@@ -27,7 +27,7 @@ KERNELS = {
         'asm volatile("cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%0, {%1}], [%1];" :: "l"(x), "r"(0));',
         "access",
         "trusted",
-        "has no model",
+        "tensor map",
     ),
     "loaded": ("stash[i] = 0;", "access", "trusted", "unknown origin"),
     "scrambled": ("*(float*)((size_t)x * n) = 0;", "access", "trusted", "unknown origin"),
@@ -67,7 +67,7 @@ KERNELS = {
         "trusted",
         "only some threads",
     ),
-    "partial_mask": ("if (t < 16) y[i] = __shfl_sync(0xffff, x[i], 0);", "barriers", "trusted", "only some threads"),
+    "partial_mask": ("if (t < 16) y[i] = __shfl_sync(0xffff, x[i], 0);", "barriers", "proved", ""),
     "uniform_loop": (
         "for (int j = n; j > 0; j /= 2) { if (t < j) y[t] += 1; __syncthreads(); }",
         "barriers",

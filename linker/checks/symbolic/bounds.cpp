@@ -76,7 +76,10 @@ private:
 
   /// It also simplifies the access, with what it has learnt of it.
   bool check(SymbolicAccess& access) {
-    if (access.is_clipped) return true;
+    if (access.is_clipped) {
+      if (!access.region->is_input) simplify_clipped(access);
+      return true;
+    }
     // Safe code keeps to its views, and a callee whose bounds are proved keeps to the arrays that it borrows.
     bool is_covered = is_safe(*access.instruction) && context_.function.interface.is_safe && access.calls.empty();
     bool are_calls_sound = true;
@@ -100,8 +103,9 @@ private:
       return false;
     }
     const bool is_known = access.region->layout->is_dense() && known_.is_discharged({access.instruction, access.part});
-    const bool is_aligned =
-        is_known || (is_covered && is_safe(*access.instruction)) || establish(conditions_.aligned(access));
+    const auto size = conditions_.has_legal_size(access);
+    const bool is_aligned = is_known || (is_covered && is_safe(*access.instruction)) ||
+                            (establish(conditions_.aligned(access)) && (!size || establish(*size)));
     // An offset without choices and wraps is what the proof of races needs.
     if (!is_safe(*access.instruction) && !has_given_up_)
       access.offset = context_.simplified(access.offset, access.path_condition);
@@ -123,6 +127,17 @@ private:
     if (is_dense) access.path_condition &= access.region->layout->contains(offset, access.bytes);
     access.tells_element = is_dense || !is_covered;
     return is_inside && is_aligned;
+  }
+
+  /// The hardware keeps it inside. But the proof of races needs its offset without wraps all the same.
+  void simplify_clipped(SymbolicAccess& access) {
+    access.offset = context_.simplified(access.offset, access.path_condition);
+    const auto [plain, fits] = without_wraps(access.offset);
+    if (!context_.rules_out(~fits, access.path_condition)) return;
+    Substitution unwrapped;
+    for (const Term wrap : wraps_in(access.offset)) unwrapped.set(wrap, context_.terms.constant(0));
+    access.offset = plain;
+    access.path_condition = unwrapped(access.path_condition);
   }
 
   /// Of an access that may leave its array, that is the fault to report.

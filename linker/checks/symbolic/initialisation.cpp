@@ -207,12 +207,14 @@ private:
     for (const AccessGroup& group : group_accesses(context_.tables, stores_)) {
       const Lanes counters = group.first().when.counters();
       Lanes values;
+      std::size_t tries = 0;
       const auto choose_next = [&](const auto& self) -> void {
+        ++tries;
         if (values.size() == counters.size()) return add_covers(group, counters, values);
         for (const Term value : iterations_of(counters[values.size()])) {
           // Only the innermost loop is followed far, unless the offset needs the others.
           const bool is_far = value != counters[values.size()] && value.constant() != 0;
-          if (covers_.size() > max_covers ||
+          if (std::max(covers_.size(), tries) > max_covers ||
               (is_far && values.size() + 1 < counters.size() && !is_in_offset(group, counters[values.size()])))
             continue;
           values.push_back(value);
@@ -279,6 +281,10 @@ private:
   Coverage coverage_;
 };
 
+Synchronisation::Kind synchronisation_by(const SymbolicAccess& access) {
+  return synchronisation_of(*access.instruction, effects_of(*access.instruction)).value_or(Synchronisation()).kind;
+}
+
 bool starts_unwritten(const Region& region) {
   return region.visibility == Region::Visibility::Block || llvm::isa_and_present<llvm::AllocaInst>(region.object);
 }
@@ -296,7 +302,8 @@ public:
       if (!is_unused) doubt(variable.instruction, *variable.instruction, is_used(trace_, variable.value));
     }
     sort_accesses();
-    for (auto& [region, accesses] : regions_) {
+    for (auto& [key, accesses] : regions_) {
+      const Region* region = key.first;
       RegionCheck check(context_, concurrency_.order, *region, std::move(accesses.stores), race_free.contains(region));
       for (const AccessGroup& group : group_accesses(context_.tables, accesses.loads))
         if (findings_.all().empty()) check_loads(check, group);
@@ -312,6 +319,24 @@ private:
     std::vector<const SymbolicAccess*> loads;
   };
 
+  /// An mbarrier is apart from its array's data. Only `mbarrier.init` makes one, since the last `mbarrier.inval`.
+  Accesses& accesses_beside(const SymbolicAccess& read) {
+    if (!read.is_to_mbarrier) return regions_[{read.region, 0}];
+    const auto is = [&](const SymbolicAccess& store, Synchronisation::Kind kind) {
+      return store.is_to_mbarrier && store.region == read.region && synchronisation_by(store) == kind;
+    };
+    std::uint32_t since = 0;
+    for (const SymbolicAccess& store : stores_)
+      if (is(store, Synchronisation::Kind::Invalidate) && may_meet(extent_of(store), extent_of(read)))
+        since = store.when.step;
+    Accesses& accesses = regions_[{read.region, since + 1}];
+    for (const SymbolicAccess& store : stores_)
+      if (store.when.step > since && is(store, Synchronisation::Kind::Initialise) &&
+          !llvm::is_contained(accesses.stores, &store))
+        accesses.stores.push_back(&store);
+    return accesses;
+  }
+
   void sort_accesses() {
     for (const auto& [original, access] : llvm::zip(trace_.accesses, in_bounds_.accesses)) {
       const bool is_unwritten = access.region != nullptr && starts_unwritten(*access.region) && access.region->layout;
@@ -319,7 +344,7 @@ private:
         // What has been taken for granted of a store does not show that it happens.
         stores_.push_back(access);
         stores_.back().path_condition = original.path_condition;
-        regions_[access.region].stores.push_back(&stores_.back());
+        if (!access.is_to_mbarrier) regions_[{access.region, 0}].stores.push_back(&stores_.back());
       }
       if (!reads(access.kind)) continue;
       // Safe code zeroes its variables.
@@ -332,7 +357,7 @@ private:
                                " is written before it is read"),
                         *access.instruction);
       else if (is_unwritten)
-        regions_[access.region].loads.push_back(&access);
+        accesses_beside(access).loads.push_back(&access);
       else if (context_.rules_out(access.path_condition))
         findings_.discharge({access.instruction, access.part});
       else
@@ -375,7 +400,8 @@ private:
   const Trace& trace_;
   const Trace& in_bounds_;
   std::deque<SymbolicAccess> stores_;
-  llvm::MapVector<const Region*, Accesses> regions_;
+  /// With zero for an array's data, and else a number for the mbarriers of one time.
+  llvm::MapVector<std::pair<const Region*, unsigned>, Accesses> regions_;
   Findings findings_;
 };
 

@@ -14,12 +14,15 @@
 #include "frontends/ir/lines.hpp"
 #include "linker/checks/symbolic/checks.hpp"
 #include "linker/proof/footprint.hpp"
+#include "linker/proof/order/writers.hpp"
 #include "linker/report/wording.hpp"
 
 namespace ferrule::proof {
 namespace {
 
 using Kind = Synchronisation::Kind;
+
+constexpr std::size_t few_uses = 8;
 
 /// An event, as far as it is on one channel.
 struct Use {
@@ -57,6 +60,11 @@ private:
   bool is_understood() {
     for (const Protocol& protocol : protocols_)
       if (!protocol.is_regular()) return fail(protocol.flaw, *protocol.place);
+    // Any poll may be repeated until it succeeds, so each is taken for a wait.
+    for (const SymbolicAccess& poll : trace_.accesses)
+      if (poll.is_to_mbarrier && poll.kind == AccessKind::AtomicLoad &&
+          !llvm::is_contained(llvm::map_range(trace_.events, std::mem_fn(&SyncEvent::instruction)), poll.instruction))
+        return fail("it is not known which phase of an mbarrier is tested here", *poll.instruction);
     for (const SyncEvent& event : trace_.events) {
       if (!event.is_on_channel() || event.is(Kind::Initialise) || event.is(Kind::Invalidate)) continue;
       Term is_stray = event.path_condition;
@@ -82,6 +90,7 @@ private:
   Witness anyone_at(const Moment& moment) {
     Witness witness = order_.any_thread();
     order_.vary_iterations(witness, moment);
+    witness.exists &= witness.renaming(facts_of_loops(terms_, trace_, moment));
     return witness;
   }
 
@@ -99,30 +108,51 @@ private:
     return true;
   }
 
+  bool is_reused() const {
+    return llvm::any_of(trace_.events, [](const SyncEvent& event) { return event.is(Kind::Invalidate); });
+  }
+
+  /// Whether the access is one of the channel's own, or else to another mbarrier than the channel's.
+  bool is_of_life(const SymbolicAccess& access, const Channel& channel) const {
+    return !is_reused() || channel.users.contains(access.instruction) ||
+           context_.rules_out(access.path_condition & channel.contains(access.region, access.offset));
+  }
+
   /// An mbarrier is initialised before all of its uses, and nothing else writes there between that and the last of
   /// them.
   bool is_set_up(std::size_t index) {
     const Channel& channel = trace_.channels[index];
     if (channel.region == nullptr) return has_own_number(index);
     const Range bytes{channel.first, channel.first + (channel.slots - 1) * channel.stride + 7};
+    const auto is_on_it = [&](const SyncEvent& event) { return channel.users.contains(event.instruction); };
+    const std::uint32_t first_use = llvm::find_if(trace_.events, is_on_it)->when.step;
+    const std::uint32_t last_use = llvm::find_if(llvm::reverse(trace_.events), is_on_it)->when.step;
     std::vector<const SymbolicAccess*> starts;
     std::vector<const SymbolicAccess*> others;
     for (const SymbolicAccess& access : trace_.accesses) {
+      if (access.region != channel.region || !may_meet(extent_of(access), bytes)) continue;
+      // What an earlier mbarrier in the same place has done is like any other store. A later one starts with its own.
       const bool is_use = access.is_to_mbarrier && is_atomic(access.kind);
-      if (access.region != channel.region || !writes(access.kind) || is_use || !may_meet(extent_of(access), bytes))
-        continue;
-      const auto what = synchronisation_of(*access.instruction, effects_of(*access.instruction));
-      (what && what->kind == Kind::Initialise ? starts : others).push_back(&access);
+      if (is_use ? access.when.step > last_use || is_of_life(access, channel) : !writes(access.kind)) continue;
+      const Kind kind =
+          synchronisation_of(*access.instruction, effects_of(*access.instruction)).value_or(Synchronisation()).kind;
+      if (kind == Kind::Invalidate && access.when.step < first_use)
+        llvm::append_range(others, std::exchange(starts, {}));
+      (kind == Kind::Initialise && (access.when.step < last_use || !is_reused()) ? starts : others).push_back(&access);
     }
+    std::erase_if(others, [&](const SymbolicAccess* write) {
+      return write->when.step < first_use &&
+             llvm::all_of(
+                 starts,
+                 [&](const SymbolicAccess* start) {
+                   return comes_after(*write, start->path_condition, start->offset, start->when);
+                 });
+    });
     return llvm::all_of(uses_of(index), [&](const Use& use) {
       const auto follows = [&](const SymbolicAccess* start) {
         return comes_after(*start, use.happens, use.event->place, use.event->when);
       };
-      const auto is_clear_of = [&](const SymbolicAccess* write) {
-        return comes_before(use, *write) || llvm::all_of(starts, [&](const SymbolicAccess* start) {
-                 return comes_after(*write, start->path_condition, start->offset, start->when);
-               });
-      };
+      const auto is_clear_of = [&](const SymbolicAccess* write) { return comes_before(use, *write); };
       return (llvm::all_of(starts, follows) || fail("that each use comes after the initialisation of", use)) &&
              (llvm::all_of(others, is_clear_of) || fail("that no store disturbs", use));
     });
@@ -190,7 +220,7 @@ private:
 
   /// No thread ends without having done its part for the phase.
   bool is_answered(const Use& wait) {
-    if (!wait.event->waits() || !wait.event->blocks) return true;
+    if (!wait.event->waits()) return true;
     const Protocol& protocol = protocols_[wait.channel];
     for (const Point& exit : trace_.exits) {
       Witness witness = anyone_at(exit.when);
@@ -198,7 +228,7 @@ private:
       const Term rank = order_.rank_of(witness.thread);
       const Term falls_short =
           (is_among(protocol.arrivers, rank) & less(counts.arrivals, (wait.phase + 1) * protocol.arrivals)) |
-          (is_among(protocol.deliverers, rank) & less(counts.delivered, (wait.phase + 1) * protocol.bytes));
+          protocol.owes_bytes(counts.delivered, wait.phase + 1, witness.renaming);
       if (!context_.rules_out(wait.happens & non_negative(wait.phase) & witness.exists &
                               witness.renaming(exit.path_condition) & falls_short))
         return fail("that a phase which a thread waits for ever ends, at", wait);
@@ -212,11 +242,11 @@ private:
     Lanes is_awaited;
   };
 
-  /// Some thread is held at a wait that `later` cannot get past.
-  Term is_held_before(const Observer& later, const Deadlock& deadlock) {
+  /// Some thread is held at a wait on the channel, and `later` cannot get past that.
+  Term is_held_before(const Observer& later, std::size_t channel, const Deadlock& deadlock) {
     Term any = terms_.truth(false);
-    for (const Use& wait : uses_) {
-      if (!wait.event->waits() || !wait.event->blocks) continue;
+    for (const Use& wait : uses_of(channel)) {
+      if (!wait.event->waits()) continue;
       Witness witness = anyone_at(wait.event->when);
       const Observer held = order_.observer(wait.event->when, witness.renaming);
       const Term is_near =
@@ -232,6 +262,31 @@ private:
     return any;
   }
 
+  /// For each event that the channel's incomplete phase may lack: that a wait on the channel `cause` holds it up.
+  Lanes ways_to_hold_up(std::size_t channel, std::size_t cause, const Deadlock& deadlock) {
+    Lanes cases;
+    for (const Use& use : uses_of(channel)) {
+      if (!use.completes()) continue;
+      Witness witness = anyone_at(use.event->when);
+      cases.push_back(witness.exists & witness.renaming(use.happens) &
+                      equal(witness.renaming(use.phase), deadlock.phases[channel]) &
+                      is_held_before(order_.observer(use.event->when, witness.renaming), cause, deadlock));
+    }
+    return cases;
+  }
+
+  /// What each of those cases implies of the two phases: a producer is held up by the phase one lap back, and a
+  /// consumer by the same phase.
+  Term bound_on_lag(llvm::ArrayRef<Term> cases, std::size_t channel, std::size_t cause, const Deadlock& deadlock) {
+    const Term lag = deadlock.phases[channel] - deadlock.phases[cause];
+    const Lanes bounds = {terms_.truth(false), non_negative(lag - trace_.channels[cause].slots), non_negative(lag - 1),
+                          non_negative(lag), terms_.truth(true)};
+    const Term* bound = bounds.begin();
+    for (const Term each : cases)
+      while (!bound->is_true() && !context_.rules_out(each & ~*bound, Lemmas::Few)) ++bound;
+    return deadlock.is_awaited[cause] & *bound;
+  }
+
   void rule_out_circles() {
     if (uses_.empty()) return;
     Deadlock deadlock;
@@ -240,18 +295,22 @@ private:
       deadlock.phases.push_back(terms_.variable("", {0, Range::endless}, on::iteration));
       is_stuck |= deadlock.is_awaited.emplace_back(is_zero(terms_.variable("", {0, 1}, on::iteration)));
     }
-    for (const std::size_t channel : llvm::seq(protocols_.size())) {
-      Term lacks = terms_.truth(false);
-      for (const Use& use : uses_of(channel)) {
-        if (!use.completes()) continue;
-        Witness witness = anyone_at(use.event->when);
-        lacks |= witness.exists & witness.renaming(use.happens) &
-                 equal(witness.renaming(use.phase), deadlock.phases[channel]) &
-                 is_held_before(order_.observer(use.event->when, witness.renaming), deadlock);
+    const auto is_impossible = [&](bool is_exact) {
+      Term is_circle = is_stuck;
+      for (const std::size_t channel : llvm::seq(protocols_.size())) {
+        Term lacks = terms_.truth(false);
+        for (const std::size_t cause : llvm::seq(protocols_.size())) {
+          const Lanes cases = ways_to_hold_up(channel, cause, deadlock);
+          if (!is_exact) lacks |= bound_on_lag(cases, channel, cause, deadlock);
+          for (const Term each : is_exact ? cases : Lanes()) lacks |= each;
+        }
+        is_circle &= implies(deadlock.is_awaited[channel], lacks);
       }
-      is_stuck &= implies(deadlock.is_awaited[channel], lacks);
-    }
-    if (!context_.rules_out(is_stuck)) fail("that threads do not wait for each other in a circle, at", uses_.front());
+      return context_.rules_out(is_circle);
+    };
+    // The exact question grows with the square of the number of events, and an unrolled loop has many.
+    if (!(uses_.size() > few_uses && is_impossible(/*is_exact=*/false)) && !is_impossible(/*is_exact=*/true))
+      fail("that threads do not wait for each other in a circle, at", uses_.front());
   }
 
   ProofContext& context_;

@@ -17,6 +17,7 @@
 #include "linker/proof/executor.hpp"
 #include "linker/proof/limits/inference.hpp"
 #include "linker/proof/limits/limit_set.hpp"
+#include "linker/proof/overflow.hpp"
 
 #include <llvm/IR/InstIterator.h>
 
@@ -24,6 +25,8 @@ namespace ferrule::proof {
 namespace {
 
 constexpr int max_limit_rounds = 3;
+/// If the budget has run out with more than this left to check, it would do so again under limits.
+constexpr std::size_t hopeless_cost = 2000;
 /// Little can be proved without a contract, and a file may have a thousand such kernels.
 constexpr std::int64_t work_without_contract = 150'000;
 
@@ -52,6 +55,7 @@ public:
     return outcome != proof_.outcomes.end() && outcome->second.worst() != nullptr &&
            outcome->second.worst()->kind == kind;
   }
+  bool is_out_of_budget() const { return solver_.is_exhausted(); }
   bool has_solver_failed() const { return solver_.has_failed(); }
 
   /// How much is left for the kernel to check. An index check counts half.
@@ -81,10 +85,6 @@ public:
   /// Whether the facts about contents that it has used have turned out to hold.
   bool is_well_founded() const {
     if (!contents_.has_facts) return true;
-    const auto holds = [&](Property property) {
-      const auto outcome = proof_.outcomes.find(property);
-      return outcome != proof_.outcomes.end() ? outcome->second.holds() : !is_open(property);
-    };
     const auto is_sound = [&](const Region* region) {
       return (region->visibility != Region::Visibility::Block || race_free_.contains(region)) &&
              !llvm::is_contained(llvm::map_range(bounds_->open_accesses, std::mem_fn(&SymbolicAccess::region)), region);
@@ -94,7 +94,7 @@ public:
   }
 
   std::vector<std::string> guess_limits() {
-    if (!bounds_ || cost() == 0 || has_fault()) return {};
+    if (!bounds_ || cost() == 0 || has_fault() || (is_out_of_budget() && cost() > hopeless_cost)) return {};
     has_guessed_ = true;
     try {
       return infer_limits(*context_, bounds_->open_accesses, bounds_->open_conditions);
@@ -112,9 +112,11 @@ public:
   void add_index_checks() {
     if (!bounds_ || has_fault() || !function_.interface.has_stated_contract) return;
     std::vector<SymbolicAccess> open = bounds_->open_accesses;
-    // A guard could not skip them.
+    // A guard could not skip them, or must check their sizes too.
     std::erase_if(open, [](const SymbolicAccess& access) {
       return access.is_to_mbarrier || access.is_in_async_proxy ||
+             (access.completion == Completion::Copies &&
+              access.bytes->range.high > static_cast<Integer>(access.align)) ||
              effects_of(*access.instruction).accesses[access.part].rows;
     });
     if (!open.empty()) proof_.index_checks = find_index_checks(*context_, trace_, open);
@@ -130,6 +132,11 @@ public:
 
 private:
   bool is_open(Property property) const { return goals_.open.contains(property); }
+
+  bool holds(Property property) const {
+    const auto outcome = proof_.outcomes.find(property);
+    return outcome != proof_.outcomes.end() ? outcome->second.holds() : !is_open(property);
+  }
 
   void inherit(const Attempt& wider) {
     proof_.assumes_whole_warps = wider.proof_.assumes_whole_warps;
@@ -168,7 +175,13 @@ private:
       return access.region != nullptr && access.region->visibility == Region::Visibility::Block;
     });
     proof_.orders_stores = has_shared;
-    if (llvm::any_of(bounds_->open_accesses, wraps)) solver_.reduce_budget();
+    if (llvm::any_of(bounds_->open_accesses, wraps)) {
+      if (goals_.is_guarding && is_open(Property::Races) && function_.interface.is_kernel) {
+        const Solver::Allowance allowance(solver_, Solver::reduced_budget);
+        rule_out_overflow(*context_, trace_, bounds_->in_bounds);
+      }
+      if (llvm::any_of(bounds_->in_bounds.accesses, wraps)) solver_.reduce_budget();
+    }
     if (is_open(Property::Races) ||
         (has_shared && function_.interface.is_kernel && (is_open(Property::Initialisation) || contents_.has_facts))) {
       RaceResult races =
@@ -194,7 +207,8 @@ private:
   }
 
   BoundsResult prove_bounds() {
-    if (uses_contents_ == UsesContents::Yes) contents_ = infer_contents(*context_, concurrency_->order);
+    if (uses_contents_ == UsesContents::Yes && trace_.unmodelled.empty() && holds(Property::Barriers))
+      contents_ = infer_contents(*context_, concurrency_->order);
     if (!contents_.has_facts) return check_bounds(*context_, trace_, goals_.is_guarding, known_);
     BoundsResult bounds = check_bounds(*context_, contents_.trace, goals_.is_guarding, known_);
     if (bounds.open_accesses.empty() || bounds.findings.has(Finding::Kind::Certain) || contents_.is_narrow.is_true())
@@ -285,7 +299,7 @@ std::optional<ProofResult> prove(const CheckedFunction& function, const Goals& g
     llvm::append_range(result.limits, more);
     if (round > 1) result.limits = always.simplify(result.limits);
     limited = std::make_unique<Attempt>(function, limited_goals, result.limits, &always, uses_contents, queries);
-    more = round < max_limit_rounds ? limited->guess_limits() : decltype(more)();
+    more = round < max_limit_rounds && !limited->is_out_of_budget() ? limited->guess_limits() : decltype(more)();
     result.is_repeatable &= !limited->has_solver_failed();
   }
   if (limited) limited->check_threads();

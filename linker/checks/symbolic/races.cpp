@@ -14,6 +14,7 @@
 #include "linker/proof/explain/explain.hpp"
 #include "linker/proof/footprint.hpp"
 #include "linker/proof/influence.hpp"
+#include "linker/proof/order/writers.hpp"
 #include "linker/proof/overlap.hpp"
 #include "linker/proof/value_numbers.hpp"
 #include "linker/report/wording.hpp"
@@ -38,7 +39,7 @@ bool is_synchronous(const SymbolicAccess& access) { return access.completion == 
 
 bool needs_proxy_fence(const SymbolicAccess& earlier, const SymbolicAccess& later) {
   return is_synchronous(earlier) && writes(earlier.kind) && !earlier.is_to_mbarrier && later.is_in_async_proxy &&
-         !writes(later.kind);
+         reads(later.kind);
 }
 
 class RaceCheck {
@@ -75,7 +76,13 @@ public:
     Regions race_free;
     for (const auto& [region, accesses] : shared)
       if (region->layout && check_shared(accesses) && is_all_known) race_free.insert(region);
-    if (memories == Memories::All && is_fit) check_global(global);
+    if (memories == Memories::All && is_fit) {
+      // A pipeline's proofs may have left little.
+      const bool is_spent = !shared.empty() && findings_.all().empty();
+      const std::int64_t left = context_.solver.work_left();
+      const Solver::Allowance allowance(context_.solver, is_spent ? std::max(left, 3 * Solver::reduced_budget) : left);
+      check_global(global);
+    }
     if (findings_.has(Finding::Kind::Undecided) && !findings_.has(Finding::Kind::Certain) && memories == Memories::All)
       if (auto fault = faults_.search(Property::Races)) findings_.add(std::move(*fault));
     return {std::move(findings_), std::move(race_free)};
@@ -227,8 +234,10 @@ private:
       if (in_block.is_false()) return in_block;
       const Action action = order_.action(earlier, its);
       const Observer observer = order_.observer(later.when, theirs);
-      return needs_proxy_fence(earlier, later) ? order_.unfenced(action, observer, hops)
-                                               : order_.unordered(action, observer, hops);
+      if (!needs_proxy_fence(earlier, later)) return order_.unordered(action, observer, hops);
+      // The ghost state has only the fences that cover shared memory.
+      return later.region->visibility == Region::Visibility::Block ? order_.unfenced(action, observer, hops)
+                                                                   : terms_.truth(true);
     };
     in_block &= is_not_before(last_a, unchanged_, b, other.renaming());
     in_block &= is_not_before(last_b, other.renaming(), a, unchanged_);
@@ -246,7 +255,10 @@ private:
     const Range near{theirs.extent.low - ours.extent.high, theirs.extent.high - ours.extent.low};
     if (near.low > near.high || !may_meet(near, tight_range(distance))) return terms_.truth(false);
     Term meet = within(distance, near);
-    if (spans_overlap(ours, theirs, pair.is_asynchronous() ? Threads::Any : Threads::Different)) return meet;
+    if (spans_overlap(ours, theirs, pair.is_asynchronous() ? Threads::Any : Threads::Different))
+      return spans_overlap(ours, theirs, Threads::OfDifferentWarps)
+                 ? meet
+                 : meet & (~is_zero(distance) | pair.other.in_same_warp);
     // A copy can still meet itself, in another iteration.
     const bool may_repeat = pair.is_asynchronous() && &ours == &theirs;
     return meet & (~is_zero(distance) |
@@ -320,7 +332,8 @@ private:
     const Term in_any_order = race;
     race &= is_used(trace_, a) & other(is_used(trace_, b));
     if (are_alike(a, b)) race &= ~(equal(a.offset, other(b.offset)) & are_equal(terms_, a.value, b.value, other));
-    if (race != in_any_order && is_ordered(pair, race)) return true;
+    const Term loops = facts_of_loops(terms_, trace_, a.when) & other(facts_of_loops(terms_, trace_, b.when));
+    if ((race & loops) != in_any_order && is_ordered(pair, race & loops)) return true;
     const Term assumed = context_.launch.assumptions(race);
     race &= assumed;
     if (!assumed.is_true() && is_ordered(pair, race)) return holds_by(assumed, a);

@@ -10,8 +10,8 @@ namespace ferrule::proof {
 namespace {
 
 constexpr std::size_t max_launches = 6;
-/// Twice round a ring of four stages.
-constexpr Integer busy_iterations = 9;
+/// The last of eleven iterations: twice round a ring of up to five stages, and then not at its start.
+constexpr Integer busy_iteration = 10;
 
 std::string noun_for(const SymbolicAccess& access) {
   if (access.is_to_mbarrier) return "the use of the mbarrier";
@@ -181,15 +181,18 @@ std::optional<Finding> FaultSearch::search(Property property) {
     const Solver::Allowance allowance(context_.solver, Solver::reduced_budget);
     Terms& terms = context_.terms;
     OtherThread other(context_, trace_, OtherThread::Where::Anywhere);
-    const auto runs = [&](Integer iterations) {
-      Term any = terms.truth(trace_.loops.empty());
-      for (const LoopFacts& loop : trace_.loops)
-        if (!loop.last.constant()) any |= loop.is_entered & loop.is_reached & is_zero(loop.counter - iterations);
-      return any;
-    };
+    Term is_busy = terms.truth(trace_.loops.empty());
+    Term is_busy_again = terms.truth(false);
+    for (const LoopFacts& loop : trace_.loops) {
+      if (loop.last.constant()) continue;
+      const Term runs = loop.is_entered & loop.is_reached & is_zero(loop.counter - busy_iteration);
+      is_busy |= runs;
+      if (!loop.outer.empty()) is_busy_again |= runs & non_negative(loop.outer.back() - 1);
+    }
     const Term has_two_blocks = other.exists & ~other.in_same_block;
-    for (const Term wish :
-         {runs(busy_iterations) & has_two_blocks, runs(busy_iterations) & other.exists, has_two_blocks, other.exists}) {
+    for (const Term wish : {is_busy_again & other.exists, is_busy & has_two_blocks, is_busy & other.exists,
+                            has_two_blocks, other.exists}) {
+      if (wish.is_false()) continue;
       Counterexample example(context_, wish, &other);
       if (!example.is_ordinary) continue;
       faults_in(example);

@@ -3,23 +3,46 @@
 #include "linker/proof/footprint.hpp"
 #include "linker/report/wording.hpp"
 
+#include <numeric>
 #include <set>
 
 namespace ferrule::proof {
 namespace {
 
 using Kind = Synchronisation::Kind;
-using Place = std::pair<const Region*, Integer>;
+
+struct Place {
+  const Region* region;
+  Integer offset;
+  /// An mbarrier that is invalidated and initialised again is another one. This is the step of that, or zero.
+  std::uint32_t since = 0;
+
+  auto operator<=>(const Place&) const = default;
+};
 
 constexpr std::size_t max_slots = 64;
 constexpr std::size_t max_channels = 32;
+// The hardware's limits
+constexpr Integer named_barriers = 16;
+constexpr Integer max_count = power_of_two(20) - 1;
 
 bool uses_phases(const SyncEvent& event) {
   return event.is_on_channel() && !event.is(Kind::Initialise) && !event.is(Kind::Invalidate);
 }
 
+/// When the mbarrier at that offset was last invalidated before the event, outside any loop.
+std::uint32_t start_of_life(const Trace& trace, const SyncEvent& event, Integer offset) {
+  std::uint32_t since = 0;
+  for (const SyncEvent& end : trace.events)
+    if (end.is(Kind::Invalidate) && end.region == event.region && end.place.constant() == offset &&
+        end.when.step < event.when.step && end.when.counters().empty())
+      since = end.when.step;
+  return since;
+}
+
 /// The places that an event can reach: a set for each value of the thread's own part. Nothing if they cannot be listed.
-std::optional<std::vector<std::vector<Place>>> rings_of(ProofContext& context, const SyncEvent& event) {
+std::optional<std::vector<std::vector<Place>>> rings_of(ProofContext& context, const Trace& trace,
+                                                        const SyncEvent& event) {
   const auto [own, rest] = split_by_thread(context.tables, event.place);
   const ThreadTables::Table* starts = context.tables.of(own);
   auto steps = values_of(rest, {}, max_slots);
@@ -35,7 +58,7 @@ std::optional<std::vector<std::vector<Place>>> rings_of(ProofContext& context, c
     // Named barriers do not take turns.
     for (const auto& [index, step] : llvm::enumerate(*steps)) {
       if (index == 0 || event.region == nullptr) rings.emplace_back();
-      rings.back().emplace_back(event.region, start + step);
+      rings.back().emplace_back(event.region, start + step, start_of_life(trace, event, start + step));
     }
   }
   return rings;
@@ -127,7 +150,9 @@ private:
       return first + warp_size <= protocol_.arrivers.size() &&
              protocol_.arrivers.find_first_unset_in(first, first + warp_size) < 0;
     };
-    if (!count || threads == 0 || *count < threads || *count % threads != 0 ||
+    if (channel_.region == nullptr && channel_.first >= named_barriers)
+      return fail("what a GPU, which has sixteen barriers, does at", *events_.front());
+    if (!count || *count > max_count || threads == 0 || *count < threads || *count % threads != 0 ||
         (channel_.region == nullptr &&
          (*count != threads || !llvm::all_of(protocol_.arrivers.set_bits(), is_in_whole_warp))))
       return fail("that the threads which arrive make up the count of", *events_.front());
@@ -154,10 +179,9 @@ private:
         share = values.front();
     }
     const Integer total = share.value_or(0) * expecters.count();
-    const Integer deliverers = protocol_.deliverers.count();
-    if (total <= 0 || deliverers == 0 || total % deliverers != 0 || expecters.test(protocol_.arrivers))
+    if (total <= 0 || (total > max_count && !channel_.counts_copies) || expecters.test(protocol_.arrivers) ||
+        !share_out(total))
       return fail("that copies deliver the bytes which are expected at", *events_.front());
-    protocol_.bytes = total / deliverers;
     return llvm::all_of(events_, [&](const SyncEvent* event) {
       if (!event->arrives()) return true;
       const Term arrivals = protocol_.counts[event] + event->weight();
@@ -167,15 +191,35 @@ private:
     });
   }
 
+  /// Guesses that each thread's share of a phase is in proportion to the sizes of all its copies.
+  bool share_out(Integer total) {
+    std::vector<Integer> weights(context_.tables.threads());
+    for (const SyncEvent* event : events_) {
+      if (!event->is(Kind::Deliver)) continue;
+      const llvm::BitVector threads = context_.tables.possibly(happens(*event));
+      for (const unsigned thread : threads.set_bits()) weights[thread] += size_of(*event).constant().value_or(1);
+    }
+    const Integer sum = std::reduce(weights.begin(), weights.end());
+    std::map<Integer, llvm::BitVector> by_weight;
+    for (const auto& [thread, weight] : llvm::enumerate(weights))
+      if (weight > 0) by_weight.try_emplace(weight, weights.size()).first->second.set(thread);
+    for (const auto& [weight, threads] : by_weight) {
+      if (total * weight % sum != 0) return false;
+      protocol_.shares.push_back({is_among(threads, context_.launch.thread_rank()), total * weight / sum});
+    }
+    return sum > 0;
+  }
+
   bool is_in_turn(const SyncEvent& event) {
     if (event.is(Kind::Poll)) return true;
     const Term count = protocol_.counts[&event];
     const Term phase = protocol_.phase_of(event);
+    Substitution same;
     Term holds = equal(event.place, channel_.place_of(phase));
     if (event.arrives())
       holds &= non_negative(event.weight() - 1) & at_most(count + event.weight(), (phase + 1) * protocol_.arrivals);
     if (event.is(Kind::Deliver))
-      holds &= non_negative(size_of(event) - 1) & at_most(count + size_of(event), (phase + 1) * protocol_.bytes);
+      holds &= non_negative(size_of(event) - 1) & protocol_.owes_bytes(count + size_of(event) - 1, phase + 1, same);
     return always(event, holds) || fail("that each phase in turn gets its arrivals and its bytes at", event);
   }
 
@@ -216,7 +260,7 @@ std::vector<Channel> find_channels(ProofContext& context, const Trace& trace) {
   llvm::MapVector<const llvm::Instruction*, std::vector<Place>> reached;
   for (const SyncEvent& event : trace.events) {
     if (!uses_phases(event)) continue;
-    const auto own = rings_of(context, event);
+    const auto own = rings_of(context, trace, event);
     // It could be on any channel, and upset its counts.
     if (!own) return {};
     for (const std::vector<Place>& ring : *own) {
@@ -225,17 +269,25 @@ std::vector<Channel> find_channels(ProofContext& context, const Trace& trace) {
     }
   }
   if (rings.size() > max_channels) return {};
-  std::ranges::sort(rings, {}, [](const std::set<Place>& ring) { return ring.begin()->second; });
+  std::ranges::sort(rings, {},
+                    [](const std::set<Place>& ring) { return std::pair(ring.begin()->offset, ring.begin()->since); });
 
   std::vector<Channel> channels;
   for (const std::set<Place>& ring : rings) {
-    Channel& channel = channels.emplace_back(ring.begin()->first, ring.begin()->second, 1, std::ssize(ring));
-    if (ring.size() > 1) channel.stride = std::next(ring.begin())->second - channel.first;
+    Channel& channel = channels.emplace_back(ring.begin()->region, ring.begin()->offset, 1, std::ssize(ring));
+    if (ring.size() > 1) channel.stride = std::next(ring.begin())->offset - channel.first;
+    for (const auto& [slot, place] : llvm::enumerate(ring))
+      if (channel.stride <= 0 || place.region != channel.region ||
+          place.offset != channel.first + slot * channel.stride)
+        return {};
     const auto is_on_it = [&](const Place& place) { return ring.contains(place); };
-    for (Integer slot = 0; slot < channel.slots; ++slot)
-      if (!is_on_it({channel.region, channel.first + slot * channel.stride})) return {};
     for (const auto& [instruction, places] : reached)
       if (llvm::any_of(places, is_on_it)) channel.users[instruction] = llvm::all_of(places, is_on_it);
+    // An instruction that is on several channels is told to one by its address alone.
+    const auto is_reused = [](const Place& place) { return place.since != 0; };
+    if (llvm::any_of(rings, [&](const auto& other) { return llvm::any_of(other, is_reused); }) &&
+        llvm::is_contained(llvm::make_second_range(channel.users), false))
+      return {};
     decide_unit(trace, channel);
   }
   return channels;
@@ -243,7 +295,18 @@ std::vector<Channel> find_channels(ProofContext& context, const Trace& trace) {
 
 Term Protocol::phase_of(const SyncEvent& event) const {
   const Term count = counts.lookup(&event);
-  return event.is(Kind::Poll) ? count - lead : quotient(count, event.is(Kind::Deliver) ? bytes : arrivals);
+  if (event.is(Kind::Poll)) return count - lead;
+  if (!event.is(Kind::Deliver)) return quotient(count, arrivals);
+  Term phase = quotient(count, shares.front().bytes);
+  for (const Share& share : llvm::drop_begin(shares))
+    phase = choose(share.is_among, quotient(count, share.bytes), phase);
+  return phase;
+}
+
+Term Protocol::owes_bytes(Term delivered, Term phases, Substitution& thread) const {
+  Term owes = phases->pool->truth(false);
+  for (const Share& share : shares) owes |= thread(share.is_among) & less(delivered, phases * share.bytes);
+  return owes;
 }
 
 Protocol infer_protocol(ProofContext& context, const Trace& trace, std::size_t channel) {

@@ -31,7 +31,12 @@ struct Protocol {
   llvm::BitVector deliverers;
   /// For each phase, by each of those threads.
   Integer arrivals = 1;
-  Integer bytes = 0;
+  /// The bytes that some of the deliverers each bring to a phase.
+  struct Share {
+    Term is_among;
+    Integer bytes;
+  };
+  llvm::SmallVector<Share, 1> shares;
   /// The waits that come before the one for phase 0.
   Integer lead = 0;
 
@@ -41,6 +46,8 @@ struct Protocol {
   bool is_regular() const { return flaw.empty(); }
   /// The phase that an event is about. Of an early wait it is negative.
   Term phase_of(const SyncEvent& event) const;
+  /// Whether the thread has so far delivered less than its share of this many phases.
+  Term owes_bytes(Term delivered, Term phases, Substitution& thread) const;
   /// How many phases a thread has waited for.
   Term seen(const SyncState::Counts& own) const { return own.waits - lead; }
 };

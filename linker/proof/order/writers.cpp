@@ -222,6 +222,13 @@ Term is_in_real_iteration(Terms& terms, const Trace& trace, const Moment& moment
   return holds;
 }
 
+Term facts_of_loops(Terms& terms, const Trace& trace, const Moment& moment) {
+  Term holds = is_in_real_iteration(terms, trace, moment);
+  for (const LoopFacts& loop : trace.loops)
+    if (llvm::is_contained(moment.time, loop.counter)) holds &= loop.is_left;
+  return holds;
+}
+
 std::vector<Writer> guess_writers(ProofContext& context, HappensBefore& order, const SymbolicAccess& store, Term offset,
                                   const Moment& now, Term& facts) {
   return Guesser(context, order, store, offset, now, facts).run();

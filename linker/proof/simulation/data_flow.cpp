@@ -1,5 +1,6 @@
 #include "linker/proof/simulation/data_flow.hpp"
 
+#include <llvm/IR/IntrinsicInst.h>
 #include <llvm/Support/xxhash.h>
 
 namespace ferrule::proof {
@@ -9,7 +10,7 @@ using Kind = Node::Kind;
 
 constexpr Sources followed = on::memory | on::unmodelled | on::unwritten;
 constexpr unsigned max_depth = 1500;
-constexpr std::size_t max_origins = 1'500'000;
+constexpr std::size_t max_origins = 400'000;
 
 /// The evaluator names an operation that it does not model after its opcode.
 bool is_named(Term atom, std::initializer_list<llvm::StringRef> opcodes) {
@@ -25,6 +26,8 @@ bool may_mask(Term term) {
                          "insertelement"}) ||
          (is_named(term, {"bitcast"}) && name.contains('<')) || name.contains("prmt") || name.contains("lop3");
 }
+
+bool is_of_block(const Flow& flow) { return effects_of(*flow.instruction).operation == Operation::Barrier; }
 
 std::uint64_t hash_of(std::array<std::uint64_t, 2> words) {
   return llvm::xxh3_64bits({reinterpret_cast<const std::uint8_t*>(words.data()), sizeof(words)});
@@ -42,11 +45,21 @@ void DataFlow::Origins::add(const Origins& other) {
 }
 
 DataFlow::DataFlow(ProofContext& context, ReplayedBlock& block) : context_(context), block_(block) {
-  for (const Flow& flow : block.trace.flows)
-    for (const Term result : flow.results) flows_[result.node()] = &flow;
-  for (const SymbolicAccess& access : block.trace.accesses)
-    for (const auto& [lane, atom] : llvm::enumerate(access.value))
-      if (access.kind == AccessKind::Load && atom->kind == Kind::Application) loads_[atom.node()] = {&access, lane};
+  for (const Flow& flow : block.trace.flows) {
+    for (const Term result : flow.results) {
+      flows_[result.node()] = &flow;
+      if (flow.is_collective) collective_.insert(result.node());
+    }
+  }
+  for (const SymbolicAccess& access : block.trace.accesses) {
+    if (access.kind != AccessKind::Load) continue;
+    const bool is_collective = effects_of(*access.instruction).convergence != Convergence::None;
+    for (const auto& [lane, atom] : llvm::enumerate(access.value)) {
+      if (atom->kind != Kind::Application) continue;
+      loads_[atom.node()] = {&access, lane};
+      if (is_collective) collective_.insert(atom.node());
+    }
+  }
 }
 
 bool DataFlow::reaches(Term loaded, unsigned thread, Reach reach) {
@@ -130,16 +143,10 @@ void DataFlow::pass_through(const Flow& flow, const llvm::BitVector& threads, Re
   for (const Term input : flow.inputs) pending.emplace_back(input, sources);
 }
 
-bool DataFlow::is_collective(Term atom) const {
-  if (const Flow* flow = flows_.lookup(atom.node())) return flow->is_collective;
-  const SymbolicAccess* load = loads_.lookup(atom.node()).first;
-  return load != nullptr && effects_of(*load->instruction).convergence != Convergence::None;
-}
-
 DataFlow::Origins DataFlow::origins(Term value, unsigned thread, unsigned depth) {
   Origins result;
   if (!value.depends_on(followed | on::input | on::atomic | on::thread)) return result;
-  const bool is_of_warp = value->kind == Kind::Application && is_collective(value);
+  const bool is_of_warp = collective_.contains(value.node());
   if (is_of_warp) thread -= thread % warp_size;
   if (const auto known = origins_.find({value.node(), thread}); known != origins_.end()) return known->second;
   result.is_known = depth < max_depth && origins_.size() < max_origins;
@@ -154,13 +161,14 @@ DataFlow::Origins DataFlow::origins_of_load(const SymbolicAccess& load, unsigned
   Origins result;
   if (!block_.tables.possibly(load.path_condition)[thread]) return result;
   const auto sources = block_.sources.lookup({&load, thread});
-  const bool is_plain = effects_of(*load.instruction).operation == Operation::Load;
+  const bool is_plain = !collective_.contains(load.value[lane].node()) && load.completion == Completion::Now;
   result.is_known = !sources.empty();
   for (const auto& [index, source] : llvm::enumerate(sources)) {
     if (is_plain && index != lane) continue;
     result.is_known &= source.store != nullptr && !source.store->value.empty();
     if (!result.is_known) break;
-    const bool is_copy = effects_of(*source.store->instruction).accesses.size() > 1;
+    const bool is_copy =
+        source.store->completion != Completion::Now || llvm::isa<llvm::MemIntrinsic>(source.store->instruction);
     result.add(origins(source.store->value[is_copy ? 0 : source.lane], source.thread, depth));
   }
   return result;
@@ -181,7 +189,7 @@ DataFlow::Origins DataFlow::compute_origins(Term value, unsigned thread, unsigne
 
   if (const Flow* flow = flows_.lookup(value.node())) {
     const auto source = source_thread(*flow, thread);
-    result.is_known = source.has_value();
+    result.is_known = source && !(flow->is_collective && is_of_block(*flow));
     return add_all(flow->inputs, source.value_or(thread));
   }
   const auto number = value->operands.size() == 1 ? block_.value(value->operands.front(), thread) : std::nullopt;

@@ -43,13 +43,14 @@ private:
   std::optional<unsigned> source_thread(const Flow& flow, unsigned thread);
   Origins compute_origins(Term value, unsigned thread, unsigned depth);
   Origins origins_of_load(const SymbolicAccess& load, unsigned lane, unsigned thread, unsigned depth);
-  bool is_collective(Term atom) const;
 
   ProofContext& context_;
   ReplayedBlock& block_;
   llvm::DenseMap<const Node*, const Flow*> flows_;
   /// With the lane.
   llvm::DenseMap<const Node*, std::pair<const SymbolicAccess*, unsigned>> loads_;
+  /// The values that a whole warp has a part in.
+  llvm::DenseSet<const Node*> collective_;
   std::array<std::optional<Liveness>, 2> liveness_;
   llvm::DenseMap<std::pair<const Node*, unsigned>, Origins> origins_;
 };

@@ -136,7 +136,9 @@ private:
     const Integer start = std::max<Integer>(extent.low, 0);
     const Party party{&block_, &access, thread, start, std::min(extent.high + 1, size) - start};
     if (party.bytes <= 0) return;
-    if (is_sure && access.region->visibility == Region::Visibility::Block)
+    // With a part that is the thread's own, as in `counts[bin][t]`, the extent has places that it cannot reach.
+    if (is_sure && access.region->visibility == Region::Visibility::Block &&
+        split_by_thread(block_.tables, access.offset).first.constant())
       memory_.access_somewhere(party, knowledge, is_not_own_place(access, thread));
     if (writes(access.kind)) memory_.may_write(party);
   }
@@ -250,6 +252,10 @@ private:
       return stop(thread);
     }
     if (event.is(Kind::Poll)) {
+      // A token that has come a longer way may be another thread's.
+      const auto* arrival = llvm::dyn_cast_or_null<llvm::Instruction>(event.what.token);
+      if (!event.parity && (arrival == nullptr || effects_of(*arrival).operation != Operation::Mbarrier))
+        return stop(thread);
       if (event.parity ? mbarrier.phases % 2 == parity : mbarrier.phases <= self.tokens[mbarrier.number]) return false;
       merge_into(self.clock, mbarrier.released);
       return true;
@@ -283,8 +289,9 @@ private:
       if (self.state == State::Exited) continue;
       const SyncEvent* event = steps_[self.state == State::AtBarrier ? self.next - 1 : self.next].event;
       if (!event->blocks) return outcome_.deadlock.clear();
-      // Lanes that have left are not waited for, which is not followed here.
-      if (event->is(Kind::WarpBarrier) && live_ != threads_.size()) return outcome_.deadlock.clear();
+      // Lanes that have left are not waited for, and a count is one of whole warps. Neither is followed here.
+      if ((event->is(Kind::WarpBarrier) || event->count) && (live_ != threads_.size() || live_ % warp_size != 0))
+        return outcome_.deadlock.clear();
       is_on_channel |= event->is_on_channel();
       const auto is_there = [&](const WaitingThread& other) { return other.event->instruction == event->instruction; };
       if (llvm::any_of(outcome_.deadlock, is_there)) continue;

@@ -20,6 +20,7 @@ bool overlap(const Party& a, const Party& b) { return a.offset < b.offset + b.by
 void ShadowMemory::start_block() {
   std::erase_if(words_, [](const auto& entry) { return entry.first.first->visibility != Region::Visibility::Grid; });
   strays_.clear();
+  reported_.clear();
 }
 
 ShadowMemory::Words& ShadowMemory::words_of(const Party& party) {
@@ -58,7 +59,13 @@ bool ShadowMemory::may_conflict(const Party& a, const Party& b) const {
   if (!is_atomic(first.kind) || !is_atomic(second.kind)) return true;
   const AtomicScope scope = std::min(first.scope, second.scope);
   if (a.block == b.block) return scope == AtomicScope::Thread;
-  return scope < AtomicScope::Cluster || (scope == AtomicScope::Cluster && function_.contract.cluster.empty());
+  if (scope != AtomicScope::Cluster) return scope < AtomicScope::Cluster;
+  if (function_.contract.cluster.empty()) return true;
+  const auto cluster = constant_shape(function_.contract.cluster);
+  return cluster && llvm::any_of(llvm::zip(launch_.block, *cluster), [&](const auto& axis) {
+           const auto& [index, size] = axis;
+           return quotient(a.block->known(index), size) != quotient(b.block->known(index), size);
+         });
 }
 
 bool ShadowMemory::is_over(const Record& earlier, const Party& later, const Knowledge& knowledge) {
@@ -74,8 +81,8 @@ void ShadowMemory::compare(const Record& earlier, const Party& later, const Know
   if (!overlap(earlier, later) || !may_conflict(earlier, later)) return;
   if (!is_over(earlier, later, knowledge)) return report({earlier, later});
   const SymbolicAccess& store = *earlier.access;
-  if (later.access->is_in_async_proxy && !writes(later.access->kind) && store.completion == Completion::Now &&
-      !store.is_to_mbarrier &&
+  if (later.access->is_in_async_proxy && reads(later.access->kind) && store.completion == Completion::Now &&
+      writes(store.kind) && !store.is_to_mbarrier && store.region->visibility == Region::Visibility::Block &&
       knowledge.clock[knowledge.layout.entry(Completion::Fence, earlier.thread)] <= earlier.stamp)
     report({earlier, later, true});
 }
@@ -92,6 +99,7 @@ void ShadowMemory::note_sources(const Party& load) {
   const auto lanes =
       static_cast<unsigned>(is_plain ? access.value.size() : std::min<Integer>(sampled_places, load.bytes));
   auto& sources = load.block->sources[{&access, load.thread}];
+  const std::size_t known = unwritten.size();
   for (unsigned lane = 0; lane < lanes; ++lane) {
     Party part = load;
     part.bytes = load.bytes / lanes;
@@ -109,6 +117,7 @@ void ShadowMemory::note_sources(const Party& load) {
     });
     if (!is_written && unwritten.size() < max_unwritten) unwritten.push_back({part, is_plain ? lane : 0});
   }
+  for (UnwrittenRead& read : llvm::drop_begin(unwritten, known)) read.is_partial = unwritten.size() - known < lanes;
 }
 
 void ShadowMemory::access(const Party& party, const Knowledge& knowledge) {

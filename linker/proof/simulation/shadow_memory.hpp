@@ -17,6 +17,8 @@ struct Conflict {
 struct UnwrittenRead {
   Party party;
   unsigned lane;
+  /// Some other lane has been written.
+  bool is_partial = false;
 };
 
 /// What a thread knows as it makes an access.
@@ -30,7 +32,7 @@ struct Knowledge {
 
 class ShadowMemory {
 public:
-  explicit ShadowMemory(const ProofContext& context) : function_(context.function) {}
+  explicit ShadowMemory(const ProofContext& context) : function_(context.function), launch_(context.launch) {}
 
   /// Shared and local memory start afresh.
   void start_block();
@@ -85,6 +87,7 @@ private:
   void close(Stray& stray, const Party& other);
 
   const CheckedFunction& function_;
+  const Launch& launch_;
   std::deque<Record> records_;
   /// By array, and for a local one by thread.
   std::map<std::pair<const Region*, unsigned>, Words> words_;

@@ -13,6 +13,12 @@ bool are_in_one_warp(const Party& a, const Party& b) {
   return a.block == b.block && a.thread / warp_size == b.thread / warp_size;
 }
 
+/// A loop around a compare-and-swap takes its first guess from a plain load, and any value will do.
+bool seeds_swap(const Party& load, const Party& swap) {
+  return load.access->kind == AccessKind::Load && effects_of(*swap.access->instruction).is_compare_and_swap &&
+         load.access->when.step < swap.access->when.step;
+}
+
 /// Tells the faults among what the shadow memory has noticed.
 class Judge {
 public:
@@ -24,7 +30,10 @@ public:
     const Party& a = conflict.earlier;
     const Party& b = conflict.later;
     const auto may_be_meant = [](const Party& party) { return effects_of(*party.access->instruction).is_volatile; };
-    if (may_be_meant(a) || may_be_meant(b) || is_settled_by_warp(a, b)) return false;
+    if (may_be_meant(a) || may_be_meant(b) || is_settled_by_warp(a, b) || seeds_swap(a, b) || seeds_swap(b, a))
+      return false;
+    // All threads may give an mbarrier its first value.
+    if (a.access->is_to_mbarrier && a.access->instruction == b.access->instruction) return false;
     if (a.access->kind == AccessKind::Store && b.access->kind == AccessKind::Store && !a.access->is_to_mbarrier &&
         !b.access->is_to_mbarrier)
       return store_different_values(a, b);
@@ -121,8 +130,14 @@ Simulation::Simulation(ProofContext& context, llvm::ArrayRef<Substitution> indic
   // A read that is only too early is part of a race.
   llvm::DenseSet<const llvm::Instruction*> racing;
   for (const Conflict& conflict : memory.conflicts) racing.insert(conflict.earlier.access->instruction);
-  for (const auto& [party, lane] : memory.unwritten) {
+  llvm::DenseSet<const Node*> copied;
+  for (const ReplayedBlock& block : blocks)
+    for (const SymbolicAccess& access : block.trace.accesses)
+      if (writes(access.kind)) copied.insert_range(llvm::map_range(access.value, std::mem_fn(&Term::node)));
+  for (const auto& [party, lane, is_partial] : memory.unwritten) {
     if (unwritten_read) break;
+    // It may be the padding of a struct that is copied.
+    if (is_partial && copied.contains(party.access->value[lane].node())) continue;
     if (!racing.contains(party.access->instruction) &&
         effects_of(*party.access->instruction).convergence == Convergence::None &&
         judge.flow_of(*party.block).reaches(party.access->value[lane], party.thread, Reach::Result))

@@ -61,7 +61,8 @@ Answer Solver::ask(const std::string& script, std::int64_t limit) {
   if (std::exchange(is_fresh_, false)) {
     process_.emplace(std::vector<std::string>{installation_prefix() / "lib/ferrule/z3", "-in"},
                      ChildProcess::Channel::StandardStreams);
-    send("(set-logic ALL)(push)");
+    // Cuts from the Hermite normal form take long, and Z3 does not count that work.
+    send("(set-option :smt.arith.enable_hnf false)(set-logic ALL)(push)");
     work_counted_ = 0;
   }
   send(concat("(pop)(push)\n", script, "(set-option :rlimit ", limit,

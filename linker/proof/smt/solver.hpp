@@ -47,6 +47,8 @@ public:
     Solver& solver_;
     std::int64_t before_;
   };
+  /// For work that is done without Z3.
+  void charge(std::int64_t work) { work_left_ -= work; }
   std::int64_t work_left() const { return work_left_; }
   /// After this, every answer is Unknown.
   bool is_exhausted() const { return work_left_ <= 0; }

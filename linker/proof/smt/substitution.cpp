@@ -63,7 +63,7 @@ void for_each_node(llvm::ArrayRef<Term> roots, Sources sources, llvm::function_r
   for (const Term root : roots) walk(walk, root);
 }
 
-std::pair<Term, Term> without_wraps(Term term) {
+llvm::SmallVector<Term> wraps_in(Term term) {
   // Those inside an atom that stays could as well be meant, as in a hash.
   llvm::SmallVector<Term> found;
   const auto search = [&](const auto& self, Term inner) -> void {
@@ -72,6 +72,11 @@ std::pair<Term, Term> without_wraps(Term term) {
       for (const Term operand : inner->operands) self(self, operand);
   };
   search(search, term);
+  return found;
+}
+
+std::pair<Term, Term> without_wraps(Term term) {
+  const llvm::SmallVector<Term> found = wraps_in(term);
   Substitution plain;
   for (const Term wrap : found) plain.set(wrap, term->pool->constant(0));
   Term fits = term->pool->truth(true);

@@ -173,16 +173,13 @@ Range Range::divided_by(Integer divisor) const {
   return {low == -endless ? low : floor_divide(low, divisor), high == endless ? high : floor_divide(high, divisor)};
 }
 
-void Node::Profile(llvm::FoldingSetNodeID& key) const {
-  const auto add = [&](Integer value) {
-    key.AddInteger(static_cast<std::uint64_t>(value));
-    key.AddInteger(static_cast<std::uint64_t>(value >> 64));
+bool Terms::ByStructure::isEqual(const Node* a, const Node* b) {
+  const auto is_marker = [](const Node* node) { return node == getEmptyKey() || node == getTombstoneKey(); };
+  if (a == b || is_marker(a) || is_marker(b)) return a == b;
+  const auto fields = [](const Node* node) {
+    return std::tie(node->hash, node->kind, node->symbol, node->number, node->operands, node->factors);
   };
-  key.AddInteger(static_cast<unsigned>(kind));
-  key.AddPointer(symbol);
-  add(number);
-  for (const Term operand : operands) key.AddInteger(operand->id);
-  llvm::for_each(factors, add);
+  return fields(a) == fields(b);
 }
 
 Polynomial::Polynomial(Term term) {
@@ -201,10 +198,15 @@ Integer Polynomial::common_factor() const {
 }
 
 Term Terms::intern(Node node) {
-  llvm::FoldingSetNodeID key;
-  node.Profile(key);
-  void* place = nullptr;
-  if (const Node* same = known_.FindNodeOrInsertPos(key, place)) return Term(same);
+  const auto mix = [&](Integer value) {
+    node.hash =
+        llvm::hash_combine(node.hash, static_cast<std::uint64_t>(value), static_cast<std::uint64_t>(value >> 64));
+  };
+  node.hash = llvm::hash_combine(node.kind, node.symbol);
+  mix(node.number);
+  for (const Term operand : node.operands) mix(operand->id);
+  llvm::for_each(node.factors, mix);
+  if (const auto same = known_.find(&node); same != known_.end()) return Term(*same);
   node.pool = this;
   node.id = nodes_.size();
   node.sources = node.symbol != nullptr ? node.symbol->sources : 0;
@@ -218,7 +220,7 @@ Term Terms::intern(Node node) {
   node.range = range_of(node);
   node.bits = bits_of(node);
   share_knowledge(node);
-  known_.InsertNode(&nodes_.emplace_back(std::move(node)), place);
+  known_.insert(&nodes_.emplace_back(std::move(node)));
   return Term(&nodes_.back());
 }
 

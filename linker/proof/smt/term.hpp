@@ -4,8 +4,9 @@
 
 #include "abi/expression.hpp"
 
+#include <llvm/ADT/ArrayRef.h>
 #include <llvm/ADT/DenseMap.h>
-#include <llvm/ADT/FoldingSet.h>
+#include <llvm/ADT/DenseSet.h>
 #include <llvm/ADT/STLFunctionalExtras.h>
 #include <llvm/Support/KnownBits.h>
 
@@ -92,7 +93,7 @@ private:
   const Node* node_ = nullptr;
 };
 
-struct Node : llvm::FoldingSetNode {
+struct Node {
   enum class Kind : std::uint8_t {
     /// `number`, plus each operand times its factor. The operands are atoms and Products.
     Sum,
@@ -127,6 +128,7 @@ struct Node : llvm::FoldingSetNode {
 
   Terms* pool = nullptr;
   unsigned id = 0;
+  unsigned hash = 0;
   unsigned depth = 0;
   Sources sources = 0;
   // These grow more exact as the term is arrived at in other ways.
@@ -135,7 +137,6 @@ struct Node : llvm::FoldingSetNode {
 
   bool is_formula() const { return kind >= Kind::NonNegative; }
   bool is_variable() const { return kind == Kind::Application && operands.empty(); }
-  void Profile(llvm::FoldingSetNodeID& key) const; // NOLINT(readability-identifier-naming): FoldingSet calls it
 };
 
 struct Monomial {
@@ -170,9 +171,16 @@ public:
   Term intern(Node node);
 
 private:
+  struct ByStructure : llvm::DenseMapInfo<const Node*> {
+    // NOLINTBEGIN(readability-identifier-naming): DenseSet calls them
+    static unsigned getHashValue(const Node* node) { return node->hash; }
+    static bool isEqual(const Node* a, const Node* b);
+    // NOLINTEND(readability-identifier-naming)
+  };
+
   std::deque<Node> nodes_;
   std::deque<Symbol> symbols_;
-  llvm::FoldingSet<Node> known_;
+  llvm::DenseSet<const Node*, ByStructure> known_;
 };
 
 /// Records what holds for every value of the term's variables. Returns the term, or the constant that is left.
@@ -248,6 +256,8 @@ private:
 /// Visits each node once, operands first, and passes over those that depend on none of `sources`.
 void for_each_node(llvm::ArrayRef<Term> roots, Sources sources, llvm::function_ref<void(Term)> visit);
 
+/// Those that without_wraps() takes out.
+llvm::SmallVector<Term> wraps_in(Term term);
 /// `term` as it is where nothing overflows, and the condition for that.
 std::pair<Term, Term> without_wraps(Term term);
 /// With none left at any depth, even where they are meant. It serves for guesses only.
