@@ -25,7 +25,12 @@ Term is_inside(const Layout& layout, Term offset, Term bytes) {
   if (!offset.constant() || !bytes.constant() || !llvm::all_of(layout.axes, is_constant))
     return layout.contains(offset, bytes);
   int steps = 1'000'000;
-  const bool may = may_contain(layout.axes, *offset.constant(), *bytes.constant(), steps);
+  // A vector may span elements that the strides happen to put side by side.
+  const Integer piece =
+      layout.is_dense() ? *bytes.constant() : std::min(*bytes.constant(), *layout.axes.back().extent.constant());
+  bool may = may_contain(layout.axes, *offset.constant(), piece, steps);
+  for (Integer start = piece; may && piece > 0 && start < *bytes.constant(); start += piece)
+    may = may_contain(layout.axes, *offset.constant() + start, std::min(piece, *bytes.constant() - start), steps);
   return steps < 0 ? layout.contains(offset, bytes) : layout.is_present & offset->pool->truth(may);
 }
 
