@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from twins import TRUSTED
 from workbench import random
 
 # What A and B hold, what C and D hold, and the shape.
@@ -82,6 +83,8 @@ def test_cp_async_and_ldmatrix(bench, form):
 
 
 def test_the_cpu_device_shows_a_missing_wait_and_a_misaligned_row(bench):
-    arguments = link_stage(bench, wait=1, clauses='  trust races "to be seen at work"\n')
+    arguments = link_stage(bench, wait=1, clauses=TRUSTED)
     assert "= 4294967295, 4294967295," in bench.ferrule(bench.command("k", arguments, "cpu")).stdout
-    assert "not 16 aligned bytes of shared memory" in bench.fault("k", "cpu", **link_stage(bench, shift=4))
+    assert "not 16 aligned bytes of shared memory" in bench.fault(
+        "k", "cpu", **link_stage(bench, shift=4, clauses=TRUSTED)
+    )

@@ -4,15 +4,12 @@
 #include "frontends/ir/fields.hpp"
 #include "frontends/ir/lines.hpp"
 #include "frontends/ir/safe_code.hpp"
-#include "linker/checks/obligations.hpp"
 #include "linker/proof/smt/machine.hpp"
 
 namespace ferrule::proof {
 namespace {
 
 using llvm::Instruction;
-
-static_assert(SymbolicAccess::by_descriptor == Obligation::whole);
 
 bool is_bulk(Operation operation) { return operation == Operation::BulkCopy || operation == Operation::TensorCopy; }
 
@@ -163,7 +160,7 @@ void AccessRecorder::link_copy(Instruction& copy, llvm::MutableArrayRef<Symbolic
   const bool has_map = effects_of(copy).operation == Operation::TensorCopy;
   const auto is_source = [&](const SymbolicAccess& record) {
     return record.kind == AccessKind::Load && record.region != nullptr &&
-           !(has_map && record.region->visibility == Region::Visibility::Thread);
+           (!has_map || record.region->visibility != Region::Visibility::Thread);
   };
   if (llvm::count_if(records, is_source) != 1) return;
   SymbolicAccess& source = *llvm::find_if(records, is_source);

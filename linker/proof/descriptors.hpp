@@ -15,7 +15,7 @@ struct Run {
 
 /// Nothing if a descriptor is not understood. In a proof the runs cover all that is read, with whole swizzled rows. In
 /// a replay each thread gets a few that its warp surely reads.
-std::optional<std::vector<Run>> find_factors(Execution& execution, const llvm::Instruction& product);
+std::optional<std::vector<Run>> find_factors(Execution& run, const llvm::Instruction& product);
 
 struct Box {
   /// What it takes in shared memory.
@@ -24,6 +24,6 @@ struct Box {
   std::vector<Run> runs;
 };
 /// Nothing if the tensor map is not known.
-std::optional<Box> find_box(Execution& execution, const llvm::Instruction& copy);
+std::optional<Box> find_box(Execution& run, const llvm::Instruction& copy);
 
 } // namespace ferrule::proof

@@ -386,4 +386,10 @@ Term Launch::assumption(const Assumption& clause, Term formula) {
   return assumed;
 }
 
+bool is_launch_size(Term atom) {
+  if (!atom->is_variable() || !atom.depends_on(on::size)) return false;
+  const std::string& name = atom->symbol->name;
+  return !name.starts_with("gridDim.") && !name.starts_with("blockDim.") && name != "shared memory";
+}
+
 } // namespace ferrule::proof

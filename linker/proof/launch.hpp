@@ -166,4 +166,7 @@ private:
   llvm::DenseMap<const Symbol*, const Region*> sources_;
 };
 
+/// Whether a contract's expression can name the atom: a parameter, an extent or a stride.
+bool is_launch_size(Term atom);
+
 } // namespace ferrule::proof

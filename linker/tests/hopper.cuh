@@ -23,22 +23,31 @@ __device__ inline void expect(Mbarrier* barrier, int bytes) {
 __device__ inline bool try_wait(Mbarrier* barrier, int parity) {
   unsigned done = 0;
   asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-               : "=r"(done) : "r"(near(barrier)), "r"(parity) : "memory");
+               : "=r"(done)
+               : "r"(near(barrier)), "r"(parity)
+               : "memory");
   return done != 0;
 }
 
 __device__ inline void wait(Mbarrier* barrier, int parity) {
-  asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }"
-               ::"r"(near(barrier)), "r"(parity) : "memory");
+  asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }" ::"r"(
+                   near(barrier)),
+               "r"(parity)
+               : "memory");
 }
 
 __device__ inline void load(void* to, const void* from, int bytes, Mbarrier* barrier) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-               ::"r"(near(to)), "l"(from), "r"(bytes), "r"(near(barrier)) : "memory");
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(near(to)),
+      "l"(from), "r"(bytes), "r"(near(barrier))
+      : "memory");
 }
 
 __device__ inline void store(void* to, const void* from, int bytes) {
-  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(to), "r"(near(from)), "r"(bytes) : "memory");
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(to), "r"(near(from)), "r"(bytes)
+               : "memory");
 }
 
-__device__ inline void finish_stores() { asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" ::: "memory"); }
+__device__ inline void finish_stores() {
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" ::: "memory");
+}

@@ -69,10 +69,10 @@ def test_one_core_gives_the_module_and_the_warnings_that_all_do(bench):
 
 
 def test_dumped_queries_are_a_script_that_z3_answers_as_it_did(bench):
-    link(bench, "x[i & (n - 1)]")
-    link(bench, "x[i & (n - 1)]", flags="--dump-queries queries")
+    link(bench, "x[i < 7 || i % 3 == 0 ? i / 2 : (i ^ 1) / 2]")
+    link(bench, "x[i < 7 || i % 3 == 0 ? i / 2 : (i ^ 1) / 2]", flags="--dump-queries queries")
     script = bench.folder / "queries/apply.sm_80.smt2"
     answers = [line[2:] for line in script.read_text().splitlines() if line.startswith("; ")]
     z3 = bench.ferrule("--prefix").stdout.strip() + "/lib/ferrule/z3"
-    assert "unsat" in answers
+    assert "sat" in answers
     assert subprocess.run([z3, script], capture_output=True, text=True, check=True).stdout.splitlines() == answers

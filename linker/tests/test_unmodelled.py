@@ -70,7 +70,8 @@ def test_it_costs_what_its_footprint_can_affect(bench, statement, lost, form):
         pytest.param('asm volatile("barrier.cluster.arrive; mov.u32 %0, -1;" :: "r"(i));', id="writes an input"),
         pytest.param('asm volatile("barrier.cluster.arrive;" : "=r"(i));', id="leaves an output unwritten"),
         pytest.param(
-            'asm volatile("barrier.cluster.arrive; st.u32 [%0], 0;" :: "l"(x) : "memory");', id="generic store"
+            'asm volatile("barrier.cluster.arrive; atom.exch.b32 %0, [%1], 0;" : "=r"(i) : "l"(x) : "memory");',
+            id="generic exchange",
         ),
     ],
 )

@@ -82,8 +82,10 @@ private:
     const ThreadTables::Table* masks = context_.tables.of(mask);
     return masks != nullptr && llvm::all_of(threads.set_bits(), [&](unsigned thread) {
              const Integer own = (*masks)[thread];
-             for (unsigned lane = 0, other = thread - thread % warp_size; lane < warp_size; ++lane, ++other)
-               if ((own >> lane & 1) != 0 && (other >= threads.size() || !threads[other] || (*masks)[other] != own))
+             for (const unsigned other :
+                  llvm::seq(thread / warp_size * warp_size, (thread / warp_size + 1) * warp_size))
+               if ((own >> other % warp_size & 1) != 0 &&
+                   (other >= threads.size() || !threads[other] || (*masks)[other] != own))
                  return false;
              return (own >> thread % warp_size & 1) != 0;
            });

@@ -22,6 +22,8 @@ bool follows_data(Term offset) {
          llvm::any_of(offset->operands, follows_data);
 }
 
+static_assert(SymbolicAccess::by_descriptor == Obligation::whole);
+
 class BoundsCheck {
 public:
   BoundsCheck(ProofContext& context, const Trace& trace, bool is_guarding, const Findings& known)

@@ -350,7 +350,8 @@ private:
       // Safe code zeroes its variables.
       const bool is_vouched_for = function_.interface.is_safe && is_safe(*access.instruction);
       const bool is_overwritten = access.initialises() && access.instruction->use_empty();
-      if (is_vouched_for || is_overwritten || (access.region != nullptr && !starts_unwritten(*access.region)))
+      if (is_vouched_for || is_overwritten || (access.region != nullptr && !starts_unwritten(*access.region)) ||
+          (!is_unwritten && context_.rules_out(access.path_condition)))
         findings_.discharge({access.instruction, access.part});
       else if (is_unwritten && access.region->visibility == Region::Visibility::Block && !function_.interface.is_kernel)
         findings_.doubt(concat("only its callers show whether ", describe(function_, access.region->object),
@@ -358,8 +359,6 @@ private:
                         *access.instruction);
       else if (is_unwritten)
         accesses_beside(access).loads.push_back(&access);
-      else if (context_.rules_out(access.path_condition))
-        findings_.discharge({access.instruction, access.part});
       else
         findings_.doubt("it reads through a pointer whose array is not known", *access.instruction);
     }

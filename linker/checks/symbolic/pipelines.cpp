@@ -309,7 +309,7 @@ private:
       return context_.rules_out(is_circle);
     };
     // The exact question grows with the square of the number of events, and an unrolled loop has many.
-    if (!(uses_.size() > few_uses && is_impossible(/*is_exact=*/false)) && !is_impossible(/*is_exact=*/true))
+    if ((uses_.size() <= few_uses || !is_impossible(/*is_exact=*/false)) && !is_impossible(/*is_exact=*/true))
       fail("that threads do not wait for each other in a circle, at", uses_.front());
   }
 

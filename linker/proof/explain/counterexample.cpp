@@ -1,7 +1,6 @@
 #include "linker/proof/explain/counterexample.hpp"
 
 #include "abi/support/text.hpp"
-#include "linker/proof/limits/projection.hpp"
 #include "linker/proof/smt/sampling.hpp"
 #include "linker/report/wording.hpp"
 

@@ -144,6 +144,7 @@ const FaultSearch::Faults& FaultSearch::faults_in(Counterexample& example) {
   Launch& launch = context_.launch;
   std::vector<Substitution> blocks = {example.known_block(false), example.known_block(true)};
   std::vector<const Node*> key;
+  key.reserve(launch.sizes.size() + 2 * launch.block.size());
   for (const Monomial& size : launch.sizes) key.push_back(blocks[0](size.term).node());
   for (const Term index : launch.block) key.insert(key.end(), {blocks[0](index).node(), blocks[1](index).node()});
   if (llvm::all_of(launch.block, [&](Term index) { return blocks[0](index) == blocks[1](index); })) blocks.pop_back();

@@ -11,6 +11,7 @@
 // Nothing here has to be right. The result is only a guess, under which the kernel is then proved as any other.
 #include "linker/proof/limits/projection.hpp"
 
+#include "linker/proof/launch.hpp"
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SmallPtrSet.h>
 
@@ -156,12 +157,6 @@ private:
 };
 
 } // namespace
-
-bool is_launch_size(Term atom) {
-  if (!atom->is_variable() || !atom.depends_on(on::size)) return false;
-  const std::string& name = atom->symbol->name;
-  return !name.starts_with("gridDim.") && !name.starts_with("blockDim.") && name != "shared memory";
-}
 
 Inequalities likely_inequalities(Term formula) {
   Inequalities found;

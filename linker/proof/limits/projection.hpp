@@ -8,9 +8,6 @@ namespace ferrule::proof {
 /// Polynomials, each of which is to be at least zero.
 using Inequalities = llvm::SmallVector<Term, 4>;
 
-/// Whether a contract's expression can name the atom: a parameter, an extent or a stride.
-bool is_launch_size(Term atom);
-
 /// The inequalities that `formula` states. Those on one side of a disjunction are among them, so they are only likely.
 Inequalities likely_inequalities(Term formula);
 

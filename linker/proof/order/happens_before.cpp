@@ -131,13 +131,13 @@ Term HappensBefore::at_event(llvm::ArrayRef<const SyncEvent*> events, const Time
   return all;
 }
 
-Term HappensBefore::at_arrival(std::size_t channel, Term phase, const Witness& thread,
+Term HappensBefore::at_arrival(std::size_t channel, Term phase, const Witness& arriver,
                                llvm::function_ref<Term(const Observer&)> holds) {
   Term any = terms_.truth(false);
   for (const SyncEvent& event : trace_.events) {
     if (!event.arrives() || event.is_on(trace_.channels[channel]).is_false()) continue;
     if (--witnesses_left_ < 0) return terms_.truth(true);
-    Witness witness = given_thread(thread.thread);
+    Witness witness = given_thread(arriver.thread);
     vary_iterations(witness, event.when);
     Observer there = observer(event.when, witness.renaming);
     const SyncState::Counts& counts = there.state.channels[channel];

@@ -84,7 +84,7 @@ private:
   Term at_event(llvm::ArrayRef<const SyncEvent*> events, const Time& time, const Triple& thread,
                 llvm::function_ref<Term(const Observer&)> holds);
   Term follow_channel(const Action& action, const Observer& observer, std::size_t channel, unsigned hops);
-  Term at_arrival(std::size_t channel, Term phase, const Witness& witness,
+  Term at_arrival(std::size_t channel, Term phase, const Witness& arriver,
                   llvm::function_ref<Term(const Observer&)> holds);
 
   ProofContext& context_;

@@ -87,7 +87,7 @@ private:
     const bool are_alike = a.offset == b.offset && a.bytes == b.bytes;
     const bool are_vectors = effects_of(*a.access->instruction).operation == Operation::Store &&
                              b.bytes == lane_size * b.access->value.size();
-    if (lane_size == 0 || !(are_alike || (are_vectors && (a.offset - b.offset) % lane_size == 0))) return false;
+    if (lane_size == 0 || (!are_alike && (!are_vectors || (a.offset - b.offset) % lane_size != 0))) return false;
     for (Integer offset = start; offset < std::min(a.offset + a.bytes, b.offset + b.bytes); offset += lane_size) {
       const Term ours = lane_at(a, offset);
       const Term theirs = lane_at(b, offset);

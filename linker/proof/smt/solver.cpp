@@ -14,6 +14,9 @@ constexpr std::int64_t nonlinear_limit = 600'000;
 /// Z3 does not count reading a question.
 constexpr std::int64_t work_per_byte = 1;
 constexpr std::int64_t work_per_question = 1000;
+// These cuts help to find an example. In a proof they take long, and Z3 does not count that work.
+constexpr const char* with_hermite_cuts = "(set-option :smt.arith.enable_hnf true)";
+constexpr const char* without_hermite_cuts = "(set-option :smt.arith.enable_hnf false)";
 constexpr std::chrono::seconds hard_stop{30};
 
 /// "12" or "(- 12)", or the number that ends a line such as "(:rlimit 12)".
@@ -61,8 +64,7 @@ Answer Solver::ask(const std::string& script, std::int64_t limit) {
   if (std::exchange(is_fresh_, false)) {
     process_.emplace(std::vector<std::string>{installation_prefix() / "lib/ferrule/z3", "-in"},
                      ChildProcess::Channel::StandardStreams);
-    // Cuts from the Hermite normal form take long, and Z3 does not count that work.
-    send("(set-option :smt.arith.enable_hnf false)(set-logic ALL)(push)");
+    send("(set-logic ALL)(push)");
     work_counted_ = 0;
   }
   send(concat("(pop)(push)\n", script, "(set-option :rlimit ", limit,
@@ -89,7 +91,8 @@ bool Solver::rules_out(Term formula, Lemmas most) {
     std::vector<Term> formulas = product_lemmas(whole, extent);
     formulas.push_back(whole);
     if (std::exchange(tried, formulas.size()) == formulas.size()) break;
-    is_impossible = ask(write_script(formulas, {}, Products::Opaque), linear_limit) == Answer::Unsat;
+    is_impossible =
+        ask(without_hermite_cuts + write_script(formulas, {}, Products::Opaque), linear_limit) == Answer::Unsat;
   }
   return known_[{whole.node(), most}] = is_impossible;
 }
@@ -100,7 +103,7 @@ Answer Solver::solve(Term formula, llvm::ArrayRef<Term> variables, std::vector<I
   if (is_exhausted()) return Answer::Unknown;
   std::vector<Term> formulas = product_lemmas(whole, Lemmas::Few);
   formulas.push_back(whole);
-  const Answer answer = ask(write_script(formulas, variables, Products::Real), nonlinear_limit);
+  const Answer answer = ask(with_hermite_cuts + write_script(formulas, variables, Products::Real), nonlinear_limit);
   if (answer != Answer::Sat || values == nullptr) return answer;
   values->clear();
   for (const Term variable : variables) {
