@@ -24,6 +24,7 @@ class Measurement:
     error: str = ""  # if the link was refused. It then has no verdicts and no time
     verdicts: dict[str, str] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)  # by property, for each that is trusted
+    trusts_only_past_limits: bool = False
     proof_seconds: float | None = None
 
 
@@ -93,4 +94,4 @@ def measure(kernel: Kernel, architecture: str, reuse_units: bool) -> Measurement
         return Measurement(*identity, error=done.first_error())
     (result,) = (each for each in linker.kernels_of(module) if each.name == kernel.name)
     seconds = sum(map(float, PROOF_TIME.findall(done.stderr))) / 1000
-    return Measurement(*identity, verdicts=result.verdicts, reasons=result.reasons, proof_seconds=seconds)
+    return Measurement(*identity, "", result.verdicts, result.reasons, result.trusts_only_past_limits, seconds)

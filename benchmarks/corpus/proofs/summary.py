@@ -19,6 +19,9 @@ def column(measurements: list[Measurement], skipped: int) -> dict[str, object]:
         "**bounds proved or guarded**": share(bounds["proved"] + bounds["guarded"], len(measurements)),
         "of those, proved": bounds["proved"],
         "**nothing trusted**": share(sum(not each.reasons for each in linked), len(measurements)),
+        "nothing trusted within its launch limits": share(
+            sum(not each.reasons or each.trusts_only_past_limits for each in linked), len(measurements)
+        ),
         "refused with an error": len(measurements) - len(linked),
         "seconds of a proof: median": f"{statistics.median(seconds):.2f}" if seconds else "-",
         "seconds of a proof: longest": f"{max(seconds):.2f}" if seconds else "-",

@@ -114,10 +114,15 @@ def test_a_refused_kernel_counts_against_both_shares() -> None:
     column = summary.column(
         [
             measured(verdicts={"bounds": "proved"}, proof_seconds=0.5),
-            measured(verdicts={"bounds": "guarded"}, reasons={"races": "why"}, proof_seconds=1.0),
+            measured(
+                verdicts={"bounds": "guarded"},
+                reasons={"races": "why"},
+                trusts_only_past_limits=True,
+                proof_seconds=1.0,
+            ),
             measured(verdicts={"bounds": "trusted"}, reasons={"bounds": "why"}, proof_seconds=9.0),
             measured(error="error: a race"),
         ],
         skipped=2,
     )
-    assert list(column.values()) == [4, 2, "2 (50%)", 1, "1 (25%)", 1, "1.00", "9.00"]
+    assert list(column.values()) == [4, 2, "2 (50%)", 1, "1 (25%)", "2 (50%)", 1, "1.00", "9.00"]
