@@ -52,7 +52,9 @@ def result_of(name: str, body: dict[str, Any], past_limits: dict[str, Any]) -> K
     verdicts = {subject: found["verdict"] for subject, found in body["verdicts"].items()}
     verdicts |= dict.fromkeys(reasons, "trusted")
     only_past = bool(reasons) and all(found["verdict"] != "trusted" for found in body["verdicts"].values())
-    return KernelResult(name, Outcome.LINKED, "", body["language"], body["entry"], verdicts, reasons, only_past)
+    return KernelResult(
+        name, Outcome.LINKED, "", body["language"], body["entry"], verdicts, reasons, trusts_only_past_limits=only_past
+    )
 
 
 def kernels_of(module: Path) -> list[KernelResult]:

@@ -35,9 +35,9 @@ class KernelResult:
     symbol: str = ""
     verdicts: dict[str, str] = field(default_factory=dict)  # by property
     reasons: dict[str, str] = field(default_factory=dict)  # by property, for each that is trusted
-    trusts_only_past_limits: bool = False
     resources: Resources | None = None
     nvcc_resources: Resources | None = None
+    trusts_only_past_limits: bool = False
 
 
 @dataclass

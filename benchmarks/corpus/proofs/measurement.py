@@ -92,6 +92,8 @@ def measure(kernel: Kernel, architecture: str, reuse_units: bool) -> Measurement
     identity = kernel.package.name, kernel.name, kernel.group, architecture
     if done.status != 0:
         return Measurement(*identity, error=done.first_error())
-    (result,) = (each for each in linker.kernels_of(module) if each.name == kernel.name)
+    # A kernel may have a fallback for cards with less shared memory. The one that trusts more counts.
+    bodies = [each for each in linker.kernels_of(module) if each.name == kernel.name]
+    result = max(bodies, key=lambda each: (len(each.reasons), not each.trusts_only_past_limits))
     seconds = sum(map(float, PROOF_TIME.findall(done.stderr))) / 1000
     return Measurement(*identity, "", result.verdicts, result.reasons, result.trusts_only_past_limits, seconds)
