@@ -131,8 +131,10 @@ def test_a_python_input_is_cached_by_what_it_produces(bench, links):
     os.utime("sizes.py", ns=(before.st_atime_ns, before.st_mtime_ns))
     assert filled(ferrule.link("fill.py")) == 22
     # 22.0 becomes 23.0 in Triton's entry, which is still JSON and PTX.
-    (triton,) = (entry for entry in entries() if b'"ptx"' in entry.read_bytes() and b"1102053376" in entry.read_bytes())
-    triton.write_bytes(triton.read_bytes().replace(b"1102053376", b"1102577664"))
+    damaged = [entry for entry in entries() if b'"ptx"' in entry.read_bytes() and b"1102053376" in entry.read_bytes()]
+    assert damaged
+    for entry in damaged:
+        entry.write_bytes(entry.read_bytes().replace(b"1102053376", b"1102577664"))
     bench.write("more", "020")
     assert filled(ferrule.link("fill.py")) == 22
 

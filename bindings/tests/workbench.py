@@ -77,7 +77,8 @@ class Workbench:
         return f"run app.fer {kernel} --device {device} {' '.join(words)}"
 
     def run(self, kernel, result="y", flags="", **arguments):
-        self.ferrule(f"{self.command(kernel, arguments)} {flags} --save {result}=result.npy")
+        device = "cpu" if "--checked" in flags else DEVICE
+        self.ferrule(f"{self.command(kernel, arguments, device)} {flags} --save {result}=result.npy")
         return np.load(self.folder / "result.npy")
 
     def fault(self, kernel, device=DEVICE, **arguments):
@@ -90,9 +91,10 @@ class Workbench:
         functions = json.loads(self.ferrule(f"inspect {file} --json").stdout)["functions"]
         return {function["name"]: function["bodies"][0] for function in functions}
 
-    def all_bodies(self, name):
+    def all_bodies(self, name, architecture=None):
         functions = json.loads(self.ferrule("inspect app.fer --json").stdout)["functions"]
-        return next(function["bodies"] for function in functions if function["name"] == name)
+        bodies = next(function["bodies"] for function in functions if function["name"] == name)
+        return [body for body in bodies if architecture in (None, body["architecture"])]
 
     def verdicts(self):
         return {

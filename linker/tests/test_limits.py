@@ -68,7 +68,7 @@ def shown_clause(bench):
 @pytest.mark.parametrize("case", KERNELS)
 def test_inspect_shows_limits_that_prove_the_kernel_when_pasted(bench, case):
     assert "warning" not in bench.link(*inputs(bench, case))
-    within, past = bench.all_bodies("k")
+    within, past = bench.all_bodies("k", "sm_80")
     assert " && ".join(within["limits"]) == KERNELS[case][3] and not past["limits"]
     assert within["verdicts"]["bounds"]["verdict"] == past["verdicts"]["bounds"]["verdict"] == "guarded"
     assert bench.link(*inputs(bench, case, shown_clause(bench)), "--strict --no-guard") == ""
@@ -149,8 +149,10 @@ def test_both_bodies_share_a_variable(bench):
 
 
 def test_strict_refuses_a_race_past_the_limits_and_says_how_to_rule_it_out(bench):
-    source = bench.write("k.cu", 'extern "C" __global__ void k(int* y, int cols) { y[(int)blockIdx.x * cols] += 1; }')
-    contract = "kernel k(y: mut i32[rows, cols], cols: i32)\n  block 1\n  grid rows\n"
+    source = bench.write(
+        "k.cu", 'extern "C" __global__ void k(int* y, int cols) { y[(int)blockIdx.x * 4 * cols] += 1; }'
+    )
+    contract = "kernel k(y: mut i32[rows, 4, cols], cols: i32)\n  block 1\n  grid rows\n"
     errors = bench.refuse(source, bench.contract(contract), "--strict")
     assert "trusted for races past its limits" in errors
     assert bench.link(source, bench.contract(f"{contract}  {re.search('requires .*', errors)[0]}"), "--strict") == ""
@@ -184,7 +186,7 @@ def test_a_source_is_inspected_as_it_would_be_linked(bench):
     draft = bench.ferrule(f"inspect {files}").stdout
     assert "#   requires n >= 1" in draft and "trusted" in bench.ferrule(f"inspect {files} --no-guard").stdout
     bench.link("k.cu", bench.contract(draft), "--strict")
-    assert [body["limits"] for body in bench.all_bodies("k")] == [["n >= 1"], []]
+    assert [body["limits"] for body in bench.all_bodies("k", "sm_80")] == [["n >= 1"], []]
 
 
 def test_a_kernel_can_be_found_by_its_entry(bench):
@@ -213,4 +215,4 @@ def test_a_loose_bound_is_no_limit(bench):
         extern "C" __global__ void k(int* y, const int* ids, int step) { y[(long)ids[0] * step] = 1; }"""
     contract = "kernel k(y: write i32[n], ids: read i32[1], step: i32)\n  block 1\n  grid 1"
     bench.link(bench.write("k.cu", source), bench.contract(contract), "--strict")
-    assert [body["limits"] for body in bench.all_bodies("k")] == [[]]
+    assert [body["limits"] for body in bench.all_bodies("k", "sm_80")] == [[]]

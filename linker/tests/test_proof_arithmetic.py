@@ -195,6 +195,6 @@ extern "C" __global__ void k(float* y, int stride) {
 def test_an_index_that_overflows_races_only_if_it_can_leap_over_the_negative_numbers(bench, step, verdict):
     contract = f"kernel k(y: write f32[rows, {step}, stride], stride: i32)\n  block 128\n  grid rows\n"
     bench.link(bench.write("k.cu", ROWS.replace("STEP", str(step))), bench.contract(contract))
-    within_limits, past_them = bench.all_bodies("k")
+    within_limits, past_them = bench.all_bodies("k", "sm_80")
     assert within_limits["verdicts"]["races"]["verdict"] != "trusted"
     assert past_them["verdicts"]["races"]["verdict"] == verdict

@@ -54,6 +54,8 @@ Advice advise(ProofContext& context, llvm::ArrayRef<Term> faults, llvm::ArrayRef
     std::vector<Contract> extended;
     // An array of floats can have no such clause.
     Diagnostics().attempt([&] { extended = parse_contracts(to_string(contract) + lines, {}); });
+    // A wrong choice that is hard to refute must leave work for the next.
+    const Solver::Allowance allowance(context.solver, Solver::reduced_budget);
     const auto is_ruled_out = [&](Term fault) {
       Term assumed = context.terms.truth(true);
       for (const Assumption& clause : extended.front().assumptions) assumed &= context.launch.assumption(clause, fault);
@@ -91,7 +93,7 @@ Advice advise_on_repeats(ProofContext& context, Term fault, llvm::ArrayRef<std::
   for (const std::string& input : inputs)
     for (const std::string& range : range_clauses(context.launch, input, " < "))
       for (const char* kind : {"distinct(", "ascending("}) choices.push_back({concat(kind, input, ')'), range});
-  // The race is found, so the rest of the proof's budget is of no use. The advice gets a small one of its own.
+  // The race is found, so the rest of the proof's budget is of no use.
   context.solver.begin(context.launch.facts);
   context.solver.reduce_budget();
   const Term when_small = fault & context.launch.is_ordinary(modest_size, Launch::Strides::Any);
