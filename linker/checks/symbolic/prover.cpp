@@ -177,7 +177,7 @@ private:
     proof_.orders_stores = has_shared;
     if (llvm::any_of(bounds_->open_accesses, wraps)) {
       if (goals_.is_guarding && is_open(Property::Races) && function_.interface.is_kernel) {
-        const Solver::Allowance allowance(solver_, Solver::reduced_budget);
+        const Solver::Allowance allowance(solver_, 5 * Solver::reduced_budget);
         rule_out_overflow(*context_, trace_, bounds_->in_bounds);
       }
       if (llvm::any_of(bounds_->in_bounds.accesses, wraps)) solver_.reduce_budget();
