@@ -24,6 +24,9 @@ std::string describe_fault(const FaultRecord& record, const std::string& detail)
     return concat("an access misses the elements of ", detail, ": index ", record.first,
                   " is out of bounds for extent ", record.second);
   case FaultKind::Alignment: return concat("an access to ", detail, " is not aligned to ", record.first, " bytes");
+  case FaultKind::Overflow:
+    return concat("an index into ", detail, " has overflowed, and come round to ", record.first, " for extent ",
+                  record.second);
   }
   return concat("fault ", record.kind);
 }

@@ -24,6 +24,7 @@ enum class FaultKind : std::uint8_t {
   Element = 9,
   StridedElement = 10,
   Alignment = 11,
+  Overflow = 12,
 };
 
 /// void (i32 kind, i64 site, i64 first, i64 second)

@@ -385,7 +385,8 @@ private:
                                  CheckedFunction::Form::Inlined, analyses_.functions);
       Outcome& bounds = proof.outcomes.try_emplace(Bounds, Outcome::conclude(code, Bounds, {})).first->second;
       if (!bounds.holds() || body.ir == nullptr) {
-        const GuardResult guarded = guard_kernel(program_, body, code, bounds, proof.index_checks);
+        const GuardResult guarded =
+            guard_kernel(program_, body, code, bounds, proof.index_checks, proof.overflow_checks);
         bounds = guarded.bounds;
         // These proofs take each access to stay in the very array that its address is derived from.
         if (guarded.may_cross_arrays)

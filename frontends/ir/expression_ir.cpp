@@ -124,24 +124,30 @@ ExpressionValue emit(llvm::IRBuilder<>& ir, const Expression& expression, const 
     if (!size) throw unknown();
     return known[key] = emit(ir, *size, contract, arguments, known, depth + 1);
   }
-  llvm::SmallVector<Value*, 3> operands;
-  llvm::SmallVector<Value*, 4> conditions;
-  for (const Expression& operand : expression.operands) {
-    const auto [value, is_exact] = emit(ir, operand, contract, arguments, known, depth);
-    operands.push_back(value);
-    conditions.push_back(is_exact);
-  }
-  // An operand that the first one rules out need not be exact.
-  if (expression.op == And || expression.op == Or || expression.op == Choose) {
-    Value* first = ir.CreateIsNotNull(operands[0]);
-    conditions[1] = ir.CreateOr(conditions[1], expression.op == Or ? first : ir.CreateNot(first));
-    if (expression.op == Choose) conditions[2] = ir.CreateOr(conditions[2], first);
-  }
-  conditions.push_back(stays_exact(ir, expression.op, operands));
-  return {apply(ir, expression.op, operands), ir.CreateAnd(conditions)};
+  llvm::SmallVector<ExpressionValue, 3> operands;
+  for (const Expression& operand : expression.operands)
+    operands.push_back(emit(ir, operand, contract, arguments, known, depth));
+  return emit_operator(ir, expression.op, operands);
 }
 
 } // namespace
+
+ExpressionValue emit_operator(llvm::IRBuilder<>& ir, Operator op, llvm::ArrayRef<ExpressionValue> operands) {
+  llvm::SmallVector<Value*, 3> values;
+  llvm::SmallVector<Value*, 4> conditions;
+  for (const auto& [value, is_exact] : operands) {
+    values.push_back(value);
+    conditions.push_back(is_exact);
+  }
+  // An operand that the first one rules out need not be exact.
+  if (op == And || op == Or || op == Choose) {
+    Value* first = ir.CreateIsNotNull(values[0]);
+    conditions[1] = ir.CreateOr(conditions[1], op == Or ? first : ir.CreateNot(first));
+    if (op == Choose) conditions[2] = ir.CreateOr(conditions[2], first);
+  }
+  conditions.push_back(stays_exact(ir, op, values));
+  return {apply(ir, op, values), ir.CreateAnd(conditions)};
+}
 
 ExpressionValue emit_expression(llvm::IRBuilder<>& ir, const Expression& expression, const Contract& contract,
                                 llvm::ArrayRef<Value*> arguments) {

@@ -14,6 +14,9 @@ struct ExpressionValue {
   llvm::Value* is_exact;
 };
 
+/// Of an operator on numbers.
+ExpressionValue emit_operator(llvm::IRBuilder<>& ir, Operator op, llvm::ArrayRef<ExpressionValue> operands);
+
 /// `arguments` has a value for each of the contract's slots. Throws if the value is known only to the launcher.
 ExpressionValue emit_expression(llvm::IRBuilder<>& ir, const Expression& expression, const Contract& contract,
                                 llvm::ArrayRef<llvm::Value*> arguments);

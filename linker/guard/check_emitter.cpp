@@ -147,6 +147,18 @@ void CheckEmitter::protect(Instruction& instruction, unsigned part, std::vector<
   loops_.note_failure(ir, instruction);
 }
 
+void CheckEmitter::stop_overflow(Instruction& instruction, unsigned part, llvm::ArrayRef<AllowedMemory> memories,
+                                 Value* fits) {
+  const MemoryAccess access = kernel_.effects(instruction).accesses[part];
+  ir.SetInsertPoint(&instruction);
+  Value* bytes = size_of(access);
+  const AddressTest found = test(memories, access.address, bytes);
+  skip_unless(ir, instruction, ir.CreateOr({fits, ir.CreateNot(found.is_inside), ir.CreateIsNull(bytes)}));
+  emit_fault(ir, ir.getInt32(static_cast<unsigned>(FaultKind::Overflow)), found.index, found.extent,
+             memories.front().name);
+  loops_.note_failure(ir, instruction);
+}
+
 bool CheckEmitter::can_defer(const Instruction& instruction, const Value& object) const {
   const std::optional<std::size_t> slot = kernel_.slot_of(&object);
   return DeferredAccess::can_defer(instruction) && !loops_.depend_on(instruction) &&

@@ -27,6 +27,9 @@ public:
   /// Makes the access only if it lies in one of the `memories`, of which there is at least one, and `also` holds.
   void protect(llvm::Instruction& instruction, unsigned part, std::vector<AllowedMemory> memories,
                Place place = Place::Hot, llvm::Value* also = nullptr);
+  /// Skips the access unless its offset `fits`. One that is outside the `memories` is left to its address check.
+  void stop_overflow(llvm::Instruction& instruction, unsigned part, llvm::ArrayRef<AllowedMemory> memories,
+                     llvm::Value* fits);
   void report_unless(llvm::Value* holds, FaultKind kind, const std::string& detail);
 
   /// Whether the check of an access to `object` can wait until the optimiser has run.

@@ -9,6 +9,7 @@
 #include "linker/analysis/inlined_copy.hpp"
 #include "linker/guard/borrows.hpp"
 #include "linker/guard/object_tags.hpp"
+#include "linker/guard/overflow.hpp"
 #include "linker/guard/versioning.hpp"
 #include "linker/report/wording.hpp"
 
@@ -51,8 +52,9 @@ public:
     for (const IndexCheck& check : index_checks) index_checks_[{instructions_[check.instruction], check.part}] = &check;
   }
 
-  GuardResult run() {
+  GuardResult run(llvm::ArrayRef<OverflowCheck> overflow_checks) {
     for (Instruction* instruction : instructions_) plan(*instruction);
+    plan_overflow_checks(overflow_checks);
     findings_.add(Finding::guarded("an access is checked as the kernel runs", first_check_));
     Outcome outcome = Outcome::conclude(copy_, Property::Bounds, findings_);
     if (!has_checks() && kernel_.ir != nullptr) return {outcome};
@@ -279,6 +281,20 @@ private:
     }
   }
 
+  /// Their tests are written at once, while the loops are those that were proved.
+  void plan_overflow_checks(llvm::ArrayRef<OverflowCheck> checks) {
+    OverflowTests tests(instructions_, copy_.analyses.getResult<llvm::LoopAnalysis>(copy_.ir), hidden_);
+    for (const OverflowCheck& check : checks) {
+      Instruction* instruction = instructions_[check.instruction];
+      const std::optional<Objects> objects = objects_of(copy_.effects(*instruction).accesses[check.part].address);
+      may_cross_arrays_ |= !objects;
+      if (!objects) continue;
+      checks_.emplace_back([=, this, part = check.part, fits = tests.emit(check)] {
+        emitter_.stop_overflow(*instruction, part, memories_of(*instruction, *objects), fits);
+      });
+    }
+  }
+
   FastPath fast_path(const IndexCheck& check) {
     // If the value is a load that gets a check itself, this use will see what that check leaves.
     const auto use = [&](unsigned position) -> Value* {
@@ -350,8 +366,8 @@ private:
 } // namespace
 
 GuardResult guard_kernel(Program& program, LinkedFunction& kernel, const CheckedFunction& copy, const Outcome& proof,
-                         llvm::ArrayRef<IndexCheck> index_checks) {
-  return Guard(program, kernel, copy, proof, index_checks).run();
+                         llvm::ArrayRef<IndexCheck> index_checks, llvm::ArrayRef<OverflowCheck> overflow_checks) {
+  return Guard(program, kernel, copy, proof, index_checks).run(overflow_checks);
 }
 
 } // namespace ferrule

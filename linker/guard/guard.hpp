@@ -3,6 +3,7 @@
 
 #include "linker/checks/index_check.hpp"
 #include "linker/checks/obligations.hpp"
+#include "linker/checks/overflow_check.hpp"
 
 namespace ferrule {
 
@@ -15,6 +16,6 @@ struct GuardResult {
 /// `copy` is the kernel's InlinedCopy, and `proof` what the prover made of its bounds. With the checks in it, the copy
 /// becomes the kernel's code. A kernel that has code already keeps it if there is nothing to check.
 GuardResult guard_kernel(Program& program, LinkedFunction& kernel, const CheckedFunction& copy, const Outcome& proof,
-                         llvm::ArrayRef<IndexCheck> index_checks);
+                         llvm::ArrayRef<IndexCheck> index_checks, llvm::ArrayRef<OverflowCheck> overflow_checks);
 
 } // namespace ferrule

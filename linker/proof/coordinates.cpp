@@ -198,20 +198,27 @@ Position take_apart(ProofContext& context, const SymbolicAccess& access, llvm::A
   return position;
 }
 
-/// The part of a linear offset that `stride` does not divide. A remainder such as `b - 6 * (b / 6)` is kept together.
+/// The part of a linear offset that `stride` does not divide. Quotients of one variable, as in `b % 4 + b / 4 % 4 *
+/// 64`, are taken as its digits, which are kept together.
 Term part_below(ThreadTables& tables, Term offset, Integer stride) {
   const auto [own, others] = split_by_thread(tables, offset);
   Term low = remainder(own, stride);
-  Term rest = others;
+  llvm::MapVector<const Node*, std::map<Integer, Integer>> factors_by_divisor;
   for (const auto& [atom, factor] : Polynomial(others).parts) {
-    if (atom->kind != Node::Kind::Quotient || !atom->operands[0]->is_variable()) continue;
-    const Term digit = remainder(atom->operands[0], atom->number) * cofactor(rest, {atom->operands[0], 1});
-    if (Polynomial(digit).common_factor() % stride == 0) continue;
-    low = low + digit;
-    rest = rest - digit;
+    const bool is_quotient = atom->kind == Node::Kind::Quotient && atom->operands[0]->is_variable();
+    factors_by_divisor[(is_quotient ? atom->operands[0] : atom).node()][is_quotient ? atom->number : 1] = factor;
   }
-  for (const auto& [atom, factor] : Polynomial(rest).parts)
-    if (factor % stride != 0) low = low + atom * factor;
+  for (const auto& [variable, factors] : factors_by_divisor) {
+    Integer weight = 0;
+    for (auto place = factors.begin(); place != factors.end(); ++place) {
+      const auto next = std::next(place);
+      const Integer radix = next != factors.end() && next->first % place->first == 0 ? next->first / place->first : 0;
+      const Term above = quotient(Term(variable), place->first);
+      weight += place->second;
+      if (weight % stride != 0) low = low + (radix != 0 ? remainder(above, radix) : above) * weight;
+      weight *= radix;
+    }
+  }
   return low;
 }
 
@@ -236,11 +243,6 @@ Position locate(ProofContext& context, const SymbolicAccess& access, llvm::Array
   Position position{.facts = context.terms.truth(true)};
   if (plan.empty() && llvm::all_of(indices, is_linear)) {
     position.coordinates = {Lanes(indices.size()), Lanes(llvm::reverse(indices))};
-    const auto divides_block = [](const Monomial& part) {
-      return part.term->kind == Node::Kind::Quotient && part.term.depends_on(on::block);
-    };
-    if (indices.size() == 1 && llvm::any_of(Polynomial(indices.front()).parts, divides_block))
-      split_at_constant_strides(context, access, position.coordinates);
   } else {
     using enum DigitForm::Quotients;
     const auto rank = [&](const Position& each) {
@@ -257,6 +259,12 @@ Position locate(ProofContext& context, const SymbolicAccess& access, llvm::Array
         position = std::move(other);
     }
   }
+  const auto divides_block = [](const Monomial& part) {
+    return part.term->kind == Node::Kind::Quotient && part.term.depends_on(on::block);
+  };
+  if (const Term lowest = position.coordinates.values.front();
+      indices.size() == 1 && plan.empty() && is_linear(lowest) && llvm::any_of(Polynomial(lowest).parts, divides_block))
+    split_at_constant_strides(context, access, position.coordinates);
   position.admitted = context.tables.possibly(access.path_condition);
   for (const auto& [place, value] : llvm::enumerate(position.coordinates.values))
     position.thread_parts.push_back(

@@ -83,13 +83,21 @@ Term Launch::variable(const std::string& name, Range range, Sources sources) {
   return result * step;
 }
 
-/// From `n % 16 == 0`. A product of such a size then shows its alignment.
+/// From `n % 16 == 0` or `n == m * 16`. A product of such a size then shows its alignment.
 void Launch::learn_step(const Expression& condition) {
   if (condition.op == Operator::And)
     for (const Expression& side : condition.operands) learn_step(side);
   const auto is_constant = [](const Expression& side) { return side.op == Operator::Constant; };
-  if (condition.op != Operator::Equal || !is_constant(condition.operands[1]) || condition.operands[1].value != 0)
-    return;
+  if (condition.op != Operator::Equal) return;
+  const auto note = [&](const Expression& size, Integer multiple) {
+    if (size.op != Operator::Name) return;
+    Integer& step = steps_.try_emplace(size.name, 1).first->second;
+    step = std::max(step, multiple);
+  };
+  if (const Expression& product = condition.operands[1]; product.op == Operator::Multiply)
+    for (const Expression& factor : llvm::make_filter_range(product.operands, is_constant))
+      note(condition.operands[0], factor.value);
+  if (!is_constant(condition.operands[1]) || condition.operands[1].value != 0) return;
   const Expression& rest = condition.operands[0];
   if (rest.op != Operator::Remainder || !is_constant(rest.operands[1])) return;
   // `n * 4 % 16 == 0` says that n is a multiple of 4.
@@ -100,9 +108,7 @@ void Launch::learn_step(const Expression& condition) {
     multiple /= greatest_common_divisor(multiple, size->operands[side].value);
     size = &size->operands[1 - side];
   }
-  if (size->op != Operator::Name) return;
-  Integer& step = steps_.try_emplace(size->name, 1).first->second;
-  step = std::max(step, multiple);
+  note(*size, multiple);
 }
 
 void Launch::learn_ranges() {
@@ -154,6 +160,9 @@ void Launch::declare_shape() {
       const Term size = axis < clause.size() ? scope_->value(clause[axis]) : terms.constant(1);
       // A thread runs, so the launch is not empty.
       facts &= within(size, {1, most[axis]});
+      if (const Polynomial product(size); product.constant == 0 && product.parts.size() == 1)
+        for (const Term factor : atoms_of(product.parts.front().term))
+          facts &= factor->range.low >= 0 ? non_negative(factor - 1) : ~is_zero(factor);
       shape[axis] = size->range.lies_in({0, most[axis]}) ? size : variable(label, {1, most[axis]}, on::size);
       facts &= equal(shape[axis], size);
     }

@@ -171,4 +171,21 @@ bool are_apart(ProofContext& context, const SymbolicAccess& a, const SymbolicAcc
   return known->second = context.rules_out((has_digits ? meet : in_outline(meet)) & other.is_other, Lemmas::Few);
 }
 
+bool are_blocks_apart(ProofContext& context, const SymbolicAccess& a, const SymbolicAccess& b, OtherThread& other) {
+  const std::optional<PositionPair> positions = find_positions(context, a, b);
+  if (!positions || positions->ours.divisions.empty()) return false;
+  const auto& [ours, theirs] = *positions;
+  Term meet = digit_facts(ours, theirs, other) & other.exists & ~other.in_same_block;
+  constexpr Sources own = on::anything & ~(on::size | on::free_value | on::block);
+  bool has_any = false;
+  for (const auto& [left, right] : llvm::drop_begin(llvm::zip(ours.coordinates.values, theirs.coordinates.values))) {
+    if (left.depends_on(own) || right.depends_on(own)) continue;
+    meet &= equal(left, other(right));
+    has_any = true;
+  }
+  if (!has_any) return false;
+  const auto [known, is_new] = context.apart.try_emplace(meet.node());
+  return is_new ? known->second = context.rules_out(meet, Lemmas::Few) : known->second;
+}
+
 } // namespace ferrule::proof

@@ -17,4 +17,7 @@ Term consequences_of_overlap(ProofContext& context, const SymbolicAccess& a, con
 /// cheap first question about a race, so false means only that this was not shown.
 bool are_apart(ProofContext& context, const SymbolicAccess& a, const SymbolicAccess& b, OtherThread& other);
 
+/// Whether the two meet only within one block. It is asked only where a block's index has been divided by a size.
+bool are_blocks_apart(ProofContext& context, const SymbolicAccess& a, const SymbolicAccess& b, OtherThread& other);
+
 } // namespace ferrule::proof

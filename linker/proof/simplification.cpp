@@ -97,12 +97,26 @@ Term with_one_decided(ProofContext& context, Term term, Term given) {
   return term;
 }
 
+/// `c ? 0 : n` and `c ? 0 : -n` add up to a term without a choice.
+Term without_cancelling_choices(Term term) {
+  const Polynomial whole(term);
+  for (const Monomial& part : whole.parts) {
+    if (part.term->kind != Kind::Choice) continue;
+    std::array<Term, 2> sides = {term, term};
+    for (const auto& [other, factor] : whole.parts)
+      if (other->kind == Kind::Choice && other->operands[0] == part.term->operands[0])
+        for (const unsigned side : {0, 1}) sides[side] = sides[side] + (other->operands[side + 1] - other) * factor;
+    if (sides[0] == sides[1]) return without_cancelling_choices(sides[0]);
+  }
+  return term;
+}
+
 } // namespace
 
 Term ProofContext::simplified(Term term, Term given) {
   Simplifier simplify(*this);
   for (Term before; term != before;) {
-    before = simplify(term, given);
+    before = without_cancelling_choices(simplify(term, given));
     term = with_one_decided(*this, before, given);
   }
   return term;

@@ -115,6 +115,44 @@ def test_an_offset_of_32_bits_cannot_leave_a_huge_array(bench):
     assert whole[0] == 0
 
 
+WRAPPING_ROWS = {
+    "one store": "y[row + (int)threadIdx.x] = blockIdx.x;",
+    "a loop": "for (int i = threadIdx.x; i < 64; i += 32) y[row + i] = blockIdx.x;",
+    "rows in a loop": "for (int i = 0; i <= blockIdx.x % 4; ++i) y[row + i * cols + (int)threadIdx.x] += blockIdx.x;",
+}
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="the array is a sparse file")
+@pytest.mark.parametrize("body", WRAPPING_ROWS.values(), ids=WRAPPING_ROWS)
+def test_an_index_that_overflows_into_another_threads_element_is_stopped(bench, body):
+    source = f'extern "C" __global__ void k(char* y, int cols) {{ int row = blockIdx.x * 4 * cols; {body} }}'
+    contract = "kernel k(y: mut i8[rows, 4, cols], cols: i32)\n  block 32\n  grid rows\n  requires cols >= 64"
+    app = load(bench, "sm_80", bench.write("k.cu", source), bench.contract(contract))
+    whole = np.memmap(bench.folder / "sparse", np.int8, "w+", shape=8 << 30).view(np.ndarray)
+    with pytest.raises(ferrule.KernelFault, match=r"k\.cu:1:\d+: .* an index into 'y' has overflowed, and come round"):
+        app.k(whole.reshape(2, 4, 1 << 30))
+    assert not whole[:64].any()
+    # This is past the limits too, but no index that is used overflows.
+    y = whole[: 5 << 29].reshape(2, 4, 5 << 26)
+    app.k(y)
+    assert y[:, 0, :32].sum(axis=1).tolist() == [0, 32]
+
+
+def test_rows_of_a_strided_array_have_no_race_past_the_limits(bench):
+    source = """
+@triton.jit
+def k(y, ld, cols):
+    columns = tl.arange(0, 256)
+    tl.store(y + (tl.program_id(0) * ld + columns), tl.program_id(0), columns < cols)
+"""
+    contract = "kernel k(y: write i32[rows, cols] strides [ld, 1], ld: i32, cols: i32)\n  block 128\n  grid rows"
+    app = load(bench, "sm_80", bench.write("k.py", TRITON + source), bench.contract(contract))
+    assert [body["verdicts"]["races"]["verdict"] for body in bench.all_bodies("k", "sm_80")] == ["proved"] * 2
+    y = output((3, 5), np.int32)
+    launch(app.k, y)
+    assert y.tolist() == [[row] * 5 for row in range(3)]
+
+
 def test_a_refusal_does_not_speak_of_limits(bench):
     app = load(bench, "sm_80", *inputs(bench, "a scalar"))
     with pytest.raises(ferrule.ContractError) as refusal:
@@ -150,9 +188,9 @@ def test_both_bodies_share_a_variable(bench):
 
 def test_strict_refuses_a_race_past_the_limits_and_says_how_to_rule_it_out(bench):
     source = bench.write(
-        "k.cu", 'extern "C" __global__ void k(int* y, int cols) { y[(int)blockIdx.x * 4 * cols] += 1; }'
+        "k.cu", 'extern "C" __global__ void k(int* y, int shift, int rows) { y[max((int)blockIdx.x + shift, 0)] += 1; }'
     )
-    contract = "kernel k(y: mut i32[rows, 4, cols], cols: i32)\n  block 1\n  grid rows\n"
+    contract = "kernel k(y: mut i32[rows + 4], shift: i32, rows: i32)\n  block 1\n  grid rows\n"
     errors = bench.refuse(source, bench.contract(contract), "--strict")
     assert "trusted for races past its limits" in errors
     assert bench.link(source, bench.contract(f"{contract}  {re.search('requires .*', errors)[0]}"), "--strict") == ""

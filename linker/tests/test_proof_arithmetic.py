@@ -52,6 +52,44 @@ add(
   requires cols * sizeof(f32) % 16 == 0 && rows <= 30000 && cols <= 30000""",
 )
 add(
+    "three_digits_of_the_block_index",
+    "has a race",
+    """(float* y, int T) {
+  long row = blockIdx.x / 16 * 64 + blockIdx.x % 4 * 16 + threadIdx.x / 8;
+  long head = blockIdx.y % 16, batch = blockIdx.y / 16, column = blockIdx.x / @{4@8} % 4 * 8 + threadIdx.x % 8;
+  if (row < T) y[((batch * T + row) * 16 + head) * 32 + column] = blockIdx.x;
+}""",
+    """(y: write f32[B, T, 16, 32], T: i32)
+  block 128
+  grid 16 * ceil_div(T, 64), B * 16""",
+)
+add(
+    "rows_padded_by_the_host",
+    "has a race",
+    """(float* y, long padded, int columns) {
+  long block = blockIdx.y * (gridDim.x * 4L) + blockIdx.x * @{4@3} + threadIdx.x / 128;
+  y[block * 128 + threadIdx.x % 128] = threadIdx.x;
+}""",
+    """(y: write f32[rows, padded / 128, 128], padded: i64, columns: i32)
+  block 512
+  grid ceil_div(padded, 512), rows
+  requires padded == ceil_div(columns, 512) * 512""",
+)
+add(
+    "repeated_picks_copy_one_value",
+    "has a race",
+    """(const short* x, const int* picks, short* y, long rows, long n, long B) {
+  long row = blockIdx.x % rows, batch = blockIdx.x / rows;
+  int pick = picks[blockIdx.x * 64L + threadIdx.x];
+  for (long i = threadIdx.x; i < n; i += 64) y[(row * B + batch) * n + i@{@ / 2}] = i;
+  __syncthreads();
+  if (pick >= 0 && pick < n) y[(row * B + batch) * n + pick] = x[row * n + pick];
+}""",
+    """(x: read i16[rows, n], picks: read i32[B, rows, 64], y: write i16[rows, B, n], rows: i64, n: i64, B: i64)
+  block 64
+  grid B * rows""",
+)
+add(
     "heads_that_share_a_key",
     "reads index",
     """(const float* keys, float* y, int H, int KH) {
@@ -182,19 +220,3 @@ def test_limits_keep_a_divisor_positive_and_leave_no_check(bench):
     body = bench.bodies()["k"]
     assert "within the kernel's limits" in body["verdicts"]["bounds"]["reason"]
     assert "step >= 1" in str(body)
-
-
-ROWS = """
-extern "C" __global__ void k(float* y, int stride) {
-  for (int column = threadIdx.x; column < stride; column += 128) y[(int)blockIdx.x * STEP * stride + column] = blockIdx.x;
-}
-"""
-
-
-@pytest.mark.parametrize(("step", "verdict"), [(1, "proved"), (4, "trusted")])
-def test_an_index_that_overflows_races_only_if_it_can_leap_over_the_negative_numbers(bench, step, verdict):
-    contract = f"kernel k(y: write f32[rows, {step}, stride], stride: i32)\n  block 128\n  grid rows\n"
-    bench.link(bench.write("k.cu", ROWS.replace("STEP", str(step))), bench.contract(contract))
-    within_limits, past_them = bench.all_bodies("k", "sm_80")
-    assert within_limits["verdicts"]["races"]["verdict"] != "trusted"
-    assert past_them["verdicts"]["races"]["verdict"] == verdict

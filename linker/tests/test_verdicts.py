@@ -289,3 +289,10 @@ def test_a_loan_that_runs_into_the_next_array_of_a_ptx_frame_is_not_proved(bench
         bench.contract("device last(p: read f32[8]) -> f32\ndevice f(x: f32) -> f32"),
     )
     assert "into another local array" in bench.bodies()["f"]["verdicts"]["bounds"]["reason"]
+
+
+def test_a_kernel_may_store_an_opaque_pointer_but_not_the_address_of_an_array(bench):
+    source = 'extern "C" __global__ void k(float* base, float* x, float** table) { table[threadIdx.x] = base + 4; }'
+    contract = bench.contract("kernel k(base: ptr, x: mut f32[8], table: write ptr[32])\n  block 32\n  grid 1")
+    bench.link(bench.write("k.cu", source), contract, "--strict")
+    assert "stores 'x' in 'table'" in bench.refuse(bench.write("k.cu", source.replace("base + 4", "x")), contract)

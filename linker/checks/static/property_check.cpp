@@ -61,7 +61,16 @@ void PropertyCheck::check_step(const Step& step) {
       defer_to_caller(concat("it ", verb(access.kind), " a pointer of unknown origin"), instruction);
     check_access(step, access);
   }
-  if (follows_addresses && property_ != Property::Initialisation && !step.escapes.empty())
+  // A kernel's `ptr` parameter gives access to nothing that its contract speaks of.
+  const auto is_opaque = [&](const Origin& origin) {
+    const auto* parameter = llvm::dyn_cast<llvm::Argument>(origin.object);
+    return function_.interface.is_kernel && parameter != nullptr && !parameter->hasByValAttr() &&
+           !function_.slot_of(parameter);
+  };
+  const auto matters = [&](const Escape& escape) {
+    return !escape.stored.traces.empty() || !llvm::all_of(escape.stored.origins, is_opaque);
+  };
+  if (follows_addresses && property_ != Property::Initialisation && llvm::any_of(step.escapes, matters))
     defer_to_caller("it stores an address in memory that others can read", instruction);
   if (step.call && follows_addresses) check_origins(*step.call);
   if (step.call && step.call->is_inlined && property_ != Property::Barriers) check_shared_arguments(*step.call);

@@ -3,11 +3,16 @@
 
 #include "linker/checks/index_check.hpp"
 #include "linker/checks/obligations.hpp"
+#include "linker/checks/overflow_check.hpp"
 #include "linker/proof/bounds_conditions.hpp"
 #include "linker/proof/explain/fault_search.hpp"
 #include "linker/proof/order/happens_before.hpp"
 
 namespace ferrule::proof {
+
+/// An instruction, and the part of it.
+using AccessName = std::pair<const llvm::Instruction*, unsigned>;
+using AccessNames = llvm::DenseSet<AccessName>;
 
 struct BoundsResult {
   Findings findings;
@@ -16,6 +21,8 @@ struct BoundsResult {
   /// What was not proved: accesses that may leave their regions, and conditions of calls.
   std::vector<SymbolicAccess> open_accesses;
   std::vector<VerificationCondition> open_conditions;
+  /// Those that have an overflow check. Their offsets tell their indices.
+  AccessNames checked_for_overflow;
 };
 
 /// With `is_guarding` it goes on after a failure, since each access that it proves saves a check in the kernel.
@@ -28,6 +35,11 @@ bool find_skippable_loads(ProofContext& context, const Trace& trace, const Findi
 /// For those of the `open` accesses that it can find one for. They are accesses of `trace`.
 std::vector<IndexCheck> find_index_checks(ProofContext& context, const Trace& trace,
                                           llvm::ArrayRef<SymbolicAccess> open);
+
+AccessNames accesses_without_wraps(const Trace& in_bounds);
+/// For the accesses to arrays that are written. Those that get a check lose their wraps in `bounds.in_bounds`.
+std::vector<OverflowCheck> add_overflow_checks(ProofContext& context, const Trace& trace, BoundsResult& bounds,
+                                               const AccessNames& plain_within_limits);
 
 Findings check_aliasing(ProofContext& context, const Trace& trace);
 

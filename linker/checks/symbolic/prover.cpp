@@ -17,7 +17,6 @@
 #include "linker/proof/executor.hpp"
 #include "linker/proof/limits/inference.hpp"
 #include "linker/proof/limits/limit_set.hpp"
-#include "linker/proof/overflow.hpp"
 
 #include <llvm/IR/InstIterator.h>
 
@@ -25,8 +24,8 @@ namespace ferrule::proof {
 namespace {
 
 constexpr int max_limit_rounds = 3;
-/// If the budget has run out with more than this left to check, it would do so again under limits.
-constexpr std::size_t hopeless_cost = 2000;
+/// If the budget has run out with more accesses than this left open, it would do so again in another try.
+constexpr std::size_t hopeless_count = 1000;
 /// Little can be proved without a contract, and a file may have a thousand such kernels.
 constexpr std::int64_t work_without_contract = 150'000;
 
@@ -82,6 +81,15 @@ public:
     });
   }
 
+  /// For the body past the limits. It is worth the checks only if there are no races `within` them.
+  void check_for_overflow(const Attempt& within) {
+    if (!bounds_ || has_fault() || !is_open(Property::Races) || !within.bounds_ || !within.holds(Property::Races))
+      return;
+    solver_.begin(context_->launch.facts);
+    proof_.overflow_checks =
+        add_overflow_checks(*context_, trace_, *bounds_, accesses_without_wraps(within.bounds_->in_bounds));
+  }
+
   /// Whether the facts about contents that it has used have turned out to hold.
   bool is_well_founded() const {
     if (!contents_.has_facts) return true;
@@ -94,7 +102,7 @@ public:
   }
 
   std::vector<std::string> guess_limits() {
-    if (!bounds_ || cost() == 0 || has_fault() || (is_out_of_budget() && cost() > hopeless_cost)) return {};
+    if (!bounds_ || cost() == 0 || has_fault() || is_hopeless(*bounds_)) return {};
     has_guessed_ = true;
     try {
       return infer_limits(*context_, bounds_->open_accesses, bounds_->open_conditions);
@@ -110,7 +118,7 @@ public:
   }
 
   void add_index_checks() {
-    if (!bounds_ || has_fault() || !function_.interface.has_stated_contract) return;
+    if (!bounds_ || has_fault() || !function_.interface.has_stated_contract || is_hopeless(*bounds_)) return;
     std::vector<SymbolicAccess> open = bounds_->open_accesses;
     // A guard could not skip them, or must check their sizes too.
     std::erase_if(open, [](const SymbolicAccess& access) {
@@ -123,6 +131,7 @@ public:
   }
 
   Proof take_proof() {
+    if (!holds(Property::Races)) proof_.overflow_checks.clear();
     // The code is held to what the executor took it to mean only if something rests on that.
     if (!trace_.unmodelled.empty() &&
         llvm::none_of(llvm::make_second_range(proof_.outcomes), std::mem_fn(&Outcome::holds)))
@@ -132,6 +141,10 @@ public:
 
 private:
   bool is_open(Property property) const { return goals_.open.contains(property); }
+
+  bool is_hopeless(const BoundsResult& bounds) const {
+    return is_out_of_budget() && bounds.open_accesses.size() + bounds.open_conditions.size() > hopeless_count;
+  }
 
   bool holds(Property property) const {
     const auto outcome = proof_.outcomes.find(property);
@@ -175,13 +188,10 @@ private:
       return access.region != nullptr && access.region->visibility == Region::Visibility::Block;
     });
     proof_.orders_stores = has_shared;
-    if (llvm::any_of(bounds_->open_accesses, wraps)) {
-      if (goals_.is_guarding && is_open(Property::Races) && function_.interface.is_kernel) {
-        const Solver::Allowance allowance(solver_, 5 * Solver::reduced_budget);
-        rule_out_overflow(*context_, trace_, bounds_->in_bounds);
-      }
-      if (llvm::any_of(bounds_->in_bounds.accesses, wraps)) solver_.reduce_budget();
-    }
+    if (llvm::any_of(bounds_->open_accesses, wraps) && llvm::any_of(bounds_->in_bounds.accesses, wraps))
+      solver_.reduce_budget();
+    else if (holds(Property::Barriers) && bounds_->findings.all().empty() && !solver_.has_failed())
+      solver_.refill();
     if (is_open(Property::Races) ||
         (has_shared && function_.interface.is_kernel && (is_open(Property::Initialisation) || contents_.has_facts))) {
       RaceResult races =
@@ -238,7 +248,7 @@ private:
     BoundsResult bounds = prove_bounds();
     while (goals_.is_guarding && !bounds.findings.has(Finding::Kind::Certain) &&
            find_skippable_loads(*context_, trace_, bounds.findings)) {
-      solver_.begin(context_->launch.facts);
+      if (!is_hopeless(bounds)) solver_.begin(context_->launch.facts);
       run_executor();
       bounds = prove_bounds();
     }
@@ -303,10 +313,13 @@ std::optional<ProofResult> prove(const CheckedFunction& function, const Goals& g
     result.is_repeatable &= !limited->has_solver_failed();
   }
   if (limited) limited->check_threads();
-  if (goals.is_guarding) always.check_threads(limited.get());
-  if (!always.is_well_founded() || (limited && !limited->is_well_founded())) return std::nullopt;
+  if (limited && !limited->is_well_founded()) return std::nullopt;
   if (limited && goals.is_guarding) limited->add_index_checks();
-  if (limited && (limited->cost() < always.cost() || limited->has_fault() || !goals.is_guarding)) {
+  const bool keeps_limits = limited && (limited->cost() < always.cost() || limited->has_fault() || !goals.is_guarding);
+  if (keeps_limits && goals.is_guarding) always.check_for_overflow(*limited);
+  if (goals.is_guarding) always.check_threads(limited.get());
+  if (!always.is_well_founded()) return std::nullopt;
+  if (keeps_limits) {
     result.within_limits = limited->take_proof();
   } else {
     result.limits.clear();

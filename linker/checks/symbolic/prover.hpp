@@ -7,6 +7,7 @@
 #include "linker/analysis/inlined_copy.hpp"
 #include "linker/checks/index_check.hpp"
 #include "linker/checks/obligations.hpp"
+#include "linker/checks/overflow_check.hpp"
 
 namespace ferrule::proof {
 
@@ -52,6 +53,8 @@ struct Proof {
   bool has_proper_divisors = false;
   /// For accesses whose bounds are open.
   std::vector<IndexCheck> index_checks;
+  /// The proof of races rests on them.
+  std::vector<OverflowCheck> overflow_checks;
 };
 
 struct ProofResult {

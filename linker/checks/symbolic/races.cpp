@@ -46,7 +46,7 @@ class RaceCheck {
 public:
   RaceCheck(ProofContext& context, Concurrency& concurrency, const BoundsResult& bounds)
       : context_(context), terms_(context.terms), function_(context.function), order_(concurrency.order),
-        faults_(concurrency.faults), trace_(bounds.in_bounds), bounds_(bounds.findings),
+        faults_(concurrency.faults), trace_(bounds.in_bounds), bounds_(bounds),
         in_block_(context, trace_, OtherThread::Where::SameBlock),
         anywhere_(context, trace_, OtherThread::Where::Anywhere),
         findings_(discharge_unreached(context, trace_, Property::Races)) {}
@@ -96,7 +96,8 @@ private:
 
   bool compare(const SymbolicAccess& a, const SymbolicAccess& b) {
     if (++pairs_ > max_pairs) throw Undecided{"it has too many accesses to compare"};
-    if (!may_conflict(a, b) || is_race_free(a, b)) return true;
+    OtherThread& other = a.region->visibility == Region::Visibility::Block ? in_block_ : anywhere_;
+    if (!may_conflict(a, b) || is_race_free(a, b, other)) return true;
     findings_.leave_open({b.instruction, b.part});
     return false;
   }
@@ -166,8 +167,10 @@ private:
         !is_atomic(access.kind))
       return concat("it accesses ", name, " without an atomic");
     // A guard lets any element of a strided array through, so only a proof tells the indices, or else `assume` may.
-    const bool has_indices = region.layout && (region.layout->is_dense() || access.is_clipped ||
-                                               bounds_.is_discharged({access.instruction, access.part}));
+    const bool has_indices =
+        region.layout && (region.layout->is_dense() || access.is_clipped ||
+                          bounds_.findings.is_discharged({access.instruction, access.part}) ||
+                          bounds_.checked_for_overflow.contains({access.instruction, access.part}));
     const bool is_assumed = region.layout && !has_indices && !context_.launch.contract.assumptions.empty();
     if (is_assumed) findings_.add(Finding::assumed(location_of(*access.instruction)));
     const bool is_located = access.tells_element && (has_indices || is_assumed);
@@ -310,13 +313,14 @@ private:
   }
 
   /// If not, it says why.
-  bool is_race_free(const SymbolicAccess& a, const SymbolicAccess& b) {
-    OtherThread& other = a.region->visibility == Region::Visibility::Block ? in_block_ : anywhere_;
+  bool is_race_free(const SymbolicAccess& a, const SymbolicAccess& b, OtherThread& other) {
     const Pair pair{a, a, b, b, other};
     if ((unordered(pair, 0) & ~is_in_scope(other, common_scope(a, b))).is_false() || are_apart_by_table(pair))
       return true;
     Term race = overlap(a, b, other);
     if (race.is_false()) return true;
+    // Within one block, much of what the two threads compute is plainly the same.
+    if (&other == &anywhere_ && are_blocks_apart(context_, a, b, other)) return is_race_free(a, b, in_block_);
     if (are_apart(context_, a, b, other)) {
       if (!pair.is_asynchronous()) return true;
       race &= other.is_same;
@@ -381,7 +385,7 @@ private:
   HappensBefore& order_;
   FaultSearch& faults_;
   const Trace& trace_;
-  const Findings& bounds_;
+  const BoundsResult& bounds_;
   OtherThread in_block_;
   OtherThread anywhere_;
   Substitution unchanged_;

@@ -63,10 +63,46 @@ bool from_json(const llvm::json::Value& value, IndexCheck& check) {
   return true;
 }
 
+llvm::json::Value to_json(const OverflowCheck& check) {
+  llvm::json::Array steps;
+  for (const auto& [kind, number, operands, size] : check.steps)
+    steps.push_back(llvm::json::Object{{"kind", static_cast<unsigned>(kind)},
+                                       {"number", number},
+                                       {"operands", llvm::json::Array(operands)},
+                                       {"size", size}});
+  return llvm::json::Object{{"instruction", check.instruction}, {"part", check.part}, {"steps", std::move(steps)}};
+}
+
+bool from_json(const llvm::json::Value& value, OverflowCheck& check) {
+  llvm::json::Path::Root root;
+  llvm::json::ObjectMapper object(value, root);
+  if (!object || !object.map("instruction", check.instruction) || !object.map("part", check.part)) return false;
+  const llvm::json::Array* encoded = value.getAsObject()->getArray("steps");
+  return encoded != nullptr && llvm::all_of(*encoded, [&](const llvm::json::Value& each) {
+           OverflowCheck::Step& step = check.steps.emplace_back();
+           llvm::json::ObjectMapper fields(each, root);
+           unsigned kind = 0;
+           const bool is_whole = fields && fields.map("kind", kind) && fields.map("number", step.number) &&
+                                 fields.map("operands", step.operands) && fields.map("size", step.size);
+           step.kind = static_cast<OverflowCheck::Step::Kind>(kind);
+           return is_whole;
+         });
+}
+
+template <class Check> llvm::json::Array to_json(const std::vector<Check>& checks) {
+  llvm::json::Array encoded;
+  for (const Check& check : checks) encoded.push_back(to_json(check));
+  return encoded;
+}
+
+template <class Check> bool from_json(const llvm::json::Array* encoded, std::vector<Check>& checks) {
+  return encoded != nullptr &&
+         llvm::all_of(*encoded, [&](const llvm::json::Value& each) { return from_json(each, checks.emplace_back()); });
+}
+
 llvm::json::Value to_json(const Proof& proof) {
-  llvm::json::Array checks;
-  for (const IndexCheck& check : proof.index_checks) checks.push_back(to_json(check));
-  llvm::json::Object object{{"index_checks", std::move(checks)}};
+  llvm::json::Object object{{"index_checks", to_json(proof.index_checks)},
+                            {"overflow_checks", to_json(proof.overflow_checks)}};
   for (const auto& [name, flag] : flags) object[name] = proof.*flag;
   for (const auto& [property, outcome] : proof.outcomes)
     object[llvm::StringRef(to_string(property))] = outcome.to_json();
@@ -74,10 +110,9 @@ llvm::json::Value to_json(const Proof& proof) {
 }
 
 bool from_json(const llvm::json::Object* object, Proof& proof) {
-  const llvm::json::Array* checks = object != nullptr ? object->getArray("index_checks") : nullptr;
-  if (checks == nullptr) return false;
-  for (const llvm::json::Value& check : *checks)
-    if (!from_json(check, proof.index_checks.emplace_back())) return false;
+  if (object == nullptr || !from_json(object->getArray("index_checks"), proof.index_checks) ||
+      !from_json(object->getArray("overflow_checks"), proof.overflow_checks))
+    return false;
   for (const auto& [name, flag] : flags) {
     const std::optional<bool> is_set = object->getBoolean(name);
     if (!is_set) return false;

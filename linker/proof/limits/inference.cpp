@@ -30,6 +30,8 @@ constexpr Integer least_capacity = power_of_two(15) - 1;
 constexpr Integer largest_demand = power_of_two(24);
 constexpr Integer largest_factor = power_of_two(16);
 constexpr std::size_t max_parts = 4;
+/// Of a wrap with a test on the way to it, in all.
+constexpr std::size_t max_comparisons = 20'000;
 /// A limit against overflow must let each of its products grow to this.
 constexpr Integer least_product = power_of_two(12);
 
@@ -61,19 +63,24 @@ Inequalities sizes_from(Term polynomial, Integer least) {
   return bounds;
 }
 
-/// Whether it has at most two factors, or is part of the size of some array.
-bool is_modest_product(const Launch& launch, Term product) {
+/// Whether it has at most two factors, of which one may be a size of the grid, or is part of the size of some array.
+bool is_modest_product(Launch& launch, Term product) {
   const auto divides = [&](const Monomial& size) { return cofactor(size.term, {product, 1}).constant() != 0; };
   const auto is_part_of = [&](const Layout::Axis& axis) {
     return llvm::any_of(Polynomial(axis.extent * axis.stride).parts, divides);
   };
-  return atoms_of(product).size() <= 2 || llvm::any_of(launch.regions(), [&](const Region& region) {
+  const auto is_grid_times_size = [&](const Expression& size) {
+    const Polynomial grid(launch.value(size));
+    return grid.parts.size() == 1 && cofactor(product, {grid.parts.front().term, 1})->is_variable();
+  };
+  return atoms_of(product).size() <= 2 || llvm::any_of(launch.contract.grid, is_grid_times_size) ||
+         llvm::any_of(launch.regions(), [&](const Region& region) {
            return region.layout && llvm::any_of(region.layout->axes, is_part_of);
          });
 }
 
 /// The limits for `inequality >= 0`, if it is of one of the three kinds.
-std::optional<Inequalities> restate(const Launch& launch, Term inequality) {
+std::optional<Inequalities> restate(Launch& launch, Term inequality) {
   if (has_no_negative_part(inequality)) return sizes_from(inequality, 0);
   Polynomial whole(inequality);
   const auto is_simple = [&](Integer most_factor) {
@@ -105,6 +112,16 @@ void find_wraps(Term term, llvm::DenseSet<const Node*>& seen, llvm::SmallVectorI
   if (term->kind == Kind::Application || !seen.insert(term.node()).second) return;
   for (const Term operand : term->operands) find_wraps(operand, seen, wraps);
   if (term->kind == Kind::Wrap) wraps.push_back(term);
+}
+
+/// Whether `word` is what a loop makes of `first`.
+bool is_later_value(Term word, Term first) {
+  const Polynomial steps(word - first);
+  return !first.depends_on(on::iteration) && !steps.parts.empty() &&
+         llvm::all_of(steps.parts, [](const Monomial& part) {
+           return llvm::any_of(atoms_of(part.term),
+                               [](Term atom) { return atom.depends_on(on::iteration | on::unmodelled); });
+         });
 }
 
 class Inference {
@@ -177,6 +194,7 @@ private:
     const Inequalities tests = likely_inequalities(path_condition);
     for (const Term wrap : wraps) {
       if (settled_.contains(wrap.node())) continue;
+      if ((comparisons_ += tests.size()) > max_comparisons) return;
       Inequalities given = first;
       for (const Term test : tests)
         if (const Term known = known_before(test, wrap)) given.push_back(without_any_wraps(known));
@@ -197,7 +215,12 @@ private:
   static Term known_before(Term test, Term wrap) {
     bool has_wrap = false;
     Term counter;
-    for_each_node(test, wrap->sources, [&](Term node) { has_wrap |= node == wrap; });
+    bool has_later_value = false;
+    for_each_node(test, wrap->sources, [&](Term node) {
+      has_wrap |= node == wrap;
+      has_later_value |= node->kind == Kind::Wrap && is_later_value(node->operands[0], wrap->operands[0]);
+    });
+    if (has_later_value) return {};
     if (!has_wrap) return test;
     for_each_node(wrap, on::iteration, [&](Term node) {
       if (node->is_variable() && (!counter || node->id > counter->id)) counter = node;
@@ -257,6 +280,7 @@ private:
   LimitSet limits_;
   /// The wraps and divisions that have their limits.
   llvm::DenseSet<const Node*> settled_;
+  std::size_t comparisons_ = 0;
 };
 
 } // namespace

@@ -31,9 +31,13 @@ Integer parse_number(llvm::StringRef text) {
 
 void Solver::begin(Term facts) {
   facts_ = facts;
-  if (!is_rationed_) work_left_ = function_budget;
+  refill();
   known_.clear();
   is_fresh_ = true;
+}
+
+void Solver::refill() {
+  if (!is_rationed_) work_left_ = function_budget;
 }
 
 void Solver::reduce_budget() { work_left_ = std::min(work_left_, reduced_budget); }

@@ -31,6 +31,8 @@ public:
   static constexpr std::int64_t reduced_budget = 1'200'000;
   /// After one property has failed, only an obvious fault is still worth the time to find.
   void reduce_budget();
+  /// For the next property, after one that has held.
+  void refill();
   /// From now on there is only this much work in all, however often it begins afresh.
   void ration(std::int64_t work);
   /// While it lives there is this much work left. What is used then is not counted afterwards.

@@ -323,6 +323,9 @@ Term remainder(Term a, Integer divisor) { return narrow(a - quotient(a, divisor)
 Term wraps(Term a, Integer modulus) {
   const Range range = a->range.divided_by(modulus);
   if (range.low == range.high) return a->pool->constant(range.low);
+  // A word of some other width is a field of bits, which is meant to wrap.
+  if (!llvm::is_contained({power_of_two(8), power_of_two(16), power_of_two(32), power_of_two(64)}, modulus))
+    return quotient(a, modulus);
   if (is_made_of_flags(a))
     if (const Term count = quotient(a, modulus); is_made_of_flags(count)) return count;
   return a->pool->intern({.kind = Kind::Wrap, .number = modulus, .operands = {a}});
