@@ -25,8 +25,7 @@ std::string describe_fault(const FaultRecord& record, const std::string& detail)
                   " is out of bounds for extent ", record.second);
   case FaultKind::Alignment: return concat("an access to ", detail, " is not aligned to ", record.first, " bytes");
   case FaultKind::Overflow:
-    return concat("an index into ", detail, " has overflowed, and come round to ", record.first, " for extent ",
-                  record.second);
+    return concat("an index into ", detail, " has overflowed, and come round into the array again");
   }
   return concat("fault ", record.kind);
 }

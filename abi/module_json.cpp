@@ -92,4 +92,13 @@ std::string to_json(const Module& module) {
   return description.dump(/*indent=*/-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
 
+std::string to_json(const Diagnostic& diagnostic) {
+  const auto note = [](const Note& each) { return Json{{"location", location(each.location)}, {"text", each.text}}; };
+  const Json object = {{"severity", diagnostic.severity == Severity::Error ? "error" : "warning"},
+                       {"location", location(diagnostic.location)},
+                       {"headline", diagnostic.headline},
+                       {"notes", array(diagnostic.notes, note)}};
+  return object.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
 } // namespace ferrule

@@ -6,5 +6,7 @@
 namespace ferrule {
 
 std::string to_json(const Module& module);
+/// On one line.
+std::string to_json(const Diagnostic& diagnostic);
 
 } // namespace ferrule

@@ -41,7 +41,7 @@ if(FERRULE_COMPILER)
     cpu/exchange.cpp cpu/host_machine.cpp cpu/instrumentation.cpp cpu/lowering.cpp cpu/matrix_elements.cpp
     cpu/models_bulk.cpp cpu/models_float.cpp cpu/models_integer.cpp cpu/models_matrix.cpp cpu/models_mbarrier.cpp
     cpu/models_memory.cpp cpu/models_thread.cpp cpu/models_wgmma.cpp cpu/models_wmma.cpp cpu/nans.cpp cpu/program.cpp
-    cpu/soft_float.cpp cpu/system_calls.cpp)
+    cpu/soft_float.cpp cpu/system_calls.cpp cpu/warp_product.cpp)
   target_link_libraries(ferrule_cpu_models PRIVATE ferrule_ptx)
   target_precompile_headers(ferrule_cpu_models REUSE_FROM ferrule_ptx)
 
@@ -52,7 +52,8 @@ if(FERRULE_COMPILER)
   # All that needs LLVM: the command, which `ferrule` calls, and the CPU device, which the runtime loads on demand.
   ferrule_sources(checker cpu/checker)
   add_library(ferrule_compiler SHARED
-    cli/conform.cpp cli/with_compiler.cpp cpu/backend.cpp cpu/block.cpp cpu/bulk_copy.cpp cpu/grid.cpp cpu/heap.cpp
+    cli/check.cpp cli/conform.cpp cli/python_command.cpp cli/with_compiler.cpp
+    cpu/backend.cpp cpu/block.cpp cpu/bulk_copy.cpp cpu/grid.cpp cpu/heap.cpp
     cpu/mapping.cpp cpu/mbarrier.cpp cpu/memory_port.cpp cpu/tensor_map.cpp ${checker})
   target_link_libraries(ferrule_compiler PRIVATE
     ferrule_cli ferrule_embed ferrule_linker ferrule_cpu_models Boost::context Threads::Threads)

@@ -10,11 +10,15 @@ Command inspect_command();
 Command run_command();
 Command doctor_command();
 
+/// For standard error, in the form that the command line has asked for.
+std::string spell_diagnostic(const Diagnostic& diagnostic, bool as_json);
+
 // These need the compiler. In a build of the runtime alone, without_compiler.cpp replaces with_compiler.cpp.
 std::vector<Command> compiler_commands();
 std::vector<Flag> source_flags();
 /// Those of nvcc's flags that a command takes beside the source flags.
 std::size_t measure_source_flag(std::span<const std::string> words);
+Command check_command();
 Command conform_command();
 
 struct Inspected {

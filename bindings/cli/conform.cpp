@@ -2,11 +2,10 @@
 #include "abi/support/installation.hpp"
 #include "abi/support/text.hpp"
 #include "bindings/cli/commands.hpp"
+#include "bindings/cli/python_command.hpp"
 #include "frontends/context/toolkit.hpp"
 
 #include <cstdlib>
-#include <system_error>
-#include <unistd.h>
 
 namespace ferrule::cli {
 namespace {
@@ -26,22 +25,11 @@ constexpr auto flags = std::to_array<Flag>({
 
 void run_conform(const CommandLine& line) {
   if (!line.operands().empty()) line.fail("'conform' takes no operands");
-  const std::string python = find_python();
-  std::vector<std::string> words = {python, "-B", installation_prefix() / "lib/ferrule/python/ferrule_conformance",
-                                    installation_prefix() / "bin/ferrule"};
-  for (const Flag& flag : flags)
-    for (const std::string& value : line.all(flag.name))
-      words.push_back(flag.value.empty() ? std::string(flag.name) : concat(flag.name, '=', value));
-  std::vector<char*> arguments;
-  arguments.reserve(words.size() + 1);
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  setenv("FERRULE_PYTHON", python.c_str(), 1);
   // The suite's nvcc is that of the toolkit which links, even if that is NVIDIA's wheels.
   const char* path = std::getenv("PATH");
   setenv("PATH", concat(Toolkit::find().ptxas().parent_path().string(), ':', path != nullptr ? path : "").c_str(), 1);
-  execv(python.c_str(), arguments.data());
-  throw EnvironmentError(concat("cannot run ", quote(python), ": ", std::generic_category().message(errno)));
+  run_python_command(installation_prefix() / "lib/ferrule/python/ferrule_conformance",
+                     {installation_prefix() / "bin/ferrule"}, flags, line);
 }
 
 } // namespace

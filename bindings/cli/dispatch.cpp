@@ -1,5 +1,6 @@
 #include "bindings/cli/dispatch.hpp"
 
+#include "abi/module_json.hpp"
 #include "abi/support/installation.hpp"
 #include "abi/support/interruption.hpp"
 #include "abi/support/text.hpp"
@@ -25,6 +26,12 @@ std::string overview(const std::vector<Command>& commands) {
 
 bool asks_for_help(const std::string& word) { return word == "--help" || word == "-h"; }
 
+/// What follows `--` may be another program's.
+bool has_flag(const std::vector<std::string>& words, std::string_view flag) {
+  const auto end = std::ranges::find(words, "--");
+  return std::find(words.begin(), end, flag) != end;
+}
+
 int dispatch(std::vector<std::string> words) {
   std::vector<Command> commands = compiler_commands();
   commands.insert(commands.end(), {inspect_command(), run_command(), doctor_command()});
@@ -49,7 +56,7 @@ int dispatch(std::vector<std::string> words) {
     throw EnvironmentError(concat("unknown command ", quote(words[0]), spelling_hint(words[0], names)),
                            {{{}, "the commands are " + join(names, ", ")}});
   }
-  if (std::ranges::any_of(words, asks_for_help))
+  if (has_flag(words, "--help") || has_flag(words, "-h"))
     std::cout << help(*command);
   else
     command->run(CommandLine(*command, std::span(words).subspan(1)));
@@ -59,10 +66,12 @@ int dispatch(std::vector<std::string> words) {
 
 /// The exit status, and what to say.
 std::pair<int, std::string> attempt(std::vector<std::string> words) {
+  const bool as_json = has_flag(words, "--json-diagnostics");
   try {
     return {dispatch(std::move(words)), ""};
   } catch (const Error& error) {
-    return {dynamic_cast<const EnvironmentError*>(&error) != nullptr ? 2 : 1, concat(error.what(), '\n')};
+    return {dynamic_cast<const EnvironmentError*>(&error) != nullptr ? 2 : 1,
+            join(error.diagnostics(), "", [&](const Diagnostic& each) { return spell_diagnostic(each, as_json); })};
   } catch (const std::bad_alloc&) {
     return {2, "error: out of memory\n"};
   } catch (const std::exception& error) {
@@ -71,6 +80,11 @@ std::pair<int, std::string> attempt(std::vector<std::string> words) {
 }
 
 } // namespace
+
+std::string spell_diagnostic(const Diagnostic& diagnostic, bool as_json) {
+  return (as_json ? to_json(diagnostic) : to_string(diagnostic)) + '\n';
+}
+
 } // namespace ferrule::cli
 
 int ferrule_main(int count, char** words) {

@@ -138,8 +138,9 @@ std::string make_rule(const std::string& target, std::vector<std::string> files)
   return concat(escape_for_make(target), ": ", join(files, " \\\n  ", escape_for_make), '\n');
 }
 
-void print_warnings(const LinkReport& report) {
-  for (const Diagnostic& warning : report.warnings) std::cerr << to_string(warning) << '\n';
+void print_warnings(const CommandLine& line, const LinkReport& report) {
+  for (const Diagnostic& warning : report.warnings)
+    std::cerr << spell_diagnostic(warning, line.has("--json-diagnostics"));
 }
 
 /// Writes what each of the flags that is given has in `contents`, and the depfile: all of them or none.
@@ -192,7 +193,7 @@ void run_link(const CommandLine& line) {
   const Module module = link_with_progress(options, report);
   if (std::ranges::none_of(module.functions, &Function::is_kernel))
     report.warnings.push_back({Severity::Warning, {}, "the inputs define no kernel"});
-  print_warnings(report);
+  print_warnings(line, report);
   const std::string bytes = encode_loadable(module);
   const Embedding embedding = name_embedding(name, bytes);
   const Kernels kernels = line.has("--object") ? Kernels::Embedded : Kernels::Loaded;
@@ -201,7 +202,7 @@ void run_link(const CommandLine& line) {
                  {"--object", line.has("--object") ? write_object(bytes, embedding) : ""},
                  {"--header", line.has("--header") ? write_header(module, embedding, kernels) : ""}},
                 report);
-  summarise_trust(module, concat("'ferrule inspect ", output, "'"));
+  if (!line.has("--json-diagnostics")) summarise_trust(module, concat("'ferrule inspect ", output, "'"));
   if (line.has("--timings"))
     for (const auto& [pass, time] : report.timings)
       std::cerr << std::fixed << std::setprecision(1) << std::setw(9) << 1e3 * time.count() << " ms  " << pass << '\n';
@@ -217,7 +218,7 @@ void run_compile(const CommandLine& line) {
   const std::string name = embedding_name(line);
   LinkReport report;
   const CompiledUnit unit = compile(options, output.ends_with(".ptx") ? UnitFormat::Ptx : UnitFormat::Bitcode, report);
-  print_warnings(report);
+  print_warnings(line, report);
   const std::string header =
       line.has("--header") ? write_header(unit.contents, name_embedding(name, unit.bytes), Kernels::LeftOut) : "";
   write_outputs(line, {{"-o", unit.bytes}, {"--header", header}}, report);
@@ -236,9 +237,9 @@ void run_build(const CommandLine& line) {
     for (const std::string& value : line.all(flag)) for_host.push_back(flag + value);
   const Module module = link_with_progress(options, report);
   const std::string program = build_program(options, module, for_host, report);
-  print_warnings(report);
+  print_warnings(line, report);
   write_outputs(line, {{"-o", program}}, report, Executable::Yes);
-  summarise_trust(module, "--strict");
+  if (!line.has("--json-diagnostics")) summarise_trust(module, "--strict");
 }
 
 std::vector<Flag> with_source_flags(std::vector<Flag> flags) {
@@ -255,6 +256,7 @@ std::vector<Flag> source_flags() {
           {"--compile-commands", "PATH", "take a .cu file's flags from here, not from the nearest one; or 'none'"},
           {"--use_fast_math", "", "as in nvcc. So are -U, -include, -isystem, -ftz, -maxrregcount and its other flags"},
           {"--no-cache", "", "neither read nor write the cache"},
+          {"--json-diagnostics", "", "write each error and warning as one line of JSON"},
           {"--print-after", "PASS,...", "print the IR to stderr after these passes; a wrong name lists them all"},
           {"--print-after-all", "", "print the IR to stderr after every pass"},
           {"--dump-queries", "DIR", "write each of the solver's queries to a file in DIR"}};
@@ -264,6 +266,7 @@ std::size_t measure_source_flag(std::span<const std::string> words) { return mea
 
 std::vector<Command> compiler_commands() {
   return {
+      check_command(),
       {"link", "link inputs into a module", "INPUT... -o app.fer",
        "Links safe C++ (.tile.cpp, .simt.cpp), CUDA C++ (.cu), Triton and Numba (.py), PTX (.ptx), LLVM IR (.bc, .ll)\n"
        "and binaries (.cubin, .fatbin, .ltoir) into one module, under the contracts in .contract files and beside the\n"
@@ -312,7 +315,7 @@ Inspected inspect_sources(const CommandLine& line, bool with_code) {
   if (with_code)
     inspection.module.images.push_back(
         {options.architectures.front(), compile(options, UnitFormat::Ptx, report).bytes});
-  print_warnings(report);
+  print_warnings(line, report);
   return {std::move(inspection.module), std::move(inspection.drafts), std::move(inspection.remarks)};
 }
 

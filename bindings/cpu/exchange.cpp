@@ -30,6 +30,27 @@ bool exchange(ptx::Site& site, HostMachine& machine, llvm::ArrayRef<ptx::Operand
   return true;
 }
 
+RegisterFunction for_whole_warp(ptx::Site& site, HostMachine& machine, std::function<void(const WarpRegisters&)> work) {
+  WaitPoint& point = machine.add_wait_point(site);
+  // Each lane brings its registers and its point.
+  point.result = [work = std::move(work)](const Meeting& meeting, unsigned own) -> std::uint64_t {
+    if (meeting.mask != all_lanes || meeting.operands[own][1] != meeting.operands[0][1]) return 0;
+    if (own != 0) return 1;
+    WarpRegisters warp;
+    for (auto&& [registers, operands] : llvm::zip(warp, meeting.operands)) {
+      if (operands[1] != meeting.operands[0][1]) return 0;
+      registers = reinterpret_cast<std::uint64_t*>(operands[0]);
+    }
+    work(warp);
+    return 1;
+  };
+  return [&point](ThreadState& thread, std::uint64_t* registers, const Operands&) {
+    if (thread.block->meet(point, all_lanes, {address_of(registers), address_of(&point)}) == 0)
+      thread.block->fault(
+          [&] { return Note{point.location, concat("ran ", quote(point.opcode), " in part of a warp")}; });
+  };
+}
+
 WaitPoint& add_gathering_point(ptx::Site& site, HostMachine& machine) {
   WaitPoint& point = machine.add_wait_point(site);
   // Each lane brings its registers, its point, and where to list the others' registers.

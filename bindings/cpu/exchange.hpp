@@ -26,6 +26,8 @@ template <class T> T& brought(const Meeting& meeting, unsigned lane, unsigned ow
 
 /// The registers of each lane of a warp.
 using WarpRegisters = std::array<std::uint64_t*, warp_size>;
+/// Calls `work` once, when all lanes have come. It is a fault if some never do.
+RegisterFunction for_whole_warp(ptx::Site& site, HostMachine& machine, std::function<void(const WarpRegisters&)> work);
 /// A point for `gather_warp`.
 WaitPoint& add_gathering_point(ptx::Site& site, HostMachine& machine);
 /// Returns true in lane 0, which finds the registers of all lanes in `warp`. It may use them until the lanes next meet.

@@ -30,22 +30,13 @@ u64 encode_half(double value) {
   return half.isZero() ? 0 : half.bitcastToAPInt().getZExtValue();
 }
 
-/// Rounds towards zero, but overflows to infinity. A zero has no sign.
-u64 encode_float(double value) {
-  if (std::isnan(value)) return 0x7fffffff;
-  const auto nearest = static_cast<float>(value);
-  const bool went_up = std::abs(nearest) > std::abs(value) && std::abs(value) < 0x1p128;
-  const std::uint32_t bits = std::bit_cast<std::uint32_t>(nearest) - (went_up ? 1 : 0);
-  return bits == 0x80000000 ? 0 : bits;
-}
-
 constexpr auto elements = std::to_array<Element>({
     {"f16", 16, 0x1p-14, decode_by_table<llvm::APFloat::IEEEhalf, 16>, encode_half},
     {"e4m3", 8, 0x1p-6, decode_by_table<llvm::APFloat::Float8E4M3FN, 8>},
     {"e5m2", 8, 0x1p-14, decode_by_table<llvm::APFloat::Float8E5M2, 8>},
     {"bf16", 16, 0x1p-126, [](u64 bits) { return decode_float(bits << 16); }},
     {"tf32", 32, 0x1p-126, [](u64 bits) { return decode_float(bits & ~u64{0x1fff}); }},
-    {"f32", 32, 0x1p-126, decode_float, encode_float},
+    {"f32", 32, 0x1p-126, decode_float, [](double value) -> u64 { return encode_sum(value); }},
     {"f64", 64, 0, decode_as<double, u64>, [](double value) { return std::bit_cast<u64>(value); }},
     {"s8", 8, 0, decode_as<std::int8_t, std::uint8_t>},
     {"u8", 8, 0, decode_as<std::uint8_t, std::uint8_t>},

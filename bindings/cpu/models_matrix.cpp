@@ -2,6 +2,7 @@
 // the t-th word of row g.
 #include "bindings/cpu/exchange.hpp"
 #include "bindings/cpu/matrix_elements.hpp"
+#include "bindings/cpu/warp_product.hpp"
 
 #include <llvm/ADT/StringExtras.h>
 
@@ -206,13 +207,18 @@ bool multiply_matrices(Site& site, HostMachine& machine) {
   site.expect_operands(4);
   const std::optional<Product> product = parse_product(site);
   if (!product) return false;
+  std::vector<ptx::Operand> inputs;
+  for (const std::size_t operand : {1, 2, 3}) llvm::append_range(inputs, registers_of(site.operand(operand)));
+  const auto& [sum, left, right, addend] = product->types;
+  if (sum->name == "f32" && addend == sum && left == right && product->rows == 16)
+    if (const WarpProduct multiply = find_warp_product(*left, product->depth))
+      return exchange(site, machine, inputs, registers_of(site.operand(0)), 32, {},
+                      for_whole_warp(site, machine, multiply));
   WaitPoint& point = machine.add_wait_point(site);
   point.result = [product = *product](const Meeting& meeting, unsigned own) {
     product.multiply(meeting, own);
     return 0;
   };
-  std::vector<ptx::Operand> inputs;
-  for (const std::size_t operand : {1, 2, 3}) llvm::append_range(inputs, registers_of(site.operand(operand)));
   return exchange(site, machine, inputs, registers_of(site.operand(0)), product->register_bits, {},
                   [product = *product, &point](ThreadState& thread, u64* registers, const Operands&) {
                     product.run(thread, point, registers);

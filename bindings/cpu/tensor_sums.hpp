@@ -50,6 +50,14 @@ inline double short_sum(std::span<const Term> left, std::span<const Term> right,
   return std::bit_cast<double>(sum >> (52 - float8_sum_bits) << (52 - float8_sum_bits));
 }
 
+/// As an f32. It rounds towards zero, but overflows to infinity. A zero has no sign.
+inline std::uint32_t encode_sum(double value) {
+  const auto nearest = static_cast<float>(value);
+  const bool went_up = std::abs(nearest) > std::abs(value) && std::abs(value) < 0x1p128;
+  const std::uint32_t bits = std::bit_cast<std::uint32_t>(nearest) - (went_up ? 1 : 0);
+  return std::isnan(value) ? 0x7fffffff : bits == 0x80000000 ? 0 : bits;
+}
+
 /// For f64, and for integers, whose sums a double holds exactly.
 inline double fused_sum(std::span<const Term> left, std::span<const Term> right, Term addend) {
   double sum = addend.value;

@@ -9,6 +9,14 @@ else()
 endif()
 ferrule_data(ferrule ${package} ${installed_package})
 
+# pytest finds its plug-ins in the metadata of installed distributions. A wheel has that from pyproject.toml.
+if(NOT SKBUILD)
+  set(metadata lib/ferrule/python/ferrule-${PROJECT_VERSION}.dist-info)
+  file(WRITE ${PROJECT_BINARY_DIR}/${metadata}/METADATA "Metadata-Version: 2.1\nName: ferrule\nVersion: ${PROJECT_VERSION}\n")
+  file(WRITE ${PROJECT_BINARY_DIR}/${metadata}/entry_points.txt "[pytest11]\nferrule = ferrule.check.pytest_plugin\n")
+  install(DIRECTORY ${PROJECT_BINARY_DIR}/${metadata}/ DESTINATION ${metadata})
+endif()
+
 if(FERRULE_PYTHON_EXTENSION)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   execute_process(COMMAND ${Python_EXECUTABLE} -m pybind11 --cmakedir

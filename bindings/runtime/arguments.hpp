@@ -58,6 +58,9 @@ struct LaunchOptions {
   std::optional<std::int64_t> shared;
   /// Asks for a checked launch: see docs/checked-runs.md.
   bool is_checked = false;
+  /// What a caller has worked out for itself: the grid's sizes, the block's, and the shared memory. The launch is
+  /// refused if the contract gives others. Those that are negative are not compared.
+  std::optional<std::array<std::int64_t, 7>> expected_shape;
 
   bool operator==(const LaunchOptions&) const = default;
 };

@@ -39,6 +39,15 @@ std::vector<NamedArray> name_arrays(const LaunchPlan& plan, std::span<const Argu
   return arrays;
 }
 
+void check_shape(const LaunchPlan& plan, const LaunchShape& shape, std::span<const std::int64_t, 7> expected) {
+  const auto& [grid, block, shared, cluster, is_cooperative] = shape;
+  const std::array<std::int64_t, 7> own = {grid[0], grid[1], grid[2], block[0], block[1], block[2], shared};
+  const auto agrees = [](std::int64_t ours, std::int64_t theirs) { return theirs < 0 || theirs == ours; };
+  if (!std::ranges::equal(own, expected, agrees))
+    plan.refuse(concat("its contract gives these arguments another launch shape: a grid of ", join(grid, ", "),
+                       ", a block of ", join(block, ", "), ", and ", plural(shared, "byte"), " of shared memory"));
+}
+
 } // namespace
 
 struct LoadedKernel::OnDevice {
@@ -166,6 +175,7 @@ void LoadedKernel::launch(Device& device, StreamHandle stream, std::span<const A
   const BodySelection selection(state.bodies, arguments, state.properties, options, state.without_descriptor_stores);
   const LaunchPlan& chosen = *selection.body;
   const BoundArguments& bound = selection.bound();
+  if (options.expected_shape) check_shape(chosen, selection.shape, *options.expected_shape);
   if (is_checked) check_assumptions(chosen, bound, arguments);
   const SmallArray<std::uint64_t> words(chosen.recipe.size());
   const SmallArray<void*> parameters(words.size());

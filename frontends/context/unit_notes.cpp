@@ -55,6 +55,11 @@ public:
                   concat("this unit was written by a newer Ferrule: its notes are not of format ", notes_format));
     const auto symbol = unit.symbols.find(string(note, "name"));
     if (symbol == unit.symbols.end()) return;
+    if (note.get("parameters") == nullptr) {
+      symbol->second.language = string(note, "language");
+      symbol->second.location = location(note.get("location"));
+      return;
+    }
 
     Signature signature{.depth = choice<Signature::Depth>(note, "depth", depth_names),
                         .result = type(note.get("result"))};

@@ -103,7 +103,7 @@ void CheckEmitter::complete_bytes(Value* mbarrier, Value* bytes) {
 }
 
 void CheckEmitter::protect(Instruction& instruction, unsigned part, std::vector<AllowedMemory> memories, Place place,
-                           Value* also) {
+                           FurtherTests also) {
   // An earlier check may have replaced its operands.
   const Effects effects = kernel_.effects(instruction);
   const MemoryAccess& access = effects.accesses[part];
@@ -119,8 +119,9 @@ void CheckEmitter::protect(Instruction& instruction, unsigned part, std::vector<
     }
   }
   AddressTest found = test(memories, address, bytes);
-  if (also != nullptr) found.is_inside = ir.CreateAnd(found.is_inside, also);
+  if (also.is_in_space != nullptr) found.is_inside = ir.CreateAnd(found.is_inside, also.is_in_space);
   Value* holds = ir.CreateAnd(found.is_inside, is_aligned(ir, address, access.align));
+  if (also.fits != nullptr) holds = ir.CreateAnd(holds, also.fits);
   if (access.rows)
     holds = ir.CreateAnd(holds, ir.CreateIsNull(ir.CreateAnd(stride_of(*access.rows), access.align - 1)));
   if (effects.operation == Operation::BulkCopy)
@@ -141,9 +142,9 @@ void CheckEmitter::protect(Instruction& instruction, unsigned part, std::vector<
   }
   AllowedMemory named = memories.front();
   if (named.is_meant != nullptr) named.name = join(memories, " or ", std::mem_fn(&AllowedMemory::name));
-  if (place == Place::Hot && memories.size() == 1 && named.axes.empty() && also == nullptr)
+  if (place == Place::Hot && memories.size() == 1 && named.axes.empty() && also.is_in_space == nullptr)
     found = retest(ir, named, offset_in(ir, named, address), bytes);
-  report_access(ir, named, found, access.align);
+  report_access(ir, named, found, access.align, also.fits);
   loops_.note_failure(ir, instruction);
 }
 
@@ -154,7 +155,7 @@ void CheckEmitter::stop_overflow(Instruction& instruction, unsigned part, llvm::
   Value* bytes = size_of(access);
   const AddressTest found = test(memories, access.address, bytes);
   skip_unless(ir, instruction, ir.CreateOr({fits, ir.CreateNot(found.is_inside), ir.CreateIsNull(bytes)}));
-  emit_fault(ir, ir.getInt32(static_cast<unsigned>(FaultKind::Overflow)), found.index, found.extent,
+  emit_fault(ir, ir.getInt32(static_cast<unsigned>(FaultKind::Overflow)), ir.getInt64(0), ir.getInt64(0),
              memories.front().name);
   loops_.note_failure(ir, instruction);
 }

@@ -9,6 +9,13 @@
 
 namespace ferrule {
 
+/// What must hold of an access, besides that its address is in its array. Either may be null.
+struct FurtherTests {
+  llvm::Value* is_in_space = nullptr;
+  /// Its offset has not overflowed.
+  llvm::Value* fits = nullptr;
+};
+
 class CheckEmitter {
 public:
   /// It must be made before any check changes the code.
@@ -24,9 +31,9 @@ public:
 
   /// A cold check is seldom reached, so the optimiser is kept from preparing for it outside of the loop.
   enum class Place : bool { Hot, Cold };
-  /// Makes the access only if it lies in one of the `memories`, of which there is at least one, and `also` holds.
+  /// Makes the access only if it lies in one of the `memories`, of which there is at least one.
   void protect(llvm::Instruction& instruction, unsigned part, std::vector<AllowedMemory> memories,
-               Place place = Place::Hot, llvm::Value* also = nullptr);
+               Place place = Place::Hot, FurtherTests also = {});
   /// Skips the access unless its offset `fits`. One that is outside the `memories` is left to its address check.
   void stop_overflow(llvm::Instruction& instruction, unsigned part, llvm::ArrayRef<AllowedMemory> memories,
                      llvm::Value* fits);

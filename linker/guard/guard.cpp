@@ -53,8 +53,10 @@ public:
   }
 
   GuardResult run(llvm::ArrayRef<OverflowCheck> overflow_checks) {
+    for (const OverflowCheck& check : overflow_checks)
+      overflow_checks_[{instructions_[check.instruction], check.part}] = {&check};
     for (Instruction* instruction : instructions_) plan(*instruction);
-    plan_overflow_checks(overflow_checks);
+    plan_overflow_checks();
     findings_.add(Finding::guarded("an access is checked as the kernel runs", first_check_));
     Outcome outcome = Outcome::conclude(copy_, Property::Bounds, findings_);
     if (!has_checks() && kernel_.ir != nullptr) return {outcome};
@@ -191,9 +193,13 @@ private:
       deferred_[&instruction].at(part) = objects->front();
       return;
     }
+    const auto overflow = overflow_checks_.find({&instruction, part});
+    const bool tests_overflow = index_check == nullptr && overflow != overflow_checks_.end();
+    if (tests_overflow) overflow->second.is_part_of_address_check = true;
     const auto emit = [=, this, &instruction] {
       emitter_.protect(instruction, part, memories_of(instruction, *objects, tag),
-                       index_check != nullptr ? Place::Cold : Place::Hot);
+                       index_check != nullptr ? Place::Cold : Place::Hot,
+                       {.fits = tests_overflow ? overflow->second.fits : nullptr});
     };
     if (index_check != nullptr)
       cold_checks_.emplace_back(index_check, emit);
@@ -216,7 +222,7 @@ private:
       llvm::IRBuilder<>& ir = emitter_.ir;
       Value* is_here = here.empty() ? static_cast<Value*>(ir.getFalse())
                                     : ir.CreateIntrinsic(test_for(space), {}, before_cast(address()));
-      emitter_.protect(instruction, part, memories, Place::Hot, is_here);
+      emitter_.protect(instruction, part, memories, Place::Hot, {.is_in_space = is_here});
     });
   }
 
@@ -282,16 +288,18 @@ private:
   }
 
   /// Their tests are written at once, while the loops are those that were proved.
-  void plan_overflow_checks(llvm::ArrayRef<OverflowCheck> checks) {
+  void plan_overflow_checks() {
     OverflowTests tests(instructions_, copy_.analyses.getResult<llvm::LoopAnalysis>(copy_.ir), hidden_);
-    for (const OverflowCheck& check : checks) {
-      Instruction* instruction = instructions_[check.instruction];
-      const std::optional<Objects> objects = objects_of(copy_.effects(*instruction).accesses[check.part].address);
+    for (auto& [access, overflow] : overflow_checks_) {
+      const auto [instruction, part] = access;
+      overflow.fits = tests.emit(*overflow.check);
+      if (overflow.is_part_of_address_check) continue;
+      const std::optional<Objects> objects = objects_of(copy_.effects(*instruction).accesses[part].address);
       may_cross_arrays_ |= !objects;
-      if (!objects) continue;
-      checks_.emplace_back([=, this, part = check.part, fits = tests.emit(check)] {
-        emitter_.stop_overflow(*instruction, part, memories_of(*instruction, *objects), fits);
-      });
+      if (objects)
+        checks_.emplace_back([=, this, fits = overflow.fits] {
+          emitter_.stop_overflow(*instruction, part, memories_of(*instruction, *objects), fits);
+        });
     }
   }
 
@@ -353,6 +361,12 @@ private:
   ObjectTags tags_;
   llvm::SmallVector<Instruction*, 0> instructions_;
   llvm::DenseMap<std::pair<const Instruction*, unsigned>, const IndexCheck*> index_checks_;
+  struct Overflow {
+    const OverflowCheck* check;
+    Value* fits = nullptr;
+    bool is_part_of_address_check = false;
+  };
+  llvm::MapVector<std::pair<Instruction*, unsigned>, Overflow> overflow_checks_;
 
   std::vector<std::function<void()>> checks_;
   /// Those that are made only where an index check fails.

@@ -41,9 +41,12 @@ AddressTest retest(llvm::IRBuilder<>& ir, AllowedMemory memory, llvm::Value* off
   return test_offset(ir, memory, pin(ir, offset), bytes);
 }
 
-void report_access(llvm::IRBuilder<>& ir, const AllowedMemory& memory, const AddressTest& test, std::uint64_t align) {
+void report_access(llvm::IRBuilder<>& ir, const AllowedMemory& memory, const AddressTest& test, std::uint64_t align,
+                   llvm::Value* fits) {
   const auto kind = [&](FaultKind which) { return ir.getInt32(static_cast<unsigned>(which)); };
-  llvm::Value* which = ir.CreateSelect(test.is_inside, kind(FaultKind::Alignment),
+  llvm::Value* if_inside = kind(FaultKind::Alignment);
+  if (fits != nullptr) if_inside = ir.CreateSelect(fits, if_inside, kind(FaultKind::Overflow));
+  llvm::Value* which = ir.CreateSelect(test.is_inside, if_inside,
                                        kind(memory.axes.empty() ? FaultKind::Element : FaultKind::StridedElement));
   emit_fault(ir, which, ir.CreateSelect(test.is_inside, ir.getInt64(align), test.index), test.extent, memory.name);
 }

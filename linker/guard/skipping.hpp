@@ -18,7 +18,8 @@ bool is_pin(const llvm::CallInst& call);
 /// The test again, from pinned values, for the numbers of a report. The memory has no axes.
 AddressTest retest(llvm::IRBuilder<>& ir, AllowedMemory memory, llvm::Value* offset, llvm::Value* bytes);
 
-/// An access that the test finds inside `memory` has failed for its alignment.
-void report_access(llvm::IRBuilder<>& ir, const AllowedMemory& memory, const AddressTest& test, std::uint64_t align);
+/// An access that the test finds inside `memory` has failed for its alignment, unless `fits` is false.
+void report_access(llvm::IRBuilder<>& ir, const AllowedMemory& memory, const AddressTest& test, std::uint64_t align,
+                   llvm::Value* fits = nullptr);
 
 } // namespace ferrule

@@ -98,22 +98,19 @@ void AccessRecorder::run_part(Instruction& instruction, const Effects& effects, 
   Lanes value;
   const bool has_result = !instruction.getType()->isVoidTy() && effects.operation != Operation::Mbarrier;
   if (has_result) {
-    // A probe cannot tell whether a count that its loop carries differs between threads.
-    const bool has_own_past = llvm::any_of(run_.state->waits(), [&](Term count) {
-      return count.depends_on(on::thread | (run_.is_recording() ? 0 : on::iteration));
-    });
-    value = access.kind == AccessKind::Load ? values_.load(instruction, effects, address, targets, has_own_past)
+    value = access.kind == AccessKind::Load ? values_.load(instruction, effects, address, targets, run_.has_own_past())
                                             : values_.unknown(instruction, on::atomic);
     values_.set(instruction, value);
   }
   if (!run_.is_recording()) return;
 
   if (has_result && effects.operation == Operation::Matrix && !access.rows && run_.mode == Mode::Proof)
-    run_.trace.flows.push_back({.instruction = &instruction,
-                                .path_condition = run_.path_condition,
-                                .results = value,
-                                .inputs = {address},
-                                .is_collective = true});
+    run_.trace.flows.push_back(
+        {.instruction = &instruction,
+         .path_condition = run_.path_condition,
+         .results = value,
+         .inputs = run_.has_own_past() ? Lanes{address, run_.context.launch.identity} : Lanes{address},
+         .is_collective = true});
   run_.use(address, ValueUse::Kind::Address);
   SymbolicAccess record = start_record(instruction, effects, part, access.kind);
   if (access.kind == AccessKind::Update) record.result = std::exchange(value, {});

@@ -46,8 +46,12 @@ bool has_given_up(const ProofContext& context) {
 
 ProofContext::ProofContext(const CheckedFunction& function, llvm::ArrayRef<Expression> limits, Solver& solver)
     : function(function), launch(function.interface.completed, limits, function.ir, terms), solver(solver),
-      tables(launch), calls(function.ir),
-      elimination_work_left_(function.interface.has_stated_contract ? elimination_budget : budget_without_contract) {
+      tables(launch), calls(function.ir) {
+  start_afresh();
+}
+
+void ProofContext::start_afresh() {
+  elimination_work_left_ = function.interface.has_stated_contract ? elimination_budget : budget_without_contract;
   solver.begin(launch.facts);
 }
 

@@ -42,12 +42,14 @@ struct ProofContext {
   bool shows(Term goal, Term given, Effort effort = Effort::Full);
   /// Lets `task` take up to `most` from the function's budget for elimination.
   void spend_on_elimination(std::int64_t most, llvm::function_ref<void(std::int64_t&)> task);
+  /// A new budget for the solver and for elimination.
+  void start_afresh();
 
 private:
   /// Whether the formula has products or divisions, and a sample shows that the solver would labour in vain.
   bool has_sample(Term formula);
 
-  std::int64_t elimination_work_left_;
+  std::int64_t elimination_work_left_ = 0;
   std::map<std::tuple<const Node*, const Node*, Effort>, bool> shown_;
   llvm::DenseMap<const Node*, bool> sampled_;
 };

@@ -25,6 +25,13 @@ struct Execution {
   /// How many loops are being probed. A probe records nothing, and its path conditions start at true.
   int probes = 0;
 
+  /// Whether the thread may have waited for other things than the rest of its block, and so see other contents of
+  /// memory. A probe cannot tell whether a count that its loop carries differs between threads.
+  bool has_own_past() const {
+    return llvm::any_of(state->waits(), [&](Term count) {
+      return count.depends_on(on::thread | (is_recording() ? 0 : on::iteration));
+    });
+  }
   bool is_replay() const { return mode != Mode::Proof; }
   bool is_recording() const { return probes == 0; }
   Moment now() { return {time, state, ++steps_}; }

@@ -390,7 +390,7 @@ private:
     }
     if (is_recording() && !frame.ends_threads && !is_left.is_false())
       trace_.loops.push_back({iteration.counter, entry.path_condition, iteration.last, iteration.is_reached, is_left,
-                              Moment{values_.iterations}.counters()});
+                              Moment{values_.iterations}.counters(), iteration.is_counted});
   }
 
   Term any_of(llvm::ArrayRef<Edge> edges) {
@@ -514,6 +514,8 @@ private:
       if (access.instruction != &instruction || access.when.time != run_.time) break;
       flow.inputs.append(access.value);
     }
+    if (effects.operation == Operation::WarpgroupMatrix && !is_replay_ && run_.has_own_past())
+      flow.inputs.push_back(context_.launch.identity);
   }
 
   /// Its obligations stay open. Its results may be anything, and may come from other threads.

@@ -216,6 +216,7 @@ Recurrence::Iteration Recurrence::any_iteration(Term entered, Invariants invaria
   }
   Iteration result{terms_.variable("", counts, on::iteration)};
   result.is_reached = at(is_reached, result.counter);
+  result.is_counted = static_cast<bool>(count.last);
   result.last = count.last ? count.last : unknown(repeats_, counts, {});
   for (const auto& [next, form] : next_forms_)
     result.next_values[next.node()] = narrow(at(form, result.counter), form->range);

@@ -34,6 +34,8 @@ public:
     Term last;
     /// Some words' `next`, each with a plainer term for it in this iteration than its own arithmetic would give.
     std::map<const Node*, Term> next_values;
+    /// `last` is not just a name for the last iteration, if there is one.
+    bool is_counted = false;
   };
   enum class Invariants : bool { Skipped, Wanted };
   /// `entered` holds wherever the loop starts.

@@ -146,6 +146,8 @@ struct LoopFacts {
   Term is_left;
   /// The counters of the loops around it.
   Lanes outer;
+  /// It has been shown to end, unless something in it waits for ever.
+  bool is_counted = false;
 };
 
 /// Of a function with a contract, which has been inlined.

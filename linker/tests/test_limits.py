@@ -138,6 +138,29 @@ def test_an_index_that_overflows_into_another_threads_element_is_stopped(bench, 
     assert y[:, 0, :32].sum(axis=1).tolist() == [0, 32]
 
 
+MEANT_WRAPS = {
+    "a hash": ("atomicAdd(y + r * cols + (t + p) * 2654435761u % cols, 1);", 5, lambda t: (t + 5) * 2654435761 % 2**32 % 256),
+    "an unsigned offset": ("y[r * cols + t + 8 + p] += 1;", 2**32 - 4, lambda t: t + 4),
+    "a byte": ("y[r * cols + 128 + (signed char)(t + p % 256)] += 1;", 120, lambda t: (t + 248) % 256),
+    "a side that is not taken": ("atomicAdd((p == 0 ? y + r * (int)p * 99 : y + (long)r * cols) + t, 1);", 2**30, lambda t: t),
+    "a negative divisor": ("y[r * cols + 64 + (int)t + 31 / ((int)p | 2)] += 1;", 2**32 - 2, lambda t: t + 49),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("body", "value", "column"), MEANT_WRAPS.values(), ids=MEANT_WRAPS)
+def test_a_wrap_that_is_meant_works_past_the_limits(bench, body, value, column):
+    source = f"""extern "C" __global__ void k(int* y, const int* x, int cols, int ld, unsigned p) {{
+        int r = blockIdx.x; unsigned t = threadIdx.x; if (x[r * ld] < 0) return; {body} }}"""
+    contract = (
+        "kernel k(y: mut i32[rows, cols], x: read i32[rows] strides [ld], cols: i32, ld: i32, p: u32)\n"
+        "  block 32\n  grid rows\n  requires cols >= 256"
+    )
+    app = load(bench, "sm_80", bench.write("k.cu", source), bench.contract(contract), strict=False)
+    y = np.zeros((4, 256), np.int32)
+    app.k(y, np.arange(4, dtype=np.int32)[::-1], p=value)
+    assert y.tolist() == [np.bincount([column(t) for t in range(32)], minlength=256).tolist()] * 4
+
+
 def test_rows_of_a_strided_array_have_no_race_past_the_limits(bench):
     source = """
 @triton.jit

@@ -19,17 +19,19 @@ __all__ = [
     "declare",
     "link",
     "load",
+    "serve",
     "synchronize",
 ]
 
 if TYPE_CHECKING:
     from ferrule._module import Kernel, Module, load, synchronize
+    from ferrule._serving import serve
 else:
     # The linker imports this package with its Python inputs, under any interpreter, so the extension loads late.
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
-        globals()[name] = getattr(import_late("ferrule._module"), name)
+        globals()[name] = getattr(import_late("ferrule._serving" if name == "serve" else "ferrule._module"), name)
         return globals()[name]
 
     def __dir__() -> list[str]:

@@ -109,6 +109,9 @@ class Module:
         """The contracts and verdicts, as `ferrule inspect --json` gives them."""
         return dict(json.loads(os.fsdecode(self.__loaded.to_json())))
 
+    def _native_module(self) -> _native.LoadedModule:
+        return self.__loaded
+
     def __getitem__(self, name: str) -> Kernel:
         return self.__kernels[name]
 

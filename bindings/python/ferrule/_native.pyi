@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import TypedDict, overload
+from typing import Any, TypedDict, overload
 
 class Type:
     @staticmethod
@@ -46,6 +46,9 @@ class _Parameter(TypedDict):
     is_derived: bool
 
 class Launcher:
+    @overload
+    def __init__(self, module: LoadedModule, name: str, bodies: Sequence[int], slots: Sequence[int], /) -> None: ...
+    @overload
     def __init__(
         self,
         module: LoadedModule,
@@ -58,7 +61,7 @@ class Launcher:
         checked: bool | None,
         /,
     ) -> None: ...
-    def __call__(self, /, *arguments: object, **keywords: object) -> None: ...
+    def __call__(self, /, *arguments: object, **keywords: object) -> Any: ...
     def _contract(self) -> str: ...
     def _parameters(self) -> list[_Parameter]: ...
 

@@ -37,12 +37,13 @@ PyObject* call_launcher(PyObject* self, PyObject* positional, PyObject* keywords
     // A cast would look the class up by its name.
     const auto* launcher = reinterpret_cast<py::detail::instance*>(self)->get_value_and_holder().value_ptr<Launcher>();
     if (launcher == nullptr) throw std::logic_error("this kernel was never initialised");
-    launcher->call(positional, keywords);
-    Py_RETURN_NONE;
+    return launcher->call(positional, keywords).release().ptr();
   } catch (const Error&) {
     translate(std::current_exception());
   } catch (py::error_already_set& error) {
     error.restore();
+  } catch (const py::builtin_exception& error) {
+    error.set_error();
   } catch (const std::exception& error) {
     py::set_error(PyExc_RuntimeError, error.what());
   }
@@ -131,6 +132,10 @@ void define_launches(py::module_& module) {
                        Size block, Size shared, std::optional<bool> checked) {
         return std::make_unique<Launcher>(std::move(loaded), name, device, stream,
                                           LaunchOptions{grid, block, shared, checked.value_or(false)});
+      }))
+      .def(py::init([](std::shared_ptr<LoadedModule> loaded, std::string_view name,
+                       const std::vector<std::size_t>& bodies, std::vector<int> slots) {
+        return std::make_unique<Launcher>(std::move(loaded), name, bodies, std::move(slots));
       }))
       .def("_contract", &print_variants)
       .def("_parameters", &list_parameters);

@@ -64,7 +64,39 @@ std::vector<pthread_t> other_threads() {
   return others;
 }
 
+std::unique_ptr<LoadedKernel> select_bodies(LoadedModule& module, std::string_view name,
+                                            std::span<const std::size_t> numbers) {
+  const std::vector<const Body*> all = module.contents().kernel(name);
+  std::vector<const Body*> chosen;
+  for (const std::size_t number : numbers) chosen.push_back(all.at(number));
+  if (chosen.empty()) throw py::value_error("no body is given");
+  return std::make_unique<LoadedKernel>(module, chosen);
+}
+
+/// One to three sizes of a grid, or all seven numbers.
+std::array<std::int64_t, 7> read_shape(py::handle shape) {
+  std::array<std::int64_t, 7> sizes = {1, 1, 1, -1, -1, -1, -1};
+  const py::tuple given = py::reinterpret_borrow<py::object>(shape);
+  if (given.empty() || (given.size() > 3 && given.size() != sizes.size()))
+    throw py::value_error("a grid has one to three sizes");
+  for (std::size_t axis = 0; axis < given.size(); ++axis) {
+    sizes[axis] = PyLong_AsLongLong(PyTuple_GET_ITEM(given.ptr(), axis));
+    if (sizes[axis] >= 0) continue;
+    if (PyErr_Occurred() != nullptr) throw py::error_already_set();
+    throw py::value_error("a size of the launch is negative");
+  }
+  return sizes;
+}
+
 } // namespace
+
+Launcher::Launcher(std::shared_ptr<LoadedModule> module, std::string_view name, std::span<const std::size_t> bodies,
+                   std::vector<int> slots)
+    : module_(std::move(module)), selection_(select_bodies(*module_, name, bodies)), jit_slots_(std::move(slots)),
+      kernel_(*selection_) {
+  if (std::ranges::any_of(jit_slots_, [&](int slot) { return slot >= std::ssize(contract().parameters); }))
+    throw py::value_error("the kernel has no such parameter");
+}
 
 Launcher::Launcher(std::shared_ptr<LoadedModule> module, std::string_view name,
                    const std::optional<std::string>& device, std::optional<std::uintptr_t> stream,
@@ -148,7 +180,8 @@ void Launcher::note_writes(std::span<const Operand> operands) const {
     if (const std::optional<Tensor>& tensor = operands[slot].tensor) tensor->note_write(contract().name);
 }
 
-void Launcher::run_on_cpu(std::span<const Operand> operands, std::span<Argument> arguments) const {
+void Launcher::run_on_cpu(std::span<const Operand> operands, std::span<Argument> arguments,
+                          const LaunchOptions& options) const {
   for (std::size_t slot = 0; slot < operands.size(); ++slot) {
     const Residency& residency = operands[slot].residency;
     if (residency.is_host_accessible) arguments[slot].place = on_host;
@@ -169,7 +202,7 @@ void Launcher::run_on_cpu(std::span<const Operand> operands, std::span<Argument>
     std::optional<InterruptScope> interruptible;
     if (takes_signals) interruptible.emplace(device.backend());
     try {
-      kernel_.launch(device, nullptr, arguments, options_);
+      kernel_.launch(device, nullptr, arguments, options);
     } catch (const Error& error) {
       failure = std::current_exception();
       has_run = dynamic_cast<const KernelFault*>(&error) != nullptr;
@@ -182,13 +215,13 @@ void Launcher::run_on_cpu(std::span<const Operand> operands, std::span<Argument>
   if (failure) std::rethrow_exception(failure);
 }
 
-void Launcher::run_on_gpu(Device& device, std::span<const Operand> operands,
-                          std::span<const Argument> arguments) const {
+void Launcher::run_on_gpu(Device& device, std::span<const Operand> operands, std::span<const Argument> arguments,
+                          const LaunchOptions& options) const {
   const StreamHandle stream = stream_ ? *stream_ : choose_stream(device, operands);
   const BorrowedArrays borrowed(device, stream, operands);
   {
     const WithoutGil unlocked;
-    kernel_.launch(device, stream, arguments, options_);
+    kernel_.launch(device, stream, arguments, options);
   }
   has_launched = true;
   // A caller who names a stream expects concurrency, so neither the arrays' streams nor the host wait for the launch.
@@ -200,11 +233,42 @@ void Launcher::run_on_gpu(Device& device, std::span<const Operand> operands,
   device.synchronize(stream);
 }
 
-void Launcher::call(PyObject* positional, PyObject* keywords) const {
+py::object Launcher::call(PyObject* positional, PyObject* keywords) const {
+  if (selection_) return call_for_jit(positional);
+  const SmallArray<Operand> operands(kernel_.slot_count());
+  assign(positional, keywords, operands);
+  launch(operands, options_);
+  return py::none();
+}
+
+py::object Launcher::call_for_jit(PyObject* positional) const {
+  if (PyTuple_GET_SIZE(positional) != 1 + std::ssize(jit_slots_)) throw py::type_error("the arguments do not match");
   const LaunchPlan& plan = kernel_.signature();
   const SmallArray<Operand> operands(kernel_.slot_count());
+  for (std::size_t index = 0; index < jit_slots_.size(); ++index) {
+    if (jit_slots_[index] < 0) continue;
+    const auto slot = static_cast<std::size_t>(jit_slots_[index]);
+    PyObject* value = PyTuple_GET_ITEM(positional, index + 1);
+    // The JIT would compile other code for it.
+    if (PyLong_Check(value) != 0 && plan.slots[slot].type->is(ScalarClass::Float))
+      return py::str(concat(quote(plan.name_of(slot)), " is an integer, but was a float"));
+    operands[slot].value = value;
+  }
+  try {
+    launch(operands, {.expected_shape = read_shape(PyTuple_GET_ITEM(positional, 0))});
+  } catch (const KernelFault&) {
+    throw;
+  } catch (const EnvironmentError&) {
+    throw;
+  } catch (const Error& error) {
+    return py::bytes(error.diagnostics().front().headline).attr("decode")("utf-8", "backslashreplace");
+  }
+  return py::none();
+}
+
+void Launcher::launch(std::span<Operand> operands, const LaunchOptions& options) const {
+  const LaunchPlan& plan = kernel_.signature();
   const SmallArray<Argument> arguments(operands.size());
-  assign(positional, keywords, operands);
   Borrower borrower;
   std::size_t slot = 0;
   try {
@@ -219,9 +283,9 @@ void Launcher::call(PyObject* positional, PyObject* keywords) const {
   const Place place = choose_place(operands, arguments);
   wait_for_other_gpus(place, operands);
   if (place == on_host)
-    run_on_cpu(operands, {arguments.data(), arguments.size()});
+    run_on_cpu(operands, {arguments.data(), arguments.size()}, options);
   else
-    run_on_gpu(Device::at(place), operands, arguments);
+    run_on_gpu(Device::at(place), operands, arguments, options);
 }
 
 void synchronize() {

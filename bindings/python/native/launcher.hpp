@@ -11,26 +11,37 @@ public:
   Launcher(std::shared_ptr<LoadedModule> module, std::string_view name, const std::optional<std::string>& device,
            std::optional<std::uintptr_t> stream, const LaunchOptions& options);
 
+  /// One that stands in for a JIT's launcher, with only some `bodies` of the kernel. A call gives the launch's shape,
+  /// and then an argument for each of the `slots`. Those at -1 are ignored.
+  Launcher(std::shared_ptr<LoadedModule> module, std::string_view name, std::span<const std::size_t> bodies,
+           std::vector<int> slots);
+
   const Contract& contract() const { return kernel_.signature().contract; }
 
   std::span<const LaunchPlan> bodies() const { return kernel_.bodies(); }
 
-  /// `keywords` may be null.
-  void call(PyObject* positional, PyObject* keywords) const;
+  /// `keywords` may be null. One that stands in for a JIT returns why it has refused a launch, and does not throw that.
+  py::object call(PyObject* positional, PyObject* keywords) const;
 
 private:
+  py::object call_for_jit(PyObject* positional) const;
+  void launch(std::span<Operand> operands, const LaunchOptions& options) const;
   void assign(PyObject* positional, PyObject* keywords, std::span<Operand> operands) const;
   std::size_t slot_named(std::string_view name) const;
   Place choose_place(std::span<const Operand> operands, std::span<const Argument> arguments) const;
-  void run_on_cpu(std::span<const Operand> operands, std::span<Argument> arguments) const;
-  void run_on_gpu(Device& device, std::span<const Operand> operands, std::span<const Argument> arguments) const;
+  void run_on_cpu(std::span<const Operand> operands, std::span<Argument> arguments, const LaunchOptions& options) const;
+  void run_on_gpu(Device& device, std::span<const Operand> operands, std::span<const Argument> arguments,
+                  const LaunchOptions& options) const;
   void note_writes(std::span<const Operand> operands) const;
 
   std::shared_ptr<LoadedModule> module_;
+  /// Of one that stands in for a JIT.
+  std::unique_ptr<LoadedKernel> selection_;
+  std::vector<int> jit_slots_;
   LoadedKernel& kernel_;
   /// The parameters that are not derived from an array's shape, which the caller passes by position.
   std::vector<std::size_t> positional_slots_;
-  /// The arrays that any of its bodies writes.
+  /// The arrays that any of its bodies writes. A JIT does not tell autograd of a write, so for one there are none.
   std::vector<std::size_t> written_slots_;
   std::optional<Place> place_;
   std::optional<StreamHandle> stream_;

@@ -64,8 +64,11 @@ void PropertyCheck::check_step(const Step& step) {
   // A kernel's `ptr` parameter gives access to nothing that its contract speaks of.
   const auto is_opaque = [&](const Origin& origin) {
     const auto* parameter = llvm::dyn_cast<llvm::Argument>(origin.object);
-    return function_.interface.is_kernel && parameter != nullptr && !parameter->hasByValAttr() &&
-           !function_.slot_of(parameter);
+    if (!function_.interface.is_kernel || parameter == nullptr || parameter->hasByValAttr() ||
+        function_.slot_of(parameter))
+      return false;
+    const Recipe recipe = function_.contract.effective_recipe();
+    return parameter->getArgNo() < recipe.size() && recipe[parameter->getArgNo()].kind == RecipeStep::Kind::Argument;
   };
   const auto matters = [&](const Escape& escape) {
     return !escape.stored.traces.empty() || !llvm::all_of(escape.stored.origins, is_opaque);

@@ -60,6 +60,9 @@ enum class Memories : bool { Shared, All };
 /// It takes for granted that the accesses are in bounds.
 RaceResult check_races(ProofContext& context, Concurrency& concurrency, const BoundsResult& bounds, Memories memories);
 
+/// A quick try, which stops at the first pair of accesses that may race.
+bool are_global_races_ruled_out(ProofContext& context, Concurrency& concurrency, const BoundsResult& bounds);
+
 /// `in_bounds` has the same accesses as the trace that `concurrency` is about, with plainer offsets.
 Findings check_initialisation(ProofContext& context, Concurrency& concurrency, const Trace& in_bounds,
                               const Regions& race_free);

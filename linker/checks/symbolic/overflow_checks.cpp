@@ -120,8 +120,7 @@ private:
     case Kind::Product: return fold(Multiply, operands);
     case Kind::Quotient:
     case Kind::Wrap: return apply(CeilDiv, {write(operands[0] - (term->number - 1)), constant(term->number)});
-    // The prover knows nothing of a quotient by a negative number, and a division by zero fails the check.
-    case Kind::Division: return apply(Divide, {write(operands[0]), apply(Max, {write(operands[1]), constant(0)})});
+    case Kind::Division: return apply(Divide, {write(operands[0]), write(operands[1])});
     case Kind::Choice: return apply(Choose, {write(operands[0]), write(operands[1]), write(operands[2])});
     case Kind::NonNegative: return comparison(operands[0]);
     case Kind::Zero: return apply(Not, {write(operands[0])});
@@ -164,19 +163,75 @@ private:
   bool has_failed_ = false;
 };
 
-/// Those that no working launch needs: the ones that can take the access out of its array. Any other may be meant, as
-/// in a hash or in the sign bit of a negative number, unless the offset has none within the limits and the word is not
-/// read against its sign.
-llvm::SmallVector<Term> unwanted_wraps(Term offset, bool is_in_bounds, bool is_plain_within_limits) {
-  llvm::SmallVector<Term> found;
-  if (!is_in_bounds) found = wraps_in(offset);
-  if (!is_plain_within_limits) return found;
-  for_each_node(offset, on::anything, [&](Term node) {
-    if (node->kind != Kind::Wrap || llvm::is_contained(found, node)) return;
-    const bool is_signed = Polynomial(node->operands[0]).constant >= node->number / 4;
-    if (is_signed || node->operands[0]->range.low >= 0) found.push_back(node);
+/// An offset without the wraps that no working launch needs. It must have none at all within the limits.
+class Unwrapping {
+public:
+  explicit Unwrapping(Term offset) {
+    const llvm::SmallVector<Term> outermost = wraps_in(offset);
+    for_each_node(offset, on::anything, [&](Term node) {
+      // A narrow word may be meant to wrap, and so may one that is made from a parameter which is no size.
+      if (node->kind != Kind::Wrap || node->number < power_of_two(32) || node.depends_on(on::free_value)) return;
+      // Deeper in an offset, a negative number is read as unsigned to get at its sign.
+      const bool is_signed = Polynomial(node->operands[0]).constant >= node->number / 4;
+      if (!is_signed && node->operands[0]->range.low < 0 && !llvm::is_contained(outermost, node)) return;
+      unwanted_.insert(node.node());
+      in_offset.set(node, node->pool->constant(0));
+    });
+    fits = condition_for(offset);
+    add_unconditional(offset);
+  }
+
+  /// That none of those has happened that the offset depends on. The side of a choice that is not taken does not count.
+  Term fits;
+  /// These two hold where `fits` does.
+  Substitution in_offset;
+  Substitution everywhere;
+
+private:
+  void add_unconditional(Term term) {
+    if (!unconditional_.insert(term.node()).second) return;
+    if (unwanted_.contains(term.node())) everywhere.set(term, term->pool->constant(0));
+    for (const Term operand : llvm::ArrayRef(term->operands).drop_back(term->kind == Kind::Choice ? 2 : 0))
+      add_unconditional(operand);
+  }
+
+  Term own_condition(Term wrap) { return within(in_offset(wrap->operands[0]), {0, wrap->number - 1}); }
+
+  Term condition_for(Term term) {
+    if (const Term known = conditions_.lookup(term.node())) return known;
+    Term holds = unwanted_.contains(term.node()) ? own_condition(term) : term->pool->truth(true);
+    for (const auto& [place, operand] : llvm::enumerate(term->operands)) {
+      const Term own = condition_for(operand);
+      if (term->kind != Kind::Choice || place == 0) {
+        holds &= own;
+        continue;
+      }
+      const Term test = in_offset(term->operands[0]);
+      holds &= implies(place == 1 ? test : ~test, own);
+    }
+    return conditions_[term.node()] = holds;
+  }
+
+  llvm::DenseSet<const Node*> unwanted_;
+  llvm::DenseSet<const Node*> unconditional_;
+  llvm::DenseMap<const Node*, Term> conditions_;
+};
+
+/// What the executor left open for fear of an overflow, and that is the same for all threads of a block.
+void settle_uniform_parts(ProofContext& context, Term offset, Term fits, Substitution& settled) {
+  constexpr Sources uniform = on::size | on::block;
+  llvm::SmallVector<Term> known = conjuncts(fits);
+  llvm::erase_if(known, [](Term part) { return part.depends_on(~uniform); });
+  const Term given = conjunction(context.terms, known);
+  for_each_node(offset, uniform, [&](Term node) {
+    if (node.depends_on(~uniform) || (node->kind != Kind::Wrap && node->kind != Kind::Zero)) return;
+    const Term value = settled(node->operands[0]);
+    // A division is made safe by tests for a divisor of 0 or -1.
+    if (node->kind == Kind::Zero && context.shows(non_negative(value - 1), given))
+      settled.set(node, context.terms.truth(false));
+    if (node->kind == Kind::Wrap && context.shows(within(value, {0, node->number - 1}), given))
+      settled.set(node, context.terms.constant(0));
   });
-  return found;
 }
 
 bool can_be_skipped(const ProofContext& context, const SymbolicAccess& access) {
@@ -208,23 +263,24 @@ std::vector<OverflowCheck> add_overflow_checks(ProofContext& context, const Trac
   std::vector<OverflowCheck> checks;
   for (auto&& [original, access] : llvm::zip(trace.accesses, bounds.in_bounds.accesses)) {
     const Region* region = access.region;
-    if (!written.contains(region) || occurrences[name_of(access)] != 1 || !can_be_skipped(context, access)) continue;
+    if (!written.contains(region) || occurrences[name_of(access)] != 1 || !can_be_skipped(context, access) ||
+        !plain_within_limits.contains(name_of(access)))
+      continue;
     const bool is_in_bounds = bounds.findings.is_discharged({access.instruction, access.part});
     const bool is_dense = region->layout->is_dense();
     // The other proofs have not allowed for such a load to be skipped.
     if (is_in_bounds && (!is_dense || reads(access.kind))) continue;
     const Term offset = is_dense ? access.offset : context.simplified(original.offset, original.path_condition);
-    const llvm::SmallVector<Term> wraps =
-        unwanted_wraps(offset, is_in_bounds, plain_within_limits.contains(name_of(access)));
-    Substitution plain;
-    for (const Term wrap : wraps) plain.set(wrap, context.terms.constant(0));
-    Term fits = context.terms.truth(true);
-    for (const Term wrap : wraps) fits &= within(plain(wrap->operands[0]), {0, wrap->number - 1});
+    Unwrapping plain(offset);
+    const Term fits = plain.fits;
     if (fits.is_true() || fits.is_false()) continue;
     std::optional<std::vector<Step>> steps = StepWriter(context, integers, access).run(fits);
     if (!steps) continue;
-    const Term path_condition = plain(original.path_condition) & fits;
-    const Term exact = context.simplified(plain(offset), path_condition);
+    Substitution settled;
+    const Term unwrapped = plain.in_offset(offset);
+    settle_uniform_parts(context, unwrapped, fits, settled);
+    const Term path_condition = settled(plain.everywhere(original.path_condition)) & fits;
+    const Term exact = context.simplified(settled(unwrapped), path_condition);
     const Term is_inside = region->layout->contains(exact, access.bytes);
     // An address check lets any element of a strided array through, so only a proof tells the indices.
     if (!is_dense && !context.rules_out(~is_inside, path_condition)) continue;

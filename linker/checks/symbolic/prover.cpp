@@ -85,9 +85,16 @@ public:
   void check_for_overflow(const Attempt& within) {
     if (!bounds_ || has_fault() || !is_open(Property::Races) || !within.bounds_ || !within.holds(Property::Races))
       return;
-    solver_.begin(context_->launch.facts);
-    proof_.overflow_checks =
-        add_overflow_checks(*context_, trace_, *bounds_, accesses_without_wraps(within.bounds_->in_bounds));
+    context_->start_afresh();
+    unless_undecided([&] {
+      BoundsResult checked = *bounds_;
+      std::vector<OverflowCheck> checks =
+          add_overflow_checks(*context_, trace_, checked, accesses_without_wraps(within.bounds_->in_bounds));
+      if (checks.empty() || has_no_races_anyway()) return;
+      proof_.overflow_checks = std::move(checks);
+      bounds_ = std::move(checked);
+      context_->start_afresh();
+    });
   }
 
   /// Whether the facts about contents that it has used have turned out to hold.
@@ -141,6 +148,12 @@ public:
 
 private:
   bool is_open(Property property) const { return goals_.open.contains(property); }
+
+  /// Then an index that wraps may be meant to.
+  bool has_no_races_anyway() {
+    const Solver::Allowance allowance(solver_, Solver::reduced_budget / 4);
+    return are_global_races_ruled_out(*context_, *concurrency_, *bounds_);
+  }
 
   bool is_hopeless(const BoundsResult& bounds) const {
     return is_out_of_budget() && bounds.open_accesses.size() + bounds.open_conditions.size() > hopeless_count;

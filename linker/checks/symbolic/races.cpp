@@ -88,6 +88,19 @@ public:
     return {std::move(findings_), std::move(race_free)};
   }
 
+  bool rules_out_global_races() {
+    wants_examples_ = false;
+    std::vector<const SymbolicAccess*> earlier;
+    for (const SymbolicAccess& access : trace_.accesses) {
+      if (!why_unfit(access).empty()) return false;
+      if (access.region == nullptr || access.region->visibility != Region::Visibility::Grid || access.region->is_input)
+        continue;
+      earlier.push_back(&access);
+      if (!llvm::all_of(earlier, [&](const SymbolicAccess* other) { return compare(*other, access); })) return false;
+    }
+    return true;
+  }
+
 private:
   bool should_stop() {
     if (findings_.has(Finding::Kind::Undecided)) context_.solver.reduce_budget();
@@ -341,6 +354,7 @@ private:
     const Term assumed = context_.launch.assumptions(race);
     race &= assumed;
     if (!assumed.is_true() && is_ordered(pair, race)) return holds_by(assumed, a);
+    if (!wants_examples_) return false;
     race = beyond(race, hints) & unordered(pair, 1);
 
     // Lanes of one warp often get away with it.
@@ -392,6 +406,7 @@ private:
   std::map<const SymbolicAccess*, Spans> spans_;
   std::optional<ValueNumbers> numbers_;
   std::size_t pairs_ = 0;
+  bool wants_examples_ = true;
   Findings findings_;
 };
 
@@ -399,6 +414,10 @@ private:
 
 RaceResult check_races(ProofContext& context, Concurrency& concurrency, const BoundsResult& bounds, Memories memories) {
   return RaceCheck(context, concurrency, bounds).run(memories);
+}
+
+bool are_global_races_ruled_out(ProofContext& context, Concurrency& concurrency, const BoundsResult& bounds) {
+  return RaceCheck(context, concurrency, bounds).rules_out_global_races();
 }
 
 } // namespace ferrule::proof

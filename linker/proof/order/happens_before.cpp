@@ -78,7 +78,7 @@ Observer HappensBefore::observer(const Moment& moment, Substitution& renaming) c
 Action HappensBefore::action(const SyncEvent& event, Substitution& renaming) const {
   Action result{context_.launch.thread, substituted(event.when.time, renaming)};
   for (Term& index : result.thread) index = renaming(index);
-  if (!event.is(Kind::Deliver)) return result;
+  if (!event.is(Kind::Deliver) && !event.is(Kind::AttachCopies)) return result;
   result.completion = Completion::Phase;
   for (const auto& [index, channel, protocol] : llvm::enumerate(trace_.channels, protocols_))
     if (const Term is_meant = event.is_on(channel); protocol.is_regular() && !is_meant.is_false())

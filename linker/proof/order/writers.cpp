@@ -225,7 +225,7 @@ Term is_in_real_iteration(Terms& terms, const Trace& trace, const Moment& moment
 Term facts_of_loops(Terms& terms, const Trace& trace, const Moment& moment) {
   Term holds = is_in_real_iteration(terms, trace, moment);
   for (const LoopFacts& loop : trace.loops)
-    if (llvm::is_contained(moment.time, loop.counter)) holds &= loop.is_left;
+    if (loop.is_counted && llvm::is_contained(moment.time, loop.counter)) holds &= loop.is_left;
   return holds;
 }
 

@@ -17,7 +17,7 @@ Term surely_happens(const Trace& trace, const SymbolicAccess& store, Substitutio
 /// That the loops around the moment are in iterations that do happen.
 Term is_in_real_iteration(Terms& terms, const Trace& trace, const Moment& moment);
 
-/// The same, and that each of them ends in its last iteration.
+/// The same, and that each of them that is known to end does so in its last iteration.
 Term facts_of_loops(Terms& terms, const Trace& trace, const Moment& moment);
 
 struct Writer {

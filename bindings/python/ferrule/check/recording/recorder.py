@@ -1,0 +1,127 @@
+"""Decides which launches are new, and writes them down with the place that they come from."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from types import FrameType
+from typing import Any
+
+from ferrule.check.folder import Recording
+from ferrule.check.launches import Incident, Kernel, Launch, Place
+
+MOST_LAUNCHES = 256
+"""Of one compiled kernel in one process. A seed or a step counter makes every launch differ."""
+
+LAUNCHERS = ("triton", "numba", "numba_cuda", "cupy", "helion", "torch", "ferrule", "contextlib")
+"""The packages between a program's line and the launch."""
+
+
+class InexpressibleError(Exception):
+    """A contract has no words for an argument."""
+
+
+@dataclass
+class Given:
+    """The objects behind a launch."""
+
+    values: dict[str, Any]
+    """By parameter."""
+    heuristics: dict[str, Any] = field(default_factory=dict)
+    """The functions that have computed some of them."""
+
+
+def frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def is_launcher(frame: FrameType) -> bool:
+    if str(frame.f_globals.get("__name__")).partition(".")[0] in LAUNCHERS:
+        return True
+    # A library may have an autotuner of its own.
+    owner = frame.f_locals.get("self") if frame.f_code.co_name == "run" else None
+    return any(kind.__name__ == "KernelInterface" for kind in type(owner).__mro__)
+
+
+def launching_frame() -> FrameType | None:
+    return next((frame for frame in frames() if not is_launcher(frame)), None)
+
+
+def place_of(frame: FrameType | None) -> Place:
+    return Place(os.path.abspath(frame.f_code.co_filename), frame.f_lineno) if frame else Place("", 0)
+
+
+def current_test() -> str:
+    return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
+
+
+class ThreadState(threading.local):
+    is_tuning = False
+    """This thread's launches are an autotuner's trials."""
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.recording: Recording | None = None
+        self.thread = ThreadState()
+        self.seen: list[dict[object, Launch | None]] = []
+
+    def new_table(self) -> dict[object, Launch | None]:
+        """For the launches of one compiled kernel, by what tells them apart."""
+        self.seen.append({})
+        return self.seen[-1]
+
+    def forget(self) -> None:
+        """So that the next test's launches are its own."""
+        for table in self.seen:
+            table.clear()
+
+    @contextlib.contextmanager
+    def tuning(self) -> Iterator[None]:
+        self.thread.is_tuning = True
+        try:
+            yield
+        finally:
+            self.thread.is_tuning = False
+
+    def note(
+        self,
+        table: dict[object, Launch | None],
+        key: object,
+        kernel: Kernel,
+        describe: Callable[[Place], tuple[Launch, Given]],
+    ) -> Launch | None:
+        """Nothing that fails here may stop the program."""
+        # Most programs launch no kernel, and need not load it.
+        from ferrule.check.recording.tracing import trace
+
+        if self.thread.is_tuning or self.recording is None or len(table) > MOST_LAUNCHES:
+            return None
+        frame = launching_frame()
+        table[key] = None
+        try:
+            if len(table) > MOST_LAUNCHES:
+                raise InexpressibleError(f"only the first {MOST_LAUNCHES} distinct launches of a variant are recorded")
+            launch, given = describe(place_of(frame))
+            table[key] = launch = replace(launch, test=current_test(), hints=trace(frame, launch, given))
+            self.recording.add(launch)
+        except Exception as error:
+            reason = str(error) if isinstance(error, InexpressibleError) else f"{type(error).__name__}: {error}"
+            self.tell("skipped", kernel, reason)
+        return table[key]
+
+    def tell(self, kind: str, kernel: Kernel, text: str) -> None:
+        if self.recording is not None:
+            self.recording.add(Incident(kind, kernel, place_of(launching_frame()), text, current_test()))
+
+    def add_ptx(self, text: str) -> str:
+        assert self.recording is not None
+        return self.recording.add_ptx(text)
+
+
+recorder = Recorder()
