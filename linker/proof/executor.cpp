@@ -30,6 +30,7 @@
 #include <llvm/ADT/ScopeExit.h>
 #include <llvm/Analysis/CFG.h>
 #include <llvm/Analysis/LoopInfo.h>
+#include <llvm/Analysis/PostDominators.h>
 #include <llvm/IR/Dominators.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
@@ -49,6 +50,7 @@ constexpr std::size_t max_block_steps = 80'000;
 constexpr Integer max_iterations = power_of_two(62);
 /// A replay gives up on a loop that data has kept going so often.
 constexpr unsigned max_doubtful_iterations = 3;
+constexpr std::size_t max_blocks_in_choice = 16;
 
 /// A thread on its way to a block.
 struct Edge {
@@ -206,7 +208,7 @@ private:
 
     Term is_other = terms_.truth(true);
     const auto test = [&](Term condition) {
-      run_.use(condition, ValueUse::Kind::Branch);
+      if (!only_chooses_values(block)) run_.use(condition, ValueUse::Kind::Branch);
       if (is_recording()) trace_.branches[&block].push_back({path_condition_, condition});
       is_other &= ~condition;
       return condition;
@@ -230,6 +232,31 @@ private:
     } else if (end->getNumSuccessors() != 0) {
       throw Undecided{quote(end->getOpcodeName()) + " has no model", location_of(*end)};
     }
+  }
+
+  /// Whether the ways from the block's branch soon meet again, and only compute on the way, as those of `tanhf` do. The
+  /// values that come of them are then choices, which show the condition.
+  bool only_chooses_values(const BasicBlock& block) {
+    const auto [known, is_new] = only_chooses_.try_emplace(&block, false);
+    if (!is_new) return known->second;
+    const auto* node = context_.function.analyses.getResult<llvm::PostDominatorTreeAnalysis>(function_)[&block];
+    const BasicBlock* join = node != nullptr && node->getIDom() != nullptr ? node->getIDom()->getBlock() : nullptr;
+    const auto only_computes = [&](const Instruction& instruction) {
+      const Effects effects = context_.function.effects(instruction);
+      return !effects.unmodelled && effects.operation == Operation::Compute && effects.accesses.empty() &&
+             effects.convergence == Convergence::None && !ends_thread(instruction) && !is_marker(instruction);
+    };
+    llvm::SmallSetVector<const BasicBlock*, 8> ways(llvm::from_range, llvm::successors(&block));
+    for (std::size_t next = 0; next < ways.size(); ++next) {
+      const BasicBlock* way = ways[next];
+      if (join == nullptr || next > max_blocks_in_choice || loops_.isLoopHeader(way) ||
+          loops_.getLoopFor(way) != loops_.getLoopFor(&block))
+        return false;
+      if (way == join) continue;
+      if (!llvm::all_of(*way, only_computes)) return false;
+      ways.insert_range(llvm::successors(way));
+    }
+    return known->second = true;
   }
 
   void end_thread(const Instruction& instruction) {
@@ -571,6 +598,7 @@ private:
   /// The blocks of each loop in order, with its inner loops' headers standing for those loops.
   std::map<const llvm::Loop*, std::vector<BasicBlock*>> members_;
   llvm::DenseMap<const Instruction*, unsigned> positions_;
+  llvm::DenseMap<const BasicBlock*, bool> only_chooses_;
 
   llvm::DenseMap<const BasicBlock*, std::vector<Edge>> pending_;
   llvm::SmallVector<Frame, 4> frames_;

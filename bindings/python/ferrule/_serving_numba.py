@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ def type_of(value: Any) -> str:
 
 
 def attach(server: Server) -> None:
-    own_call = dispatcher.CUDADispatcher.call
+    own_call = dispatcher._LaunchConfiguration.__call__
 
     @functools.cache
     def launchers(function: Any, types: tuple[str, ...]) -> list[Any]:
@@ -31,12 +30,14 @@ def attach(server: Server) -> None:
         fitting = [body for body in bodies if body.scalars == types or not function._can_compile]
         return server.launchers(fitting, list(inspect.signature(function.py_func).parameters))
 
-    def call(function: Any, given: Sequence[Any], grid: Any, block: Any, stream: Any, shared: int) -> Any:
+    def call(configured: Any, *given: Any) -> Any:
+        function, shape = configured.dispatcher, (*configured.griddim, *configured.blockdim, configured.sharedmem)
         name = function.py_func.__name__
-        if stream or any(isinstance(each, np.ndarray) and not cuda.is_cuda_array(each) for each in given):
+        is_copied = any(isinstance(each, np.ndarray) and not cuda.is_cuda_array(each) for each in given)
+        if is_copied or int(getattr(configured.stream, "handle", configured.stream) or 0) > 2:
             server.note_miss(name, "it names a stream, or has arrays that Numba copies to the GPU")
-        elif server.try_launch(name, launchers(function, tuple(map(type_of, given))), (*grid, *block, shared), given):
+        elif server.try_launch(name, launchers(function, tuple(map(type_of, given))), shape, given):
             return None
-        return own_call(function, given, grid, block, stream, shared)
+        return own_call(configured, *given)
 
-    dispatcher.CUDADispatcher.call = call
+    dispatcher._LaunchConfiguration.__call__ = call

@@ -78,7 +78,7 @@ def check_variant(recording: Recording, draft: Draft, likely: list[Expression]) 
             result.launches, result.results, why_none=f"the linker refuses the guess: {fault.headline}"
         )
     refined = refine(recording, refined, list(likely))
-    likely += refined.conditions
+    likely[:] = refined.conditions or likely
     if refined.outcome.errors:
         why_none = f"no simple condition was found that rules this out: {refined.outcome.errors[0].headline}"
         return VariantResult(result.launches, result.results, why_none=why_none)

@@ -26,7 +26,7 @@ STAMP = "# Written by ferrule check, which leaves this file alone once it has be
 
 def fixed_constants(draft: Draft) -> dict[str, str]:
     """Those that change what the kernel computes, and that no argument tells."""
-    told = draft.sized_constants()
+    told = {*draft.sizes.relations, *draft.extent_constants()}
     return {each.name: each.text for each in draft.constants() if not each.is_tuned and each.name not in told}
 
 
@@ -100,7 +100,7 @@ def access_of(members: Sequence[Refined]) -> dict[str, str]:
     return {name: modes.pop() if len(modes) == 1 else "mut" for name, modes in found.items() if modes}
 
 
-def source_clauses(draft: Draft) -> list[str]:
+def source_clauses(draft: Draft, access: dict[str, str]) -> list[str]:
     shape = draft.shape()
     clauses = [
         f'option {each.name}_descriptor = "{listed(each.block_shape)}"'
@@ -113,7 +113,7 @@ def source_clauses(draft: Draft) -> list[str]:
         *clauses,
         *["cooperative"] * draft.first.code.is_cooperative,
         f"grid {without_ones(shape[:3])}",
-        *draft.clauses(),
+        *draft.clauses([array for array, mode in access.items() if mode == "read"]),
     ]
 
 
@@ -149,7 +149,7 @@ def declare(name: str, members: Sequence[Refined], access: dict[str, str]) -> st
         table = [group(listed(row)) for row in dict.fromkeys(zip(*columns.values(), strict=True))]
         heading = f"for {group(listed(list(columns)))} in "
         clauses.insert(0, heading + (listed(table) if len(heading + listed(table)) < 116 else ",\n    ".join(table)))
-    return declaration(name, draft.parameters(types, access), clauses + source_clauses(draft))
+    return declaration(name, draft.parameters(types, access), clauses + source_clauses(draft, access))
 
 
 def show_path(path: str) -> str:
@@ -163,10 +163,11 @@ def comment(text: str) -> str:
 
 def write_contracts(name: str, members: Sequence[Refined]) -> str:
     """For a link of the kernel's own source."""
+    access = access_of(members)
     alike: dict[tuple[object, ...], list[Refined]] = {}
     for refined in members:
         draft = refined.draft
-        skeleton = *draft.parameters(dict.fromkeys(draft.types(), ""), {}), *source_clauses(draft)
+        skeleton = *draft.parameters(dict.fromkeys(draft.types(), ""), {}), *source_clauses(draft, access)
         alike.setdefault(
             (*skeleton, *Row.of(draft).constants, dict(draft.first.code.options).get("maxnreg") == "none"), []
         ).append(refined)
@@ -174,7 +175,7 @@ def write_contracts(name: str, members: Sequence[Refined]) -> str:
     text = comment(f"Launched from {listed([f'{os.path.basename(site.file)}:{site.line}' for site in sites])}.")
     for condition in dict.fromkeys(each.draft.spell(it) for each in members for it in each.conditions):
         text += comment(f"The kernel needs {condition}, which the launching code does not check.")
-    return text + "".join(dict.fromkeys(declare(name, same, access_of(members)) for same in alike.values()))
+    return text + "".join(dict.fromkeys(declare(name, same, access) for same in alike.values()))
 
 
 def is_edited(path: Path) -> bool:

@@ -59,6 +59,16 @@ def worst_verdicts(variants: Sequence[VariantResult]) -> dict[str, str]:
     return {subject: max((each.verdict(subject) for each in variants), key=VERDICTS.index) for subject in PROPERTIES}
 
 
+def reasons_for_trust(variants: Sequence[VariantResult]) -> dict[str, Json]:
+    bodies = [body for each in variants if each.contract for body in each.contract.outcome.bodies]
+    verdicts = [(subject, body["verdicts"][subject]) for body in reversed(bodies) for subject in PROPERTIES]
+    return {
+        name: {"reason": it["reason"], "location": it["location"]}
+        for name, it in verdicts
+        if it["verdict"] == "trusted"
+    }
+
+
 def state_of_contracts(variants: Sequence[VariantResult]) -> str:
     verdicts = worst_verdicts([each for each in variants if each.contract] or variants)
     if not verdicts:
@@ -75,7 +85,15 @@ def table(result: Result) -> str:
     rows = [["kernel", "variants", "launches", "as launched", "for all sizes"]]
     for kernel, variants in result.variants.items():
         counts = str(len(variants)), str(sum(len(each.launches) for each in variants))
-        rows.append([kernel.name, *counts, state_of_launches(result, kernel), state_of_contracts(variants)])
+        is_unique = sum(other.name == kernel.name for other in result.variants) == 1
+        rows.append(
+            [
+                kernel.name if is_unique else printable(f"{kernel.name} ({kernel.module})"),
+                *counts,
+                state_of_launches(result, kernel),
+                state_of_contracts(variants),
+            ]
+        )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     align = [str.ljust, str.rjust, str.rjust, str.ljust, str.ljust]
     lines = [
@@ -131,6 +149,7 @@ def as_json(result: Result, status: int | None) -> Json:
                 for name, members in named.items()
                 if members[0].draft.first.kernel == kernel
             ),
+            "trusted_because": reasons_for_trust(variants),
             "without_contract": [*dict.fromkeys(each.why_none for each in variants if not each.contract)],
         }
         for kernel, variants in result.variants.items()

@@ -43,9 +43,9 @@ def declaration(name: str, parameters: Sequence[str], clauses: Sequence[str]) ->
     lines = [f"kernel {name}("]
     for at, parameter in enumerate(parameters):
         text = parameter + (")" if at + 1 == len(parameters) else ",")
-        if at > 0 and len(lines[-1]) + len(text) >= 120:
+        if len(lines[-1]) + len(text) >= 120:
             lines.append("   ")
-        lines[-1] += text if at == 0 else f" {text}"
+        lines[-1] += text if lines[-1].endswith("(") else f" {text}"
     lines[-1] += "" if parameters else ")"
     return "".join(f"{line}\n" for line in [*lines, *(f"  {clause}" for clause in clauses)])
 

@@ -28,7 +28,11 @@ def find_untried(refined: Refined) -> Iterator[Finding]:
     kernel, site = draft.first.kernel, draft.first.site
     launched = Note(site, "launched here")
     if refined.conditions and refined.fault:
-        constants = {name(each.name): number(each.value) for each in draft.constants() if each.value is not None}
+        constants = {
+            name(each.name): number(each.value)
+            for each in draft.constants()
+            if each.value is not None and each.name not in draft.extent_constants()
+        }
         cases = " or ".join(when_broken(each, constants) for each in refined.conditions)
         sizes = [note for note in refined.fault.notes if note.text.startswith("with ")]
         notes = (Note(None, refined.fault.headline), *own_notes(refined.fault), *sizes, launched)

@@ -1,6 +1,7 @@
 """The contract of one variant, for all sizes."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from ferrule._identities import CONSTANTS, OPTIONS, SOURCE, constants_key
@@ -93,10 +94,9 @@ class Draft:
         sizes = [self.final(size) for each in self.sizes.layouts.values() for size in each.extents + each.strides]
         return {size[1] for size in sizes if size[0] == "name"} & self.seen.scalars.keys()
 
-    def sized_constants(self) -> set[str]:
-        """Those whose values follow from the arguments."""
+    def extent_constants(self) -> set[str]:
         sizes = [size for each in self.sizes.layouts.values() for size in each.extents + each.strides]
-        return {*self.sizes.relations, *(size[1] for size in sizes if size[0] == "name")} & self.seen.constants.keys()
+        return {size[1] for size in sizes if size[0] == "name"} & self.seen.constants.keys()
 
     def specialisation(self) -> list[Expression]:
         """What the JIT has compiled this variant for."""
@@ -134,8 +134,8 @@ class Draft:
         own = [self.spell(size) for size in self.sizes.shape]
         return own[:3] + [str(size) for size in self.first.shape[3:]] if is_compiled else own
 
-    def clauses(self) -> list[str]:
-        """Those about the arguments."""
+    def clauses(self, only_read: Collection[str] = ()) -> list[str]:
+        """Those about the arguments. Arrays that are `only_read` may overlap in any way."""
         optional = [array for array, column in self.seen.arrays.items() if None in column]
         absent = {each.name for each in self.first.arguments if is_absent(each)}
         presence = [f"{'!' * (array in absent)}present({array})" for array in optional]
@@ -151,7 +151,7 @@ class Draft:
         return [
             *wrapped("when", [*presence, *map(self.spell, selection)]),
             *wrapped("requires", [*map(self.spell, needed)]),
-            *(f"inplace {a}, {b}" for a, b in aliases),
+            *(f"inplace {a}, {b}" for a, b in aliases if a not in only_read or b not in only_read),
         ]
 
     def unit(self, recording: Recording, kernel: str = "", number: int = 0) -> Unit:

@@ -7,7 +7,7 @@ far, so a condition that only happened to exclude the first is dropped again.
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ferrule.check import linker
@@ -35,10 +35,8 @@ class Refined:
     """What happens without them."""
 
 
-def candidates(draft: Draft) -> Iterator[Expression]:
-    """The likeliest first. Not all of them hold."""
-    sizes, values = draft.sizes, draft.values()
-    for layout in sizes.layouts.values():
+def contiguity(draft: Draft) -> Iterator[Expression]:
+    for layout in draft.sizes.layouts.values():
         for axis, stride in enumerate(layout.strides):
             if stride[0] == "name":
                 yield (
@@ -46,6 +44,11 @@ def candidates(draft: Draft) -> Iterator[Expression]:
                     stride,
                     product([*layout.extents[axis + 1 : axis + 2], *layout.strides[axis + 1 : axis + 2]]),
                 )
+
+
+def candidates(draft: Draft) -> Iterator[Expression]:
+    """The likeliest first. Not all of them hold."""
+    sizes, values = draft.sizes, draft.values()
     strides = [size for layout in sizes.layouts.values() for size in layout.strides if size[0] == "name"]
     extents = [size for layout in sizes.layouts.values() for size in layout.extents]
     divided = [part[1] for size in sizes.shape for part in parts(size) if part[0] in ("ceil_div", "/")]
@@ -70,8 +73,7 @@ def candidates(draft: Draft) -> Iterator[Expression]:
             ("==", ("%", size, number(1 << bits)), number(0)) for bits in range(1, 13) if common % (1 << bits) == 0
         )
     yield from ((">=", size, tile) for tile in tiles for size in free)
-    yield from ((">=", size, number(least)) for size in free for least in (2, min(seen[size])))
-    yield from (("<=", size, number(max(seen[size]))) for size in free)
+    yield from ((">=", size, number(2)) for size in free)
 
 
 def cover(conditions: list[Expression], examples: list[dict[str, int]]) -> tuple[Expression, ...] | None:
@@ -102,44 +104,84 @@ def find_fault(recording: Recording, draft: Draft) -> tuple[Outcome, Diagnostic 
     return outcome, next(ordinary, None)
 
 
-def refine(recording: Recording, start: Refined, likely: list[Expression]) -> Refined:
-    """`start` has a fault. The `likely` conditions have mended other variants. The result may still have errors."""
-    draft, fault = start.draft, start.fault
-    values = draft.values()
-    constants = {each.name: each.value for each in draft.constants() if each.value is not None}
+class Refinement:
+    def __init__(self, recording: Recording, draft: Draft) -> None:
+        self.recording = recording
+        self.draft = draft
+        self.constants = {each.name: each.value for each in draft.constants() if each.value is not None}
+        self.tries = 0
 
-    def holds(condition: Expression) -> bool:
-        return all(value_of(condition, each) for each in values)
+    def holds(self, condition: Expression) -> bool:
+        return all(value_of(condition, each) for each in self.draft.values())
 
-    def is_broken(condition: Expression) -> bool:
-        return fault is not None and value_of(draft.final(condition), fault.sizes() | constants) == 0
+    def was_never_broken(self, condition: Expression) -> bool:
+        """If another variant has been launched without it, the program tests it to choose between them."""
+        everywhere = map(self.draft.sizes.in_launch, range(len(self.draft.seen.launches)))
+        return all(value_of(condition, each) != 0 for each in everywhere)
 
-    exact = [
-        ("==", name(each), formula) for each, formula in draft.sizes.relations.items() if formula[0] == "next_pow2"
-    ]
-    exact = [(">", ("*", formula[1], number(2)), constant) for _, constant, formula in exact]
-    ensured = [*filter(holds, draft.sizes.facts + exact)]
-    best, shown = start, fault
-    examples: list[dict[str, int]] = []
-    chosen: tuple[Expression, ...] = ()
-    for _ in range(MOST_TRIES):
-        assert fault is not None
-        guessed = [("==", name(each), guess) for each, guess in draft.sizes.guesses.items()]
-        if facts := [each for each in ensured if is_broken(each) and each not in draft.conditions]:
-            draft, examples, chosen = replace(draft, conditions=(*draft.conditions, *facts)), [], ()
-        elif not draft.uses_guesses and any(map(is_broken, guessed)):
-            draft, examples, chosen = replace(draft, uses_guesses=True), [], ()
-        else:
-            shown = shown if examples else fault
-            examples.append(fault.sizes() | constants)
-            found = cover([*filter(holds, map(draft.final, dict.fromkeys([*likely, *candidates(draft)])))], examples)
-            if found is None:
+    def breaks(self, fault: Diagnostic, condition: Expression) -> bool:
+        return value_of(self.draft.final(condition), fault.sizes() | self.constants) == 0
+
+    def attempt(self, conditions: Sequence[Expression]) -> Refined:
+        self.tries += 1
+        draft = replace(self.draft, conditions=(*self.draft.conditions, *conditions))
+        outcome, fault = find_fault(self.recording, draft)
+        return Refined(draft, outcome, [*filter(self.was_never_broken, conditions)], fault)
+
+    def add_what_is_ensured(self, fault: Diagnostic) -> bool:
+        """Returns whether the launching code, or a size that the kernel counts on, rules the fault out."""
+        draft, sizes = self.draft, self.draft.sizes
+        rounded = [(each, formula[1]) for each, formula in sizes.relations.items() if formula[0] == "next_pow2"]
+        facts = [*sizes.facts, *((">", ("*", size, number(2)), name(each)) for each, size in rounded)]
+        guesses = [("==", name(each), guess) for each, guess in sizes.guesses.items()]
+        if broken := [each for each in facts if self.holds(each) and self.breaks(fault, each)]:
+            self.draft = replace(draft, conditions=(*draft.conditions, *broken))
+        elif not draft.uses_guesses and any(self.breaks(fault, each) for each in guesses):
+            self.draft = replace(draft, uses_guesses=True)
+        return self.draft is not draft
+
+    def search(self, start: Refined) -> tuple[Refined, list[Expression], Diagnostic | None]:
+        """Also returns all that it has added, and the first fault that the program does not rule out."""
+        refined, shown = start, None
+        examples: list[dict[str, int]] = []
+        dense: list[Expression] = []
+        chosen: Sequence[Expression] | None = []
+        while (fault := refined.fault) is not None and self.tries < MOST_TRIES:
+            own = [each for each in contiguity(self.draft) if self.holds(each) and self.breaks(fault, each)]
+            if self.add_what_is_ensured(fault):
+                examples, chosen = [], []
+            elif own:
+                shown, dense = shown or fault, dense + own
+            else:
+                shown = shown or fault
+                examples.append(fault.sizes() | self.constants)
+                offered = [
+                    each for each in dict.fromkeys(map(self.draft.final, candidates(self.draft))) if self.holds(each)
+                ]
+                chosen = cover(sorted(offered, key=lambda each: not self.was_never_broken(each)), examples)
+            if chosen is None:
                 break
-            chosen = found
-        tried = replace(draft, conditions=draft.conditions + chosen)
-        outcome, fault = find_fault(recording, tried)
-        if fault is None:
-            return Refined(tried, outcome, list(chosen), shown if chosen else None)
-        if not chosen and (not outcome.errors or best.outcome.errors):
-            best = Refined(tried, outcome, [], fault)
-    return best
+            refined = self.attempt([*dense, *chosen])
+        return refined, [*dense, *(chosen or ())], shown
+
+    def run(self, start: Refined, likely: Sequence[Expression]) -> Refined:
+        while start.fault is not None and self.add_what_is_ensured(start.fault):
+            start = self.attempt([])
+        if start.fault is None:
+            return start
+        if likely and all(map(self.holds, likely)) and (same := self.attempt(likely)).fault is None:
+            return replace(same, fault=start.fault)
+        refined, added, shown = self.search(start)
+        if refined.fault is not None:
+            return start
+        # A counterexample may have had an odd stride by chance.
+        for stride in [each for each in added if each in contiguity(self.draft)] * (len(added) > 1):
+            without = self.attempt(fewer := [each for each in added if each != stride])
+            if without.fault is None:
+                refined, added = without, fewer
+        return replace(refined, fault=shown if refined.conditions else None)
+
+
+def refine(recording: Recording, start: Refined, likely: Sequence[Expression]) -> Refined:
+    """`start` has a fault. The `likely` conditions have mended another variant. The result may still have errors."""
+    return Refinement(recording, start.draft).run(start, likely)

@@ -30,6 +30,9 @@ SMALL = 4
 """An extent that was always this or less, and that nothing explains, is a constant."""
 
 
+TILE_NAME = re.compile(r"(?i:block|tile)|^B[A-Z]\d?$")
+
+
 class UnexplainedError(Exception):
     """No contract for all sizes fits the launches."""
 
@@ -140,12 +143,18 @@ class Inference:
         """A constant that was chosen, or rounded, and that equals a size only by chance."""
         hint = self.hints[parameter]
         is_computed = hint is not None and any(part[0] == "next_pow2" for part in parts(hint))
-        is_chosen = parameter in self.seen.tuned or self.seen.is_literal(hint) or "BLOCK" in parameter.upper()
+        # The name counts only where the source has not said that it is an extent.
+        if hint is not None and hint[0] in ("extent", "count"):
+            return False
+        is_chosen = (
+            parameter in self.seen.tuned or self.seen.is_literal(hint) or TILE_NAME.search(parameter) is not None
+        )
         return parameter in self.seen.flags or (parameter in self.seen.constants and (is_computed or is_chosen))
 
     def size_names(self) -> dict[str, Series]:
         plain = [each for each in self.seen.integers if not self.is_tile(each) and each not in self.stride_names]
-        return {each: self.values[each] for each in plain + self.bound}
+        in_order = sorted(plain + self.bound, key=lambda each: each in self.seen.constants)
+        return {each: self.values[each] for each in in_order}
 
     def tiles(self) -> list[Factor]:
         found = [(name(each), series) for each, series in self.seen.constants.items() if min(distinct(series)) > 1]
@@ -154,7 +163,7 @@ class Inference:
             found += [
                 constant(min(each), len(self.seen.launches)) for each in blocks if len(each) == 1 and min(each) > 1
             ]
-        return sorted(found, key=lambda factor: factor[0][0] == "name" and not self.is_tile(factor[0][1]))
+        return [factor for factor in found if factor[0][0] != "name" or self.is_tile(factor[0][1])]
 
     def bind(self, series: Series, leaf: Expression | None, fallback: str) -> Expression:
         """A new name, if possible the launching function's own."""
@@ -295,7 +304,7 @@ class Inference:
             wanted, claimed = self.stride_series(array, axis), self.strides.get((array, axis))
             continues = explains(self.series(dense), wanted)
             if claimed and continues and dense == number(1) and distinct(self.values[claimed[1]]) == {1}:
-                self.sizes.requirements.append(("==", claimed, dense))
+                self.sizes.requirements += [("==", claimed, dense)] * (claimed[1] in self.seen.scalars)
                 claimed = None
             if claimed and continues and is_made_dense:
                 self.sizes.facts.append(("==", claimed, dense))

@@ -1,8 +1,11 @@
 """Watches the launches of CuPy's raw kernels."""
 
 import functools
+import json
+import linecache
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import cupy
@@ -13,19 +16,27 @@ from ferrule._cupy_kernels import RawSource
 from ferrule.check.expressions import identifier
 from ferrule.check.launches import Argument, Code, Kernel, Launch, Place, Scalar
 from ferrule.check.recording.arrays import Arrays, numpy_type
-from ferrule.check.recording.recorder import Given, InexpressibleError, recorder
+from ferrule.check.recording.recorder import InexpressibleError, launching_frame, place_of, recorder
+from ferrule.check.recording.tracing import Given
 from ferrule.check.units import parameter_list
 
 
-def compile_with_lines(source: RawSource, file: str) -> tuple[str, str]:
+def start_of(code: str) -> Place | None:
+    """Where the launching file has this string, if it does."""
+    file = place_of(launching_frame()).file
+    before, found, _ = "".join(linecache.getlines(file)).partition(code) if code else ("", "", "")
+    return Place(file, before.count("\n") + 1) if found else None
+
+
+def compile_with_lines(source: RawSource, start: Place) -> tuple[str, str]:
     """CuPy keeps only machine code, so NVRTC is asked again. Returns the PTX, and the kernel's name in it."""
     compiler = cupy.cuda.compiler
     # It has the headers that CuPy would give the source.
-    options = compiler.assemble_cupy_compiler_options if hasattr(compiler, "assemble_cupy_compiler_options") else None
-    flags = (options or cupy._core.core.assemble_cupy_compiler_options)(source.options)
+    flags = cupy._core.core.assemble_cupy_compiler_options(source.options)
     architecture = f"-arch=compute_{cupy.cuda.Device().compute_capability}"
+    code = f"#line {start.line} {json.dumps(start.file, ensure_ascii=False)}\n{source.code}"
     is_template = not source.name.isidentifier()
-    program = compiler._NVRTCProgram(source.code, file, name_expressions=[source.name] * is_template, method="ptx")
+    program = compiler._NVRTCProgram(code, "kernel.cu", name_expressions=[source.name] * is_template, method="ptx")
     ptx, names = program.compile((*flags, "-ftz=true", "-lineinfo", architecture))
     text = (ptx.decode() if isinstance(ptx, bytes) else ptx).rstrip("\0")
     if is_template:
@@ -40,14 +51,16 @@ class Watched:
         self.source = source
         self.table = recorder.new_table()
         name = identifier(source.plain_name())
-        before = source.code.partition(source.plain_name())[0]
-        self.kernel = Kernel(name, name, "CUDA C++", Place(f"{name}.cu", before.count("\n") + 1), source.identity())
+        self.start = start_of(source.code) or Place(f"{name}.cu", 1)
+        line = self.start.line + source.code.partition(source.plain_name())[0].count("\n")
+        module = Path(self.start.file).stem
+        self.kernel = Kernel(name, module, "CUDA C++", Place(self.start.file, line), source.identity())
 
     @functools.cached_property
     def compiled(self) -> tuple[str, str]:
         if not self.source.code:
             raise InexpressibleError("a kernel that was loaded from a file cannot be recorded")
-        return compile_with_lines(self.source, self.kernel.place.file)
+        return compile_with_lines(self.source, self.start)
 
     def describe(self, shape: tuple[int, ...], given: Sequence[Any], site: Place) -> tuple[Launch, Given]:
         ptx, entry = self.compiled
@@ -84,7 +97,7 @@ def watch() -> None:
     def note(source: RawSource, shape: tuple[int, ...], given: Sequence[Any]) -> bool:
         watched = watched_kernel(source)
         if (key := (shape, *map(key_of, given))) not in watched.table and all(shape[:3]):
-            recorder.note(watched.table, key, watched.kernel, functools.partial(watched.describe, shape, given))
+            recorder.note(watched.table, key, lambda: watched.kernel, functools.partial(watched.describe, shape, given))
         return False
 
     _cupy_kernels.observe(note)

@@ -15,7 +15,8 @@ from ferrule._identities import numba_source
 from ferrule.check.expressions import identifier
 from ferrule.check.launches import Argument, Array, Code, Kernel, Launch, Place, Scalar, size_of
 from ferrule.check.recording.arrays import Arrays, numpy_type
-from ferrule.check.recording.recorder import Given, InexpressibleError, recorder
+from ferrule.check.recording.recorder import InexpressibleError, recorder
+from ferrule.check.recording.tracing import Given
 
 
 def steps_of(argument: Argument) -> list[str]:
@@ -44,10 +45,12 @@ class Watched:
         self.compiled = compiled
         self.table = recorder.new_table()
         self.code: Code | None = None
-        code = function.py_func.__code__
-        place = Place(os.path.abspath(code.co_filename), code.co_firstlineno)
-        name, module = identifier(function.py_func.__name__), function.py_func.__module__
-        self.kernel = Kernel(name, module, "Numba", place, numba_source(function))
+
+    @functools.cached_property
+    def kernel(self) -> Kernel:
+        function = self.function.py_func
+        place = Place(os.path.abspath(function.__code__.co_filename), function.__code__.co_firstlineno)
+        return Kernel(identifier(function.__name__), function.__module__, "Numba", place, numba_source(self.function))
 
     def describe_code(self, arguments: Sequence[Argument]) -> Code:
         """Numba keeps no source lines unless it is asked to, so the kernel is compiled once more."""
@@ -81,21 +84,27 @@ def key_of(value: Any) -> object:
     return int(value) if hasattr(value, "__index__") else None
 
 
+def note(configured: Any, given: Sequence[Any]) -> None:
+    function = configured.dispatcher
+    if function.specialized:
+        compiled = next(iter(function.overloads.values()))
+    else:
+        compiled = dispatcher._dispatcher.Dispatcher._cuda_call(function, *given)
+    if "ferrule_watched" not in vars(compiled):
+        compiled.ferrule_watched = Watched(function, compiled)
+    watched = compiled.ferrule_watched
+    shape = tuple(map(int, (*configured.griddim, *configured.blockdim, configured.sharedmem)))
+    if (key := (shape, *map(key_of, given))) not in watched.table:
+        recorder.note(watched.table, key, lambda: watched.kernel, functools.partial(watched.describe, shape, given))
+
+
 def watch() -> None:
-    own_call = dispatcher.CUDADispatcher.call
+    own_call = dispatcher._LaunchConfiguration.__call__
 
-    @functools.wraps(own_call)
-    def call(function: Any, given: Sequence[Any], grid: Any, block: Any, stream: Any, shared: int) -> Any:
-        if function.specialized:
-            compiled = next(iter(function.overloads.values()))
-        else:
-            compiled = dispatcher._dispatcher.Dispatcher._cuda_call(function, *given)
-        if "ferrule_watched" not in vars(compiled):
-            compiled.ferrule_watched = Watched(function, compiled)
-        watched = compiled.ferrule_watched
-        shape = tuple(map(int, (*grid, *block, shared)))
-        if (key := (shape, *map(key_of, given))) not in watched.table:
-            recorder.note(watched.table, key, watched.kernel, functools.partial(watched.describe, shape, given))
-        return compiled.launch(given, grid, block, stream, shared)
+    def call(configured: Any, *given: Any) -> Any:
+        # The launch comes first, since it compiles the kernel. A fault in it shows only later.
+        result = own_call(configured, *given)
+        note(configured, given)
+        return result
 
-    dispatcher.CUDADispatcher.call = call
+    dispatcher._LaunchConfiguration.__call__ = call

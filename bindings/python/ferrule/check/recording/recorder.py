@@ -1,16 +1,17 @@
 """Decides which launches are new, and writes them down with the place that they come from."""
 
 import contextlib
+import itertools
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from types import FrameType
-from typing import Any
 
 from ferrule.check.folder import Recording
 from ferrule.check.launches import Incident, Kernel, Launch, Place
+from ferrule.check.recording.tracing import Given, passes_arguments_on, trace
 
 MOST_LAUNCHES = 256
 """Of one compiled kernel in one process. A seed or a step counter makes every launch differ."""
@@ -21,16 +22,6 @@ LAUNCHERS = ("triton", "numba", "numba_cuda", "cupy", "helion", "torch", "ferrul
 
 class InexpressibleError(Exception):
     """A contract has no words for an argument."""
-
-
-@dataclass
-class Given:
-    """The objects behind a launch."""
-
-    values: dict[str, Any]
-    """By parameter."""
-    heuristics: dict[str, Any] = field(default_factory=dict)
-    """The functions that have computed some of them."""
 
 
 def frames() -> Iterator[FrameType]:
@@ -49,7 +40,9 @@ def is_launcher(frame: FrameType) -> bool:
 
 
 def launching_frame() -> FrameType | None:
-    return next((frame for frame in frames() if not is_launcher(frame)), None)
+    """A library may wrap all of its launches in a function that only passes `*args` on."""
+    nearest = list(itertools.islice(itertools.filterfalse(is_launcher, frames()), 4))
+    return next(itertools.filterfalse(passes_arguments_on, nearest), nearest[0] if nearest else None)
 
 
 def place_of(frame: FrameType | None) -> Place:
@@ -93,13 +86,10 @@ class Recorder:
         self,
         table: dict[object, Launch | None],
         key: object,
-        kernel: Kernel,
+        identify: Callable[[], Kernel],
         describe: Callable[[Place], tuple[Launch, Given]],
     ) -> Launch | None:
         """Nothing that fails here may stop the program."""
-        # Most programs launch no kernel, and need not load it.
-        from ferrule.check.recording.tracing import trace
-
         if self.thread.is_tuning or self.recording is None or len(table) > MOST_LAUNCHES:
             return None
         frame = launching_frame()
@@ -112,7 +102,8 @@ class Recorder:
             self.recording.add(launch)
         except Exception as error:
             reason = str(error) if isinstance(error, InexpressibleError) else f"{type(error).__name__}: {error}"
-            self.tell("skipped", kernel, reason)
+            with contextlib.suppress(Exception):
+                self.tell("skipped", identify(), reason)
         return table[key]
 
     def tell(self, kind: str, kernel: Kernel, text: str) -> None:

@@ -12,17 +12,28 @@ which the branches are followed. The results are only hints, and inference tests
 import ast
 import functools
 import itertools
+from dataclasses import dataclass, field
 from inspect import isfunction
 from types import CodeType, FrameType
+from typing import Any
 
 from ferrule.check.expressions import Expression, identifier, name
 from ferrule.check.launches import Hints, Launch
 from ferrule.check.recording.evaluation import Closure, Evaluator, Frame, Number, Thing, Value, parse_file
-from ferrule.check.recording.recorder import Given
+
+
+@dataclass
+class Given:
+    """The objects behind a launch."""
+
+    values: dict[str, Any]
+    """By parameter."""
+    heuristics: dict[str, Any] = field(default_factory=dict)
+    """The functions that have computed some of them."""
 
 
 def position_of(node: ast.AST) -> tuple[int | None, ...]:
-    return tuple(getattr(node, field, None) for field in ("lineno", "end_lineno", "col_offset", "end_col_offset"))
+    return tuple(getattr(node, each, None) for each in ("lineno", "end_lineno", "col_offset", "end_col_offset"))
 
 
 @functools.cache
@@ -36,8 +47,18 @@ def find_call(code: CodeType, offset: int) -> tuple[list[ast.stmt], ast.Call] | 
         inner = node.body if isinstance(node, ast.FunctionDef) else body
         return next(filter(None, (search(child, inner) for child in ast.iter_child_nodes(node))), None)
 
-    tree = parse_file(code.co_filename)
+    try:
+        tree = parse_file(code.co_filename)
+    except (SyntaxError, ValueError):
+        return None
     return search(tree, tree.body)
+
+
+def passes_arguments_on(frame: FrameType) -> bool:
+    found = find_call(frame.f_code, frame.f_lasti)
+    call = found[1] if found else None
+    is_own = call is None or isinstance(call.func, ast.Subscript)
+    return not is_own and call is not None and any(isinstance(each, ast.Starred) for each in call.args)
 
 
 def expression_of(value: Value) -> Expression | None:

@@ -10,13 +10,16 @@ from typing import Any
 from triton.compiler import CompiledKernel
 from triton.runtime import Autotuner, Heuristics
 
-from ferrule._identities import TRITON_OPTIONS, spell_constant, triton_source, triton_type
+from ferrule._identities import TRITON_OPTIONS, digest, spell_constant, triton_source, triton_type
 from ferrule.check.expressions import identifier
 from ferrule.check.launches import Argument, Array, Code, Constant, Kernel, Launch, Place, Scalar
 from ferrule.check.recording import without_gpu
 from ferrule.check.recording.arrays import Arrays
-from ferrule.check.recording.recorder import Given, InexpressibleError, frames, recorder
+from ferrule.check.recording.recorder import InexpressibleError, frames, recorder
+from ferrule.check.recording.tracing import Given
 from ferrule.check.units import count_parameters
+
+INDUCTOR = "torch._inductor"
 
 FIXED_ARGUMENTS = "x, y, z, stream, function, packed, described, on_entry, on_exit"
 """What a launcher gets before the kernel's own."""
@@ -59,12 +62,17 @@ class Watched:
     @functools.cached_property
     def kernel(self) -> Kernel:
         function = self.source.fn
-        code = function.fn.__code__
         language = "Gluon" if function.is_gluon() else "Triton"
+        # Inductor compiles in other processes, and sends a kernel back without its Python function.
+        if function.fn is None:
+            ptx = self.compiled.asm["ptx"]
+            file, line = (re.search(pattern, ptx) for pattern in (r'\.file\s+1 "(.*)"', r"\.loc\s+1 (\d+)"))
+            place = Place(file[1] if file else "", int(line[1]) if line else 0)
+            return Kernel(identifier(self.compiled.name), INDUCTOR, language, place, digest(place))
+        code, module = function.fn.__code__, function.fn.__module__
         place = Place(os.path.abspath(code.co_filename), code.co_firstlineno)
-        return Kernel(
-            identifier(function.fn.__name__), function.fn.__module__, language, place, triton_source(function)
-        )
+        module = INDUCTOR if module.startswith(INDUCTOR) else module
+        return Kernel(identifier(function.fn.__name__), module, language, place, triton_source(function))
 
     def describe_argument(self, arrays: Arrays, name: str, path: tuple[int, ...], kind: str, value: Any) -> Argument:
         is_specialised = ["tt.divisibility", 16] in map(list, self.source.attrs.get(path, ()))
@@ -131,7 +139,7 @@ class Watched:
 
     def note(self, key: object, grid: Sequence[int], given: Sequence[Any]) -> None:
         if all(grid):
-            recorder.note(self.table, key, self.kernel, functools.partial(self.describe, grid, given))
+            recorder.note(self.table, key, lambda: self.kernel, functools.partial(self.describe, grid, given))
 
     def write_key(self) -> str:
         """An expression of the arguments a0, a1, ... that tells distinct launches apart."""

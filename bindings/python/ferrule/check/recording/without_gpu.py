@@ -24,7 +24,8 @@ import ferrule
 from ferrule.check import linker
 from ferrule.check.concrete import is_in_bounds
 from ferrule.check.launches import Launch, size_of
-from ferrule.check.recording.recorder import Given, recorder
+from ferrule.check.recording.recorder import recorder
+from ferrule.check.recording.tracing import Given
 from ferrule.check.units import GRID, Unit, for_any_launch, storages_of
 
 CARDS = {80: ("NVIDIA A100", 108, 166_912), 90: ("NVIDIA H100", 132, 232_448)}
