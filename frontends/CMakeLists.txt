@@ -26,6 +26,8 @@ target_precompile_headers(ferrule_ptx PRIVATE
 set(clang_sources
   cuda/action.cpp cuda/ast_types.cpp cuda/clang.cpp cuda/dialect.cpp cuda/instantiation.cpp cuda/shared_objects.cpp
   cuda/frontend.cpp cuda/nvcc.cpp
+  cuda/launches/calls.cpp cuda/launches/clauses.cpp cuda/launches/drafts.cpp cuda/launches/expressions.cpp
+  cuda/launches/host_values.cpp cuda/launches/statements.cpp
   simt/admission.cpp simt/checker.cpp simt/clauses.cpp
   simt/formats.cpp simt/frontend.cpp simt/host.cpp simt/interface.cpp simt/library.cpp simt/lifetimes.cpp
   simt/rewriting.cpp simt/source.cpp simt/symbols.cpp)

@@ -1,5 +1,5 @@
 ferrule_sources(sources . analysis cache checks checks/static checks/symbolic emit guard optimiser program proof
-  proof/explain proof/limits proof/order proof/simulation proof/smt report resolve)
+  proof/drafts proof/explain proof/limits proof/order proof/simulation proof/smt report resolve)
 ferrule_library(ferrule_linker ${sources})
 target_link_libraries(ferrule_linker PUBLIC ferrule_abi PRIVATE ferrule_frontends Threads::Threads)
 target_precompile_headers(ferrule_linker REUSE_FROM ferrule_ptx)

@@ -252,7 +252,7 @@ private:
     Summary summary{context.behaviour.usage};
     const auto conclude = [&](Property property, const Result& result) {
       summary.needs_caller |= result.needs_caller;
-      summary.has_errors |= report_violations(result.findings);
+      summary.has_errors |= report_violations(result.findings, program_.functions.at(context.linked.symbol));
       return verdict_of(Outcome::conclude(context.function, property, result.findings));
     };
     Verdicts& verdicts = summary.verdicts;
@@ -274,14 +274,16 @@ private:
   }
 
   /// Returns whether there are any.
-  bool report_violations(const Findings& findings) {
+  bool report_violations(const Findings& findings, LinkedFunction& function) {
     for (const Finding& finding : findings.all()) {
       // An unrolled loop commits one fault many times.
       const auto is_same = [&](const Diagnostic& earlier) {
         return earlier.headline == finding.headline || earlier.notes == finding.notes;
       };
-      if (finding.kind == Finding::Kind::Certain && llvm::none_of(program_.diagnostics.all(), is_same))
+      if (finding.kind != Finding::Kind::Certain) continue;
+      if (llvm::none_of(program_.diagnostics.all(), is_same))
         program_.diagnostics.error(finding.headline, finding.notes);
+      if (!function.refusal) function.refusal = {Severity::Error, {}, finding.headline, finding.notes};
     }
     return findings.has(Finding::Kind::Certain);
   }
@@ -345,7 +347,7 @@ private:
     Verdicts& verdicts = summaries_[&pending.ir].verdicts;
     ProofResult result = pending.proof ? std::move(results[*pending.proof]) : ProofResult();
     const bool is_guarding = pending.inlined != nullptr;
-    counterexamples_.report(function.contract, result, {is_guarding, pending.are_bounds_excused});
+    counterexamples_.report(function, result, {is_guarding, pending.are_bounds_excused});
 
     LinkedFunction* past_limits = is_guarding && !result.limits.empty() ? add_body_past_limits(function) : nullptr;
     if (past_limits == nullptr) {

@@ -13,8 +13,9 @@ const Finding* worst_of(const proof::Proof& proof, Property property, Finding::K
 
 } // namespace
 
-void CounterexampleReporter::report(const Contract& contract, const proof::ProofResult& result, Bounds bounds) {
+void CounterexampleReporter::report(LinkedFunction& function, const proof::ProofResult& result, Bounds bounds) {
   using enum Finding::Kind;
+  const Contract& contract = function.contract;
   const bool has_limits = !result.limits.empty();
   for (const Property property : {Property::Barriers, Property::Bounds, Property::Races, Property::Initialisation}) {
     if (property == Property::Bounds && bounds.are_excused) continue;
@@ -23,6 +24,7 @@ void CounterexampleReporter::report(const Contract& contract, const proof::Proof
     if (certain == nullptr) certain = worst_of(result.within_limits, property, Certain);
     if (certain != nullptr) {
       program_.diagnostics.error(certain->headline, certain->notes);
+      if (!function.refusal) function.refusal = {Severity::Error, {}, certain->headline, certain->notes};
       continue;
     }
     const Finding* anywhere = worst_of(result.always, property, Possible);

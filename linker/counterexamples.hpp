@@ -15,7 +15,7 @@ public:
     /// A `trust` clause covers them.
     bool are_excused;
   };
-  void report(const Contract& contract, const proof::ProofResult& result, Bounds bounds);
+  void report(LinkedFunction& function, const proof::ProofResult& result, Bounds bounds);
 
 private:
   void report(const Contract& contract, const Finding& finding, const std::string& advice);

@@ -6,6 +6,7 @@
 #include "linker/cache/cache.hpp"
 #include "linker/cache/module_cache.hpp"
 #include "linker/check.hpp"
+#include "linker/drafts.hpp"
 #include "linker/emit/codegen.hpp"
 #include "linker/emit/passes.hpp"
 #include "linker/inputs.hpp"
@@ -33,11 +34,12 @@ void add_timings(LinkReport& report, const Timings& timings) {
 /// What all architectures share.
 class Job {
 public:
-  Job(const LinkOptions& options, LinkReport& report)
+  Job(const LinkOptions& options, LinkReport& report, bool wants_drafts = false)
       : options(options), sources{options.include_folders, options.definitions,
                                   options.uses_cache && !options.dumps() ? cache_folder() : "", options.nvcc_flags,
                                   options.compile_commands},
         cache_limit(sources.cache), contracts(read_contract_files(options.inputs)), toolkit(Toolkit::find()) {
+    sources.wants_drafts = wants_drafts;
     check_architectures();
     check_pass_names(options);
     create_query_folder();
@@ -89,9 +91,12 @@ private:
 class Link {
 public:
   Link(const Job& job, Architecture architecture, LinkMode mode)
+      : Link(job, architecture, mode, job.options, job.contracts) {}
+  Link(const Job& job, Architecture architecture, LinkMode mode, const LinkOptions& options,
+       const ContractFiles& contracts)
       : job_(job), inputs_(job.inputs_for(architecture)),
-        context_{*llvm_, architecture, job.toolkit, job.sources, job.contracts, diagnostics_},
-        program_(new Program(job.options, context_, mode)) {
+        context_{*llvm_, architecture, job.toolkit, job.sources, contracts, diagnostics_},
+        program_(new Program(options, context_, mode)) {
     forward_diagnostics(*llvm_, diagnostics_);
   }
 
@@ -129,6 +134,19 @@ public:
     return inspection;
   }
 
+  bool needs_drafts() {
+    load();
+    return ferrule::needs_drafts(*program_);
+  }
+
+  /// As TrialLink describes it.
+  void try_out(llvm::function_ref<void(Program&)> once_loaded, llvm::function_ref<void(Program&)> once_merged) {
+    load();
+    once_loaded(*program_);
+    for (const Phase& phase : pipeline().merging) run_phase(phase);
+    run({"draft contracts", [&](Program& program) { once_merged(program); }});
+  }
+
   void add_to(LinkReport& report) const {
     std::vector<std::string> files = job_.options.inputs;
     std::erase_if(files, [](const std::string& input) { return input.starts_with(python_module_prefix); });
@@ -138,12 +156,16 @@ public:
   }
 
 private:
-  void check() {
+  void load() {
     blames_compiler_ = llvm::any_of(inputs_, std::mem_fn(&InputTask::has_crashed));
     run_phase({{loading_step, [&](Program& program) {
                   for (const InputTask& input : inputs_) load_input(input.compiled, program);
                 }}});
-    for (const Phase& phase : pipeline().checking) run_phase(phase);
+  }
+
+  void check() {
+    load();
+    for (const Phase& phase : llvm::concat<const Phase>(pipeline().merging, pipeline().checking)) run_phase(phase);
   }
 
   Module make_module() {
@@ -271,12 +293,29 @@ CompiledUnit compile(LinkOptions options, UnitFormat format, LinkReport& report)
   return unit;
 }
 
-Inspection inspect(const LinkOptions& options, LinkReport& report) {
-  const Job job(options, report);
-  Link partial(job, options.architectures.front(), LinkMode::Partial);
-  Inspection inspection = partial.inspect();
+Inspection inspect(const LinkOptions& options, const std::optional<std::string>& drafted, LinkReport& report) {
+  const Job job(options, report, drafted.has_value());
+  const Architecture architecture = options.architectures.front();
+  const auto try_out = [&](llvm::ArrayRef<Contract> drafts, auto once_loaded, auto once_merged) {
+    LinkOptions own = options;
+    own.guards &= !drafts.empty();
+    ContractFiles contracts = job.contracts;
+    llvm::append_range(contracts.contracts, drafts);
+    Link trial(job, architecture, LinkMode::Partial, own, contracts);
+    trial.try_out(once_loaded, once_merged);
+    if (drafts.empty()) trial.add_to(report);
+  };
+  Inspection inspection;
+  if (drafted && Link(job, architecture, LinkMode::Partial).needs_drafts()) {
+    inspection = draft_contracts(try_out, *drafted);
+  } else if (drafted && !drafted->empty()) {
+    throw Error("--kernel chooses among the kernels of CUDA C++ inputs that have no contracts, and there are none");
+  } else {
+    Link partial(job, architecture, LinkMode::Partial);
+    inspection = partial.inspect();
+    partial.add_to(report);
+  }
   append(inspection.module, std::exchange(inspection.module, {}));
-  partial.add_to(report);
   return inspection;
 }
 

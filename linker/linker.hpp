@@ -22,11 +22,12 @@ CompiledUnit compile(LinkOptions options, UnitFormat format, LinkReport& report)
 struct Inspection {
   /// The functions that the inputs define, with their contracts completed as far as the code tells. It has no images.
   Module module;
-  /// For the Python functions that no contract names.
+  /// Contracts that have no verdicts: for Python functions, and those of CUDA C++ kernels that a link refuses.
   std::vector<std::string> drafts;
   /// How the inputs were compiled.
   std::vector<std::string> remarks;
 };
-Inspection inspect(const LinkOptions& options, LinkReport& report);
+/// If `drafted` is given, CUDA C++ kernels without contracts get drafts: those of that name, or all if it is empty.
+Inspection inspect(const LinkOptions& options, const std::optional<std::string>& drafted, LinkReport& report);
 
 } // namespace ferrule

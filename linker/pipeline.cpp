@@ -74,7 +74,7 @@ Pipeline make_pipeline() {
       {"link binaries", link_binaries},
       {"check local memory", [](Program&, Module& module) { check_local_memory(module); }},
   };
-  return {{resolution, merging, checks, strictness}, optimisation, code_generation, finishing};
+  return {{resolution, merging}, {checks, strictness}, optimisation, code_generation, finishing};
 }
 
 } // namespace
@@ -86,7 +86,8 @@ const Pipeline& pipeline() {
 
 void check_pass_names(const LinkOptions& options) {
   if (options.print_after.empty()) return;
-  std::vector<Phase> phases = pipeline().checking;
+  std::vector<Phase> phases = pipeline().merging;
+  llvm::append_range(phases, pipeline().checking);
   llvm::append_values(phases, pipeline().optimisation, pipeline().code_generation, pipeline().finishing);
   std::vector<std::string> outer = {spell_pass_name(loading_step)};
   for (const Phase& phase : phases)

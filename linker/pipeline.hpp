@@ -23,7 +23,9 @@ struct Pass {
 using Phase = std::vector<Pass>;
 
 struct Pipeline {
-  /// From the units to one merged module whose functions have their verdicts.
+  /// From the units to one merged module.
+  std::vector<Phase> merging;
+  /// These give its functions their verdicts.
   std::vector<Phase> checking;
   Phase optimisation;
   /// A failure here is one of LLVM or ptxas, and not of a check.

@@ -23,7 +23,7 @@ Command conform_command();
 
 struct Inspected {
   Module module;
-  /// Contracts for the Python functions that have none.
+  /// Contracts that have no verdicts.
   std::vector<std::string> drafts;
   std::vector<std::string> remarks;
 };

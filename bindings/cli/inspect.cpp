@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <iostream>
+#include <regex>
 #include <set>
 
 namespace ferrule::cli {
@@ -100,17 +101,35 @@ std::string describe_contracts(const Module& module) {
   return print_contracts(contracts);
 }
 
+/// Breaks the lines that are too long between two parameters.
+std::string wrap_declarations(std::string_view text) {
+  constexpr std::size_t width = 120;
+  static const std::regex before_parameter(R"( (?=[\w$]+: ))");
+  return join(split(text, '\n'), "\n", [&](std::string_view whole) {
+    std::string line(whole);
+    if (!line.starts_with("kernel ")) return line;
+    std::vector<std::string> lines;
+    for (std::sregex_token_iterator part(line.begin(), line.end(), before_parameter, -1), end; part != end; ++part)
+      if (!lines.empty() && lines.back().size() + part->str().size() < width)
+        lines.back() += ' ' + part->str();
+      else
+        lines.push_back((lines.empty() ? "" : "    ") + part->str());
+    return join(lines, "\n");
+  });
+}
+
 /// All of it parses as a `.contract` file.
 std::string describe_sources(const Inspected& inspected) {
   std::string text = describe_contracts(inspected.module);
   for (const std::string& draft : inspected.drafts) text += (text.empty() ? "" : "\n") + draft;
-  if (inspected.module.functions.empty())
-    return text.empty() ? "# No function here can be launched, or called from another file.\n" : text;
+  if (text.empty()) return "# No function here can be launched, or called from another file.\n";
+  text = wrap_declarations(text);
+  for (const std::string& remark : inspected.remarks) text += concat("\n# ", join(split(remark, '\n'), " "), '\n');
+  if (inspected.module.functions.empty()) return text;
   const auto is_machine_code = [](const Function& function) { return function.bodies.front().language == "cubin"; };
   if (std::ranges::any_of(inspected.module.functions, is_machine_code))
     text += "\n# A cubin states only sizes: a drafted i64 may be an array or an f64, and an i32 an f32.\n";
   const std::string verdicts = describe_verdicts(inspected.module);
-  for (const std::string& remark : inspected.remarks) text += concat("\n# ", join(split(remark, '\n'), " "), '\n');
   text += '\n';
   for (const std::string_view line : split(std::string_view(verdicts).substr(0, verdicts.size() - 1), '\n'))
     text += concat(line.empty() ? "#" : "# ", line, '\n');
@@ -142,6 +161,8 @@ void run_inspect(const CommandLine& line) {
   const std::string& path = line.operands().front();
   const bool is_module = path.ends_with(".fer") || looks_like_module(read_file(path));
   if (is_module && line.operands().size() > 1) line.fail("a module is inspected on its own");
+  if (line.has("--kernel") && (is_module || line.has("--json") || line.has("--ptx")))
+    line.fail("--kernel is for drafts, and so not for a module, --json or --ptx");
   if (!is_module && line.operands().size() == 1 && path.ends_with(".contract")) {
     if (line.has("--json") || line.has("--ptx")) line.fail("a contract has no code; name its input too");
     std::cout << print_contracts(parse_contracts(read_text_file(path), {path}));
@@ -164,6 +185,7 @@ Command inspect_command() {
   std::vector<Flag> flags = {
       {"--json", "", "describe the functions for tools"},
       {"--ptx", "", "print the PTX"},
+      {"--kernel", "NAME", "draft a contract only for this CUDA C++ kernel, or instance such as 'scale<float>'"},
       {"--no-guard", "", "give an input the verdicts that it would get from a link with this flag"},
       {"--arch", "ARCH", "compile an input for ARCH; print only a module's PTX for ARCH"}};
   std::ranges::copy(source_flags(), std::back_inserter(flags));

@@ -311,7 +311,9 @@ std::vector<Command> compiler_commands() {
 Inspected inspect_sources(const CommandLine& line, bool with_code) {
   const LinkOptions options = options_from(line, false);
   LinkReport report;
-  Inspection inspection = inspect(options, report);
+  const bool is_for_people = !with_code && !line.has("--json");
+  Inspection inspection =
+      inspect(options, is_for_people ? std::optional(line.one("--kernel").value_or("")) : std::nullopt, report);
   if (with_code)
     inspection.module.images.push_back(
         {options.architectures.front(), compile(options, UnitFormat::Ptx, report).bytes});

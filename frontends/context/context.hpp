@@ -18,6 +18,8 @@ struct SourceOptions {
   std::string compile_commands;
   /// Sends all CUDA C++ through nvcc.
   bool prefers_nvcc = false;
+  /// Reads the launches in CUDA C++ host code, for Symbol::draft.
+  bool wants_drafts = false;
 };
 
 /// What the `.contract` files say.

@@ -4,10 +4,12 @@
 #include "frontends/cuda/ast_types.hpp"
 #include "frontends/cuda/dialect.hpp"
 #include "frontends/cuda/instantiation.hpp"
+#include "frontends/cuda/launches/drafts.hpp"
 #include "frontends/cuda/lowering.hpp"
 #include "frontends/cuda/shared_objects.hpp"
 #include "frontends/ir/space.hpp"
 #include "frontends/ir/target.hpp"
+#include "frontends/ir/types.hpp"
 
 #include <clang/AST/DeclCXX.h>
 #include <clang/AST/Expr.h>
@@ -120,6 +122,7 @@ private:
 
   void describe(llvm::Module& module) override {
     const clang::CompilerInstance& compiler = getCompilerInstance();
+    std::map<const clang::FunctionDecl*, std::string> kernels;
     for (llvm::Function& function : module) {
       const clang::FunctionDecl* declaration = declaration_of(function);
       const Location location = declaration != nullptr
@@ -132,8 +135,12 @@ private:
       if (declaration == nullptr) continue;
       if (is_kernel(function)) apply_qualifiers(*declaration, function);
       if (!function.hasLocalLinkage() || is_kernel(function) || function.hasAddressTaken())
-        output.declarations[function.getName().str()] = {location, signature_of(*declaration, function)};
+        output.declarations[function.getName().str()] = {
+            language::cuda, location, signature_of(*declaration, function).value_or(signature_of(function))};
+      if (is_kernel(function) && !function.isDeclaration())
+        kernels[declaration->getCanonicalDecl()] = function.getName();
     }
+    if (context().options.wants_drafts) draft_kernels(compiler.getASTContext(), kernels, output.declarations);
     for (llvm::GlobalVariable& variable : llvm::make_early_inc_range(module.globals())) {
       const clang::Decl* declaration = generator().GetDeclForMangledName(variable.getName());
       const auto* qualifier = declaration != nullptr ? declaration->getAttr<clang::CUDAConstantAttr>() : nullptr;

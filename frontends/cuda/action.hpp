@@ -25,7 +25,7 @@ struct ClangOutput {
   std::vector<Diagnostic> errors;
 
   /// By symbol.
-  std::map<std::string, std::pair<Location, std::optional<Signature>>> declarations;
+  std::map<std::string, Symbol> declarations;
   /// The contracts that the file states with FERRULE_CONTRACT.
   std::vector<Contract> contracts;
   /// The contracts with a `from` clause, from this file and from the contract files.

@@ -80,8 +80,7 @@ Unit unit_from_clang(ClangOutput parsed, const CudaSource& source, FrontendConte
   lower_as_nvcc(*parsed.module, source.options);
   Unit unit = unit_from_ir(std::move(parsed.module), source.path, language::cuda);
   for (const auto& [name, declaration] : parsed.declarations)
-    if (const llvm::Function* function = unit.ir->getFunction(name))
-      unit.symbols[name] = {language::cuda, declaration.first, declaration.second.value_or(signature_of(*function))};
+    if (unit.ir->getFunction(name) != nullptr) unit.symbols[name] = declaration;
   serve_contracts(unit, parsed, context, [&](const std::string& name) { return take_address(*unit.ir, name); });
   // Private functions were described only in case a `from` exports one.
   std::erase_if(unit.symbols, [&](const auto& entry) {

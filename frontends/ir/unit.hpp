@@ -51,6 +51,8 @@ struct Symbol {
   /// Of one that it imports: its declaration, with each view as an array and then its extents and strides. It is gone
   /// once the calls are fitted to the function's own contract.
   std::optional<Contract> safe_declaration;
+  /// Of a CUDA C++ kernel, if drafts are wanted: what its file's own host code says about its launch.
+  std::optional<Contract> draft;
 };
 
 /// PTX that can go to ptxas unchanged.

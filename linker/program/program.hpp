@@ -67,6 +67,8 @@ struct LinkedFunction {
   bool is_guarded = false;
   /// Of the body for the launches past a kernel's limits: that kernel's symbol.
   std::string past_limits_of;
+  /// The first fault that the checks have found in it.
+  std::optional<Diagnostic> refusal;
 
   bool has_bounds() const { return is_guarded || verdicts[Property::Bounds].status != Status::Trusted; }
   /// Whether a verdict may rest on the values that it computes.

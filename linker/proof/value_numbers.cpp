@@ -166,7 +166,7 @@ ValueNumbers::Numbers ValueNumbers::compute(Term term, unsigned depth) {
   // Halves and bfloats have one width.
   const auto width = static_cast<std::uint64_t>(term->range.high) + (name.contains("bfloat") || name.contains("bf16"));
   if (name.starts_with("fmul") && operands.size() == 2) return combine({Product, width}, operands, depth, Order::Any);
-  if (name.starts_with("llvm.") && name.contains("fma.") && operands.size() == 3) {
+  if ((name.contains("llvm.fma.") || name.contains("llvm.nvvm.fma.")) && operands.size() == 3) {
     Numbers numbers = combine({Product, width}, operands.drop_back(), depth, Order::Any);
     for (auto&& [own, addend] : llvm::zip(numbers, number(operands.back(), depth)))
       own = intern({Fused, bits_of(term->symbol), std::min(own, addend), std::max(own, addend)});

@@ -67,7 +67,8 @@ def draft(name: str, compiled: Any) -> str:
     heading = (
         f"device {name}({', '.join(parameters)}) -> f32" if is_device else f"kernel {name}({', '.join(parameters)})"
     )
-    return "\n  ".join([f"# Python states no types: these are guesses.\n{heading}", *clauses]) + "\n"
+    advice = "" if is_device else " 'ferrule check --save' infers them from a program's launches."
+    return "\n  ".join([f"# Python states no types: these are guesses.{advice}\n{heading}", *clauses]) + "\n"
 
 
 def draft_all(functions: dict[str, Any]) -> dict[str, str]:
