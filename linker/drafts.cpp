@@ -65,7 +65,10 @@ public:
           choose(program, wanted);
           drop_other_kernels(program);
         },
-        [&](Program& program) { guess(program); });
+        [&](Program& program) {
+          describe(program, wanted);
+          guess(program);
+        });
     while (!pending_.empty()) try_pending();
     return std::move(result_);
   }
@@ -108,18 +111,29 @@ private:
     }
   }
 
-  void guess(Program& program) {
+  /// All but the kernels that get drafts. Their helpers are left out too: a stated contract would only restrict them.
+  void describe(Program& program, const std::string& wanted) {
     check_program(program);
     program.diagnostics.throw_if_errors();
     result_.module = describe_functions(program);
+    std::erase_if(result_.module.functions, [&](const Function& function) {
+      const Body& body = function.bodies.front();
+      if (function.is_kernel()) return std::ranges::count(pending_, body.entry, &Draft::symbol) != 0;
+      return !wanted.empty() ||
+             llvm::any_of(llvm::make_second_range(program.functions), [&](const LinkedFunction& each) {
+               return each.contract.name == function.name && !each.has_stated_contract && each.ir != nullptr &&
+                      !each.ir->use_empty();
+             });
+    });
     result_.remarks.insert(result_.remarks.begin(), program.context.remarks.begin(), program.context.remarks.end());
     llvm::append_range(result_.drafts, llvm::make_second_range(program.context.drafts));
+  }
+
+  void guess(const Program& program) {
     Interfaces interfaces;
     for (const auto& [symbol, function] : program.functions) interfaces.add(Interface::of(program, function));
     for (Draft& draft : pending_) {
       const LinkedFunction& kernel = program.functions.at(draft.symbol);
-      std::erase_if(result_.module.functions,
-                    [&](const Function& each) { return each.bodies.front().entry == draft.symbol; });
       Contract& launch = draft.candidates.front();
       for (auto&& [parameter, inferred] : llvm::zip(launch.parameters, kernel.completed.parameters)) {
         if (!parameter.array || !inferred.array) continue;

@@ -49,7 +49,7 @@ CASES = {
     "whole_blocks_need_a_multiple": (
         """
         __global__ void clear(float* y, int n) { y[blockIdx.x * 128 + threadIdx.x] = 0; }
-        void launch(float* y, int n) { clear<<<n / 128, 128>>>(y, n); }""",
+        void launch(float* y, int n) { [&](auto block) { clear<<<n / block, block>>>(y, n); }(128); }""",
         """
         kernel clear(y: write f32[n], n: i32)
           block 128

@@ -107,7 +107,10 @@ bool Interpreter::note_launch(const clang::CallExpr& call, llvm::ArrayRef<Value>
     return [=](const clang::FunctionDecl&) { return arguments.drop_front(first).vec(); };
   };
   if (const auto* chevrons = llvm::dyn_cast<clang::CUDAKernelCallExpr>(&call)) {
-    const auto setting = [&](unsigned place) { return value_of(chevrons->getConfig()->getArg(place)); };
+    // In a lambda, which might run on the device, Clang puts two more arguments before the four in the chevrons.
+    const clang::CallExpr& config = *chevrons->getConfig();
+    if (config.getNumArgs() < 4) return true;
+    const auto setting = [&](unsigned place) { return value_of(config.getArg(config.getNumArgs() - 4 + place)); };
     return note(value_of(call.getCallee()), setting(0), setting(1), setting(2), from(0));
   }
   const std::string name = name_of(call.getDirectCallee());

@@ -63,6 +63,10 @@ public:
       std::vector<const SymbolicAccess*> accesses;
       for (const SymbolicAccess& access : trace_.accesses)
         if (access.region == &region) accesses.push_back(&access);
+      if (accesses.empty() && is_stored(region)) {
+        array.reset();
+        contract.parameters[*region.slot].type = Type::pointer_to({});
+      }
       if (!array || accesses.empty()) continue;
       for (const SymbolicAccess* access : accesses) align(*array, *access);
       if (accesses.size() > 2 * max_accesses_at_each_end)
@@ -77,6 +81,14 @@ private:
     Term extent;
     Term stride;
   };
+
+  /// An array's address must not outlive the launch, but a `ptr` may.
+  bool is_stored(const Region& region) const {
+    return llvm::any_of(trace_.accesses, [&](const SymbolicAccess& access) {
+      return writes(access.kind) &&
+             llvm::any_of(access.value, [&](Term lane) { return lane && count_uses(region.anchor, lane) != 0; });
+    });
+  }
 
   void require_multiple(Term size, Integer multiple) {
     if (!size->is_variable() || !context_.launch.contract.find_parameter(size->symbol->name) || multiple <= 1) return;
@@ -154,7 +166,7 @@ private:
       const Term steps = cofactor(length, {size, 1});
       const Integer scale = -Polynomial(steps).constant;
       if (scale <= 0 || steps.constant() || Polynomial(steps).common_factor() % scale != 0 ||
-          count_uses(size, steps) != 0 || count_uses(size, offset) == 0)
+          count_uses(size, steps) != 0)
         continue;
       axes.push_back({quotient(steps, scale) + 1, size * scale});
       length = length - steps * size;

@@ -7,11 +7,12 @@ namespace {
 
 using Kind = Node::Kind;
 
+/// One definition may use another.
+constexpr int max_definition_depth = 4;
+
 Size combine(Operator op, Size left, Size right) {
   return left && right ? Size(Expression::binary(op, std::move(*left), std::move(*right))) : std::nullopt;
 }
-
-bool is_of_sizes_alone(Term term) { return !term.depends_on(on::anything & ~(on::size | on::free_value)); }
 
 } // namespace
 
@@ -21,8 +22,7 @@ Sizes::Sizes(Launch& launch) : launch_(launch), unknown_(launch.terms.variable("
   for (const auto& [clause, shape] :
        {std::pair(&contract.block, launch.block_size), {&contract.grid, launch.grid_size}})
     for (const auto& [size, variable] : llvm::zip(*clause, shape))
-      if (variable->is_variable() && !is_launch_size(variable))
-        definitions_.set(variable, definitions_(launch.value(size)));
+      if (variable->is_variable() && !is_launch_size(variable)) definitions_.set(variable, launch.value(size));
   for (const Expression& size : llvm::concat<const Expression>(contract.block, contract.grid)) learn_spellings(size);
 
   // Sizes of very different magnitudes, so that neither of two unrelated ones seems to be the larger.
@@ -41,7 +41,7 @@ void Sizes::learn_relation(const Expression& condition) {
     for (const Expression& side : condition.operands) learn_relation(side);
   if (condition.op != Operator::Equal || condition.operands[0].op != Operator::Name) return;
   const Polynomial name(launch_.value(condition.operands[0]));
-  const Polynomial value(definitions_(launch_.value(condition.operands[1])));
+  const Polynomial value(launch_.value(condition.operands[1]));
   // `n == ceil_div(m, 32) * 32` is better known as n.
   if (name.parts.size() != 1 || value.parts.size() != 1 || value.constant != 0 ||
       !llvm::all_of(atoms_of(value.parts.front().term), is_launch_size))
@@ -55,7 +55,8 @@ void Sizes::learn_spellings(const Expression& expression) {
 }
 
 Term Sizes::plain(Term term) {
-  term = definitions_(without_any_wraps(term));
+  term = without_any_wraps(term);
+  for (int depth = 0; depth < max_definition_depth; ++depth) term = definitions_(term);
   Substitution parts;
   for_each_node(term, on::size, [&](Term node) {
     if (node->kind > Kind::Application && !node->is_formula() && is_of_sizes_alone(node)) parts.set(node, hide(node));
@@ -68,7 +69,8 @@ Term Sizes::hide(Term atom) {
   if (variable) return variable;
   variable = launch_.terms.variable("part", {std::max<Integer>(atom->range.low, 0), Range::endless}, on::size);
   meanings_[variable.node()] = atom;
-  for (Substitution& sample : samples_) sample.set(variable, sample(atom));
+  for (Substitution& sample : samples_)
+    sample.set(variable, launch_.terms.constant(std::max<Integer>(sample(atom).constant().value_or(1), 1)));
   return variable;
 }
 
@@ -114,10 +116,11 @@ Size Sizes::spell_atom(Term atom) const {
       known != spellings_.end() && !meaning(atom)->is_variable())
     return known->second;
   atom = meaning(atom);
+  if (const std::optional<Operator> extreme = as_extreme(atom))
+    return combine(*extreme, spell(atom->operands[1]), spell(atom->operands[2]));
   switch (atom->kind) {
   case Kind::Quotient: return spell_division(atom->operands[0], launch_.terms.constant(atom->number));
   case Kind::Division: return spell_division(atom->operands[0], atom->operands[1]);
-  case Kind::Choice: return spell_choice(atom);
   default: break;
   }
   if (!atom->is_variable()) return std::nullopt;
@@ -134,13 +137,11 @@ Size Sizes::spell_division(Term dividend, Term divisor) const {
                  spell(divisor));
 }
 
-Size Sizes::spell_choice(Term choice) const {
-  const Term first = choice->operands[1];
-  const Term second = choice->operands[2];
-  for (const Term test : {at_most(first, second), less(first, second)}) {
-    if (choice->operands[0] == test) return combine(Operator::Min, spell(first), spell(second));
-    if (choice->operands[0] == ~test) return combine(Operator::Max, spell(first), spell(second));
-  }
+std::optional<Operator> as_extreme(Term atom) {
+  if (atom->kind != Kind::Choice) return std::nullopt;
+  for (const Term test : {at_most(atom->operands[1], atom->operands[2]), less(atom->operands[1], atom->operands[2])})
+    if (atom->operands[0] == test || atom->operands[0] == ~test)
+      return atom->operands[0] == test ? Operator::Min : Operator::Max;
   return std::nullopt;
 }
 

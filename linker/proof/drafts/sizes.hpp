@@ -5,6 +5,11 @@
 
 namespace ferrule::proof {
 
+inline bool is_of_sizes_alone(Term term) { return !term.depends_on(on::anything & ~(on::size | on::free_value)); }
+
+/// Min or Max, of a choice between its operands 1 and 2.
+std::optional<Operator> as_extreme(Term atom);
+
 class Sizes {
 public:
   explicit Sizes(Launch& launch);
@@ -31,7 +36,6 @@ private:
   Size spell_product(Term product, Integer factor) const;
   Size spell_atom(Term atom) const;
   Size spell_division(Term dividend, Term divisor) const;
-  Size spell_choice(Term choice) const;
 
   Launch& launch_;
   Term unknown_;

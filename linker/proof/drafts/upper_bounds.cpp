@@ -27,6 +27,16 @@ llvm::SmallSetVector<const Node*, 8> atoms_in(Term polynomial) {
   return atoms;
 }
 
+/// `i < min(a, b)` is two tests.
+void add_test(Term test, Inequalities& tests) {
+  for (const auto& [atom, factor] : Polynomial(test).parts) {
+    if (as_extreme(atom) != (factor > 0 ? Operator::Min : Operator::Max)) continue;
+    for (const unsigned side : {1, 2}) tests.push_back(test + (atom->operands[side] - atom) * factor);
+    return;
+  }
+  tests.push_back(test);
+}
+
 /// Of sizes.
 Term ceil_div(Term dividend, Term divisor) {
   if (const std::optional<Integer> number = divisor.constant()) return quotient(dividend + (*number - 1), *number);
@@ -48,25 +58,29 @@ UpperBounds::UpperBounds(Launch& launch, Sizes& sizes)
 bool UpperBounds::include(Term index, Term path_condition, Maximum& maximum) {
   Inequalities given;
   // The innermost test is the likeliest to be about this index.
-  for (const Term test : llvm::reverse(likely_inequalities(without_any_wraps(path_condition))))
-    given.push_back(sizes_.plain(test));
+  const Inequalities tests = likely_inequalities(without_any_wraps(path_condition));
+  for (const Term test : llvm::reverse(tests)) add_test(sizes_.plain(test), given);
   given.append(shape_);
   return include(sizes_.plain(index), given, max_splits, maximum);
 }
 
 bool UpperBounds::include(Term index, Inequalities given, int splits_left, Maximum& maximum) {
-  const Term bound = find(index, given);
   for (const Node* atom : atoms_in(index)) {
-    if (atom->kind != Kind::Choice || splits_left == 0 || (bound && !atoms_in(bound).contains(sizes_.unknown().node())))
-      continue;
+    if (atom->kind != Kind::Choice) continue;
+    if (splits_left == 0) return false;
     return llvm::all_of(std::array{1, 2}, [&](int side) {
+      const Term condition = side == 1 ? atom->operands[0] : ~atom->operands[0];
+      // A short cut for two sizes that are equal.
+      if (condition->kind == Kind::Zero && atoms_in(condition->operands[0]).size() == 2 && is_of_sizes_alone(condition))
+        return true;
       Substitution choice;
       choice.set(Term(atom), atom->operands[side]);
-      Inequalities tests = likely_inequalities(side == 1 ? atom->operands[0] : ~atom->operands[0]);
+      Inequalities tests = likely_inequalities(condition);
       for (const Term test : given) tests.push_back(choice(test));
       return include(choice(index), tests, splits_left - 1, maximum);
     });
   }
+  const Term bound = find(index, given);
   if (!bound) return false;
   if (llvm::any_of(maximum, [&](Term other) { return sizes_.seems_at_most(bound, other); })) return true;
   llvm::erase_if(maximum, [&](Term other) { return sizes_.seems_at_most(other, bound); });
@@ -84,13 +98,13 @@ Term UpperBounds::find(Term index, Inequalities given) {
     const Term dividend = atom->operands[0];
     const Term divisor = atom->kind == Kind::Quotient ? atom->pool->constant(atom->number) : atom->operands[1];
     of_parts.push_back(atom * divisor + divisor - dividend - 1);
-    if (divisor.depends_on(on::anything & ~(on::size | on::free_value))) continue;
+    if (!is_of_sizes_alone(divisor)) continue;
     const Term most = find(dividend, given);
     if (!most) continue;
     const bool is_known = !atoms_in(most).contains(sizes_.unknown().node());
     of_parts.push_back((is_known ? sizes_.plain(ceil_div(most + 1, divisor)) : sizes_.unknown()) - atom - 1);
   }
-  given.append(of_parts);
+  given.insert(given.begin(), of_parts.begin(), of_parts.end());
   if (const Term bound = search(index, given); bound || of_data.empty()) return bound;
   given.insert(given.begin(), of_data.begin(), of_data.end());
   return search(index, given);
@@ -106,6 +120,7 @@ Term UpperBounds::search(Term index, llvm::ArrayRef<Term> given) {
     const auto is_huge = [](Integer number) { return std::max(number, -number) >= type_limit; };
     if (is_huge(whole.constant) || llvm::any_of(llvm::map_range(whole.parts, std::mem_fn(&Monomial::factor)), is_huge))
       return std::nullopt;
+    if (!sizes_.seems_at_most(index->pool->constant(0), found)) return std::nullopt;
     if (!best || (sizes_.seems_at_most(found, best) && !sizes_.seems_at_most(best, found))) best = found;
     // So the search goes on.
     return std::nullopt;

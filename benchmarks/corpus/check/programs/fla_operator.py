@@ -6,7 +6,7 @@ import sys
 import torch
 
 OPERATORS = {
-    "simple_gla:chunk_simple_gla": "qkvh",
+    "simple_gla:fused_recurrent_simple_gla": "qkvh",
     "gla:fused_recurrent_gla": "qkvg",
     "delta_rule:fused_recurrent_delta_rule": "qkvb",
     "hgrn:chunk_hgrn": "xy",
