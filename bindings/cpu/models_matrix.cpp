@@ -203,17 +203,49 @@ std::optional<Product> parse_product(const Site& site) {
   return product;
 }
 
+/// Whether two operands may be one register, or parts of one.
+bool share_register(const ptx::Operand& a, const ptx::Operand& b) {
+  return llvm::StringRef(a.name).split('.').first == llvm::StringRef(b.name).split('.').first;
+}
+
+/// A meeting of the warp costs more than a product. So one serves all the products in a row that need no earlier one's
+/// result.
+bool multiply_in_warp(Site& site, HostMachine& machine, WarpProduct multiply) {
+  const ptx::Instruction& first = site.instruction();
+  std::vector<ptx::Operand> inputs;
+  std::vector<ptx::Operand> outputs;
+  const auto can_join = [&](const ptx::Instruction& next) {
+    const auto is_ready = [&](const ptx::Operand& input) {
+      return llvm::none_of(outputs, [&](const ptx::Operand& output) { return share_register(input, output); });
+    };
+    const auto is_alike = [&](const ptx::Operand& ours, const ptx::Operand& theirs) {
+      return registers_of(ours).size() == registers_of(theirs).size() && llvm::all_of(registers_of(theirs), is_ready);
+    };
+    return !first.predicate && next.opcode == first.opcode &&
+           std::ranges::equal(first.operands, next.operands, is_alike);
+  };
+  std::size_t count = 0;
+  for (const ptx::Instruction* each = &first; each != nullptr; each = site.frame().take_next(can_join), ++count) {
+    llvm::append_range(outputs, registers_of(each->operands[0]));
+    for (const ptx::Operand& operand : llvm::drop_begin(each->operands))
+      llvm::append_range(inputs, registers_of(operand));
+  }
+  const auto work = [=, taken = inputs.size() / count, given = outputs.size() / count](const WarpRegisters& warp) {
+    for (std::size_t index = 0; index < count; ++index) multiply(warp, index * taken, index * given);
+  };
+  return exchange(site, machine, inputs, outputs, 32, {}, for_whole_warp(site, machine, work));
+}
+
 bool multiply_matrices(Site& site, HostMachine& machine) {
   site.expect_operands(4);
   const std::optional<Product> product = parse_product(site);
   if (!product) return false;
-  std::vector<ptx::Operand> inputs;
-  for (const std::size_t operand : {1, 2, 3}) llvm::append_range(inputs, registers_of(site.operand(operand)));
   const auto& [sum, left, right, addend] = product->types;
   if (sum->name == "f32" && addend == sum && left == right && product->rows == 16)
     if (const WarpProduct multiply = find_warp_product(*left, product->depth))
-      return exchange(site, machine, inputs, registers_of(site.operand(0)), 32, {},
-                      for_whole_warp(site, machine, multiply));
+      return multiply_in_warp(site, machine, multiply);
+  std::vector<ptx::Operand> inputs;
+  for (const std::size_t operand : {1, 2, 3}) llvm::append_range(inputs, registers_of(site.operand(operand)));
   WaitPoint& point = machine.add_wait_point(site);
   point.result = [product = *product](const Meeting& meeting, unsigned own) {
     product.multiply(meeting, own);

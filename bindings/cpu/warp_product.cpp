@@ -13,7 +13,7 @@ struct Half {
   static constexpr float smallest_normal = 0x1p-14F;
   static float decode(std::uint32_t bits) {
     const std::uint32_t magnitude = (bits & 0x7fff) << 13;
-    const float value = magnitude >= 0x0f80'0000 ? as_float(magnitude | 0x7f80'0000)
+    const float value = magnitude >= 0x0f80'0000   ? as_float(magnitude | 0x7f80'0000)
                         : magnitude >= 0x0080'0000 ? as_float(magnitude + 0x3800'0000)
                                                    : static_cast<float>(bits & 0x3ff) * 0x1p-24F;
     return as_float(std::bit_cast<std::uint32_t>(value) | (bits & 0x8000) << 16);
@@ -99,7 +99,8 @@ void add_with_infinities(const Matrix<rows, Depth>& a, const Matrix<Depth, colum
   }
 }
 
-template <class Factor, unsigned Depth> [[gnu::always_inline]] inline void multiply(const WarpRegisters& warp) {
+template <class Factor, unsigned Depth>
+[[gnu::always_inline]] inline void multiply(const WarpRegisters& warp, std::size_t inputs, std::size_t outputs) {
   constexpr unsigned packed = Factor::per_register;
   constexpr unsigned steps = Depth / (4 * packed);
   Matrix<rows, Depth> a;
@@ -109,7 +110,7 @@ template <class Factor, unsigned Depth> [[gnu::always_inline]] inline void multi
     return (lane / 4 + index / 2 * 8) * columns + lane % 4 * 2 + index % 2;
   };
   for (unsigned lane = 0; lane < warp_size; ++lane) {
-    const std::uint64_t* registers = warp[lane];
+    const std::uint64_t* registers = warp[lane] + inputs;
     for (unsigned step = 0; step < steps; ++step) {
       for (unsigned part = 0; part < packed; ++part) {
         const unsigned k = (step * 4 + lane % 4) * packed + part;
@@ -127,13 +128,17 @@ template <class Factor, unsigned Depth> [[gnu::always_inline]] inline void multi
     add_with_infinities(a, b, c, Factor::smallest_normal);
   for (unsigned index = 0; index < rows * columns; ++index) c.bits[index] = encode_sum(c.values[index]);
   for (unsigned lane = 0; lane < warp_size; ++lane)
-    for (unsigned index = 0; index < 4; ++index) warp[lane][index] = c.bits[place_of_sum(lane, index)];
+    for (unsigned index = 0; index < 4; ++index) warp[lane][outputs + index] = c.bits[place_of_sum(lane, index)];
 }
 
-template <class Factor, unsigned Depth> void on_any_host(const WarpRegisters& warp) { multiply<Factor, Depth>(warp); }
+template <class Factor, unsigned Depth>
+void on_any_host(const WarpRegisters& warp, std::size_t inputs, std::size_t outputs) {
+  multiply<Factor, Depth>(warp, inputs, outputs);
+}
 
-template <class Factor, unsigned Depth> [[gnu::target("avx2")]] void with_avx2(const WarpRegisters& warp) {
-  multiply<Factor, Depth>(warp);
+template <class Factor, unsigned Depth>
+[[gnu::target("avx2")]] void with_avx2(const WarpRegisters& warp, std::size_t inputs, std::size_t outputs) {
+  multiply<Factor, Depth>(warp, inputs, outputs);
 }
 
 template <class Factor> WarpProduct by_depth(unsigned depth) {

@@ -6,8 +6,8 @@
 
 namespace ferrule::cpu {
 
-/// Each lane has its registers of A, B and C, and gets those of D in the first four.
-using WarpProduct = void (*)(const WarpRegisters& warp);
+/// Each lane has its registers of A, B and C from `inputs` on, and gets those of D from `outputs` on.
+using WarpProduct = void (*)(const WarpRegisters& warp, std::size_t inputs, std::size_t outputs);
 
 /// For the shape m16n8 with this depth. Null unless the factors are f16, bf16 or tf32.
 WarpProduct find_warp_product(const Element& factor, unsigned depth);

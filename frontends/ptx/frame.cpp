@@ -184,11 +184,11 @@ const Binding* Frame::find(const std::string& name) {
 }
 
 // A branch may come before its label, so a scope's labels are bound when it opens.
-void Frame::open_scope(const std::vector<Statement>& body, std::size_t start) {
+void Frame::open_scope(llvm::ArrayRef<Statement> body) {
   scopes_.emplace_back();
   int depth = 0;
-  for (std::size_t index = start; index < body.size() && depth >= 0; ++index) {
-    const Statement& statement = body[index];
+  for (const Statement& statement : body) {
+    if (depth < 0) break;
     depth += static_cast<int>(std::holds_alternative<OpenScope>(statement)) -
              static_cast<int>(std::holds_alternative<CloseScope>(statement));
     if (depth != 0) continue;
@@ -206,8 +206,9 @@ void Frame::open_scope(const std::vector<Statement>& body, std::size_t start) {
 }
 
 void Frame::lift(const std::vector<Statement>& body, LineTable* lines) {
-  open_scope(body, 0);
-  for (std::size_t index = 0; index < body.size(); ++index) {
+  open_scope(body);
+  for (statements_left_ = body; !statements_left_.empty();) {
+    const Statement& statement = statements_left_.consume_front();
     std::visit(llvm::makeVisitor(
                    [&](const Instruction& instruction) {
                      if (lines != nullptr) ir_.SetCurrentDebugLocation(lines->locate(instruction.position));
@@ -223,12 +224,19 @@ void Frame::lift(const std::vector<Statement>& body, LineTable* lines) {
                      if (lines != nullptr) lines->advance(line);
                    },
                    [&](const Variable& variable) { declare(variable); },
-                   [&](const OpenScope&) { open_scope(body, index + 1); },
+                   [&](const OpenScope&) { open_scope(statements_left_); },
                    [&](const CloseScope&) { scopes_.pop_back(); },
                    [&](const NoUnroll&) { rolled_loops_.push_back(ir_.GetInsertBlock()); }, [](const auto&) {}),
-               body[index]);
+               statement);
   }
   scopes_.pop_back();
+}
+
+const Instruction* Frame::take_next(llvm::function_ref<bool(const Instruction&)> wants) {
+  const auto* next = statements_left_.empty() ? nullptr : std::get_if<Instruction>(&statements_left_.front());
+  if (next == nullptr || next->predicate || !wants(*next)) return nullptr;
+  statements_left_.consume_front();
+  return next;
 }
 
 void Frame::lift(const Instruction& instruction) {

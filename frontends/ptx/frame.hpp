@@ -54,6 +54,9 @@ public:
   bool keeps_accesses = false;
 
   void lift(const std::vector<Statement>& body, LineTable* lines);
+  /// For a model that lifts several instructions as one: takes over the next, if nothing stands before it, it has
+  /// no predicate, and `wants` it. Null otherwise.
+  const Instruction* take_next(llvm::function_ref<bool(const Instruction&)> wants);
   void emit_return();
   /// Continues in a new block, after a terminator.
   void start_block();
@@ -69,7 +72,7 @@ private:
     llvm::StringMap<const Variable*> families;
   };
 
-  void open_scope(const std::vector<Statement>& body, std::size_t start);
+  void open_scope(llvm::ArrayRef<Statement> body);
   void bind(const std::string& name, Binding binding, Position position);
   void declare(const Variable& variable);
   llvm::AllocaInst* create_register(unsigned bits);
@@ -81,6 +84,7 @@ private:
   std::string path_;
   const llvm::StringMap<llvm::GlobalValue*>& globals_;
   Machine* machine_;
+  llvm::ArrayRef<Statement> statements_left_;
   llvm::IRBuilder<> ir_;
   /// Inserts at the end of the entry block.
   llvm::IRBuilder<> prologue_;
