@@ -344,13 +344,13 @@ private:
     race &= hints;
     if (&a == &b && pair.is_asynchronous()) race &= ~(other.is_same & is_same_iteration(a, other));
     race &= ~store_the_same_by_table(a, b, other);
-    if (is_ordered(pair, race)) return true;
+    const Term loops = facts_of_loops(terms_, trace_, a.when) & other(facts_of_loops(terms_, trace_, b.when));
+    if (is_ordered(pair, race & loops)) return true;
 
     const Term in_any_order = race;
     race &= is_used(trace_, a) & other(is_used(trace_, b));
     if (are_alike(a, b)) race &= ~(equal(a.offset, other(b.offset)) & are_equal(terms_, a.value, b.value, other));
-    const Term loops = facts_of_loops(terms_, trace_, a.when) & other(facts_of_loops(terms_, trace_, b.when));
-    if ((race & loops) != in_any_order && is_ordered(pair, race & loops)) return true;
+    if (race != in_any_order && is_ordered(pair, race & loops)) return true;
     const Term assumed = context_.launch.assumptions(race);
     race &= assumed;
     if (!assumed.is_true() && is_ordered(pair, race)) return holds_by(assumed, a);
