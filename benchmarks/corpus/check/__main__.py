@@ -16,7 +16,7 @@ def count(report: Report, severity: str) -> int:
 def summary(reports: dict[str, Report]) -> str:
     """A kernel that several programs launch has bounds only if it has them in each."""
     has_bounds: dict[tuple[str, str], bool] = {}
-    rows: list[list[object]] = [["program", "its status", "kernels", "with bounds", "errors", "warnings", "untried"]]
+    rows: list[list[object]] = [["program", "by itself", "kernels", "with bounds", "errors", "warnings", "untried"]]
     for name, report in reports.items():
         own = {
             (each["module"], each["name"]): (each["verdicts"] or {}).get("bounds", "trusted") != "trusted"
@@ -24,7 +24,7 @@ def summary(reports: dict[str, Report]) -> str:
         }
         has_bounds |= {kernel: has and has_bounds.get(kernel, True) for kernel, has in own.items()}
         counts = [count(report, severity) for severity in ("error", "warning", "untried")]
-        rows.append([name, report["command_status"], len(own), sum(own.values()), *counts])
+        rows.append([name, report["program"], len(own), sum(own.values()), *counts])
     total = share(sum(has_bounds.values()), len(has_bounds))
     return f"{markdown(rows)}\n\nOf {len(has_bounds)} kernels, {total} have bounds proved or guarded for all sizes."
 
@@ -35,12 +35,11 @@ def summary_of_bugs(reports: dict[str, Report]) -> str:
     def findings(name: str) -> set[tuple[str, ...]]:
         return {(it["rule"], it["kernel"], it["condition"] or "") for it in reports[name]["findings"]}
 
-    rows: list[list[object]] = [["operator", "bug", "its tests", "reported as"]]
+    rows: list[list[object]] = [["operator", "bug", "the program by itself", "reported as"]]
     for number, bug in enumerate(SETTINGS["bugs"], 1):
         if (name := f"bug-{number}") in reports:
             rules = sorted({rule for rule, *_ in findings(name) - findings(bug["operator"])} - {"not-checked"})
-            tests = "fail" if reports[name]["command_status"] else "pass"
-            rows.append([bug["operator"], bug["kind"], tests, ", ".join(rules) or "NOT REPORTED"])
+            rows.append([bug["operator"], bug["kind"], reports[name]["program"], ", ".join(rules) or "NOT REPORTED"])
     return markdown(rows)
 
 
@@ -52,6 +51,8 @@ def main() -> None:
     )
     parser.add_argument("part", choices=["liger", "bugs", "others", "costs"])
     parser.add_argument("operators", nargs="*", metavar="OPERATOR", help="of Liger, by default those of liger.toml")
+    parser.add_argument("--large", action="store_true", help="add the operators whose tests need a GPU")
+    parser.add_argument("--only", choices=["record", "check"], help="so that each can have a machine of its own")
     parser.add_argument("--jobs", type=positive, default=1, metavar="N", help="programs at a time")
     options = parser.parse_args()
     FOLDER.mkdir(parents=True, exist_ok=True)
@@ -59,11 +60,15 @@ def main() -> None:
         print(costs.measure())
         return
 
-    operators = options.operators or SETTINGS["operators"]
+    operators = options.operators or SETTINGS["operators"] + SETTINGS["large"] * options.large
     bugs = [number for number, bug in enumerate(SETTINGS["bugs"]) if bug["operator"] in operators]
     programs = other_programs() if options.part == "others" else list(map(liger_tests, operators))
     seeded = list(map(with_bug, bugs)) if options.part == "bugs" else []
     with ThreadPoolExecutor(options.jobs) as pool:
+        if options.only != "check":
+            list(pool.map(Program.record, programs + seeded))
+        if options.only == "record":
+            return
         names = [each.name for each in programs + seeded]
         reports = dict(zip(names, pool.map(Program.check, programs + seeded), strict=True))
     print(summary({each.name: reports[each.name] for each in programs}))

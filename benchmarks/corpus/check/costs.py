@@ -16,8 +16,12 @@ from .runs import HERE, LIGER, Program
 ROUNDS = 3
 
 
+def step(*module: Path) -> Program:
+    return Program("step", (HERE / "programs/liger_step.py", FOLDER / "times.json", *module), LIGER.root)
+
+
 def time_step(cache: Path, *module: Path, is_recorded: bool = False) -> dict[str, Any]:
-    program = Program("step", (HERE / "programs/liger_step.py", FOLDER / "times.json", *module), LIGER.root)
+    program = step(*module)
     with tempfile.TemporaryDirectory() as recording:
         recorder = [linker.program(), "check", "--record", recording, "--"] * is_recorded
         environment = program.environment() | {"TRITON_CACHE_DIR": str(cache)}
@@ -29,7 +33,8 @@ def time_step(cache: Path, *module: Path, is_recorded: bool = False) -> dict[str
 
 def measure() -> str:
     module = FOLDER / "step.fer"
-    Program("step", (HERE / "programs/liger_step.py", FOLDER / "times.json"), LIGER.root).check("-o", module)
+    step().record()
+    step().check("-o", module)
     with tempfile.TemporaryDirectory() as folder:
         jit, unused = Path(folder, "jit"), Path(folder, "unused")
         cold, served = time_step(jit), time_step(unused, module)

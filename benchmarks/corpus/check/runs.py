@@ -1,4 +1,4 @@
-"""The programs, and one run of `ferrule check` on each."""
+"""The programs, and how `ferrule check` records and checks each."""
 
 import json
 import os
@@ -26,7 +26,7 @@ FLA_OPERATORS = (
 )
 
 Report = dict[str, Any]
-"""As `ferrule check --json` writes it."""
+"""As `ferrule check --json` writes it, with how the program has ended as "program"."""
 
 
 @dataclass(frozen=True)
@@ -41,17 +41,28 @@ class Program:
         folders = [str(self.imports_from), *filter(None, [os.environ.get("PYTHONPATH")])]
         return {"PYTHONPATH": os.pathsep.join(folders), "PYTHONDONTWRITEBYTECODE": ""}
 
+    @property
+    def recording(self) -> Path:
+        return FOLDER / f"{self.name}.recording"
+
+    def record(self) -> None:
+        shutil.rmtree(self.recording, ignore_errors=True)
+        command = linker.program(), "check", "--record", self.recording, "--", sys.executable, *self.arguments
+        done = run(*command, cwd=self.cwd, environment=self.environment())
+        (self.recording / "output").write_text(done.stdout + done.stderr)
+        (self.recording / "status").write_text("fails" if done.status else "passes")
+
     def check(self, *flags: str | Path) -> Report:
         path = FOLDER / f"{self.name}.json"
         path.unlink(missing_ok=True)
-        command = linker.program(), "check", "--json", path, *flags, "--", sys.executable, *self.arguments
-        done = run(*command, cwd=self.cwd, environment=self.environment())
+        done = run(linker.program(), "check", "--from", self.recording, "--json", path, *flags, cwd=self.cwd)
         path.with_suffix(".log").write_text(done.stdout + done.stderr)
         if not path.exists():
             raise CorpusError(f"could not check {self.name}: {done.first_error()}")
         print(f"{self.name}: {done.stdout.splitlines()[-1]}", file=sys.stderr)
         report: Report = json.loads(path.read_text())
-        return report
+        status = self.recording / "status"
+        return report | {"program": status.read_text() if status.exists() else "was stopped"}
 
 
 def liger_tests(operator: str, name: str = "", source: Path | None = None) -> Program:
