@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from workbench import DEVICE, needs_gpu
 
 PROGRAMS = Path(__file__).parent / "programs"

@@ -3,6 +3,8 @@
 import argparse
 from concurrent.futures import ThreadPoolExecutor
 
+from ferrule.check.launches import INDUCTOR
+
 from ..command_line import positive, run_command
 from ..report import markdown, share
 from . import FOLDER, costs
@@ -14,17 +16,21 @@ def count(report: Report, severity: str) -> int:
 
 
 def summary(reports: dict[str, Report]) -> str:
-    """A kernel that several programs launch has bounds only if it has them in each."""
+    """A kernel that several programs launch has bounds only if it has them in each. Inductor's get no contracts."""
     has_bounds: dict[tuple[str, str], bool] = {}
-    rows: list[list[object]] = [["program", "by itself", "kernels", "with bounds", "errors", "warnings", "untried"]]
+    rows: list[list[object]] = [
+        ["program", "by itself", "kernels", "with bounds", "generated", "errors", "warnings", "untried"]
+    ]
     for name, report in reports.items():
         own = {
             (each["module"], each["name"]): (each["verdicts"] or {}).get("bounds", "trusted") != "trusted"
             for each in report["kernels"]
+            if each["module"] != INDUCTOR
         }
         has_bounds |= {kernel: has and has_bounds.get(kernel, True) for kernel, has in own.items()}
         counts = [count(report, severity) for severity in ("error", "warning", "untried")]
-        rows.append([name, report["program"], len(own), sum(own.values()), *counts])
+        generated = sum(each["module"] == INDUCTOR for each in report["kernels"])
+        rows.append([name, report["program"], len(own), sum(own.values()), generated, *counts])
     total = share(sum(has_bounds.values()), len(has_bounds))
     return f"{markdown(rows)}\n\nOf {len(has_bounds)} kernels, {total} have bounds proved or guarded for all sizes."
 

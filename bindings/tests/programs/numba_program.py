@@ -2,7 +2,11 @@ import math
 import sys
 
 import numpy as np
-from numba import cuda
+
+# numba-cuda cannot be imported without this, which NumPy 2.5 has dropped.
+vars(np).setdefault("row_stack", np.vstack)
+
+from numba import cuda  # noqa: E402
 
 
 @cuda.jit

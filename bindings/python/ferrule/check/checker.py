@@ -15,7 +15,7 @@ from ferrule.check.inference.drafts import Draft, draft_variants
 from ferrule.check.inference.observations import Observations, group_launches
 from ferrule.check.inference.refinement import WITHIN_LIMITS, Refined, find_fault, refine
 from ferrule.check.inference.sizes import UnexplainedError, infer_sizes
-from ferrule.check.launches import Incident, Kernel, Launch
+from ferrule.check.launches import INDUCTOR, Incident, Kernel, Launch
 from ferrule.check.linker import PROPERTIES
 from ferrule.check.untried import find_untried
 
@@ -88,16 +88,25 @@ def check_variant(recording: Recording, draft: Draft, likely: list[Expression]) 
 Task = Callable[[], VariantResult]
 
 
+def by_variant(launches: Sequence[Launch]) -> list[list[Launch]]:
+    keys = dict.fromkeys(launch.variant() for launch in launches)
+    return [[launch for launch in launches if launch.variant() == key] for key in keys]
+
+
 def plan(recording: Recording, launches: Sequence[Launch]) -> list[Task]:
     """A grid that follows no formula may still be constant in each variant."""
+    if launches[0].kernel.module == INDUCTOR:
+        # Its sizes are built into the code, and other sizes get another kernel.
+        reason = "torch.compile has generated it for these sizes"
+        return [functools.partial(check_alone, recording, each, reason) for each in by_variant(launches)]
     seen = Observations(launches)
     try:
         drafts = draft_variants(seen, infer_sizes(seen))
     except UnexplainedError as error:
-        reason, variants = str(error), dict.fromkeys(launch.variant() for launch in launches)
+        reason, variants = str(error), by_variant(launches)
         if len(variants) == 1:
             return [lambda: check_alone(recording, list(launches), reason)]
-        return [task for key in variants for task in plan(recording, [it for it in launches if it.variant() == key])]
+        return [task for each in variants for task in plan(recording, each)]
     likely: list[Expression] = []
     return [functools.partial(check_variant, recording, draft, likely) for draft in drafts]
 

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 from ferrule.check.expressions import Expression
 
+INDUCTOR = "torch._inductor"
+"""The module of each kernel that `torch.compile` has generated."""
+
 
 @dataclass(frozen=True, order=True)
 class Place:

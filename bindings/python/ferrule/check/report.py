@@ -9,10 +9,11 @@ from urllib.parse import quote
 from ferrule.check.checker import VERDICTS, Result, VariantResult
 from ferrule.check.findings import Finding, Rule
 from ferrule.check.keeping import name_kernels, show_path, write_contracts
-from ferrule.check.launches import Kernel, Place
+from ferrule.check.launches import INDUCTOR, Kernel, Place
 from ferrule.check.linker import PROPERTIES
 
 FORMAT = 1
+NAME_WIDTH = 56
 Json = dict[str, Any]
 
 OF_LAUNCHES = {
@@ -81,19 +82,20 @@ def state_of_contracts(variants: Sequence[VariantResult]) -> str:
     return ", ".join(words + [f"no contract for {plural(missing, 'variant')}"] * bool(missing))
 
 
+def name_in_table(result: Result, kernel: Kernel) -> str:
+    """A generated name can fill a line, and is told from others by its end."""
+    name, half = kernel.name, NAME_WIDTH // 2
+    short = name if len(name) <= NAME_WIDTH else f"{name[: half - 3]}...{name[-half:]}"
+    is_ambiguous = any(other.name == name and other.module != kernel.module for other in result.variants)
+    return printable(f"{short} ({kernel.module})") if is_ambiguous else short
+
+
 def table(result: Result) -> str:
     rows = [["kernel", "variants", "launches", "as launched", "for all sizes"]]
     for kernel, variants in result.variants.items():
         counts = str(len(variants)), str(sum(len(each.launches) for each in variants))
-        is_unique = sum(other.name == kernel.name for other in result.variants) == 1
-        rows.append(
-            [
-                kernel.name if is_unique else printable(f"{kernel.name} ({kernel.module})"),
-                *counts,
-                state_of_launches(result, kernel),
-                state_of_contracts(variants),
-            ]
-        )
+        contracts = "generated for its sizes" if kernel.module == INDUCTOR else state_of_contracts(variants)
+        rows.append([name_in_table(result, kernel), *counts, state_of_launches(result, kernel), contracts])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     align = [str.ljust, str.rjust, str.rjust, str.ljust, str.ljust]
     lines = [

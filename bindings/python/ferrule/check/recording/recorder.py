@@ -34,6 +34,9 @@ def frames() -> Iterator[FrameType]:
 def is_launcher(frame: FrameType) -> bool:
     if str(frame.f_globals.get("__name__")).partition(".")[0] in LAUNCHERS:
         return True
+    # Inductor compiles its launchers from text.
+    if frame.f_code.co_filename == "<string>" and "__name__" not in frame.f_globals:
+        return True
     # A library may have an autotuner of its own.
     owner = frame.f_locals.get("self") if frame.f_code.co_name == "run" else None
     return any(kind.__name__ == "KernelInterface" for kind in type(owner).__mro__)

@@ -12,14 +12,12 @@ from triton.runtime import Autotuner, Heuristics
 
 from ferrule._identities import TRITON_OPTIONS, digest, spell_constant, triton_source, triton_type
 from ferrule.check.expressions import identifier
-from ferrule.check.launches import Argument, Array, Code, Constant, Kernel, Launch, Place, Scalar
+from ferrule.check.launches import INDUCTOR, Argument, Array, Code, Constant, Kernel, Launch, Place, Scalar
 from ferrule.check.recording import without_gpu
 from ferrule.check.recording.arrays import Arrays
 from ferrule.check.recording.recorder import InexpressibleError, frames, recorder
 from ferrule.check.recording.tracing import Given
 from ferrule.check.units import count_parameters
-
-INDUCTOR = "torch._inductor"
 
 FIXED_ARGUMENTS = "x, y, z, stream, function, packed, described, on_entry, on_exit"
 """What a launcher gets before the kernel's own."""
