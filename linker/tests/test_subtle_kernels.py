@@ -23,7 +23,8 @@ def write(bench, source, contract):
 def test_the_fault_is_found_or_else_trusted(bench, broken, source, contract):
     errors = bench.refuse(*write(bench, source, contract), "--strict --no-guard")
     assert re.match(
-        f"error: (--strict refuses 'k', which is trusted for .*{broken}|'k' (has a race|uses|copies|writes))", errors
+        f"error: (--strict refuses 'k', which is trusted for .*{broken}|'k' (has a race|uses|copies|writes|deadlocks))",
+        errors,
     )
 
 

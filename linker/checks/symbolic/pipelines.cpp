@@ -23,6 +23,8 @@ namespace {
 using Kind = Synchronisation::Kind;
 
 constexpr std::size_t few_uses = 8;
+/// A loop that may have no end must do its part for a phase at least this often.
+constexpr int iterations_per_phase = 1024;
 
 /// An event, as far as it is on one channel.
 struct Use {
@@ -218,12 +220,27 @@ private:
            fail("that a thread cannot miss the phase that it waits for, at", wait);
   }
 
-  /// No thread ends without having done its part for the phase.
+  /// Where a thread has done all that it ever does for a phase: at an exit, or far into a loop that may have no end.
+  std::vector<Point> last_chances(Term phase) {
+    std::vector<Point> points(trace_.exits.begin(), trace_.exits.end());
+    for (const Use& use : uses_) {
+      if (!use.event->waits()) continue;
+      for (const Term counter : use.event->when.counters())
+        if (llvm::none_of(trace_.loops, [&](const LoopFacts& it) { return it.counter == counter && it.is_counted; }))
+          points.push_back({use.happens & less((phase + 2) * iterations_per_phase, counter), use.event->when});
+    }
+    return points;
+  }
+
+  /// No thread ends, or goes on for ever, without having done its part for the phase.
   bool is_answered(const Use& wait) {
     if (!wait.event->waits()) return true;
     const Protocol& protocol = protocols_[wait.channel];
-    for (const Point& exit : trace_.exits) {
+    // It stands for the waiter's phase, which must not be renamed with the other thread's terms.
+    const Term phase = terms_.variable("", {0, Range::endless}, on::iteration);
+    for (const Point& exit : last_chances(phase)) {
       Witness witness = anyone_at(exit.when);
+      witness.renaming.set(phase, wait.phase);
       const SyncState::Counts counts = exit.when.state->substituted(witness.renaming).channels[wait.channel];
       const Term rank = order_.rank_of(witness.thread);
       const Term falls_short =
