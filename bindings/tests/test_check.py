@@ -174,6 +174,20 @@ def test_bad_usage_is_refused_before_the_command_runs(bench, arguments, message)
     assert message in bench.ferrule(f"check {arguments}", status=2).stderr
 
 
+def test_a_finding_names_the_copy_of_the_source_that_ran(bench, program):
+    for folder in ("old", "new"):
+        bench.write(f"{folder}/kernels.py", KERNELS, HEADER)
+        _, report = check(bench, program("doubled(ones(100))", f"{folder}/app.py"), status=1)
+        assert report["findings"][0]["location"]["file"].endswith(f"{folder}/kernels.py")
+
+
+@needs_gpu
+def test_generated_kernels_are_checked_only_as_launched(bench, program):
+    _, report = check(bench, program("torch.compile(lambda x: (2 * x).softmax(1))(ones(64, 256))"))
+    assert {each["module"] for each in report["kernels"]} == {"torch._inductor"}
+    assert not report["findings"]
+
+
 @needs_gpu
 @pytest.mark.parametrize(("language", "faulty"), [("numba", "transpose"), ("cupy", "scale")])
 def test_numba_and_cupy_are_checked_and_served(bench, language, faulty):

@@ -23,6 +23,15 @@ FIXED_ARGUMENTS = "x, y, z, stream, function, packed, described, on_entry, on_ex
 """What a launcher gets before the kernel's own."""
 
 
+def with_own_file(ptx: str, file: str) -> str:
+    """Triton's cache may have the code from another copy of the source, whose path it then names."""
+    return re.sub(r'(\.file\s+1 )"[^"\n]*"', lambda found: f'{found[1]}"{file}"', ptx) if is_plain(file) else ptx
+
+
+def is_plain(file: str) -> bool:
+    return file.isprintable() and not {*file} & {*'"\\'}
+
+
 def flatten(name: str, path: tuple[int, ...], kind: Any, value: Any) -> Iterator[tuple[str, tuple[int, ...], str, Any]]:
     """The elements of a tuple are parameters of their own."""
     if not isinstance(kind, tuple):
@@ -93,7 +102,7 @@ class Watched:
         return Scalar(name, triton_type(kind), None if is_float else int(value), is_specialised)
 
     def describe_code(self, arguments: Sequence[Argument]) -> Code:
-        metadata, ptx = self.compiled.metadata, self.compiled.asm["ptx"]
+        metadata, ptx = self.compiled.metadata, with_own_file(self.compiled.asm["ptx"], self.kernel.place.file)
         sizes = [getattr(metadata, name, 0) or 0 for name in ("global_scratch_size", "profile_scratch_size")]
         # Releases differ in how many flags come with a descriptor.
         for flags in range(1, 4):
