@@ -50,7 +50,7 @@ POINTERS = [
     case("vector-subscript", "is not a type of safe C++", "V v = {}; v[n] = 1;", "«typedef float V __attribute__((vector_size(16)));|using V = Pack<float, 4>;»"),
     case("variable-length-array", "variable-length arrays", "float a[«n|4»]; a[0] = 1;"),
     case("constant-index", "array index 4 is past the end", "float a[4] = {}; " + out("a[«4|3»]")),
-    case("std-array", "is not safe code", "«std::array|Array»<float, 4> a{}; " + out("a[n]"), "#include <array>"),
+    case("std-array", "is not safe code", "«std::array|Array»<float, 4> a{}; «a.fill(1);|» " + out("a[n]"), "#include <array>"),
     case("unknown-callee", "which function this calls is not known", "auto f = «n > 0 ? a : b|a»; " + out("f(1)"), "float a(float v) { return v; } float b(float v) { return -v; }"),
     case("printf-format", "must be a string literal", "const char* s = \"%d\"; printf(«s|\"%d\"», n);"),
     case("printf-string", "'%s' needs a string literal", "printf(\"«%s|%d»\", n);"),

@@ -60,7 +60,7 @@ def main() -> None:
     parser.add_argument("--large", action="store_true", help="add the operators whose tests need a GPU")
     parser.add_argument("--only", choices=["record", "check"], help="so that each can have a machine of its own")
     parser.add_argument("--jobs", type=positive, default=1, metavar="N", help="programs at a time")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     FOLDER.mkdir(parents=True, exist_ok=True)
     if options.part == "costs":
         print(costs.measure())
