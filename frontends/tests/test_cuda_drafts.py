@@ -46,6 +46,26 @@ CASES = {
           grid rows
         """,
     ),
+    "a_constructor_fills_in_the_configuration": (
+        """
+        __global__ void clear(float* y, int n) { if (int i = blockIdx.x * 64 + threadIdx.x; i < n) y[i] = 0; }
+        struct Settings {
+          cudaLaunchConfig_t config;
+          Settings(dim3 grid, dim3 block) {
+            config = {};
+            config.gridDim = grid, config.blockDim = block, config.dynamicSmemBytes = 0;
+          }
+        };
+        void launch(float* y, int n) {
+          Settings settings((n + 63) / 64, 64);
+          cudaLaunchKernelEx(&settings.config, clear, y, n);
+        }""",
+        """
+        kernel clear(y: write f32[n], n: i32)
+          block 64
+          grid ceil_div(n, 64)
+        """,
+    ),
     "whole_blocks_need_a_multiple": (
         """
         __global__ void clear(float* y, int n) { y[blockIdx.x * 128 + threadIdx.x] = 0; }

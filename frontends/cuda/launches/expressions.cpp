@@ -73,7 +73,10 @@ Value Interpreter::value_of(const clang::Expr* expression) {
       })
       .Case<clang::CXXNullPtrLiteralExpr, clang::GNUNullExpr, clang::ImplicitValueInitExpr>(
           [&](const auto*) { return values_.constant(0); })
-      .Case([&](const clang::CXXThisExpr*) { return values_.unknown("this"); })
+      .Case([&](const clang::CXXThisExpr*) {
+        const Value object = is_constructing() ? state_.variables.lookup(call_stack_.back()) : nullptr;
+        return object != nullptr ? object : values_.unknown("this");
+      })
       .Case([&](const clang::CXXThrowExpr*) {
         state_.is_reached = false;
         return values_.fresh();
@@ -228,6 +231,7 @@ Value Interpreter::value_of(const clang::CXXConstructExpr& construction) {
 Value Interpreter::assign(const clang::Expr* target, Value value) {
   target = target->IgnoreParenImpCasts();
   if (const auto* reference = llvm::dyn_cast<clang::DeclRefExpr>(target)) set(*reference->getDecl(), value);
+  if (llvm::isa<clang::CXXThisExpr>(target) && is_constructing()) state_.variables[call_stack_.back()] = value;
   if (const auto* access = llvm::dyn_cast<clang::MemberExpr>(target))
     assign(access->getBase(),
            values_.with_member(value_of(access->getBase()), access->getMemberDecl()->getNameAsString(), value));

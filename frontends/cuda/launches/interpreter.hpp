@@ -37,7 +37,7 @@ public:
 
 private:
   struct State {
-    /// A function stands for its result.
+    /// A function stands for its result, and a constructor for its object.
     llvm::DenseMap<const clang::ValueDecl*, Value> variables;
     std::vector<Value> conditions;
     bool is_reached = true;
@@ -66,6 +66,7 @@ private:
   Value compute(clang::BinaryOperatorKind op, Value left, Value right);
   Value assign(const clang::Expr* target, Value value);
   Value as_constant(const clang::Expr& expression);
+  bool is_constructing() const { return llvm::isa<clang::CXXConstructorDecl>(call_stack_.back()); }
 
   // calls.cpp
   Value value_of(const clang::CallExpr& call);

@@ -26,9 +26,8 @@ Value Interpreter::run_in_place(const clang::FunctionDecl& function, llvm::Array
       if (const clang::FieldDecl* field = initialiser->getMember())
         object = values_.with_member(object, field->getNameAsString(), value_of(initialiser->getInit()));
     state_.variables[&function] = object;
-  } else {
-    execute(function.getBody());
   }
+  execute(function.getBody());
   for (State& returned : llvm::reverse(returns_)) state_ = join(std::move(returned), std::move(state_));
   call_stack_.pop_back();
   const Value result = state_.variables.lookup(&function);
