@@ -78,18 +78,21 @@ private:
     std::map<std::string, std::size_t> counts;
     std::vector<std::string> names;
     std::set<std::string> symbols;
-    for (const Unit& unit : program.units) {
-      for (const auto& [symbol, described] : unit.symbols) {
-        if (!described.draft || !symbols.insert(symbol).second) continue;
-        Contract draft = *described.draft;
-        names.push_back(draft.name);
-        if (!is_named(draft, wanted) || ++counts[draft.name] > max_instances) continue;
-        if (const std::size_t number = counts[draft.name]; number > 1) draft.name += concat('_', number);
-        if (draft.source == draft.name) draft.source.clear();
-        if (draft.grid.empty())
-          remark("No launch of ", quote(draft.name), " was found, so its draft needs 'block' and 'grid'.");
-        pending_.push_back({symbol, {std::move(draft)}});
-      }
+    std::vector<std::pair<std::string, Contract>> launched;
+    std::vector<std::pair<std::string, Contract>> unlaunched;
+    for (const Unit& unit : program.units)
+      for (const auto& [symbol, described] : unit.symbols)
+        if (described.draft && symbols.insert(symbol).second)
+          (described.draft->grid.empty() ? unlaunched : launched).emplace_back(symbol, *described.draft);
+    // Dead code instantiates templates too, so the instances that have a launch come first.
+    for (auto& [symbol, draft] : llvm::concat<std::pair<std::string, Contract>>(launched, unlaunched)) {
+      names.push_back(draft.name);
+      if (!is_named(draft, wanted) || ++counts[draft.name] > max_instances) continue;
+      if (const std::size_t number = counts[draft.name]; number > 1) draft.name += concat('_', number);
+      if (draft.source == draft.name) draft.source.clear();
+      if (draft.grid.empty())
+        remark("No launch of ", quote(draft.name), " was found, so its draft needs 'block' and 'grid'.");
+      pending_.push_back({symbol, {std::move(draft)}});
     }
     if (pending_.empty()) throw Error(concat("no input has a kernel ", quote(wanted), spelling_hint(wanted, names)));
     for (const auto& [name, count] : counts)

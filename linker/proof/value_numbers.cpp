@@ -164,7 +164,8 @@ ValueNumbers::Numbers ValueNumbers::compute(Term term, unsigned depth) {
   const llvm::StringRef name = term->symbol->name;
   const llvm::ArrayRef operands = term->operands;
   // Halves and bfloats have one width.
-  const auto width = static_cast<std::uint64_t>(term->range.high) + (name.contains("bfloat") || name.contains("bf16"));
+  const auto width =
+      static_cast<std::uint64_t>(term->range.high) + (name.contains("bfloat") || name.contains("bf16") ? 1 : 0);
   if (name.starts_with("fmul") && operands.size() == 2) return combine({Product, width}, operands, depth, Order::Any);
   if ((name.contains("llvm.fma.") || name.contains("llvm.nvvm.fma.")) && operands.size() == 3) {
     Numbers numbers = combine({Product, width}, operands.drop_back(), depth, Order::Any);

@@ -123,7 +123,7 @@ private:
     case Kind::Division: return apply(Divide, {write(operands[0]), write(operands[1])});
     case Kind::Choice: return apply(Choose, {write(operands[0]), write(operands[1]), write(operands[2])});
     case Kind::NonNegative: return comparison(operands[0]);
-    case Kind::Zero: return apply(Not, {write(operands[0])});
+    case Kind::Zero:
     case Kind::Not: return apply(Not, {write(operands[0])});
     case Kind::And: return operands.empty() ? constant(1) : fold(And, operands);
     case Kind::Application:

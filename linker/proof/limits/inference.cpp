@@ -194,7 +194,8 @@ private:
     const Inequalities tests = likely_inequalities(path_condition);
     for (const Term wrap : wraps) {
       if (settled_.contains(wrap.node())) continue;
-      if ((comparisons_ += tests.size()) > max_comparisons) return;
+      comparisons_ += tests.size();
+      if (comparisons_ > max_comparisons) return;
       Inequalities given = first;
       for (const Term test : tests)
         if (const Term known = known_before(test, wrap)) given.push_back(without_any_wraps(known));

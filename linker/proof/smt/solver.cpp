@@ -14,6 +14,8 @@ constexpr std::int64_t nonlinear_limit = 600'000;
 /// Z3 does not count reading a question.
 constexpr std::int64_t work_per_byte = 1;
 constexpr std::int64_t work_per_question = 1000;
+/// Z3 takes a second to read a longer one, and reaches its limit before it has begun to search.
+constexpr std::int64_t longest_script = 1'500'000;
 // These cuts help to find an example. In a proof they take long, and Z3 does not count that work.
 constexpr const char* with_hermite_cuts = "(set-option :smt.arith.enable_hnf true)";
 constexpr const char* without_hermite_cuts = "(set-option :smt.arith.enable_hnf false)";
@@ -64,6 +66,10 @@ std::optional<std::string> Solver::receive() {
 
 Answer Solver::ask(const std::string& script, std::int64_t limit) {
   if (is_exhausted()) return Answer::Unknown;
+  if (std::ssize(script) > longest_script) {
+    work_left_ -= limit + work_per_byte * std::ssize(script);
+    return Answer::Unknown;
+  }
   // What Z3 has learnt from one function must not decide what it finds in the next.
   if (std::exchange(is_fresh_, false)) {
     process_.emplace(std::vector<std::string>{installation_prefix() / "lib/ferrule/z3", "-in"},
