@@ -82,7 +82,8 @@ VerificationCondition BoundsConditions::inside(const SymbolicAccess& access, Ter
           concat("whether ", noun(access.kind), " stays inside ", name),
           spell_fault,
           declaration(region),
-          is_exact(access) && region.is_stated};
+          is_exact(access) && region.is_stated,
+          layout.is_dense() ? Term() : layout.is_beyond(offset)};
 }
 
 VerificationCondition BoundsConditions::aligned(const SymbolicAccess& access) {

@@ -19,6 +19,8 @@ struct VerificationCondition {
   std::function<std::string()> describe;
   Note promise;
   bool can_be_certain = true;
+  /// Where a correct launch may break `holds` too: what only a faulty one meets.
+  Term is_surely_broken = {};
 };
 
 class BoundsConditions {

@@ -86,6 +86,17 @@ Term Layout::contains(Term offset, Term bytes) const {
   return inside;
 }
 
+Term Layout::is_beyond(Term offset) const {
+  const Term zero = offset->pool->constant(0);
+  Term lowest = zero, highest = zero;
+  for (const Axis& axis : axes) {
+    const Term reach = (axis.extent - 1) * axis.stride;
+    lowest = lowest + choose(non_negative(axis.stride), zero, reach);
+    highest = highest + choose(non_negative(axis.stride), reach, zero);
+  }
+  return less(offset, lowest) | less(highest, offset);
+}
+
 Layout Layout::substituted(Substitution& substitution) const {
   Layout result{{}, substitution(is_present)};
   for (const Axis& axis : axes) result.axes.push_back({substitution(axis.extent), substitution(axis.stride)});

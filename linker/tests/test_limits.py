@@ -236,6 +236,20 @@ def test_a_fault_at_small_sizes_is_an_error_whatever_the_strides(bench, strides)
     assert errors.startswith("error: 'k' reads index") and "requires" not in errors
 
 
+@pytest.mark.parametrize("strides", ["[{}, 1]", "[1, {}]"])
+def test_a_stride_of_another_array_is_an_error(bench, strides):
+    row, column = ("blockIdx.x", "threadIdx.x")[:: 1 if strides == "[{}, 1]" else -1]
+    source = """extern "C" __global__ void k(const int* x, int* y, long from, long to) {{
+        y[{row} * to + {column}] = x[{row} * {stride} + {column}]; }}"""
+    contract = bench.contract(
+        f"kernel k(x: read i32[rows, 4] strides {strides.format('from')}, y: write i32[rows, 4] strides "
+        f"{strides.format('to')}, from: i64, to: i64)\n  block 4\n  grid rows"
+    )
+    errors = bench.refuse(bench.write("wrong.cu", source.format(row=row, column=column, stride="to")), contract)
+    assert re.match(r"error: 'k' reads index \d+ of 'x', counted from its start", errors)
+    bench.link(bench.write("right.cu", source.format(row=row, column=column, stride="from")), contract, "--strict")
+
+
 def test_a_race_in_a_column_major_array_is_an_error(bench):
     source = 'extern "C" __global__ void k(int* y, long rows) { y[blockIdx.x / 2 + threadIdx.x * rows] = blockIdx.x; }'
     contract = "kernel k(y: write i32[rows, 4] strides [1, rows], rows: i64)\n  block 4\n  grid rows"

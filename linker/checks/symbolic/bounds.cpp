@@ -189,6 +189,10 @@ private:
            is_inside_on_each_axis(context_, access, access.offset, access.path_condition);
   }
 
+  std::optional<Finding> explain(const VerificationCondition& condition, Counterexample& example) {
+    return example.answer == Answer::Sat ? explain_bounds(context_, condition, example) : std::nullopt;
+  }
+
   bool establish(const VerificationCondition& condition) {
     const Term fails = condition.path_condition & ~condition.holds;
     if (is_proved(condition)) return true;
@@ -204,7 +208,12 @@ private:
       findings_.add(Finding::assumed(location_of(*condition.instruction)));
       return false;
     }
-    if (auto finding = example.answer == Answer::Sat ? explain_bounds(context_, condition, example) : std::nullopt)
+    auto finding = explain(condition, example);
+    if (!finding && example.answer == Answer::Sat && condition.can_be_certain && condition.is_surely_broken) {
+      Counterexample sure(context_, fails & assumed & condition.is_surely_broken);
+      finding = explain(condition, sure);
+    }
+    if (finding)
       findings_.add(std::move(*finding));
     else
       findings_.doubt(why_undecided(context_, condition.question, condition.operand), *condition.instruction);
