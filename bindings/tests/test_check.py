@@ -115,6 +115,36 @@ def test_a_size_that_was_not_tried_is_no_error(bench, program):
     assert "it is safe with: requires n % BLOCK == 0" in done.stdout
 
 
+def test_a_stride_of_another_array_is_untried(bench, program):
+    text = """
+        @triton.jit
+        def copy(x, x_pitch, y, y_pitch, cols):
+            row, col = tl.program_id(0).to(tl.int64), tl.arange(0, 64)
+            tl.store(y + row * y_pitch + col, tl.load(x + row * y_pitch + col, col < cols), col < cols)
+
+        for x, y in ((ones(3, 40), ones(3, 40)), (ones(5, 24), ones(5, 24))):
+            copy[(x.shape[0],)](x, x.stride(0), y, y.stride(0), x.shape[1])
+    """
+    _, report = check(bench, program(text))
+    assert rules(report) == [("untried", "copy")] and "pitch ==" in report["findings"][0]["condition"]
+
+
+def test_a_table_that_is_larger_than_needed_gets_conditions_on_its_extents(bench, program):
+    text = """
+        @triton.jit
+        def scale(x, table, pitch, GROUP: tl.constexpr, WIDTH: tl.constexpr):
+            row, col = tl.program_id(0).to(tl.int64), tl.arange(0, WIDTH)
+            place = x + row * WIDTH + col
+            tl.store(place, tl.load(place) * tl.load(table + row // GROUP * pitch + col))
+
+        for x, table in ((ones(12, 32), ones(5, 40)), (ones(18, 32), ones(7, 56))):
+            scale[(x.shape[0],)](x, table, table.stride(0), GROUP=3, WIDTH=32)
+    """
+    _, report = check(bench, program(text))
+    assert rules(report) == [("untried", "scale")] and report["kernels"][0]["verdicts"]["bounds"] != "trusted"
+    assert all(part in report["findings"][0]["condition"] for part in ("* GROUP", ">= WIDTH"))
+
+
 def test_leaving_a_view_but_not_its_storage_is_a_warning(bench, program):
     _, report = check(bench, program("doubled(ones(128)[:100], ones(128)[:100])"))
     assert rules(report) == [("leaves-view", "double")]

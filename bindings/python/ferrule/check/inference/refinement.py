@@ -2,7 +2,8 @@
 
 The candidates are simple conditions that every recorded launch has met, such as `n % BLOCK == 0`. Each counterexample
 from the linker breaks some of them. The next try takes the fewest and likeliest that exclude all counterexamples so
-far, so a condition that only happened to exclude the first is dropped again.
+far, so a condition that only happened to exclude the first is dropped again. Where several are needed, that can go on
+from one coincidence to the next. So later tries only add conditions, and those not needed are dropped at the end.
 """
 
 import itertools
@@ -17,7 +18,8 @@ from ferrule.check.folder import Recording
 from ferrule.check.inference.drafts import Draft
 from ferrule.check.linker import Diagnostic, Outcome
 
-MOST_TRIES = 12
+MOST_TRIES = 20
+MOST_COVERS = 5
 MOST_CONDITIONS = 3
 HUGE = 1 << 24
 """A counterexample with such a size shows an overflow, which launch limits deal with."""
@@ -61,9 +63,17 @@ def candidates(draft: Draft) -> Iterator[Expression]:
     ]
     tiles = [name(each.name) for each in draft.constants() if not each.is_flag and (each.value or 0) > 1]
     tiles += [number(size) for size in draft.first.shape[3:6] if size > 1 and not draft.first.code.options]
+    # An extent that neither an argument nor the grid tells the kernel of can only be too small.
+    told = {*names_in(*map(draft.final, sizes.shape)), *draft.seen.integers}
+    for extent in (each for each in free if told.isdisjoint(names_in(each))):
+        needs = [size for size in free if not told.isdisjoint(names_in(size))]
+        yield from (("<=", size, room) for room in [extent, *(("*", extent, tile) for tile in tiles)] for size in needs)
+        yield from ((">=", extent, tile) for tile in sorted(tiles, key=lambda it: -(value_of(it, values[0]) or 0)))
     yield from (("==", ("%", size, tile), number(0)) for tile in tiles for size in free)
     yield from (("<=", size, tile) for tile in tiles for size in free)
     yield from (("==", a, b) for group in (strides, free) for a, b in itertools.combinations(group, 2))
+    loose = [each for each in map(name, draft.seen.scalars) if each not in free + strides]
+    yield from (("==", scalar, size) for scalar in loose for size in free + strides)
     yield from (("==", ("%", a, b), number(0)) for a, b in itertools.permutations(free, 2))
     yield from (("<=", a, b) for a, b in itertools.permutations(free, 2))
     seen = {size: [value_of(size, each) or 0 for each in values] for size in free + strides}
@@ -76,7 +86,7 @@ def candidates(draft: Draft) -> Iterator[Expression]:
     yield from ((">=", size, number(2)) for size in free)
 
 
-def cover(conditions: list[Expression], examples: list[dict[str, int]]) -> tuple[Expression, ...] | None:
+def cover(conditions: list[Expression], examples: list[dict[str, int]]) -> tuple[Expression, ...]:
     excluded = {
         each: frozenset(at for at, sizes in enumerate(examples) if value_of(each, sizes) == 0) for each in conditions
     }
@@ -87,7 +97,7 @@ def cover(conditions: list[Expression], examples: list[dict[str, int]]) -> tuple
         for chosen in itertools.combinations(ordered, count):
             if len(frozenset().union(*(excluded[each] for each in chosen))) == len(examples):
                 return chosen
-    return None
+    return ()
 
 
 def find_fault(recording: Recording, draft: Draft) -> tuple[Outcome, Diagnostic | None]:
@@ -140,29 +150,39 @@ class Refinement:
             self.draft = replace(draft, uses_guesses=True)
         return self.draft is not draft
 
-    def search(self, start: Refined) -> tuple[Refined, list[Expression], Diagnostic | None]:
-        """Also returns all that it has added, and the first fault that the program does not rule out."""
+    def offered(self) -> list[Expression]:
+        holding = [each for each in dict.fromkeys(map(self.draft.final, candidates(self.draft))) if self.holds(each)]
+        return sorted(holding, key=lambda each: not self.was_never_broken(each))
+
+    def search(self, start: Refined) -> Refined:
+        """Where it succeeds, the result has the first fault that the program does not rule out."""
         refined, shown = start, None
         examples: list[dict[str, int]] = []
-        dense: list[Expression] = []
-        chosen: Sequence[Expression] | None = []
-        while (fault := refined.fault) is not None and self.tries < MOST_TRIES:
-            own = [each for each in contiguity(self.draft) if self.holds(each) and self.breaks(fault, each)]
+        kept: list[Expression] = []
+        chosen: Sequence[Expression] = []
+        while (fault := refined.fault) is not None:
+            if self.tries >= MOST_TRIES:
+                return start
             if self.add_what_is_ensured(fault):
                 examples, chosen = [], []
-            elif own:
-                shown, dense = shown or fault, dense + own
             else:
                 shown = shown or fault
-                examples.append(fault.sizes() | self.constants)
-                offered = [
-                    each for each in dict.fromkeys(map(self.draft.final, candidates(self.draft))) if self.holds(each)
-                ]
-                chosen = cover(sorted(offered, key=lambda each: not self.was_never_broken(each)), examples)
-            if chosen is None:
-                break
-            refined = self.attempt([*dense, *chosen])
-        return refined, [*dense, *(chosen or ())], shown
+                added = [each for each in contiguity(self.draft) if self.holds(each) and self.breaks(fault, each)]
+                if not added:
+                    examples.append(fault.sizes() | self.constants)
+                    chosen = cover(self.offered(), examples) if len(examples) <= MOST_COVERS else ()
+                if not added and not chosen:
+                    added = [each for each in self.offered() if self.breaks(fault, each)][:1]
+                if not added and not chosen:
+                    return start
+                kept += added
+            refined = self.attempt([*kept, *chosen])
+        # A counterexample may have broken one by chance.
+        for each in kept[::-1] * (len(kept) + len(chosen) > 1):
+            fewer = [other for other in kept if other != each]
+            if (without := self.attempt([*fewer, *chosen])).fault is None:
+                refined, kept = without, fewer
+        return replace(refined, fault=shown if refined.conditions else None)
 
     def run(self, start: Refined, likely: Sequence[Expression]) -> Refined:
         while start.fault is not None and self.add_what_is_ensured(start.fault):
@@ -171,15 +191,7 @@ class Refinement:
             return start
         if likely and all(map(self.holds, likely)) and (same := self.attempt(likely)).fault is None:
             return replace(same, fault=start.fault)
-        refined, added, shown = self.search(start)
-        if refined.fault is not None:
-            return start
-        # A counterexample may have had an odd stride by chance.
-        for stride in [each for each in added if each in contiguity(self.draft)] * (len(added) > 1):
-            without = self.attempt(fewer := [each for each in added if each != stride])
-            if without.fault is None:
-                refined, added = without, fewer
-        return replace(refined, fault=shown if refined.conditions else None)
+        return self.search(start)
 
 
 def refine(recording: Recording, start: Refined, likely: Sequence[Expression]) -> Refined:
