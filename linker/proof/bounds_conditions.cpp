@@ -83,7 +83,7 @@ VerificationCondition BoundsConditions::inside(const SymbolicAccess& access, Ter
           spell_fault,
           declaration(region),
           is_exact(access) && region.is_stated,
-          layout.is_dense() ? Term() : layout.is_beyond(offset)};
+          layout.is_dense() ? std::nullopt : std::optional(layout.is_beyond(offset))};
 }
 
 VerificationCondition BoundsConditions::aligned(const SymbolicAccess& access) {

@@ -20,7 +20,7 @@ struct VerificationCondition {
   Note promise;
   bool can_be_certain = true;
   /// Where a correct launch may break `holds` too: what only a faulty one meets.
-  Term is_surely_broken = {};
+  std::optional<Term> is_surely_broken = std::nullopt;
 };
 
 class BoundsConditions {

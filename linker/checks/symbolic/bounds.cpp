@@ -210,7 +210,7 @@ private:
     }
     auto finding = explain(condition, example);
     if (!finding && example.answer == Answer::Sat && condition.can_be_certain && condition.is_surely_broken) {
-      Counterexample sure(context_, fails & assumed & condition.is_surely_broken);
+      Counterexample sure(context_, fails & assumed & *condition.is_surely_broken);
       finding = explain(condition, sure);
     }
     if (finding)
