@@ -12,7 +12,7 @@ from ferrule.check.expressions import Expression, parse, value_of
 from ferrule.check.findings import Finding, Rule, of_incident
 from ferrule.check.folder import Event, Recording
 from ferrule.check.inference.drafts import Draft, draft_variants
-from ferrule.check.inference.observations import Observations, group_launches
+from ferrule.check.inference.observations import Observations, group_launches, group_variants
 from ferrule.check.inference.refinement import WITHIN_LIMITS, Refined, find_fault, refine
 from ferrule.check.inference.sizes import UnexplainedError, infer_sizes
 from ferrule.check.launches import INDUCTOR, Incident, Kernel, Launch
@@ -89,8 +89,7 @@ Task = Callable[[], VariantResult]
 
 
 def by_variant(launches: Sequence[Launch]) -> list[list[Launch]]:
-    keys = dict.fromkeys(launch.variant() for launch in launches)
-    return [[launch for launch in launches if launch.variant() == key] for key in keys]
+    return [[launches[at] for at in members] for members in group_variants(launches)]
 
 
 def plan(recording: Recording, launches: Sequence[Launch]) -> list[Task]:

@@ -8,7 +8,7 @@ from ferrule._identities import CONSTANTS, OPTIONS, SOURCE, constants_key
 from ferrule.check import units
 from ferrule.check.expressions import Expression, joined, name, names_in, negation, number, spell, substitute
 from ferrule.check.folder import Recording
-from ferrule.check.inference.observations import Observations, is_absent
+from ferrule.check.inference.observations import Observations, group_variants, is_absent
 from ferrule.check.inference.sizes import Layout, Sizes
 from ferrule.check.launches import Array, Constant, Launch, Scalar
 from ferrule.check.units import Unit, listed
@@ -172,10 +172,7 @@ class Draft:
 
 
 def draft_variants(seen: Observations, sizes: Sizes) -> list[Draft]:
-    members: dict[tuple[object, ...], list[int]] = {}
-    for at, launch in enumerate(seen.launches):
-        members.setdefault(launch.variant(), []).append(at)
-    drafts = [Draft(seen, sizes, tuple(each)) for each in members.values()]
+    drafts = [Draft(seen, sizes, tuple(each)) for each in group_variants(seen.launches)]
 
     # Of the configs that an autotuner has chosen for one variant, the commonest serves the sizes that were not tuned.
     def untuned(draft: Draft) -> tuple[object, ...]:

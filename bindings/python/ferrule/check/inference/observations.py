@@ -44,6 +44,14 @@ def group_launches(launches: Iterable[Launch]) -> list[list[Launch]]:
     return [group for similar in groups.values() for group in similar]
 
 
+def group_variants(launches: Iterable[Launch]) -> list[list[int]]:
+    """The positions of each variant's launches."""
+    members: dict[tuple[object, ...], list[int]] = {}
+    for at, launch in enumerate(launches):
+        members.setdefault(launch.variant(), []).append(at)
+    return [*members.values()]
+
+
 def leaf_value(launch: Launch, leaf: Expression) -> int | None:
     kind, label, *axis = leaf
     if kind in ("name", "unknown"):

@@ -65,8 +65,8 @@ def candidates(draft: Draft) -> Iterator[Expression]:
     tiles += [number(size) for size in draft.first.shape[3:6] if size > 1 and not draft.first.code.options]
     # An extent that neither an argument nor the grid tells the kernel of can only be too small.
     told = {*names_in(*map(draft.final, sizes.shape)), *draft.seen.integers}
-    for extent in (each for each in free if told.isdisjoint(names_in(each))):
-        needs = [size for size in free if not told.isdisjoint(names_in(size))]
+    needs = [size for size in free if not told.isdisjoint(names_in(size))]
+    for extent in (each for each in free if each not in needs):
         yield from (("<=", size, room) for room in [extent, *(("*", extent, tile) for tile in tiles)] for size in needs)
         yield from ((">=", extent, tile) for tile in sorted(tiles, key=lambda it: -(value_of(it, values[0]) or 0)))
     yield from (("==", ("%", size, tile), number(0)) for tile in tiles for size in free)
@@ -165,17 +165,17 @@ class Refinement:
                 return start
             if self.add_what_is_ensured(fault):
                 examples, chosen = [], []
+            elif dense := [each for each in contiguity(self.draft) if self.holds(each) and self.breaks(fault, each)]:
+                shown, kept = shown or fault, kept + dense
             else:
-                shown = shown or fault
-                added = [each for each in contiguity(self.draft) if self.holds(each) and self.breaks(fault, each)]
-                if not added:
-                    examples.append(fault.sizes() | self.constants)
-                    chosen = cover(self.offered(), examples) if len(examples) <= MOST_COVERS else ()
-                if not added and not chosen:
-                    added = [each for each in self.offered() if self.breaks(fault, each)][:1]
-                if not added and not chosen:
+                shown, offered = shown or fault, self.offered()
+                broken = [each for each in offered if self.breaks(fault, each)]
+                examples.append(fault.sizes() | self.constants)
+                chosen = cover(offered, examples) if len(examples) <= MOST_COVERS else ()
+                if not chosen and not broken:
                     return start
-                kept += added
+                if not chosen:
+                    kept.append(broken[0])
             refined = self.attempt([*kept, *chosen])
         # A counterexample may have broken one by chance.
         for each in kept[::-1] * (len(kept) + len(chosen) > 1):
