@@ -144,6 +144,9 @@ struct Contract {
   std::vector<Constant> options;
   /// The `when` clauses.
   std::vector<Expression> conditions;
+  /// Of the bodies that fit a launch, it takes one that has a true `prefer` clause, and else the one of least cost.
+  std::vector<Expression> preferences;
+  std::optional<Expression> cost;
   std::vector<Assumption> assumptions;
   bool is_cooperative = false;
   std::vector<Expression> cluster;

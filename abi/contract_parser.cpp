@@ -65,6 +65,8 @@ private:
     static constexpr auto table = std::to_array<Clause>({
         {"for", &Parser::skip_for, FunctionKind::Kernel, true},
         {"when", &Parser::parse_when, FunctionKind::Kernel, true},
+        {"prefer", &Parser::parse_prefer, FunctionKind::Kernel, true},
+        {"cost", &Parser::parse_cost, FunctionKind::Kernel},
         {"from", &Parser::parse_from, {}},
         {"option", &Parser::parse_option, {}, true},
         {"assume", &Parser::parse_assume, FunctionKind::Kernel, true},
@@ -403,6 +405,8 @@ private:
     while (!tokens_.at(Kind::LineEnd)) tokens_.take();
   }
   void parse_when(Contract& contract, const Location& /*start*/) { contract.conditions.push_back(parse_expression()); }
+  void parse_prefer(Contract& contract, const Location& /*start*/) { contract.preferences.push_back(parse_expression()); }
+  void parse_cost(Contract& contract, const Location& /*start*/) { contract.cost = parse_expression(); }
   void parse_from(Contract& contract, const Location& /*start*/) {
     contract.source = tokens_.expect(Kind::String, "a function's name in double quotes").text;
   }

@@ -90,6 +90,8 @@ std::string spell_contract(const Contract& contract, TypeSpeller& types) {
   const auto clause = [&](const auto&... parts) { text += concat("\n  ", parts...); };
   for (const Constant& constant : contract.constants) clause("const ", spell_constant(constant));
   for (const Expression& condition : contract.conditions) clause("when ", to_string(condition));
+  for (const Expression& preference : contract.preferences) clause("prefer ", to_string(preference));
+  if (contract.cost) clause("cost ", to_string(*contract.cost));
   if (!contract.source.empty()) clause("from ", spell_string(contract.source));
   for (const Constant& option : contract.options) clause("option ", spell_constant(option));
   if (const auto& collective = contract.collective)

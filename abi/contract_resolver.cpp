@@ -72,6 +72,8 @@ public:
         throw Error(requirement.location, quote(to_string(requirement)) + " is never true");
     }
     for (Expression& condition : contract_.conditions) resolve(condition);
+    for (Expression& preference : contract_.preferences) resolve(preference);
+    if (contract_.cost) resolve(*contract_.cost);
     for (Assumption& assumption : contract_.assumptions) resolve_assumption(assumption);
     resolve_cluster();
     for (auto& [first, second] : contract_.inplace) {

@@ -127,6 +127,7 @@ void transfer(auto& stream, auto& module, std::uint32_t version) {
       stream.number(body.image);
       stream.text(body.entry);
       stream.number(body.uses_dynamic_shared);
+      if (version > 1) stream.number(body.overlaps_launches);
     });
   });
   stream.list(module.images, [&](auto& image) {

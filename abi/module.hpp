@@ -30,6 +30,9 @@ struct Body {
   // Of a kernel:
   std::uint32_t image = 0;
   bool uses_dynamic_shared = false;
+  /// It touches no memory until the kernel before it in the stream has ended, so it may be started sooner. CUDA calls
+  /// that a programmatic dependent launch.
+  bool overlaps_launches = false;
 };
 
 /// A body may have *limits*: `when` conditions that the linker has added, because its proof needs them. The next body

@@ -61,6 +61,7 @@ Json body(const Function& owner, const Body& entry) {
   object["limits"] = array(owner.limits_of(entry), expression);
   object["cluster"] = array(contract.cluster, expression);
   object["cooperative"] = contract.is_cooperative;
+  object["overlaps_launches"] = entry.overlaps_launches;
   object["block"] = array(contract.block, expression);
   object["grid"] = array(contract.grid, expression);
   object["shared"] = expression(contract.shared);

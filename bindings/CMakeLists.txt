@@ -27,7 +27,8 @@ write_basic_package_version_file(${version_file} COMPATIBILITY AnyNewerVersion)
 install(FILES ${version_file} DESTINATION lib/cmake/Ferrule)
 
 add_library(ferrule_cli OBJECT
-  cli/command_line.cpp cli/dispatch.cpp cli/doctor.cpp cli/inspect.cpp cli/npy.cpp cli/run.cpp)
+  cli/command_line.cpp cli/dispatch.cpp cli/doctor.cpp cli/inspect.cpp cli/named_arguments.cpp cli/npy.cpp
+  cli/run.cpp cli/tune.cpp)
 target_link_libraries(ferrule_cli PUBLIC ferrule_runtime)
 add_executable(ferrule cli/main.cpp)
 target_include_directories(ferrule PRIVATE ${PROJECT_SOURCE_DIR})

@@ -35,7 +35,7 @@ constexpr auto frontends = std::to_array<Frontend>({
 Unit refuse_ending(const std::string& path, FrontendContext& /*context*/) {
   throw Error(Location{path}, concat("unknown kind of input: the endings are ",
                                      join(frontends, ", ", [](const Frontend& frontend) { return frontend.ending; }),
-                                     " and .contract"));
+                                     ", .contract and .tuning"));
 }
 
 } // namespace

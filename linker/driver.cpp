@@ -1,6 +1,8 @@
 // Runs a link: compiles the inputs (inputs.cpp), and then takes each architecture through the passes (pipeline.cpp).
 // Each architecture is a link of its own, since sources may differ by it.
+#include "abi/support/files.hpp"
 #include "abi/support/text.hpp"
+#include "abi/tuning.hpp"
 #include "frontends/context/observations.hpp"
 #include "frontends/cuda/nvcc.hpp"
 #include "linker/cache/cache.hpp"
@@ -40,6 +42,8 @@ public:
                                   options.compile_commands},
         cache_limit(sources.cache), contracts(read_contract_files(options.inputs)), toolkit(Toolkit::find()) {
     sources.wants_drafts = wants_drafts;
+    for (const std::string& path : options.inputs)
+      if (is_tuning_file(path)) llvm::append_range(tuning, parse_tuning(read_text_file(path), path));
     check_architectures();
     check_pass_names(options);
     create_query_folder();
@@ -47,7 +51,7 @@ public:
     identify_tools(toolkit);
     for (const Architecture architecture : options.architectures)
       for (const std::string& path : options.inputs)
-        if (!is_contract_file(path)) inputs.push_back({path, architecture});
+        if (!is_contract_file(path) && !is_tuning_file(path)) inputs.push_back({path, architecture});
     compile_inputs(inputs, {options, sources, contracts, toolkit});
     for (const InputTask& input : inputs)
       add_timings(report, {{concat("read ", input.path, input.was_cached ? " (cached)" : ""), input.time}});
@@ -62,6 +66,7 @@ public:
   SourceOptions sources;
   CacheLimit cache_limit;
   ContractFiles contracts;
+  std::vector<TunedChoice> tuning;
   Toolkit toolkit;
   /// By architecture, and then in the order of the command line.
   std::vector<InputTask> inputs;
@@ -278,8 +283,11 @@ Module link_architectures(const Job& job, LinkReport& report) {
 Module link(const LinkOptions& options, LinkReport& report) {
   const Job job(options, report);
   const auto link_all = [&](LinkReport& into) { return link_architectures(job, into); };
-  if (job.sources.cache.empty()) return link_all(report);
-  return find_or_link(options, job.toolkit, identify_inputs(job.inputs, job.contracts), report, link_all);
+  Module module = job.sources.cache.empty()
+                      ? link_all(report)
+                      : find_or_link(options, job.toolkit, identify_inputs(job.inputs, job.contracts), report, link_all);
+  apply_tuning(module, job.tuning);
+  return module;
 }
 
 CompiledUnit compile(LinkOptions options, UnitFormat format, LinkReport& report) {
@@ -316,6 +324,7 @@ Inspection inspect(const LinkOptions& options, const std::optional<std::string>&
     partial.add_to(report);
   }
   append(inspection.module, std::exchange(inspection.module, {}));
+  apply_tuning(inspection.module, job.tuning);
   return inspection;
 }
 

@@ -44,6 +44,7 @@ Module describe_functions(const Program& program) {
     if (const auto& code = function.definition().unit->machine_code; code && !code->fits)
       body.architecture = code->architecture;
     if (function.is_kernel) {
+      body.overlaps_launches = defined.safety && defined.safety->overlaps_launches;
       body.uses_dynamic_shared = llvm::any_of(reachable_from({function.ir}),
                                               [](const llvm::GlobalValue* value) { return is_dynamic_shared(*value); });
     }

@@ -43,11 +43,25 @@ std::string quote(std::string_view name) {
   return text + "'";
 }
 
-std::string readable_name(const std::string& symbol) {
-  const std::unique_ptr<char, void (*)(void*)> demangled(
+/// Empty if it is no mangled name.
+static std::string demangle(const std::string& symbol) {
+  const std::unique_ptr<char, void (*)(void*)> text(
       symbol.starts_with("_Z") ? abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr) : nullptr, std::free);
-  if (!demangled) return symbol;
-  std::string_view name = demangled.get();
+  return text ? text.get() : "";
+}
+
+static std::string replace_all(std::string text, std::string_view from, std::string_view to) {
+  for (std::size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size()) text.replace(at, from.size(), to);
+  return text;
+}
+
+std::string readable_name(const std::string& symbol) {
+  // Before GCC 13 the demangler does not know bf16, and since then it has another name for it. So it is shown the code
+  // of a type that no GPU has.
+  std::string demangled = replace_all(demangle(replace_all(symbol, "DF16b", "De")), "decimal128", "bf16");
+  if (demangled.empty()) demangled = demangle(symbol);
+  if (demangled.empty()) return symbol;
+  std::string_view name = demangled;
   if (name.starts_with("void ")) name.remove_prefix(5);
   // The parameters are the last pair of parentheses.
   int depth = 0;

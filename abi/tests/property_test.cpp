@@ -149,6 +149,7 @@ Module generate_module(unsigned seed) {
       body.entry = dice.bytes(10);
       body.image = dice.below(module.images.size());
       body.uses_dynamic_shared = dice.one_in(2);
+      body.overlaps_launches = dice.one_in(2);
     }
   }
   return module;

@@ -67,7 +67,7 @@ std::string outline_assumption(const Assumption& assumption) {
 std::string outline_body(const Body& body) {
   const auto place = [](const Location& location) { return record(location.file, location.line, location.column); };
   return record(body.architecture.number, body.architecture.suffix, outline(body.contract), body.language,
-                place(body.location), body.entry, body.image, body.uses_dynamic_shared,
+                place(body.location), body.entry, body.image, body.uses_dynamic_shared, body.overlaps_launches,
                 list(body.verdicts.all, [&](const Verdict& verdict) {
                   return record(verdict.status, verdict.reason, place(verdict.location));
                 }));
@@ -96,7 +96,7 @@ std::string outline(const Contract& contract) {
   return record(
       contract.kind, contract.name, list(contract.parameters, outline_parameter), outline_type(contract.result),
       join(contract.bound_names, " "), list(contract.constants, outline_constant),
-      list(contract.options, outline_constant), expressions(contract.conditions),
+      list(contract.options, outline_constant), expressions(contract.conditions), expressions(contract.preferences), expressions(std::array{contract.cost}),
       list(contract.assumptions, outline_assumption), contract.is_cooperative, expressions(contract.cluster),
       expressions(contract.block), expressions(contract.grid), expressions(std::array{contract.shared}),
       expressions(contract.requirements), list(contract.inplace, [](const auto& pair) { return expressions(pair); }),

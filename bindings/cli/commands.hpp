@@ -8,6 +8,7 @@ namespace ferrule::cli {
 
 Command inspect_command();
 Command run_command();
+Command tune_command();
 Command doctor_command();
 
 /// For standard error, in the form that the command line has asked for.

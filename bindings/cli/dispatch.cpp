@@ -34,7 +34,7 @@ bool has_flag(const std::vector<std::string>& words, std::string_view flag) {
 
 int dispatch(std::vector<std::string> words) {
   std::vector<Command> commands = compiler_commands();
-  commands.insert(commands.end(), {inspect_command(), run_command(), doctor_command()});
+  commands.insert(commands.end(), {inspect_command(), run_command(), tune_command(), doctor_command()});
   if (words.size() > 1 && words[0] == "help") words = {words[1], "--help"};
   if (words.empty() || asks_for_help(words[0]) || words[0] == "help") {
     (words.empty() ? std::cerr : std::cout) << overview(commands);

@@ -97,7 +97,7 @@ public:
         reinterpret_cast<const FaultRecord*>(program.variable(std::string(fault_variable)).value_or(0));
     setup.unlock();
 
-    Checker checker(name_, shape, std::move(memory));
+    Checker checker(name_, shape, {kernel, shape}, std::move(memory));
     kernel.checker = &checker;
     const Running running(activity_);
     checker.run(record, [&] {

@@ -22,6 +22,9 @@ constexpr std::uint32_t turns_in_a_poll = 4;
 /// A kernel may give up after some tests that fail, and go on. After this many rounds it is taken not to.
 constexpr std::uint32_t max_idle_rounds = 10'000;
 
+/// What the checker knows the cluster's barrier by. It orders accesses as an mbarrier does, and none is at this place.
+constexpr std::uint32_t cluster_barrier = 1;
+
 thread_local Block* running_block = nullptr;
 thread_local Stack scheduler_stack;
 
@@ -35,6 +38,7 @@ enum class State : std::uint8_t {
   AtMeeting,
   AtActiveMask,
   AtWarpgroup,
+  AtClusterBarrier,
   Done,
 };
 
@@ -56,13 +60,30 @@ struct Block::Fiber {
   /// While this is not zero, it is in a loop that tests `mbarrier`.
   std::uint32_t polling_turns = 0;
   std::uint32_t mbarrier = 0;
+  std::uint32_t cluster_arrivals = 0;
 };
+
+ClusterLayout::ClusterLayout(const CompiledKernel& kernel, const LaunchShape& shape)
+    : counts(shape.grid), thread_stride(shape.threads_per_block()), shared_stride(kernel.static_shared + shape.shared) {
+  if (!kernel.needs_fibers || shape.cluster[0] == 0) return;
+  sizes = shape.cluster;
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis) counts[axis] /= sizes[axis];
+  blocks = sizes[0] * sizes[1] * sizes[2];
+  thread_stride = align_up(thread_stride, warpgroup_size);
+  shared_stride = align_up(shared_stride + 1, 1024);
+}
+
+std::array<std::uint32_t, 3> ClusterLayout::place_of(std::uint64_t cluster, std::uint32_t rank) const {
+  std::array<std::uint32_t, 3> place = coordinates(rank, sizes);
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis) place[axis] += coordinates(cluster, counts)[axis] * sizes[axis];
+  return place;
+}
 
 Block::Block(const CompiledKernel& kernel, const LaunchShape& shape, void** parameters, const std::atomic<bool>& stop,
              const Mapping& stacks)
     : kernel_(kernel), shape_(shape), parameters_(parameters), stop_(stop),
-      fibers_(kernel.needs_fibers ? shape.threads_per_block() : 1), stacks_(stacks),
-      shared_(kernel.static_shared + shape.shared) {}
+      layout_(kernel, shape), fibers_(kernel.needs_fibers ? layout_.threads() : 1), members_(layout_.blocks), stacks_(stacks),
+      shared_(layout_.blocks * layout_.shared_stride) {}
 
 Block::~Block() = default;
 
@@ -76,19 +97,24 @@ void Block::start(std::uint64_t index) {
     block.kernel_.entry(&block.current_->thread, block.parameters_);
     block.exit_thread();
   };
-  const std::array<std::uint32_t, 3> place = coordinates(index, shape_.grid);
+  const std::uint32_t threads = kernel_.needs_fibers ? shape_.threads_per_block() : 1;
+  for (std::uint32_t rank = 0; Member& member : members_)
+    member = {std::span(fibers_).subspan(std::size_t{rank++} * layout_.thread_stride, threads), {}, threads,
+              (threads + warp_size - 1) / warp_size};
   for (std::uint32_t thread = 0; thread < fibers_.size(); ++thread) {
+    const std::uint32_t rank = thread / layout_.thread_stride;
+    if (thread % layout_.thread_stride >= threads) continue;
     // Stacks that start a whole number of pages apart would all compete for the same cache sets.
     const std::uint64_t size = kernel_.stack_size - std::uint64_t{thread} % 32 * 128;
     std::byte* top = stacks_.part(thread) + size;
     Fiber& fiber = fibers_[thread];
-    fiber.thread = {coordinates(thread, shape_.block),
+    fiber.thread = {coordinates(thread % layout_.thread_stride, shape_.block),
                     shape_.block,
-                    place,
+                    layout_.place_of(index, rank),
                     shape_.grid,
                     thread,
                     shape_.shared,
-                    shared_.part(0),
+                    shared_.part(0) + rank * layout_.shared_stride,
                     top,
                     &stop_,
                     this};
@@ -96,38 +122,44 @@ void Block::start(std::uint64_t index) {
     fiber.state = State::Ready;
     fiber.copies.clear();
     fiber.bulk_stores.clear();
-    fiber.polling_turns = 0;
+    fiber.polling_turns = fiber.cluster_arrivals = 0;
   }
-  barriers_ = {};
-  warpgroups_ = {};
+  warpgroups_.assign(fibers_.size() / warpgroup_size + 1, 0);
   mbarriers_.clear();
-  if (checker() != nullptr) checker()->start_block(index, {shared_.part(0), kernel_.static_shared + shape_.shared});
-  live_threads_ = fibers_.size();
-  live_warps_ = (fibers_.size() + warp_size - 1) / warp_size;
+  if (checker() != nullptr) checker()->start_block(index, {shared_.part(0), layout_.blocks * layout_.shared_stride});
+  cluster_arrivals_lacking_ = live_threads_ = threads * layout_.blocks;
+  cluster_phase_ = 0;
 }
 
 std::optional<Diagnostic> Block::run(std::uint64_t index) {
   start(index);
   bool moved = true;
   std::uint32_t idle_rounds = 0;
-  while (moved && live_warps_ != 0 && !abandoned_ && !stop_.load(std::memory_order_relaxed)) {
+  while (moved && live_threads_ != 0 && !abandoned_ && !stop_.load(std::memory_order_relaxed)) {
     moved = has_progressed_ = false;
     if (++idle_rounds > max_idle_rounds) break;
-    for (std::size_t first = 0; first < fibers_.size() && !abandoned_; first += warp_size)
-      moved |= run_warp(warp_of(fibers_[first]));
+    for (const Member& member : members_)
+      for (std::size_t first = 0; first < member.fibers.size() && !abandoned_; first += warp_size)
+        moved |= run_warp(warp_of(member.fibers[first]));
     if (has_progressed_) idle_rounds = 0;
   }
-  for (const Fiber& fiber : fibers_)
-    forget_frames(fiber.context, stacks_.part(fiber.thread.index) + kernel_.stack_size);
+  for (const Member& member : members_)
+    for (const Fiber& fiber : member.fibers)
+      forget_frames(fiber.context, stacks_.part(fiber.thread.index) + kernel_.stack_size);
   if (!moved) return describe_deadlock();
   if (!bad_address_) return fault_;
   const bool overflowed = stacks_.contains(reinterpret_cast<std::uintptr_t>(*bad_address_));
   return describe_fault(overflowed ? "overflowed its stack" : "accessed an invalid or misaligned address", {});
 }
 
+Block::Member& Block::member_of(const Fiber& fiber) {
+  return members_[members_.size() == 1 ? 0 : fiber.thread.index / layout_.thread_stride];
+}
+
 std::span<Block::Fiber> Block::warp_of(const Fiber& fiber) {
-  const std::size_t first = static_cast<std::size_t>(&fiber - fibers_.data()) / warp_size * warp_size;
-  return std::span(fibers_).subspan(first, std::min<std::size_t>(warp_size, fibers_.size() - first));
+  const std::span<Fiber> block = member_of(fiber).fibers;
+  const std::size_t first = static_cast<std::size_t>(&fiber - block.data()) / warp_size * warp_size;
+  return block.subspan(first, std::min<std::size_t>(warp_size, block.size() - first));
 }
 
 /// Gives each lane that can move one turn, and returns whether anything happened.
@@ -139,9 +171,10 @@ bool Block::run_warp(std::span<Fiber> warp) {
     moved = true;
     if (abandoned_) return true;
   }
-  if (moved && std::ranges::all_of(warp, [](const Fiber& lane) { return lane.state == State::Done; })) --live_warps_;
+  Member& member = member_of(warp.front());
+  if (moved && std::ranges::all_of(warp, [](const Fiber& lane) { return lane.state == State::Done; })) --member.live_warps;
   moved |= settle_stalled(warp);
-  settle_barriers();
+  settle_barriers(member);
   return moved;
 }
 
@@ -209,9 +242,10 @@ bool Block::settle_stalled(std::span<Fiber> warp) {
     return lane.state == State::Done || (lane.state == State::Arriving && lane.awaited == first->awaited);
   };
   if (first == warp.end() || !std::ranges::all_of(warp, is_with_first)) return false;
-  Barrier& barrier = barriers_[first->awaited];
+  Member& member = member_of(*first);
+  Barrier& barrier = member.barriers[first->awaited];
   ++barrier.warps;
-  if (checker() != nullptr) checker()->arrive(first->awaited, first->thread.index / warp_size, first->operands[1] != 0);
+  if (checker() != nullptr) checker()->arrive(first->awaited + member.fibers.front().thread.index, first->thread.index / warp_size, first->operands[1] != 0);
   barrier.expected_warps = static_cast<std::uint32_t>(first->operands[0] / warp_size);
   for (Fiber& fiber : warp) {
     if (fiber.state == State::Done) continue;
@@ -221,16 +255,16 @@ bool Block::settle_stalled(std::span<Fiber> warp) {
   return true;
 }
 
-void Block::settle_barriers() {
-  for (std::uint32_t number = 0; number < barriers_.size(); ++number) {
-    Barrier& barrier = barriers_[number];
-    if (barrier.warps == 0 || barrier.warps < (barrier.expected_warps != 0 ? barrier.expected_warps : live_warps_))
+void Block::settle_barriers(Member& member) {
+  for (std::uint32_t number = 0; number < member.barriers.size(); ++number) {
+    Barrier& barrier = member.barriers[number];
+    if (barrier.warps == 0 || barrier.warps < (barrier.expected_warps != 0 ? barrier.expected_warps : member.live_warps))
       continue;
     if (checker() != nullptr) {
-      checker()->complete_barrier(number);
-      if (barrier.expected_warps == 0 && !abandoned_) abandoned_ = (fault_ = find_split(number)).has_value();
+      checker()->complete_barrier(number + member.fibers.front().thread.index);
+      if (barrier.expected_warps == 0 && !abandoned_) abandoned_ = (fault_ = find_split(member, number)).has_value();
     }
-    for (Fiber& fiber : fibers_) {
+    for (Fiber& fiber : member.fibers) {
       if (fiber.state != State::AtBarrier || fiber.awaited != number) continue;
       fiber.result = std::uint64_t{barrier.votes.all} << 32 | barrier.votes.yes;
       fiber.state = State::Ready;
@@ -239,16 +273,16 @@ void Block::settle_barriers() {
   }
 }
 
-std::optional<Diagnostic> Block::find_split(std::uint32_t barrier) const {
+std::optional<Diagnostic> Block::find_split(const Member& member, std::uint32_t barrier) const {
   const auto is_there = [&](const Fiber& fiber) { return fiber.state == State::AtBarrier && fiber.awaited == barrier; };
-  const auto first = std::ranges::find_if(fibers_, is_there);
-  if (first == fibers_.end()) return std::nullopt;
+  const auto first = std::ranges::find_if(member.fibers, is_there);
+  if (first == member.fibers.end()) return std::nullopt;
   const std::string& opcode = first->point->opcode;
   const bool is_aligned = opcode.starts_with("bar.") || opcode.ends_with(".aligned");
-  const auto absent = std::ranges::find_if(fibers_, [&](const Fiber& fiber) {
+  const auto absent = std::ranges::find_if(member.fibers, [&](const Fiber& fiber) {
     return fiber.state == State::Done || (is_aligned && is_there(fiber) && fiber.point != first->point);
   });
-  if (absent == fibers_.end()) return std::nullopt;
+  if (absent == member.fibers.end()) return std::nullopt;
   const bool has_left = absent->state == State::Done;
   return Diagnostic{Severity::Error,
                     {},
@@ -259,7 +293,7 @@ std::optional<Diagnostic> Block::find_split(std::uint32_t barrier) const {
 }
 
 Block::Votes Block::arrive(const WaitPoint& point, std::uint32_t barrier, std::uint32_t count, bool waits, bool vote) {
-  if (barrier >= barriers_.size() || count % warp_size != 0)
+  if (barrier >= members_.front().barriers.size() || count % warp_size != 0)
     fault([&] {
       return Note{point.location,
                   concat("used barrier ", barrier, " for ", count, " threads; barriers are 0 to 15, for whole warps")};
@@ -305,6 +339,38 @@ void Block::meet_warpgroup(const WaitPoint& point) {
   for (Fiber& fiber : std::span(fibers_).subspan(group * warpgroup_size, warpgroup_size)) fiber.state = State::Ready;
 }
 
+void Block::settle_cluster_barrier() {
+  if (--cluster_arrivals_lacking_ != 0) return;
+  ++cluster_phase_;
+  cluster_arrivals_lacking_ = live_threads_;
+  if (checker() != nullptr) checker()->end_phase(cluster_barrier);
+  for (Fiber& fiber : fibers_)
+    if (fiber.state == State::AtClusterBarrier) fiber.state = State::Ready;
+}
+
+void Block::arrive_in_cluster() {
+  ++current_->cluster_arrivals;
+  if (checker() != nullptr) checker()->signal(current_->thread, cluster_barrier);
+  settle_cluster_barrier();
+}
+
+void Block::wait_for_cluster(const WaitPoint& point) {
+  if (current_->cluster_arrivals > cluster_phase_) {
+    current_->state = State::AtClusterBarrier;
+    current_->point = &point;
+    suspend();
+  }
+  if (checker() != nullptr) checker()->observe_phase(current_->thread, cluster_barrier);
+}
+
+std::int64_t Block::distance_to_block(std::uint64_t address, std::uint32_t rank, const WaitPoint& point) {
+  if (rank >= layout_.blocks)
+    fault([&] { return Note{point.location, concat("named block ", rank, " of a cluster of ", layout_.blocks)}; });
+  if (layout_.blocks == 1) return 0;
+  const auto stride = static_cast<std::int64_t>(layout_.shared_stride);
+  return (rank - find_in_shared(address, 0, 1, point) / stride) * stride;
+}
+
 AsyncCopies& Block::copies() { return current_->copies; }
 BulkStores& Block::bulk_stores() { return current_->bulk_stores; }
 
@@ -312,11 +378,12 @@ std::uint32_t Block::find_in_shared(std::uint64_t address, std::uint64_t bytes, 
                                     const WaitPoint& point) {
   const std::uint64_t offset = address - address_of(shared_.part(0));
   const std::uint64_t size = kernel_.static_shared + shape_.shared;
-  if (offset <= size && bytes <= size - offset && offset % align == 0) return static_cast<std::uint32_t>(offset);
+  const std::uint64_t in_block = layout_.blocks > 1 && offset / layout_.shared_stride < layout_.blocks ? offset % layout_.shared_stride : offset;
+  if (in_block <= size && bytes <= size - in_block && offset % align == 0) return static_cast<std::uint32_t>(offset);
   fault([&] {
     return Note{point.location,
                 concat("gave ", quote(point.opcode), ' ', plural(bytes, "byte"), " from byte ",
-                       static_cast<std::int64_t>(offset), " of shared memory, which ",
+                       static_cast<std::int64_t>(in_block), " of shared memory, which ",
                        offset % align != 0 ? concat("is not aligned to ", align, " bytes") : concat("has ", size))};
   });
 }
@@ -339,15 +406,21 @@ void Block::poll(const WaitPoint& point, std::uint32_t mbarrier) {
 }
 
 /// The last thread to leave does it, since only a fiber can have a fault.
-void Block::finish_bulk_stores() {
-  for (Fiber& fiber : fibers_) {
+void Block::finish_block(Member& member) {
+  for (Fiber& fiber : member.fibers) {
     fiber.bulk_stores.commit();
     fiber.bulk_stores.wait_until_written(0);
   }
+  // The other blocks of its cluster must no longer use its shared memory.
+  if (members_.size() > 1) std::fill_n(current_->thread.shared, layout_.shared_stride, std::byte{0xff});
 }
 
 void Block::exit_thread() {
-  if (!abandoned_ && --live_threads_ == 0) finish_bulk_stores();
+  if (!abandoned_) {
+    --live_threads_;
+    if (Member& member = member_of(*current_); --member.live_threads == 0) finish_block(member);
+    if (live_threads_ != 0 && current_->cluster_arrivals == cluster_phase_) settle_cluster_barrier();
+  }
   current_->state = State::Done;
   suspend();
   std::abort();

@@ -1,4 +1,4 @@
-// Runs one block of a kernel on one core.
+// Runs one block of a kernel on one core, or all blocks of one cluster.
 //
 // Threads that never wait for each other run one after another, in a loop that is compiled into the kernel. Otherwise
 // each thread is a fiber, and runs until it reaches a barrier, a warp operation, or an access that another thread may
@@ -6,6 +6,9 @@
 //
 // A wait on an mbarrier is a loop in the kernel, whose thread can always move. So a block is also deadlocked if for
 // many rounds its threads have done nothing but test mbarriers that have not changed.
+//
+// The blocks of a cluster run as if they were one larger block. Their threads are numbered through, with each block's
+// rounded up to whole warpgroups, and their shared memories lie one after another. Each keeps its own barriers.
 #pragma once
 
 #include "bindings/cpu/mapping.hpp"
@@ -28,7 +31,7 @@ struct ThreadState {
   std::array<std::uint32_t, 3> ntid;
   std::array<std::uint32_t, 3> ctaid;
   std::array<std::uint32_t, 3> nctaid;
-  /// Within the block.
+  /// Within the cluster, as ClusterLayout numbers them.
   std::uint32_t index;
   std::uint32_t dynamic_shared;
   std::byte* shared;
@@ -76,6 +79,23 @@ struct CompiledKernel {
   Checker* checker = nullptr;
 };
 
+/// The blocks that run together. That is one, unless they form clusters and can wait for each other.
+struct ClusterLayout {
+  ClusterLayout(const CompiledKernel& kernel, const LaunchShape& shape);
+
+  std::uint32_t threads() const { return blocks * thread_stride; }
+  /// The coordinates in the grid of a cluster's block.
+  std::array<std::uint32_t, 3> place_of(std::uint64_t cluster, std::uint32_t rank) const;
+
+  std::array<std::uint32_t, 3> sizes = {1, 1, 1};
+  /// How many clusters the grid has.
+  std::array<std::uint32_t, 3> counts;
+  std::uint32_t blocks = 1;
+  /// From one block to the next.
+  std::uint32_t thread_stride;
+  std::uint64_t shared_stride;
+};
+
 class Block {
 public:
   /// `stacks` has a part of the kernel's stack size for each thread, or just one if it needs no fibers.
@@ -85,7 +105,7 @@ public:
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
 
-  /// Returns the fault, if there is one.
+  /// Runs the cluster that comes `index`th. Returns the fault, if there is one.
   std::optional<Diagnostic> run(std::uint64_t index);
 
   // For the running thread:
@@ -101,9 +121,15 @@ public:
   std::uint32_t active_mask(const WaitPoint& point);
   /// Waits for the rest of the warpgroup, and orders no accesses.
   void meet_warpgroup(const WaitPoint& point);
+  void arrive_in_cluster();
+  void wait_for_cluster(const WaitPoint& point);
+  /// From an address in any block's shared memory to the same place in that of the block `rank`.
+  std::int64_t distance_to_block(std::uint64_t address, std::uint32_t rank, const WaitPoint& point);
+  const LaunchShape& shape() const { return shape_; }
   AsyncCopies& copies();
   BulkStores& bulk_stores();
-  /// Where in shared memory these bytes start. It is a fault if they are elsewhere or misaligned.
+  std::uint64_t shared_start() const { return reinterpret_cast<std::uintptr_t>(shared_.part(0)); }
+  /// How far from shared_start() these bytes start. It is a fault if they are elsewhere or misaligned.
   std::uint32_t find_in_shared(std::uint64_t address, std::uint64_t bytes, std::uint64_t align, const WaitPoint& point);
   /// By their place in shared memory.
   std::map<std::uint32_t, Mbarrier>& mbarriers() { return mbarriers_; }
@@ -142,16 +168,26 @@ private:
     Votes votes;
   };
 
+  /// One block of the cluster.
+  struct Member {
+    std::span<Fiber> fibers;
+    std::array<Barrier, 16> barriers;
+    std::uint32_t live_threads = 0;
+    std::uint32_t live_warps = 0;
+  };
+
   void start(std::uint64_t index);
-  void finish_bulk_stores();
+  Member& member_of(const Fiber& fiber);
+  void finish_block(Member& member);
+  void settle_cluster_barrier();
   bool run_warp(std::span<Fiber> warp);
   void resume(Fiber& fiber);
   void suspend();
   std::span<Fiber> warp_of(const Fiber& fiber);
   void settle_meeting(std::span<Fiber> warp, std::uint32_t mask);
   bool settle_stalled(std::span<Fiber> warp);
-  void settle_barriers();
-  std::optional<Diagnostic> find_split(std::uint32_t barrier) const;
+  void settle_barriers(Member& member);
+  std::optional<Diagnostic> find_split(const Member& member, std::uint32_t barrier) const;
   Diagnostic describe_fault(const std::string& what, const Location& location) const;
   void record_fault(const Note& fault) { fault_ = describe_fault(fault.text, fault.location); }
   Diagnostic describe_deadlock() const;
@@ -160,20 +196,23 @@ private:
   const LaunchShape& shape_;
   void** parameters_;
   const std::atomic<bool>& stop_;
+  const ClusterLayout layout_;
   std::vector<Fiber> fibers_;
+  std::vector<Member> members_;
   const Mapping& stacks_;
   Mapping shared_;
 
   Fiber* current_ = nullptr;
   void* scheduler_ = nullptr;
-  std::array<Barrier, 16> barriers_;
+  /// Of the cluster's barrier: how often it has completed, and how many threads it still waits for.
+  std::uint32_t cluster_phase_ = 0;
+  std::uint32_t cluster_arrivals_lacking_ = 0;
   /// How many threads of each wait for the rest.
-  std::array<std::uint32_t, max_block_threads / warpgroup_size> warpgroups_{};
+  std::vector<std::uint32_t> warpgroups_;
   std::map<std::uint32_t, Mbarrier> mbarriers_;
   /// In this round of turns.
   bool has_progressed_ = false;
   std::uint32_t live_threads_ = 0;
-  std::uint32_t live_warps_ = 0;
   bool abandoned_ = false;
   std::optional<const void*> bad_address_;
   std::optional<Diagnostic> fault_;

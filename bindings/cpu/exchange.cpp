@@ -11,10 +11,12 @@ bool exchange(ptx::Site& site, HostMachine& machine, llvm::ArrayRef<ptx::Operand
   llvm::BasicBlock& entry = site.frame().function().getEntryBlock();
   llvm::Value* registers =
       llvm::IRBuilder<>(&entry, entry.begin())
-          .CreateAlloca(llvm::ArrayType::get(ir.getInt64Ty(), std::max(inputs.size(), outputs.size())));
+          .CreateAlloca(llvm::ArrayType::get(ir.getInt64Ty(), std::max(inputs.size() + others.size(), outputs.size())));
   const auto place = [&](std::size_t index) { return ir.CreateConstGEP1_64(ir.getInt64Ty(), registers, index); };
   for (const auto& [index, input] : llvm::enumerate(inputs))
     ir.CreateStore(ir.CreateZExt(site.read(input, DataType::untyped(bits)), ir.getInt64Ty()), place(index));
+  for (std::size_t index = 3; index < others.size(); ++index)
+    ir.CreateStore(ir.CreateZExt(others[index], ir.getInt64Ty()), place(inputs.size() + index - 3));
   llvm::SmallVector<llvm::Value*, 4> operands(others);
   operands.resize(3, ir.getInt64(0));
   operands.push_back(registers);

@@ -104,9 +104,10 @@ void abandon_grid() {
 
 void run_grid(const CompiledKernel& kernel, const LaunchShape& shape, void** parameters, std::atomic<bool>& stop,
               std::recursive_mutex& setup) {
-  const std::uint64_t blocks = shape.blocks();
+  const ClusterLayout cluster(kernel, shape);
+  const std::uint64_t blocks = shape.blocks() / cluster.blocks;
   const std::uint64_t most =
-      std::min(kernel.needs_fibers ? max_fibers / shape.threads_per_block() : max_fibers, max_workers);
+      std::min(kernel.needs_fibers ? max_fibers / cluster.threads() : max_fibers, max_workers);
   if (shape.is_cooperative && blocks > most)
     throw Error(concat("cannot launch ", quote(kernel.name), ": its ", blocks,
                        " blocks must run at once, and the CPU device can run ", most));
@@ -118,7 +119,7 @@ void run_grid(const CompiledKernel& kernel, const LaunchShape& shape, void** par
   // Blocks start in order, as on a GPU, so that one may wait for those before it. Those that never wait go in runs.
   const std::uint64_t run_length = kernel.needs_fibers ? 1 : std::clamp<std::uint64_t>(blocks / (64 * workers), 1, 256);
   std::atomic<std::uint64_t> next = 0;
-  auto stacks = take_stacks(kernel.stack_size, kernel.needs_fibers ? shape.threads_per_block() : 1, workers);
+  auto stacks = take_stacks(kernel.stack_size, kernel.needs_fibers ? cluster.threads() : 1, workers);
   const auto work = [&](std::uint64_t worker) {
     const SignalStack signal_stack;
     std::unique_ptr<Mapping>& own = stacks->by_worker[worker];

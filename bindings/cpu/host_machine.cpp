@@ -45,6 +45,37 @@ constexpr auto dimension_registers = std::to_array<std::pair<std::string_view, s
     {"nctaid", offsetof(ThreadState, nctaid)},
 });
 
+using Dimensions = std::array<std::uint32_t, 3>;
+
+std::uint64_t linear(const Dimensions& place, const Dimensions& sizes) {
+  return place[0] + sizes[0] * (place[1] + sizes[1] * place[2]);
+}
+
+/// Without the clause, each block is a cluster.
+Dimensions cluster_of(const ThreadState& thread) {
+  const Dimensions& sizes = thread.block->shape().cluster;
+  return sizes[0] != 0 ? sizes : Dimensions{1, 1, 1};
+}
+
+/// Each from a block's coordinate, the grid's size and the cluster's, on one axis.
+constexpr auto cluster_registers =
+    std::to_array<std::pair<std::string_view, std::uint32_t (*)(std::uint32_t, std::uint32_t, std::uint32_t)>>({
+        {"clusterid", [](auto block, auto, auto size) { return block / size; }},
+        {"nclusterid", [](auto, auto grid, auto size) { return grid / size; }},
+        {"cluster_ctaid", [](auto block, auto, auto size) { return block % size; }},
+        {"cluster_nctaid", [](auto, auto, auto size) { return size; }},
+    });
+
+std::uint64_t cluster_rank(const ThreadState& thread) {
+  const Dimensions sizes = cluster_of(thread);
+  return linear({thread.ctaid[0] % sizes[0], thread.ctaid[1] % sizes[1], thread.ctaid[2] % sizes[2]}, sizes);
+}
+
+std::uint64_t cluster_blocks(const ThreadState& thread) {
+  const Dimensions sizes = cluster_of(thread);
+  return std::uint64_t{sizes[0]} * sizes[1] * sizes[2];
+}
+
 std::uint64_t lane_bit(const ThreadState& thread) { return std::uint64_t{1} << thread.index % warp_size; }
 std::uint64_t nanoseconds(const ThreadState& /*thread*/) {
   return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
@@ -52,7 +83,7 @@ std::uint64_t nanoseconds(const ThreadState& /*thread*/) {
 
 constexpr auto other_registers = std::to_array<std::pair<std::string_view, std::uint64_t (*)(const ThreadState&)>>({
     {"laneid", [](const ThreadState& thread) -> std::uint64_t { return thread.index % warp_size; }},
-    {"warpid", [](const ThreadState& thread) -> std::uint64_t { return thread.index / warp_size; }},
+    {"warpid", [](const ThreadState& thread) -> std::uint64_t { return linear(thread.tid, thread.ntid) / warp_size; }},
     {"nwarpid", [](const ThreadState&) -> std::uint64_t { return max_block_threads / warp_size; }},
     {"smid", [](const ThreadState&) -> std::uint64_t { return 0; }},
     {"nsmid", [](const ThreadState&) -> std::uint64_t { return 1; }},
@@ -62,6 +93,8 @@ constexpr auto other_registers = std::to_array<std::pair<std::string_view, std::
     {"lanemask_ge", [](const ThreadState& thread) { return ~(lane_bit(thread) - 1); }},
     {"lanemask_gt", [](const ThreadState& thread) { return ~(2 * lane_bit(thread) - 1); }},
     {"dynamic_smem_size", [](const ThreadState& thread) -> std::uint64_t { return thread.dynamic_shared; }},
+    {"cluster_ctarank", cluster_rank},
+    {"cluster_nctarank", cluster_blocks},
     {"clock", nanoseconds},
     {"clock64", nanoseconds},
     {"globaltimer", nanoseconds},
@@ -98,9 +131,17 @@ bool HostMachine::lift(ptx::Site& site) {
 Value* HostMachine::read_special_register(ptx::Site& site, std::string_view name) {
   llvm::IRBuilder<>& ir = site.ir();
   const auto [stem, axis] = llvm::StringRef(name).split('.');
+  const std::size_t place = axis.size() == 1 ? std::string_view("xyz").find(axis[0]) : std::string_view::npos;
   for (const auto& [known, offset] : dimension_registers)
-    if (known == std::string_view(stem) && axis.size() == 1 && axis[0] >= 'x' && axis[0] <= 'z')
-      return ir.CreateLoad(ir.getInt32Ty(), thread_member(ir, offset + sizeof(std::uint32_t) * (axis[0] - 'x')));
+    if (known == std::string_view(stem) && place != std::string_view::npos)
+      return ir.CreateLoad(ir.getInt32Ty(), thread_member(ir, offset + sizeof(std::uint32_t) * place));
+  for (const auto& [known, derive] : cluster_registers) {
+    if (known != std::string_view(stem) || place == std::string_view::npos) continue;
+    const auto read = [derive = derive, place](ThreadState& thread, const Operands&) {
+      return derive(thread.ctaid[place], thread.nctaid[place], cluster_of(thread)[place]);
+    };
+    return ir.CreateTrunc(call(ir, read), ir.getInt32Ty());
+  }
   for (const auto& [known, read] : other_registers) {
     if (known != name) continue;
     Value* value = call(ir, [read = read](ThreadState& thread, const Operands&) { return read(thread); });

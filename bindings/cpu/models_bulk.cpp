@@ -1,4 +1,4 @@
-// Bulk and tensor copies between global memory and the block's own shared memory, and the making of tensor maps.
+// Bulk and tensor copies between global memory and shared memory, and the making of tensor maps.
 #include "abi/support/text.hpp"
 #include "bindings/cpu/checker/checker.hpp"
 #include "bindings/cpu/exchange.hpp"
@@ -96,11 +96,16 @@ struct CopyInstruction {
   AccessSite destination{};
 };
 
-bool has_model(const Site& site) { return operation_as_assembly(site.instruction().opcode) != Operation::Unmodelled; }
+constexpr llvm::StringLiteral multicast = ".multicast::cluster";
+
+bool has_model(const Site& site) {
+  const auto [before, after] = llvm::StringRef(site.instruction().opcode).split(multicast);
+  return operation_as_assembly((before + after).str()) != Operation::Unmodelled;
+}
 
 // cp.async.bulk [to], [from], bytes{, [mbarrier]}{, cache policy}
 bool copy_bytes(Site& site, HostMachine& machine) {
-  if (!has_model(site)) return false;
+  if (!has_model(site) || site.has(multicast.drop_front())) return false;
   const CopyInstruction self(site, machine);
   const Reduction reduction = self.reduces ? reduction_of(site, site.type()) : Reduction();
   if (self.reduces && (self.is_load || reduction.element_size == 0)) return false;
@@ -125,18 +130,19 @@ bool copy_bytes(Site& site, HostMachine& machine) {
   return true;
 }
 
-// cp.async.bulk.tensor [to], [map, {x, y}], [mbarrier]{, cache policy};  ... [map, {x, y}], [from]{, cache policy}
+// cp.async.bulk.tensor [to], [map, {x, y}], [mbarrier]{, blocks}{, cache policy};  ... [map, {x, y}], [from]{, cache policy}
 bool copy_box(Site& site, HostMachine& machine) {
   if (!has_model(site)) return false;
   const CopyInstruction self(site, machine);
   const ptx::Operand& tensor = site.operand(self.is_load ? 1 : 0);
   if (tensor.parts.size() != 2) return false;
+  const bool is_multicast = site.has(multicast.drop_front());
   const llvm::ArrayRef<ptx::Operand> coordinates = registers_of(tensor.parts[1]);
   std::array<Reduction, tensor_elements.size()> reductions;
   for (const auto& [number, name] : llvm::enumerate(tensor_elements))
     reductions[number] = reduction_of(site, DataType::named(name));
 
-  const auto work = [self, reductions, rank = coordinates.size()](ThreadState& thread, const u64* given,
+  const auto work = [self, reductions, is_multicast, rank = coordinates.size()](ThreadState& thread, const u64* given,
                                                                   const Operands& in) {
     const auto map = MemoryPort(thread, self.map_read).read_as<HostTensorMap>(in[0]);
     if (!map.is_valid() || map.last_axis + 1 != rank || (self.reduces && reductions[map.elemtype].element_size == 0))
@@ -149,16 +155,22 @@ bool copy_box(Site& site, HostMachine& machine) {
                 [&] { return concat("the innermost coordinate ", corner[0], ", which is no multiple of 16 bytes"); });
     if (const std::int64_t least = std::ranges::min(corner); !self.is_load && least < 0)
       self.fail(thread, [&] { return concat("the coordinate ", least, ", but only a load may have a negative one"); });
-    const u64 tile = thread.block->find_in_shared(in[1], map.tile_bytes(), tile_align, self.point);
-    self.issue(thread, in[2], map.box_bytes(), [&](BulkCopy& copy) {
-      map.describe_copy(copy, self.is_load, corner, address_of(thread.shared), tile);
-      if (self.reduces) copy.reduction = &reductions[map.elemtype];
-    });
+    const auto copy_to = [&](std::int64_t distance) {
+      const u64 tile = thread.block->find_in_shared(in[1] + distance, map.tile_bytes(), tile_align, self.point);
+      self.issue(thread, in[2] + distance, map.box_bytes(), [&](BulkCopy& copy) {
+        map.describe_copy(copy, self.is_load, corner, thread.block->shared_start(), tile);
+        if (self.reduces) copy.reduction = &reductions[map.elemtype];
+      });
+    };
+    if (!is_multicast) return copy_to(0);
+    for (u64 blocks = given[rank]; blocks != 0; blocks &= blocks - 1)
+      copy_to(thread.block->distance_to_block(in[1], std::countr_zero(blocks), self.point));
   };
-  const std::array<Value*, 3> addresses = {
+  const std::array<Value*, 4> others = {
       site.address(tensor, Space::Generic), site.address(site.operand(self.is_load ? 0 : 1), Space::Shared),
-      self.is_load ? site.address(site.operand(2), Space::Shared) : site.ir().getInt64(0)};
-  return exchange(site, machine, coordinates, {}, 32, addresses, work);
+      self.is_load ? site.address(site.operand(2), Space::Shared) : site.ir().getInt64(0),
+      is_multicast ? site.read(3, DataType::untyped(16)) : site.ir().getInt16(0)};
+  return exchange(site, machine, coordinates, {}, 32, others, work);
 }
 
 bool commit(Site& site, HostMachine& machine) {

@@ -1,4 +1,4 @@
-// Barriers, warp operations, and the ways in which a thread ends.
+// Barriers, warp operations, clusters, and the ways in which a thread ends.
 #include "bindings/cpu/host_machine.hpp"
 #include "frontends/ir/target.hpp"
 
@@ -146,6 +146,33 @@ bool barrier(Site& site, HostMachine& machine) {
          site.write(0, site.has("popc") ? ir.CreateTrunc(result, ir.getInt32Ty()) : ir.CreateIsNotNull(result));
 }
 
+/// An arrival always releases, even if it says `.relaxed`.
+bool cluster_barrier(Site& site, HostMachine& machine) {
+  const WaitPoint& point = machine.add_wait_point(site);
+  machine.call_waiting(site.ir(), [&point, waits = site.has("wait")](ThreadState& thread, const Operands&) {
+    if (waits)
+      thread.block->wait_for_cluster(point);
+    else
+      thread.block->arrive_in_cluster();
+    return 0;
+  });
+  return true;
+}
+
+// mapa d, a, rank. A shared address counts from the start of the block's own memory, so another block's may be negative.
+bool map_address(Site& site, HostMachine& machine) {
+  llvm::IRBuilder<>& ir = site.ir();
+  const WaitPoint& point = machine.add_wait_point(site);
+  Value* given = site.read_bits(1, site.type());
+  Value* distance = machine.call_waiting(
+      ir,
+      [&point](ThreadState& thread, const Operands& in) {
+        return thread.block->distance_to_block(in[0], static_cast<std::uint32_t>(in[1]), point);
+      },
+      {ir.CreateIntToPtr(given, ir.getPtrTy(static_cast<unsigned>(site.space()))), read_word(site, 2)});
+  return site.write(0, ir.CreateAdd(given, ir.CreateTrunc(distance, given->getType())));
+}
+
 bool end_block(Site& site) {
   site.ir().CreateUnreachable();
   site.frame().start_block();
@@ -182,6 +209,8 @@ constexpr auto models = std::to_array<HostModel>({
     {"bar.cta.red", barrier, bar_modifiers},
     {"barrier.red", barrier, barrier_modifiers},
     {"barrier.cta.red", barrier, barrier_modifiers},
+    {"barrier.cluster", cluster_barrier, "*"},
+    {"mapa", map_address, "*"},
     {"exit", exit_thread},
     {"trap", trap},
     {"brkpt", trap},

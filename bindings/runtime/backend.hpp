@@ -4,6 +4,7 @@
 #include "abi/module.hpp"
 #include "abi/tensor_map.hpp"
 
+#include <functional>
 #include <memory>
 
 namespace ferrule {
@@ -31,6 +32,8 @@ struct LaunchShape {
   std::array<std::uint32_t, 3> cluster = {};
   /// Its blocks must all run at once.
   bool is_cooperative = false;
+  /// As in Body.
+  bool overlaps_launches = false;
 
   std::uint64_t blocks() const { return std::uint64_t{grid[0]} * grid[1] * grid[2]; }
   std::uint32_t threads_per_block() const { return block[0] * block[1] * block[2]; }
@@ -107,6 +110,9 @@ public:
 class Backend {
 public:
   virtual ~Backend() = default;
+
+  /// Returns what does again the work that `enqueue` gives the stream, without the host's part of it where that can be.
+  virtual std::function<void()> record(StreamHandle /*stream*/, const std::function<void()>& enqueue) { return enqueue; }
 
   virtual const DeviceProperties& properties() const = 0;
   /// False once `cudaDeviceReset` or `fork` has taken its context away. Then only `release` may be called.

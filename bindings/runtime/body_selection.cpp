@@ -6,6 +6,8 @@
 #include "abi/support/text.hpp"
 
 #include <algorithm>
+#include <ranges>
+#include <utility>
 
 namespace ferrule {
 namespace {
@@ -24,6 +26,33 @@ bool seems_to_take(const LaunchPlan& plan, std::size_t slot, std::span<const Arg
 
 std::ptrdiff_t count_taken(const LaunchPlan& plan, std::span<const Argument> arguments) {
   return std::ranges::count_if(plan.arrays, [&](std::size_t slot) { return seems_to_take(plan, slot, arguments); });
+}
+
+/// The bodies in the order in which to try them: those that are preferred, then those with a cost from the least up,
+/// then the rest. Equals keep their order, so a body with limits stays before the one that takes over past them.
+std::vector<const LaunchPlan*> rank(std::span<const LaunchPlan* const> bodies, std::span<const Argument> arguments,
+                                    const DeviceProperties& device) {
+  constexpr Integer beyond_any_cost = Integer{1} << 64;
+  std::vector<std::pair<Integer, const LaunchPlan*>> ranked;
+  std::optional<BoundArguments> bound;
+  std::size_t family = 0;
+  for (const LaunchPlan* body : bodies) {
+    Integer& cost = ranked.emplace_back(beyond_any_cost, body).first;
+    if (count_taken(*body, arguments) != std::ssize(body->arrays)) continue;
+    // Whatever is wrong with the arguments is reported once a body is tried.
+    Diagnostics().attempt([&] {
+      if (std::exchange(family, body->family) != body->family || !bound) bound.emplace(*body, arguments, device);
+      const auto holds = [&](const Expression& condition) { return evaluate(condition, *bound).value_or(0) != 0; };
+      if (std::ranges::any_of(body->contract.preferences, holds))
+        cost = -beyond_any_cost;
+      else if (body->contract.cost)
+        cost = evaluate(*body->contract.cost, *bound).value_or(beyond_any_cost);
+    });
+  }
+  // The plans lie in one array, in their order.
+  std::ranges::sort(ranked);
+  const auto plans = std::views::values(ranked);
+  return {plans.begin(), plans.end()};
 }
 
 /// "'x' can hold f16 or bf16"
@@ -91,6 +120,8 @@ BodySelection::BodySelection(std::span<const LaunchPlan* const> bodies, std::spa
 
 bool BodySelection::find_first(std::span<const LaunchPlan* const> bodies, std::span<const Argument> arguments,
                                const DeviceProperties& device, const LaunchOptions& options) {
+  std::vector<const LaunchPlan*> ranked;
+  if (!bodies.empty() && bodies.front()->is_ranked) bodies = ranked = rank(bodies, arguments, device);
   bound_.reset();
   const LaunchPlan* bound_plan = nullptr;
   bool has_types = false;

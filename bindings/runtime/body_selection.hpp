@@ -1,4 +1,4 @@
-// Finds the first of a kernel's bodies that a launch's arguments fit.
+// Finds the first of a kernel's bodies that a launch's arguments fit, in the order of their costs if they have any.
 #pragma once
 
 #include "bindings/runtime/bound_arguments.hpp"

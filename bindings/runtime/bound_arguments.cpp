@@ -396,7 +396,7 @@ bool BoundArguments::may_suit(const LaunchPlan& sibling) const {
 }
 
 void BoundArguments::check_cluster(const LaunchShape& shape) const {
-  if (device_.architecture.number < 90)
+  if (device_.place != on_host && device_.architecture.number < 90)
     plan_->refuse(concat("it runs in clusters, which ", device_.name, " does not have"));
   for (std::size_t axis = 0; axis < shape.grid.size(); ++axis)
     if (shape.grid[axis] % shape.cluster[axis] != 0)
@@ -441,6 +441,7 @@ LaunchShape BoundArguments::check(const LaunchOptions& options) {
                      options.shared, 0, {device_.max_shared})[0];
   shape.cluster = plan_->cluster;
   shape.is_cooperative = contract.is_cooperative;
+  shape.overlaps_launches = plan_->body.overlaps_launches;
   if (shape.cluster[0] != 0) check_cluster(shape);
   return shape;
 }

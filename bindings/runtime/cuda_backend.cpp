@@ -152,6 +152,23 @@ public:
     check(driver().destroy_stream(stream), "cannot destroy a stream on ", properties_.name);
   }
 
+  std::function<void()> record(StreamHandle stream, const std::function<void()>& enqueue) override {
+    const ContextScope scope(context_.handle);
+    check(driver().begin_capture(stream, relaxed_capture), "cannot capture a graph");
+    Diagnostics errors;
+    errors.attempt(enqueue);
+    Handle made = nullptr;
+    const Status status = driver().end_capture(stream, &made);
+    const std::unique_ptr<void, Status (*)(Handle)> graph(made, driver().destroy_graph);
+    errors.throw_if_errors();
+    check(status, "cannot capture a graph");
+    check(driver().instantiate_graph(&made, graph.get(), 0), "cannot instantiate a graph");
+    return [this, stream, instance = std::shared_ptr<void>(made, driver().destroy_graph_instance)] {
+      const ContextScope launching(context_.handle);
+      check(driver().launch_graph(instance.get(), stream), "cannot launch a graph");
+    };
+  }
+
   bool is_capturing(StreamHandle stream) override {
     const ContextScope scope(context_.handle);
     return capture_of(stream).has_value();

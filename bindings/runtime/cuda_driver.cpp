@@ -50,6 +50,12 @@ Driver open_driver() {
   find(loaded.capture_status, "cuStreamIsCapturing");
   find(loaded.capture_details, "cuStreamGetCaptureInfo_v2");
   find(loaded.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");
+  find(loaded.begin_capture, "cuStreamBeginCapture_v2");
+  find(loaded.end_capture, "cuStreamEndCapture");
+  find(loaded.instantiate_graph, "cuGraphInstantiateWithFlags");
+  find(loaded.launch_graph, "cuGraphLaunch");
+  find(loaded.destroy_graph, "cuGraphDestroy");
+  find(loaded.destroy_graph_instance, "cuGraphExecDestroy");
   find(loaded.create_event, "cuEventCreate");
   find(loaded.destroy_event, "cuEventDestroy_v2");
   find(loaded.record_event, "cuEventRecord");

@@ -42,6 +42,7 @@ constexpr int allows_large_clusters = 14;
 // Of a launch:
 constexpr int cooperative = 2;
 constexpr int cluster_shape = 4;
+constexpr int programmatic_serialization = 6;
 // Of a pointer:
 constexpr int memory_type = 2;
 constexpr int device_address = 3;
@@ -129,6 +130,12 @@ struct Driver {
   Status (*capture_status)(Handle, int*);
   Status (*capture_details)(Handle, int*, std::uint64_t*, Handle*, Handle*, std::size_t*);
   Status (*exchange_capture_mode)(int*);
+  Status (*begin_capture)(Handle, int);
+  Status (*end_capture)(Handle, Handle*);
+  Status (*instantiate_graph)(Handle*, Handle, std::uint64_t);
+  Status (*launch_graph)(Handle, Handle);
+  Status (*destroy_graph)(Handle);
+  Status (*destroy_graph_instance)(Handle);
   Status (*create_event)(Handle*, unsigned);
   Status (*destroy_event)(Handle);
   Status (*record_event)(Handle, Handle);

@@ -20,8 +20,8 @@ public:
     const StreamOrder::Submission submission(context_.order, stream, uses);
     if (submission.is_captured()) is_in_graph_ = true;
     const Status status =
-        shape.is_cooperative || shape.cluster[0] != 0
-            ? launch_together(stream, shape, parameters)
+        shape.is_cooperative || shape.cluster[0] != 0 || shape.overlaps_launches
+            ? launch_with_attributes(stream, shape, parameters)
             : driver().launch(function_, shape.grid[0], shape.grid[1], shape.grid[2], shape.block[0], shape.block[1],
                               shape.block[2], shape.shared, stream, parameters, nullptr);
     if (status != success) check<Error>(status, "cannot launch ", quote(name_));
@@ -29,14 +29,16 @@ public:
   }
 
 private:
-  [[gnu::noinline]] Status launch_together(StreamHandle stream, const LaunchShape& shape, void** parameters) const {
-    std::array<LaunchAttribute, 2> attributes = {
-        {{attribute::cooperative, {static_cast<std::uint32_t>(shape.is_cooperative)}},
-         {attribute::cluster_shape, {shape.cluster[0], shape.cluster[1], shape.cluster[2]}}}};
+  [[gnu::noinline]] Status launch_with_attributes(StreamHandle stream, const LaunchShape& shape, void** parameters) const {
+    std::array<LaunchAttribute, 3> attributes{};
+    unsigned count = 0;
+    if (shape.is_cooperative) attributes[count++] = {attribute::cooperative, {1}};
+    if (shape.cluster[0] != 0)
+      attributes[count++] = {attribute::cluster_shape, {shape.cluster[0], shape.cluster[1], shape.cluster[2]}};
+    if (shape.overlaps_launches) attributes[count++] = {attribute::programmatic_serialization, {1}};
     if (shape.cluster[0] * shape.cluster[1] * shape.cluster[2] > portable_cluster_blocks)
       driver().set_function_attribute(function_, attribute::allows_large_clusters, 1);
-    const LaunchConfiguration launch{shape.grid, shape.block,       shape.shared,
-                                     stream,     attributes.data(), shape.cluster[0] != 0 ? 2U : 1U};
+    const LaunchConfiguration launch{shape.grid, shape.block, shape.shared, stream, attributes.data(), count};
     return driver().launch_with_attributes(&launch, function_, parameters, nullptr);
   }
 

@@ -53,8 +53,9 @@ LaunchPlan::LaunchPlan(const Body& body, std::string_view ptx)
     for (const auto* sizes : {&slots[slot].array->extents, &slots[slot].array->strides})
       for (const Size& size : *sizes)
         if (size) note_significant_bits(*size);
-  for (const auto* clause : {&contract.block, &contract.grid, &contract.requirements, &contract.conditions})
+  for (const auto* clause : {&contract.block, &contract.grid, &contract.requirements, &contract.conditions, &contract.preferences})
     for (const Expression& expression : *clause) note_significant_bits(expression);
+  if (contract.cost) note_significant_bits(*contract.cost);
   if (contract.shared) note_significant_bits(*contract.shared);
   for (const RecipeStep& step : recipe)
     if (step.kind != RecipeStep::Kind::Argument && step.kind != RecipeStep::Kind::Field)
@@ -119,8 +120,12 @@ void group_into_families(std::span<LaunchPlan> bodies) {
     significant.resize(std::max(significant.size(), body.slots.size()));
     for (std::size_t slot = 0; slot < body.slots.size(); ++slot) significant[slot] |= body.slots[slot].significant_bits;
   }
-  for (LaunchPlan& body : bodies)
+  const bool is_ranked = std::ranges::any_of(
+      bodies, [](const LaunchPlan& body) { return body.contract.cost || !body.contract.preferences.empty(); });
+  for (LaunchPlan& body : bodies) {
+    body.is_ranked = is_ranked;
     for (std::size_t slot = 0; slot < body.slots.size(); ++slot) body.slots[slot].significant_bits = significant[slot];
+  }
 }
 
 const std::string& LaunchPlan::name_of(std::size_t slot) const {

@@ -63,13 +63,15 @@ struct LaunchPlan {
   std::size_t family = 0;
   /// Some of its `when` conditions are limits, past which the next body takes the launch.
   bool has_limits = false;
+  /// One of its kernel's bodies has a `cost` or a `prefer` clause, so they are not tried in their own order.
+  bool is_ranked = false;
 
 private:
   void find_descriptor_outputs(std::string_view ptx);
   void note_significant_bits(const Expression& expression);
 };
 
-/// Sets `family` in a kernel's bodies, and gives each the significant bits of all, since those select the body.
+/// Sets `family` and `is_ranked` in a kernel's bodies, and gives each the significant bits of all, since those select the body.
 void group_into_families(std::span<LaunchPlan> bodies);
 
 } // namespace ferrule

@@ -40,7 +40,7 @@ std::vector<NamedArray> name_arrays(const LaunchPlan& plan, std::span<const Argu
 }
 
 void check_shape(const LaunchPlan& plan, const LaunchShape& shape, std::span<const std::int64_t, 7> expected) {
-  const auto& [grid, block, shared, cluster, is_cooperative] = shape;
+  const auto& [grid, block, shared, cluster, is_cooperative, overlaps_launches] = shape;
   const std::array<std::int64_t, 7> own = {grid[0], grid[1], grid[2], block[0], block[1], block[2], shared};
   const auto agrees = [](std::int64_t ours, std::int64_t theirs) { return theirs < 0 || theirs == ours; };
   if (!std::ranges::equal(own, expected, agrees))

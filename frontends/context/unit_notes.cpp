@@ -73,7 +73,7 @@ public:
     if (const json::Object* safety = note.getObject("safety"); safety != nullptr && string(*safety, "seal") == seal_) {
       const json::Value* unsafe_block = safety->get("unsafe_block");
       described.safety = {unsafe_block != nullptr ? std::optional(location(unsafe_block)) : std::nullopt, true,
-                          safety->getBoolean("tile").value_or(false)};
+                          safety->getBoolean("tile").value_or(false), safety->getBoolean("overlaps_launches").value_or(false)};
     }
     if (const auto declaration = note.getString("safe_declaration")) {
       const std::vector<Contract> parsed = parse_contracts(*declaration, place_);
@@ -178,6 +178,7 @@ std::string symbol_note(const std::string& name, const Symbol& symbol, const std
     json::Object safety{{"seal", seal}};
     if (symbol.safety->unsafe_block) safety["unsafe_block"] = to_json(*symbol.safety->unsafe_block);
     if (symbol.safety->is_tile) safety["tile"] = true;
+    if (symbol.safety->overlaps_launches) safety["overlaps_launches"] = true;
     note["safety"] = std::move(safety);
   }
   if (symbol.safe_declaration) note["safe_declaration"] = to_string(*symbol.safe_declaration);

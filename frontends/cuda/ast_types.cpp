@@ -14,6 +14,8 @@ constexpr auto scalar_records = std::to_array<std::pair<llvm::StringRef, Scalar>
     {"__nv_bfloat16", Scalar::BF16},
     {"__nv_fp8_e4m3", Scalar::F8E4M3},
     {"__nv_fp8_e5m2", Scalar::F8E5M2},
+    {"ferrule::simt::f8e4m3", Scalar::F8E4M3},
+    {"ferrule::simt::f8e5m2", Scalar::F8E5M2},
     {"c10::Half", Scalar::F16},
     {"c10::BFloat16", Scalar::BF16},
     {"c10::Float8_e4m3fn", Scalar::F8E4M3},

@@ -40,6 +40,8 @@ struct Safety {
   bool is_compiled = false;
   /// It is tile code, whose frontend has shown that its threads keep together, and has written all of its assembly.
   bool is_tile = false;
+  /// As in Body.
+  bool overlaps_launches = false;
 };
 
 struct Symbol {

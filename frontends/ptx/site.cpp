@@ -106,8 +106,11 @@ DataType Site::type(std::size_t index) const {
 }
 
 Space Site::space(std::size_t index) const {
-  for (const std::string_view modifier : modifiers_)
-    if (const auto space = space_named(modifier); space && index-- == 0) return *space;
+  for (const std::string_view modifier : modifiers_) {
+    // On a GPU the address may be another block's, which LLVM's shared space cannot hold.
+    const bool is_shared = modifier == "shared::cluster" && frame_.machine() != nullptr;
+    if (const auto space = is_shared ? Space::Shared : space_named(modifier); space && index-- == 0) return *space;
+  }
   return Space::Generic;
 }
 

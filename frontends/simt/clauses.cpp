@@ -1,4 +1,4 @@
-// Translates FERRULE_REQUIRES and FERRULE_GRID from Clang's AST into the contract language.
+// Translates FERRULE_REQUIRES, FERRULE_GRID and FERRULE_COST from Clang's AST into the contract language.
 //
 // A clause is read in exact integers, as the contract language has them, and not in C++'s wrapping ones. That cannot
 // make the kernel unsafe, because what the optimiser is told comes from the contract too.
@@ -194,6 +194,9 @@ Clauses take_clauses(const FunctionDecl& function, const NameTable& names, const
         operands += count_operands(clauses.grid.emplace_back(translator.translate(*size)));
         check_size(operands, clauses.grid.back().location);
       }
+    } else if (is_kernel && !clauses.cost && library.is(callee, "cost")) {
+      clauses.cost = translator.translate(*call->getArg(0));
+      check_size(count_operands(*clauses.cost), clauses.cost->location);
     } else if (!library.is(callee, "require")) {
       break;
     } else if (is_kernel) {

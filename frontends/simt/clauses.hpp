@@ -1,4 +1,4 @@
-// FERRULE_REQUIRES and FERRULE_GRID, as expressions of the contract language.
+// FERRULE_REQUIRES, FERRULE_GRID and FERRULE_COST, as expressions of the contract language.
 #pragma once
 
 #include "abi/contract.hpp"
@@ -18,6 +18,7 @@ struct Clauses {
   /// Split at each `&&`.
   std::vector<Expression> requirements;
   std::vector<Expression> grid;
+  std::optional<Expression> cost;
 };
 
 /// Those that stand before the function's first statement. A kernel's are taken out of its body, since a launch checks

@@ -82,6 +82,7 @@ public:
 
     Clauses clauses = take_clauses(function_, names_, library_);
     contract_.grid = std::move(clauses.grid);
+    contract_.cost = std::move(clauses.cost);
     if (is_kernel_) describe_launch();
     pending_ = std::move(clauses.requirements);
     while (!pending_.empty()) {
@@ -342,6 +343,7 @@ private:
           if (size) apply(*size);
     llvm::for_each(llvm::concat<Expression>(contract_.grid, contract_.requirements, pending_), apply);
     if (contract_.shared) apply(*contract_.shared);
+    if (contract_.cost) apply(*contract_.cost);
     if (contract_.recipe)
       for (RecipeStep& step : *contract_.recipe) apply(step.value);
   }

@@ -13,8 +13,6 @@
 namespace ferrule::tile {
 namespace {
 
-constexpr Architecture hopper{90, 'a'};
-
 bool uses_tiles(llvm::Function& function) {
   return llvm::any_of(llvm::instructions(function), [](const llvm::Instruction& instruction) {
     return !marker_of(instruction).empty() && marker_of(instruction) != marker::program;
@@ -51,26 +49,43 @@ public:
     SharedMemory memory(inlined);
     simplify(inlined);
     if (!contract.is_kernel() && !uses_tiles(inlined)) {
-      place_programs(inlined, *boundary, false, false);
+      place_programs(inlined, *boundary, {}, false);
       return inlined;
     }
+    const bool has_split = !simt::find_calls(inlined, marker::split).empty();
+    Schedule schedule{.parts = settle_split(inlined, *boundary, architecture_)};
+    if (has_split) simplify(inlined);
     settle_uniformity(inlined, *boundary);
     replace_calls(inlined, marker::together, nullptr);
 
     // A barrier in an unsafe block would wait for the producer too.
-    const bool has_producer = architecture_ == hopper && contract.is_kernel() && memory.has_rings() &&
-                              !safety.unsafe_block && can_have_producer(inlined, *boundary);
-    memory.plan(inlined, *boundary, architecture_, has_producer);
+    schedule.has_producer = architecture_ == hopper && contract.is_kernel() && memory.has_rings() &&
+                            !safety.unsafe_block && can_have_producer(inlined, *boundary);
+    schedule.overlaps_launches = safety.overlaps_launches = can_overlap_launches(inlined, *boundary, architecture_);
+    schedule.spreads_warps = are_warps_independent_after_split(inlined);
+    memory.plan(inlined, *boundary, architecture_, schedule);
+    const RingSet lagging = let_rings_lag(inlined, memory, schedule);
+    schedule.is_paired = memory.pair_rings(inlined, find_common_strips(inlined, *boundary, schedule, lagging));
+
     llvm::Function& function =
-        has_producer ? add_tensor_maps(inlined, *boundary, memory.has_staging_buffer()) : inlined;
+        schedule.has_producer ? add_tensor_maps(inlined, *boundary, memory.has_staging_buffer()) : inlined;
     llvm::IRBuilder<> ir(function.getContext());
+    replace_calls(function, marker::product, nullptr);
     replace_calls(function, marker::tensor_map, llvm::Constant::getNullValue(ir.getPtrTy()));
-    replace_calls(function, marker::has_producer, ir.getInt1(has_producer));
-    place_programs(function, *boundary, has_producer, memory.has_rings());
+    replace_calls(function, marker::has_producer, ir.getInt1(schedule.has_producer));
+    replace_calls(function, marker::prefetches, ir.getInt1(schedule.is_light));
+    place_programs(function, *boundary, schedule, memory.has_rings());
     llvm::Value* scratch = memory.allocate(function, contract);
 
     // No optimisation has run since can_have_producer(), so the slice is the one that it checked.
-    if (has_producer) add_producer(function, *boundary, memory);
+    if (schedule.has_producer) {
+      add_producer(function, *boundary, memory, schedule);
+    } else if (schedule.overlaps_launches) {
+      start_at_entry(ir, function);
+      emit_wait_for_previous_kernel(ir);
+    }
+    settle_pairs(function, *boundary);
+    send_warps_home(function, schedule);
     if (!contract.is_kernel()) {
       contract.collective = {Collective::Scope::Block, {Expression::constant(threads)}, contract.location};
       guard_arguments(function, *boundary, scratch);

@@ -1,5 +1,7 @@
 #include "frontends/tile/markers.hpp"
 
+#include "frontends/ir/lines.hpp"
+
 #include <llvm/IR/DebugInfoMetadata.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
@@ -7,6 +9,13 @@
 namespace ferrule::tile {
 
 using llvm::Value;
+
+std::uint64_t ring_of(const llvm::CallInst& call) {
+  if (marker_of(*call.getArgOperand(0)) != marker::ring)
+    throw Error(location_of(call),
+                "which Prefetched this is must be known at compile time; choose between Staged copies");
+  return constant_operand(*llvm::cast<llvm::CallInst>(call.getArgOperand(0)), 0);
+}
 
 void replace_calls(llvm::Function& function, llvm::StringRef callee,
                    llvm::function_ref<Value*(llvm::IRBuilder<>&, llvm::CallInst&)> make) {
@@ -46,5 +55,23 @@ void start_at_entry(llvm::IRBuilder<>& ir, llvm::Function& function) {
 Value* emit_thread_index(llvm::IRBuilder<>& ir) {
   return ir.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_tid_x, {});
 }
+
+Value* emit_warp_index(llvm::IRBuilder<>& ir) {
+  return ir.CreateCall(ir.GetInsertBlock()->getModule()->getOrInsertFunction(marker::warp, ir.getInt32Ty()));
+}
+
+Value* emit_rank(llvm::IRBuilder<>& ir, unsigned blocks) {
+  return ir.CreateURem(ir.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x, {}), ir.getInt32(blocks));
+}
+
+Value* emit_has_pairs(llvm::IRBuilder<>& ir) {
+  llvm::CallInst* call = ir.CreateCall(ir.GetInsertBlock()->getModule()->getOrInsertFunction(marker::has_pairs, ir.getInt1Ty()));
+  call->setDoesNotAccessMemory();
+  call->setDoesNotThrow();
+  call->addFnAttr(llvm::Attribute::WillReturn);
+  return call;
+}
+
+void emit_cluster_barrier(llvm::IRBuilder<>& ir) { emit_ptx(ir, "barrier.cluster.arrive.relaxed; barrier.cluster.wait;"); }
 
 } // namespace ferrule::tile

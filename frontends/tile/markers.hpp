@@ -9,6 +9,8 @@ namespace ferrule::tile {
 constexpr unsigned threads = 256;
 constexpr unsigned producer_threads = 128;
 
+constexpr Architecture hopper{90, 'a'};
+
 namespace marker {
 constexpr llvm::StringLiteral prefix = "ferrule.tile.";
 /// Requires uniform control flow, and an operand that is uniform.
@@ -19,6 +21,9 @@ constexpr llvm::StringLiteral agreed = "ferrule.tile.agreed";
 constexpr llvm::StringLiteral program = "ferrule.tile.program";
 constexpr llvm::StringLiteral warp = "ferrule.tile.warp";
 constexpr llvm::StringLiteral wgmma = "ferrule.tile.wgmma";
+/// These only tell that the program writes an array here, or makes a product with so many sums in each thread.
+constexpr llvm::StringLiteral write = "ferrule.tile.write";
+constexpr llvm::StringLiteral product = "ferrule.tile.product";
 
 /// Shared memory. All uses of the scratch area overlap, and so do those of the staging buffer for TMA stores.
 /// Each pipeline has a ring buffer of stages to itself.
@@ -32,6 +37,9 @@ constexpr llvm::StringLiteral barriers = "ferrule.tile.barriers";
 /// Counts a ring's iterations, across programs, modulo twice its stages. That gives the stage and the mbarrier's phase.
 constexpr llvm::StringLiteral iteration = "ferrule.tile.iteration";
 
+/// Whether a ring's stages are released an iteration late.
+constexpr llvm::StringLiteral lags = "ferrule.tile.lags";
+
 constexpr llvm::StringLiteral has_producer = "ferrule.tile.has_producer";
 constexpr llvm::StringLiteral is_producer = "ferrule.tile.is_producer";
 /// These two enclose the code that only the producer runs. The first gives the thread's index in its warpgroup.
@@ -39,6 +47,26 @@ constexpr llvm::StringLiteral produce = "ferrule.tile.produce";
 constexpr llvm::StringLiteral produced = "ferrule.tile.produced";
 /// The address of a TensorMap among the kernel's parameters, or null.
 constexpr llvm::StringLiteral tensor_map = "ferrule.tile.tensor_map";
+/// Whether the producer has yet to wait for the kernel before this one, and whether it prefetches meanwhile.
+constexpr llvm::StringLiteral is_first_fill = "ferrule.tile.is_first_fill";
+constexpr llvm::StringLiteral prefetches = "ferrule.tile.prefetches";
+
+/// These two enclose a split into so many parts.
+constexpr llvm::StringLiteral split = "ferrule.tile.split";
+constexpr llvm::StringLiteral joined = "ferrule.tile.joined";
+constexpr llvm::StringLiteral is_split_over_cluster = "ferrule.tile.is_split_over_cluster";
+/// The block's rank in its cluster: which part is its own, or which of a pair it is.
+constexpr llvm::StringLiteral rank = "ferrule.tile.rank";
+/// Where a block leaves its part's result.
+constexpr llvm::StringLiteral exchange_buffer = "ferrule.tile.exchange_buffer";
+/// Ends the warps that go on in another block of the cluster.
+constexpr llvm::StringLiteral leave = "ferrule.tile.leave";
+
+/// Whether this launch's blocks work in pairs.
+constexpr llvm::StringLiteral has_pairs = "ferrule.tile.has_pairs";
+/// Whether they do, and both need the tile that a ring fetches from these coordinates, or any tile of that ring.
+constexpr llvm::StringLiteral is_common = "ferrule.tile.is_common";
+constexpr llvm::StringLiteral is_paired = "ferrule.tile.is_paired";
 } // namespace marker
 
 /// Empty unless it calls a marker.
@@ -62,6 +90,9 @@ inline std::uint64_t constant_operand(const llvm::CallInst& call, unsigned index
   return llvm::cast<llvm::ConstantInt>(call.getArgOperand(index))->getZExtValue();
 }
 
+/// The number of the ring that a marker is about.
+std::uint64_t ring_of(const llvm::CallInst& call);
+
 /// Replaces each call by what `make` builds in its place, which is null for a call without a result.
 void replace_calls(llvm::Function& function, llvm::StringRef callee,
                    llvm::function_ref<llvm::Value*(llvm::IRBuilder<>&, llvm::CallInst&)> make);
@@ -76,5 +107,11 @@ void start_at_entry(llvm::IRBuilder<>& ir, llvm::Function& function);
 
 /// The index of the thread in its block.
 llvm::Value* emit_thread_index(llvm::IRBuilder<>& ir);
+llvm::Value* emit_warp_index(llvm::IRBuilder<>& ir);
+/// The index of the block in a cluster of this size.
+llvm::Value* emit_rank(llvm::IRBuilder<>& ir, unsigned blocks);
+llvm::Value* emit_has_pairs(llvm::IRBuilder<>& ir);
+/// It publishes no writes.
+void emit_cluster_barrier(llvm::IRBuilder<>& ir);
 
 } // namespace ferrule::tile

@@ -59,20 +59,8 @@ using Blocks = llvm::SetVector<BasicBlock*>;
 constexpr unsigned launch_registers = 168;
 constexpr unsigned producer_registers = 40;
 constexpr unsigned consumer_registers = 232;
-
-/// Splits blocks at the markers `produce` and `produced`, and returns the blocks between them.
-Blocks isolate_producer_code(llvm::Function& kernel) {
-  const std::vector<CallInst*> starts = simt::find_calls(kernel, marker::produce);
-  Blocks ends;
-  for (CallInst* start : starts) start->getParent()->splitBasicBlock(start);
-  for (CallInst* end : simt::find_calls(kernel, marker::produced)) ends.insert(end->getParent()->splitBasicBlock(end));
-  Blocks own;
-  for (CallInst* start : starts) own.insert(start->getParent());
-  for (std::size_t next = 0; next < own.size(); ++next)
-    own.insert_range(
-        llvm::make_filter_range(llvm::successors(own[next]), [&](BasicBlock* block) { return !ends.contains(block); }));
-  return own;
-}
+/// For each thread of two blocks.
+constexpr unsigned light_registers = 80;
 
 /// The launch's step that makes the requested tensor map. Nothing unless the array is a parameter of the kernel, and
 /// TMA supports the box.
@@ -89,7 +77,10 @@ std::optional<RecipeStep> step_for(const CallInst& request, const Contract& cont
   return is_box ? std::optional(step) : std::nullopt;
 }
 
-bool is_needed(const CallInst& request) { return constant_operand(request, 3) != 0; }
+/// As in the library's machine.hpp.
+enum class MapUse : std::uint8_t { Stores, Loads, Pages };
+
+MapUse use_of(const CallInst& request) { return static_cast<MapUse>(constant_operand(request, 3)); }
 
 /// An edge into code that not all threads run together, and the block where they reconverge.
 struct DivergentRegion {
@@ -164,6 +155,19 @@ void slice_producer(llvm::Function& producer, const Boundary& boundary) {
 
 } // namespace
 
+Blocks isolate_producer_code(llvm::Function& kernel) {
+  const std::vector<CallInst*> starts = simt::find_calls(kernel, marker::produce);
+  Blocks ends;
+  for (CallInst* start : starts) start->getParent()->splitBasicBlock(start);
+  for (CallInst* end : simt::find_calls(kernel, marker::produced)) ends.insert(end->getParent()->splitBasicBlock(end));
+  Blocks own;
+  for (CallInst* start : starts) own.insert(start->getParent());
+  for (std::size_t next = 0; next < own.size(); ++next)
+    own.insert_range(
+        llvm::make_filter_range(llvm::successors(own[next]), [&](BasicBlock* block) { return !ends.contains(block); }));
+  return own;
+}
+
 bool can_have_producer(llvm::Function& kernel, const Boundary& boundary) {
   const Blocks own = isolate_producer_code(kernel);
   const Uniformity uniformity = analyse_uniformity(kernel, boundary, Among::AllThreads);
@@ -180,7 +184,7 @@ bool can_have_producer(llvm::Function& kernel, const Boundary& boundary) {
     // It may be a collective, whose barriers would wait for the producer too.
     if (passes_arrays(instruction)) return false;
     if (const auto* request = name == marker::tensor_map ? llvm::cast<CallInst>(&instruction) : nullptr)
-      if (is_needed(*request) && !step_for(*request, boundary.contract)) return false;
+      if (use_of(*request) == MapUse::Loads && !step_for(*request, boundary.contract)) return false;
   }
   return llvm::all_of(find_divergent_regions(kernel, own, uniformity),
                       [](const DivergentRegion& divergent) { return divergent.end != nullptr; });
@@ -193,10 +197,10 @@ llvm::Function& add_tensor_maps(llvm::Function& kernel, Boundary& boundary, bool
   const std::vector<CallInst*> requests = simt::find_calls(kernel, marker::tensor_map);
   // Nothing orders TMA's stores with the threads' own, so all stores to an array must go one way.
   has_staging_buffer &= llvm::all_of(
-      requests, [](const CallInst* request) { return llvm::isa<llvm::Argument>(request->getArgOperand(0)); });
+      requests, [](const CallInst* request) { return use_of(*request) != MapUse::Stores || llvm::isa<llvm::Argument>(request->getArgOperand(0)); });
   for (const CallInst* request : requests) {
     const std::optional<RecipeStep> step = step_for(*request, boundary.contract);
-    if (!step || (!is_needed(*request) && !has_staging_buffer)) continue;
+    if (!step || (use_of(*request) == MapUse::Stores && !has_staging_buffer)) continue;
     const auto known = llvm::find_if(recipe, [&](const RecipeStep& other) {
       return other.kind == step->kind && other.value.slot == step->value.slot && other.box == step->box;
     });
@@ -231,11 +235,12 @@ llvm::Function& add_tensor_maps(llvm::Function& kernel, Boundary& boundary, bool
   return *wider;
 }
 
-void add_producer(llvm::Function& kernel, Boundary& boundary, const SharedMemory& memory) {
+void add_producer(llvm::Function& kernel, Boundary& boundary, const SharedMemory& memory, const Schedule& schedule) {
   llvm::IRBuilder<> ir(kernel.getContext());
   llvm::ValueToValueMapTy copies;
   llvm::Function& producer = *llvm::CloneFunction(&kernel, copies);
   slice_producer(producer, boundary);
+  overlap_producer(producer, schedule);
   producer.setAttributes({});
   producer.setCallingConv(llvm::CallingConv::C);
   replace_calls(producer, marker::is_producer, ir.getTrue());
@@ -244,23 +249,28 @@ void add_producer(llvm::Function& kernel, Boundary& boundary, const SharedMemory
   });
   replace_calls(kernel, marker::is_producer, ir.getFalse());
 
-  // Shared memory must stay until TMA has read it.
+  // Shared memory must stay until TMA has read it, and the other block of a pair has released its stages.
   for (BasicBlock& block : kernel) {
     ir.SetInsertPoint(block.getTerminator());
-    if (llvm::isa<llvm::ReturnInst>(block.getTerminator())) emit_ptx(ir, "cp.async.bulk.wait_group.read 0;");
+    if (!llvm::isa<llvm::ReturnInst>(block.getTerminator())) continue;
+    emit_ptx(ir, "cp.async.bulk.wait_group.read 0;");
+    if (schedule.is_paired) emit_cluster_barrier(ir);
   }
   start_at_entry(ir, kernel);
   const llvm::DebugLoc line = ir.getCurrentDebugLocation();
   llvm::IRBuilder<> first(emit_unless(ir, ir.CreateIsNotNull(emit_thread_index(ir))));
   memory.emit_barrier_setup(first);
-  ir.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {}, {ir.getInt32(0)});
-  Value* warp = ir.CreateCall(kernel.getParent()->getOrInsertFunction(marker::warp, ir.getInt32Ty()));
-  Instruction* other_role = emit_unless(ir, ir.CreateICmpULT(warp, ir.getInt32(threads / 32)));
-  emit_ptx(ir, concat("setmaxnreg.inc.sync.aligned.u32 ", consumer_registers, ';'));
+  if (schedule.is_paired)
+    emit_cluster_barrier(ir);
+  else
+    ir.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {}, {ir.getInt32(0)});
+  Instruction* other_role = emit_unless(ir, ir.CreateICmpULT(emit_warp_index(ir), ir.getInt32(threads / 32)));
+  if (!schedule.is_light) emit_ptx(ir, concat("setmaxnreg.inc.sync.aligned.u32 ", consumer_registers, ';'));
+  if (schedule.overlaps_launches) emit_wait_for_previous_kernel(ir);
 
   ir.SetInsertPoint(other_role);
   ir.SetCurrentDebugLocation(line);
-  emit_ptx(ir, concat("setmaxnreg.dec.sync.aligned.u32 ", producer_registers, ';'));
+  if (!schedule.is_light) emit_ptx(ir, concat("setmaxnreg.dec.sync.aligned.u32 ", producer_registers, ';'));
   CallInst* call = ir.CreateCall(&producer, llvm::to_vector_of<Value*>(llvm::make_pointer_range(kernel.args())));
   ir.CreateRetVoid();
   other_role->eraseFromParent();
@@ -269,7 +279,7 @@ void add_producer(llvm::Function& kernel, Boundary& boundary, const SharedMemory
   producer.eraseFromParent();
 
   boundary.contract.block = {Expression::constant(threads + producer_threads)};
-  kernel.addFnAttr("nvvm.maxnreg", std::to_string(launch_registers));
+  kernel.addFnAttr("nvvm.maxnreg", std::to_string(schedule.is_light ? light_registers : launch_registers));
 }
 
 } // namespace ferrule::tile

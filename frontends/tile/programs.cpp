@@ -11,6 +11,7 @@
 //   9 11 13 15
 //
 // Usually block N runs program N. A persistent kernel has at most one block for each SM, which loops over programs.
+// If the rows are even in number, programs 2N and 2N + 1 are always in one column, and run side by side in one cluster.
 #include "frontends/tile/steps.hpp"
 
 #include <llvm/IR/IntrinsicsNVPTX.h>
@@ -64,7 +65,16 @@ std::vector<Partition> find_partitions(const Boundary& boundary) {
   return found;
 }
 
-void describe_grid(Contract& contract, llvm::ArrayRef<Partition> partitions, bool is_persistent) {
+Expression times(Expression count, unsigned factor) {
+  return factor == 1 ? count : Expression::binary(Operator::Multiply, std::move(count), Expression::constant(factor));
+}
+
+Expression count_persistent_blocks(const Expression& programs, const Schedule& schedule) {
+  const Expression blocks = Expression::binary(Operator::Min, programs, times({.op = Operator::SmCount}, schedule.is_light ? 2 : 1));
+  return schedule.is_paired ? times(Expression::binary(Operator::CeilDiv, blocks, Expression::constant(2)), 2) : blocks;
+}
+
+void describe_grid(Contract& contract, llvm::ArrayRef<Partition> partitions, const Schedule& schedule) {
   if (!contract.grid.empty())
     throw Error(contract.grid.front().location, "the grid follows from the first Partition; leave FERRULE_GRID out");
   std::optional<Expression> product;
@@ -77,8 +87,8 @@ void describe_grid(Contract& contract, llvm::ArrayRef<Partition> partitions, boo
         contract.requirements.push_back(Expression::binary(Operator::Equal, other.count(axis), count));
   }
   const Expression programs = product.value_or(Expression::constant(1));
-  contract.grid = {is_persistent ? Expression::binary(Operator::Min, programs, {.op = Operator::SmCount}) : programs};
-  if (is_persistent)
+  contract.grid = {schedule.is_persistent() ? count_persistent_blocks(programs, schedule) : programs};
+  if (schedule.is_persistent())
     contract.requirements.push_back(
         Expression::binary(Operator::LessEqual, programs, Expression::constant(max_grid_shape[0])));
 }
@@ -125,7 +135,7 @@ Place emit_place(Builder& ir, Value* number, llvm::ArrayRef<Value*> counts, bool
 
 /// Wraps the function in a loop, and returns the program's number. Every other wave of programs goes in reverse order,
 /// which evens out work that grows with the number, as in causal attention.
-Value* emit_program_loop(Builder& ir, llvm::Function& kernel, llvm::ArrayRef<Value*> counts) {
+Value* emit_program_loop(Builder& ir, llvm::Function& kernel, llvm::ArrayRef<Value*> counts, bool is_paired) {
   const llvm::DebugLoc line = ir.getCurrentDebugLocation();
   Value* block = ir.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x, {});
   Value* blocks = ir.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_nctaid_x, {});
@@ -142,6 +152,12 @@ Value* emit_program_loop(Builder& ir, llvm::Function& kernel, llvm::ArrayRef<Val
   }
   llvm::BasicBlock* end = llvm::BasicBlock::Create(ir.getContext(), "", &kernel);
   Builder(end).CreateRetVoid();
+  // An odd number of programs leaves half of the last cluster without one.
+  if (is_paired) {
+    before->getTerminator()->eraseFromParent();
+    Builder first(before);
+    first.CreateCondBr(first.CreateICmpULT(block, total), body, end);
+  }
 
   ir.SetInsertPoint(body->begin());
   ir.SetCurrentDebugLocation(line);
@@ -160,13 +176,30 @@ Value* emit_program_loop(Builder& ir, llvm::Function& kernel, llvm::ArrayRef<Val
 
 } // namespace
 
-void place_programs(llvm::Function& function, Boundary& boundary, bool is_persistent, bool shares_operands) {
+std::optional<unsigned> find_row_axis(const Boundary& boundary) {
+  const std::vector<Partition> partitions = find_partitions(boundary);
+  if (partitions.empty() || partitions.front().cell.size() < 2) return std::nullopt;
+  const auto axis = static_cast<unsigned>(partitions.front().cell.size() - 2);
+  return partitions.front().cell[axis] != 0 ? std::optional(axis) : std::nullopt;
+}
+
+void settle_pairs(llvm::Function& function, const Boundary& boundary) {
+  replace_calls(function, marker::has_pairs, [&](Builder& ir, llvm::CallInst&) {
+    const std::vector<Value*> counts = emit_counts(ir, function, find_partitions(boundary).front());
+    return ir.CreateIsNull(ir.CreateAnd(counts[counts.size() - 2], 1));
+  });
+}
+
+void place_programs(llvm::Function& function, Boundary& boundary, const Schedule& schedule, bool shares_operands) {
   Contract& contract = boundary.contract;
   const std::vector<Partition> partitions = find_partitions(boundary);
   Builder ir(function.getContext());
   start_at_entry(ir, function);
   Place place;
   place.fill(ir.getInt32(0));
+  const auto emit_number = [&] {
+    return ir.CreateUDiv(ir.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x, {}), ir.getInt32(schedule.parts));
+  };
   if (!contract.is_kernel()) {
     for (const Partition& partition : partitions)
       for (const auto& [axis, size] : llvm::enumerate(partition.cell))
@@ -174,16 +207,19 @@ void place_programs(llvm::Function& function, Boundary& boundary, bool is_persis
           contract.requirements.push_back(
               Expression::binary(Operator::LessEqual, partition.extents[axis], Expression::constant(size)));
   } else if (partitions.empty()) {
-    place[0] = ir.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x, {});
+    place[0] = emit_number();
     place[1] = ir.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_y, {});
     place[2] = ir.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_z, {});
   } else {
-    describe_grid(contract, partitions, is_persistent);
+    describe_grid(contract, partitions, schedule);
     const std::vector<Value*> counts = emit_counts(ir, function, partitions.front());
-    Value* number = is_persistent ? emit_program_loop(ir, function, counts)
-                                  : ir.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x, {});
+    Value* number = schedule.is_persistent() ? emit_program_loop(ir, function, counts, schedule.is_paired) : emit_number();
     place = emit_place(ir, number, counts, shares_operands);
   }
+  const unsigned cluster = schedule.is_paired ? 2 : schedule.parts;
+  if (cluster > 1) contract.cluster = {Expression::constant(cluster)};
+  if (schedule.parts > 1) contract.grid.front() = times(contract.grid.front(), schedule.parts);
+  replace_calls(function, marker::rank, [&](Builder& here, llvm::CallInst&) { return emit_rank(here, cluster); });
   replace_calls(function, marker::program,
                 [&](Builder&, llvm::CallInst& call) { return place[constant_operand(call, 0)]; });
 }

@@ -2,10 +2,15 @@
 //
 //   | ring 0: stages x stage bytes | ring 1 ... | staging buffer | scratch area | mbarriers |
 //
+// The exchange buffer of a split lies over the rings, unless a Prefetched from before the split still needs its own.
+//
 // One stage of each ring and the scratch area are the least that works. What is left goes greedily to whatever helps
 // most: a second stage for the innermost pipelines, the staging buffer for TMA stores, a second stage for the outer
 // pipelines, and then more inner stages. A 128 x 256 GEMM in bf16 with steps of 64 has stages of 48 KB, so the 227 KB
 // of an H100 give it four stages and the staging buffer of 32 KB.
+//
+// A kernel with small products and small stages is limited by memory, and gains more from a second block on its SM than
+// from more stages. That block may be the next kernel's. So such a kernel takes only half.
 #include "abi/support/text.hpp"
 #include "frontends/ir/lines.hpp"
 #include "frontends/ir/space.hpp"
@@ -28,6 +33,10 @@ constexpr std::uint64_t barrier_bytes = 16;
 /// Without a producer. The library's `cp.async.wait_group` allows for no more.
 constexpr std::uint64_t max_async_copy_stages = 4;
 constexpr std::uint64_t max_producer_stages = 8;
+/// What each of two blocks may have on an H100's SM, and how many sums a thread can then keep in registers.
+constexpr std::uint64_t half_of_sm = 113 << 10;
+constexpr std::uint64_t max_light_sums = 16;
+constexpr std::uint64_t min_light_stages = 3;
 /// A function's memory is static, and adds to its caller's.
 constexpr std::uint64_t max_function_bytes = 48 << 10;
 
@@ -35,14 +44,6 @@ std::uint64_t largest_request(llvm::Function& function, llvm::StringRef name) {
   std::uint64_t bytes = 0;
   for (const CallInst* call : simt::find_calls(function, name)) bytes = std::max(bytes, constant_operand(*call, 0));
   return bytes;
-}
-
-/// The number of the ring that a marker is about.
-std::uint64_t ring_of(const CallInst& call) {
-  if (marker_of(*call.getArgOperand(0)) != marker::ring)
-    throw Error(location_of(call),
-                "which Prefetched this is must be known at compile time; choose between Staged copies");
-  return constant_operand(*llvm::cast<CallInst>(call.getArgOperand(0)), 0);
 }
 
 } // namespace
@@ -58,23 +59,29 @@ SharedMemory::SharedMemory(llvm::Function& function) {
     for (const CallInst* opening : openings)
       rings_[ring_of(*iteration)].is_outer |= dominators.dominates(iteration, opening);
   replace_calls(function, marker::enter, nullptr);
+  for (const CallInst* split : simt::find_calls(function, marker::split))
+    for (const CallInst* opening : openings) has_ring_before_split_ |= !dominators.dominates(split, opening);
 }
 
 std::uint64_t SharedMemory::lay_out() {
   std::uint64_t end = 0;
   for (Ring& ring : rings_) ring.offset = std::exchange(end, end + ring.stages * ring.stage_bytes);
+  exchange_offset_ = has_ring_before_split_ ? std::exchange(end, end + exchange_bytes_) : 0;
+  end = std::max(end, exchange_bytes_);
   staging_offset_ = std::exchange(end, end + staging_bytes_ + scratch_bytes_);
   for (Ring& ring : rings_)
     ring.barriers_offset = std::exchange(end, end + (has_barriers_ ? ring.stages * barrier_bytes : 0));
   return end;
 }
 
-void SharedMemory::plan(llvm::Function& function, Boundary& boundary, Architecture architecture, bool has_producer) {
+void SharedMemory::plan(llvm::Function& function, Boundary& boundary, Architecture architecture, Schedule& schedule) {
+  const bool has_producer = schedule.has_producer;
   const std::uint64_t portable = architecture.portable_shared();
   const std::uint64_t of_kernel = boundary.is_fallback ? portable : architecture.max_shared();
-  const std::uint64_t limit = is_kernel(function) ? of_kernel : max_function_bytes;
+  std::uint64_t limit = is_kernel(function) ? of_kernel : max_function_bytes;
   const std::uint64_t reserve = llvm::any_of(llvm::instructions(function), passes_arrays) ? max_function_bytes : 0;
   has_barriers_ = has_producer;
+  exchange_bytes_ = largest_request(function, marker::exchange_buffer);
   scratch_bytes_ = llvm::alignTo(std::max(largest_request(function, marker::scratch),
                                           is_kernel(function) ? 0 : bytes_to_guard_arguments(function)),
                                  16);
@@ -98,7 +105,14 @@ void SharedMemory::plan(llvm::Function& function, Boundary& boundary, Architectu
   // In the order of what each is worth.
   deepen(false, 2);
   if (!is_kernel(function)) return;
-  if (has_producer) try_for(staging_bytes_, largest_request(function, marker::staging_buffer));
+  if (has_producer && largest_request(function, marker::product) <= max_light_sums) {
+    deepen(false, min_light_stages);
+    schedule.is_light = lay_out() <= half_of_sm;
+    if (schedule.is_light) limit = half_of_sm;
+  }
+  // A block that runs one program has nothing to do while its stores are under way.
+  if (has_producer && schedule.parts == 1 && !schedule.is_light)
+    try_for(staging_bytes_, largest_request(function, marker::staging_buffer));
   deepen(true, 2);
   for (std::uint64_t stages = 3; stages <= (has_producer ? max_producer_stages : max_async_copy_stages); ++stages)
     deepen(false, stages);
@@ -114,6 +128,17 @@ llvm::Constant* SharedMemory::short_address(std::uint64_t offset) const {
   llvm::IRBuilder<> folder(start_->getContext());
   return llvm::ConstantExpr::getAdd(llvm::ConstantExpr::getPtrToInt(start_, folder.getInt32Ty()),
                                     folder.getInt32(offset));
+}
+
+bool SharedMemory::pair_rings(llvm::Function& function, const llvm::SmallDenseSet<const CallInst*>& common) {
+  for (const CallInst* strip : common) rings_[ring_of(*strip)].is_paired = true;
+  replace_calls(function, marker::is_common, [&](llvm::IRBuilder<>& ir, CallInst& strip) {
+    return common.contains(&strip) ? emit_has_pairs(ir) : ir.getFalse();
+  });
+  replace_calls(function, marker::is_paired, [&](llvm::IRBuilder<>& ir, CallInst& call) {
+    return rings_[ring_of(call)].is_paired ? emit_has_pairs(ir) : ir.getFalse();
+  });
+  return !common.empty();
 }
 
 Value* SharedMemory::allocate(llvm::Function& function, Contract& contract) {
@@ -156,16 +181,19 @@ Value* SharedMemory::allocate(llvm::Function& function, Contract& contract) {
   Value* scratch = at(staging_offset_ + staging_bytes_);
   replace_calls(function, marker::staging_buffer, at(staging_offset_));
   replace_calls(function, marker::scratch, scratch);
+  replace_calls(function, marker::exchange_buffer, at(exchange_offset_));
   return scratch;
 }
 
 void SharedMemory::emit_barrier_setup(llvm::IRBuilder<>& ir) const {
-  for (const Ring& ring : rings_)
+  for (const Ring& ring : rings_) {
+    Value* consumers = ir.getInt32(threads / 32);
+    if (ring.is_paired) consumers = ir.CreateSelect(emit_has_pairs(ir), ir.getInt32(2 * threads / 32), consumers);
     for (std::uint64_t stage = 0; stage < ring.stages; ++stage)
-      emit_ptx(
-          ir,
-          concat("mbarrier.init.shared::cta.b64 [$0], 1; mbarrier.init.shared::cta.b64 [$0+8], ", threads / 32, ';'),
-          "r", {short_address(ring.barriers_offset + stage * barrier_bytes)});
+      emit_ptx(ir, "mbarrier.init.shared::cta.b64 [$0], 1; mbarrier.init.shared::cta.b64 [$0+8], $1;", "r,r",
+               {short_address(ring.barriers_offset + stage * barrier_bytes), consumers});
+  }
+  if (llvm::any_of(rings_, std::mem_fn(&Ring::is_paired))) emit_ptx(ir, "fence.mbarrier_init.release.cluster;");
   emit_ptx(ir, "fence.proxy.async.shared::cta;");
 }
 

@@ -33,12 +33,12 @@ FERRULE_MEMBERS(Trust, property, reason, location)
 FERRULE_MEMBERS(Constant, name, value, kind, text)
 FERRULE_MEMBERS(Assumption, kind, array, element, condition)
 FERRULE_MEMBERS(Contract, kind, name, location, parameters, result, bound_names, constants, options, conditions,
-                assumptions, is_cooperative, cluster, block, grid, shared, requirements, inplace, collective, trusts,
+                preferences, cost, assumptions, is_cooperative, cluster, block, grid, shared, requirements, inplace, collective, trusts,
                 recipe, source, variant, symbol)
 FERRULE_MEMBERS(ContractFiles, contracts, structs)
 FERRULE_MEMBERS(Signature::Entry, name, type, used_as_float)
 FERRULE_MEMBERS(Signature, depth, parameters, result, returns_float)
-FERRULE_MEMBERS(Safety, unsafe_block, is_compiled, is_tile)
+FERRULE_MEMBERS(Safety, unsafe_block, is_compiled, is_tile, overlaps_launches)
 FERRULE_MEMBERS(Symbol, language, location, signature, safety, safe_declaration, draft)
 FERRULE_MEMBERS(OriginalPtx, text, version, has_unchecked_promises, pointee_alignments)
 FERRULE_MEMBERS(MachineCode, cubin, architecture, is_relocatable, fits, offers, references, offsets)

@@ -5,7 +5,9 @@
 #include "frontends/ir/target.hpp"
 #include "frontends/ptx/frontend.hpp"
 #include "frontends/ptx/tokens.hpp"
+#include "linker/emit/proxy_fences.hpp"
 #include "linker/emit/wgmma_operands.hpp"
+#include "linker/emit/wgmma_waits.hpp"
 #include "linker/optimiser/wrapping_indices.hpp"
 
 #include <llvm/Analysis/TargetLibraryInfo.h>
@@ -18,7 +20,9 @@ std::string generate_ptx(const Program& program, llvm::Module& module, Architect
   const FrontendContext& context = program.context;
   const auto machine = create_target_machine(architecture, context.toolkit.ptx_version);
   hide_library_lines(module);
+  add_proxy_fences(module);
   copy_lasting_wgmma_operands(module);
+  if (program.mode == LinkMode::Module) defer_wgmma_waits(module);
   llvm::SmallString<0> text;
   llvm::raw_svector_ostream stream(text);
   llvm::legacy::PassManager passes;

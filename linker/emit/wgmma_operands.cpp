@@ -3,6 +3,8 @@
 // that outlives its product is replaced by a copy, made in a way that ptxas can neither fold nor hoist.
 #include "linker/emit/wgmma_operands.hpp"
 
+#include "frontends/ir/wgmma_products.hpp"
+
 #include <llvm/Analysis/LoopInfo.h>
 #include <llvm/IR/Dominators.h>
 #include <llvm/IR/IRBuilder.h>
@@ -12,18 +14,15 @@
 namespace ferrule {
 namespace {
 
-/// A wgmma as frontends/tile/wgmma.cpp writes it. Its only 32-bit integer arguments are the A operand.
-bool is_tile_product(const llvm::Instruction& instruction) {
-  const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
-  const auto* assembly = call != nullptr ? llvm::dyn_cast<llvm::InlineAsm>(call->getCalledOperand()) : nullptr;
-  return assembly != nullptr && assembly->getAsmString().starts_with("wgmma.fence.sync.aligned;\n\twgmma.mma_async");
-}
-
 bool dies_there(const llvm::Value* operand, const llvm::Loop* loop) {
   const auto* made = llvm::dyn_cast<llvm::Instruction>(operand);
-  if (made == nullptr || !made->hasOneUse() || llvm::isa<llvm::PHINode>(made) ||
-      (loop != nullptr && !loop->contains(made)))
-    return false;
+  if (made == nullptr || !made->hasOneUse() || (loop != nullptr && !loop->contains(made))) return false;
+  // It is made anew in each iteration, for the next.
+  if (const auto* phi = llvm::dyn_cast<llvm::PHINode>(made)) {
+    if (loop == nullptr || phi->getParent() != loop->getHeader() || loop->getLoopLatch() == nullptr) return false;
+    const llvm::Value* next = phi->getIncomingValueForBlock(loop->getLoopLatch());
+    return !llvm::isa<llvm::PHINode>(next) && dies_there(next, loop);
+  }
   // ptxas emits no instruction for these.
   return !llvm::isa<llvm::BitCastInst, llvm::FreezeInst>(made) || dies_there(made->getOperand(0), loop);
 }
@@ -45,7 +44,7 @@ void copy_operands(llvm::CallInst& product, const llvm::Loop* loop) {
 void copy_lasting_wgmma_operands(llvm::Module& module) {
   for (llvm::Function& function : module) {
     const auto products = llvm::to_vector(
-        llvm::make_pointer_range(llvm::make_filter_range(llvm::instructions(function), is_tile_product)));
+        llvm::make_pointer_range(llvm::make_filter_range(llvm::instructions(function), is_wgmma_product)));
     if (products.empty()) continue;
     const llvm::LoopInfo loops{llvm::DominatorTree(function)};
     for (llvm::Instruction* product : products)

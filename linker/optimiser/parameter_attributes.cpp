@@ -35,6 +35,8 @@ void annotate_kernel(const LinkedFunction& kernel, bool communicates) {
   const bool is_proved = kernel.verdicts[Property::Access].status == Status::Proved;
   const Recipe recipe = contract.effective_recipe();
   const llvm::AttributeList claimed = kernel.ir->getAttributes();
+  // The kernel before it may still be writing its arrays as it starts, and `noalias` would let a load move up to there.
+  const bool starts_early = kernel.definition().symbol->safety.value_or(Safety()).overlaps_launches;
   drop_claims(*kernel.ir);
   for (const auto& [argument, step] : llvm::zip(kernel.ir->args(), recipe)) {
     // The launch gives each parameter a value.
@@ -57,7 +59,7 @@ void annotate_kernel(const LinkedFunction& kernel, bool communicates) {
     // arrays, which is what a trusted verdict on access says too.
     const bool is_restricted = claimed.hasParamAttr(argument.getArgNo(), llvm::Attribute::NoAlias);
     const bool is_read = parameter.access() == Access::Read;
-    if (!is_alone || !(is_proved || is_restricted) || parameter.access() == Access::Atomic) continue;
+    if (!is_alone || starts_early || !(is_proved || is_restricted) || parameter.access() == Access::Atomic) continue;
     if (is_read && is_proved) argument.addAttr(llvm::Attribute::ReadOnly);
     if ((is_read && is_proved) || !communicates)
       argument.addAttr(llvm::Attribute::NoAlias);

@@ -2,6 +2,7 @@
 #include "abi/support/text.hpp"
 #include "frontends/binary/stubs.hpp"
 #include "frontends/ir/lines.hpp"
+#include "linker/emit/proxy_fences.hpp"
 #include "linker/resolve/passes.hpp"
 
 #include <llvm/IR/Instruction.h>
@@ -123,7 +124,7 @@ void choose_untouched_units(Program& program) {
   }
   for (const Unit& unit : program.units)
     if (unit.ptx && !has_safe_code(unit) && !entangled.contains(unit.ir.get()) &&
-        !(exporting.contains(unit.ir.get()) && has_state(unit)))
+        !(exporting.contains(unit.ir.get()) && has_state(unit)) && !lacks_proxy_fences(*unit.ir))
       program.untouched.push_back(&unit);
 }
 

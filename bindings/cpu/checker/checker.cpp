@@ -14,8 +14,8 @@ constexpr std::array<std::byte, 3> fillers = {std::byte{0x4b}, std::byte{0xcb}, 
 
 } // namespace
 
-Checker::Checker(const std::string& kernel, const LaunchShape& shape, LaunchMemory memory)
-    : kernel_(quote(kernel)), shape_(shape), memory_(std::move(memory)) {}
+Checker::Checker(const std::string& kernel, const LaunchShape& shape, const ClusterLayout& cluster, LaunchMemory memory)
+    : kernel_(quote(kernel)), shape_(shape), cluster_(cluster), memory_(std::move(memory)) {}
 
 void Checker::run(const FaultRecord* record, const std::function<void()>& launch) {
   launch();
@@ -43,7 +43,7 @@ bool Checker::repeats_result(Pass pass, const std::function<void()>& launch) {
 }
 
 void Checker::find_races(const std::function<void()>& launch) {
-  detector_.emplace(shape_.threads_per_block(),
+  detector_.emplace(cluster_.threads(),
                     [this](std::uint64_t word, const WordAccess& read, const Race& race) { doubt(word, read, &race); });
   const bool is_repeatable = repeats_result(Pass::Races, launch);
   if (const std::optional<Race>& race = detector_->write_race()) throw KernelFault(std::vector{describe(*race)});
@@ -67,7 +67,7 @@ void Checker::start_block(std::uint64_t index, std::span<std::byte> shared) {
   shared_ = shared;
   std::ranges::fill(shared, std::byte{0});
   is_written_.assign(shared.size(), false);
-  epochs_.assign(align_up(shape_.threads_per_block(), warp_size), 0);
+  epochs_.assign(align_up(cluster_.threads(), warp_size), 0);
   if (detector_) detector_->start_block(index);
 }
 
@@ -268,13 +268,13 @@ std::uint64_t Checker::falsify(const Access& access) {
 }
 
 std::string Checker::spell_place(std::uint64_t address) const {
-  if (is_shared(address)) return concat("byte ", address - address_of(shared_.data()), " of shared memory");
+  if (is_shared(address)) return concat("byte ", (address - address_of(shared_.data())) % cluster_.shared_stride, " of shared memory");
   return memory_.spell_place(address);
 }
 
 std::string Checker::spell_thread(ThreadId thread) const {
-  return concat("thread (", join(coordinates(index_in_block(thread), shape_.block), ", "), ") of block (",
-                join(coordinates(block_of(thread), shape_.grid), ", "), ')');
+  return concat("thread (", join(coordinates(index_in_block(thread) % cluster_.thread_stride, shape_.block), ", "), ") of block (",
+                join(cluster_.place_of(block_of(thread), index_in_block(thread) / cluster_.thread_stride), ", "), ')');
 }
 
 Diagnostic Checker::describe(const Race& race) const {

@@ -21,7 +21,7 @@ namespace ferrule::cpu {
 
 class Checker {
 public:
-  Checker(const std::string& kernel, const LaunchShape& shape, LaunchMemory memory);
+  Checker(const std::string& kernel, const LaunchShape& shape, const ClusterLayout& cluster, LaunchMemory memory);
 
   /// Throws KernelFault. `launch` runs the whole grid, and is called several times. Memory ends as the first call left
   /// it. If that call fills the image's fault `record`, which may be null, that fault is left for the runtime to raise.
@@ -99,6 +99,7 @@ private:
 
   std::string kernel_;
   const LaunchShape& shape_;
+  ClusterLayout cluster_;
   LaunchMemory memory_;
   UndoLog undo_log_;
   RepeatableHeap heap_;

@@ -11,16 +11,16 @@ constexpr std::uint32_t every_lane = ~0U;
 constexpr std::uint64_t max_atomic_bytes = 32;
 
 // The keys of a clock. Those of one block are neighbours, so the part of a trie for blocks that have ended is shared.
-std::uint64_t thread_key(std::uint64_t block, std::uint32_t thread) { return block << 11 | thread; }
-std::uint64_t warp_key(std::uint64_t block, std::uint32_t warp) { return block << 11 | 1024 | warp; }
-std::uint64_t block_key(std::uint64_t block) { return block << 11 | 2047; }
+std::uint64_t thread_key(std::uint64_t block, std::uint32_t thread) { return thread_id(2 * block, thread); }
+std::uint64_t warp_key(std::uint64_t block, std::uint32_t warp) { return thread_id(2 * block + 1, warp); }
+std::uint64_t block_key(std::uint64_t block) { return warp_key(block, (1U << thread_bits) / warp_size); }
 std::uint64_t word_key(std::uint64_t word) { return std::uint64_t{1} << 62 | word; }
 std::uint64_t channel_key(std::uint64_t block, Channel channel) {
-  return std::uint64_t{1} << 61 | block << 20 | channel;
+  return std::uint64_t{1} << 61 | block << 22 | channel;
 }
 
 /// Of a stamp. Its channel lies above them.
-constexpr unsigned time_bits = 44;
+constexpr unsigned time_bits = 42;
 constexpr bool is_async(Time stamp) { return stamp >> time_bits != 0; }
 
 bool covers(const VectorClock& clock, ThreadId earlier, Time stamp) {
@@ -62,7 +62,7 @@ void HappensBefore::start_block(std::uint64_t block) {
   block_ = block;
   last_barrier_ = ++now_;
   std::ranges::fill(threads_, ThreadClocks());
-  barriers_ = {};
+  barriers_.clear();
   common_ = {};
   groups_.clear();
   mbarriers_.clear();
@@ -89,17 +89,17 @@ void HappensBefore::arrive(std::uint32_t barrier, std::uint32_t warp, bool waits
   for_each_lane(warp, every_lane, [&](std::uint32_t thread) { joined.join(threads_[thread]); });
   barriers_[barrier].joined.join(joined);
   barriers_[barrier].arrivals.join({warp_key(block_, warp), ++now_});
-  if (waits) barriers_[barrier].waiting_warps |= 1U << warp;
+  if (waits) barriers_[barrier].waiting_warps.push_back(warp);
 }
 
 void HappensBefore::complete_barrier(std::uint32_t barrier) {
   auto [joined, arrivals, warps] = std::exchange(barriers_[barrier], {});
-  const bool is_for_all = std::popcount(warps) * std::size_t{warp_size} >= threads_.size();
+  const bool is_for_all = warps.size() * warp_size >= threads_.size();
   if (is_for_all) last_barrier_ = ++now_;
   joined.clock.join(is_for_all ? VectorClock(block_key(block_), now_) : arrivals);
   if (is_for_all) common_ = joined.clock;
-  for (; warps != 0; warps &= warps - 1)
-    for_each_lane(std::countr_zero(warps), every_lane, [&](std::uint32_t thread) { threads_[thread] = joined; });
+  for (const std::uint32_t warp : warps)
+    for_each_lane(warp, every_lane, [&](std::uint32_t thread) { threads_[thread] = joined; });
 }
 
 void HappensBefore::synchronize_warp(std::uint32_t warp, std::uint32_t lanes) {

@@ -35,11 +35,12 @@
 
 namespace ferrule::cpu {
 
-/// A thread of the grid: its block's index, and in the low ten bits its own.
+/// A thread of the grid: its block's index, and in the low bits its own. Here a cluster counts as one block.
 using ThreadId = std::uint64_t;
-constexpr ThreadId thread_id(std::uint64_t block, std::uint32_t thread) { return block << 10 | thread; }
-constexpr std::uint64_t block_of(ThreadId thread) { return thread >> 10; }
-constexpr std::uint32_t index_in_block(ThreadId thread) { return thread & 1023; }
+constexpr unsigned thread_bits = 14;
+constexpr ThreadId thread_id(std::uint64_t block, std::uint32_t thread) { return block << thread_bits | thread; }
+constexpr std::uint64_t block_of(ThreadId thread) { return thread >> thread_bits; }
+constexpr std::uint32_t index_in_block(ThreadId thread) { return thread % (1U << thread_bits); }
 
 using Channel = std::uint32_t;
 /// `mbarrier` is the place in shared memory of the one that a bulk load signals.
@@ -114,7 +115,7 @@ private:
     ThreadClocks joined;
     /// An entry for each warp that has arrived.
     VectorClock arrivals;
-    std::uint32_t waiting_warps = 0;
+    std::vector<std::uint32_t> waiting_warps;
   };
 
   struct Phases {
@@ -130,7 +131,7 @@ private:
   Time last_barrier_ = 0;
   std::uint64_t block_ = 0;
   std::vector<ThreadClocks> threads_;
-  std::array<Barrier, 16> barriers_;
+  std::map<std::uint32_t, Barrier> barriers_;
   /// What all threads had at the last barrier.
   VectorClock common_;
   /// When each was committed that its thread has not yet waited for.

@@ -372,6 +372,15 @@ int cuStreamGetCaptureInfo_v2(void* stream, int* /*status*/, std::uint64_t* id) 
 }
 int cuThreadExchangeStreamCaptureMode(int* /*mode*/) { return 0; }
 
+// It keeps no graphs.
+constexpr int not_supported = 801;
+int cuStreamBeginCapture_v2() { return not_supported; }
+int cuStreamEndCapture() { return not_supported; }
+int cuGraphInstantiateWithFlags() { return not_supported; }
+int cuGraphLaunch() { return not_supported; }
+int cuGraphDestroy() { return not_supported; }
+int cuGraphExecDestroy() { return not_supported; }
+
 int cuEventCreate(Event** event, unsigned /*flags*/) {
   return answer(event, new Event{.made_in = state.contexts.at(current_gpu())});
 }

@@ -25,6 +25,7 @@
 #include "tile/partition.hpp"
 #include "tile/reductions.hpp"
 #include "tile/reshaping.hpp"
+#include "tile/split.hpp"
 #include "tile/tensor.hpp"
 #pragma clang force_cuda_host_device end
 #pragma clang diagnostic pop

@@ -1,7 +1,7 @@
 // One element that many threads update.
 #pragma once
 
-#include "core.hpp"
+#include "float8.hpp"
 
 namespace ferrule::simt {
 
@@ -34,6 +34,9 @@ constexpr const char* operation_suffixes[] = {"", "", ".exch", ".cas", ".add", "
 
 template <class T> constexpr const char* type_suffix(Operation operation) {
   const bool is_wide = sizeof(T) == 8;
+  if (sizeof(T) == 1) return ".b8";
+  if (sizeof(T) == 2 && operation != Operation::Add) return ".b16";
+  if (sizeof(T) == 2) return __is_same(T, f16) ? ".noftz.f16" : ".noftz.bf16";
   if (operation < Operation::Add || operation > Operation::Max) return is_wide ? ".b64" : ".b32";
   if (__is_floating_point(T)) return is_wide ? ".f64" : ".f32";
   if (__is_signed(T) && operation != Operation::Add) return is_wide ? ".s64" : ".s32";
@@ -58,20 +61,81 @@ template <class T> constexpr Assembly spell(Operation operation, MemoryOrder ord
           operands};
 }
 
-/// In PTX, because LLVM's own atomics lose their scope and order on this target.
-template <Operation Op, MemoryOrder Order, MemoryScope Scope, class T> T atomically(T* element, T a = T(), T b = T()) {
-  using Bits = Choose<sizeof(T) == 8, uint64_t, uint32_t>;
-  using Address = Choose<Scope == MemoryScope::Block, __attribute__((address_space(3))) T*, T*>;
-  if constexpr (Order == MemoryOrder::SeqCst) {
-    asm volatile((Assembly("fence.sc", scope_suffixes[int(Scope)], ";"))::: "memory");
+template <class T> using BitsOf = Choose<sizeof(T) == 8, uint64_t, Choose<sizeof(T) == 4, uint32_t, Choose<sizeof(T) == 2, uint16_t, uint8_t>>>;
+/// What holds a T in inline PTX, which has no registers of one byte.
+template <class T> using RegisterFor = Choose<sizeof(T) == 1, uint16_t, BitsOf<T>>;
+template <class T> constexpr const char* constraint_for = sizeof(T) == 8 ? "l" : sizeof(T) == 4 ? "r" : "h";
+template <class T> RegisterFor<T> in_register(T value) { return __builtin_bit_cast(BitsOf<T>, value); }
+
+#if __CUDA_ARCH__ >= 900
+constexpr bool has_vector_atomics = true;
+#else
+constexpr bool has_vector_atomics = false;
+#endif
+
+/// Whether PTX has the operation as one instruction.
+template <class T> constexpr bool is_native(Operation operation) {
+  if (operation == Operation::Load || operation == Operation::Store || operation == Operation::Swap) return true;
+  if (sizeof(T) == 2) return operation == Operation::Add && (__is_same(T, f16) || (__is_same(T, bf16) && has_vector_atomics));
+  return __is_integral(T) || (operation != Operation::Min && operation != Operation::Max);
+}
+
+template <Operation Op, class T> T updated(T old, T given) {
+  if constexpr (Op == Operation::Add) return T(old + given);
+  else if constexpr (Op == Operation::Min) return simt::min(old, given);
+  else if constexpr (Op == Operation::Max) return simt::max(old, given);
+  else if constexpr (Op == Operation::And) return T(old & given);
+  else if constexpr (Op == Operation::Or) return T(old | given);
+  else if constexpr (Op == Operation::Xor) return T(old ^ given);
+  else return given;
+}
+
+/// In PTX, because LLVM's own atomics lose their scope and order on this target. `element()` gives the address.
+template <Operation Op, MemoryOrder Order, MemoryScope Scope, class T, class Element>
+T atomically(Element element, T a = T(), T b = T()) {
+  static_assert(sizeof(T) > 1 || Op == Operation::Load || Op == Operation::Store,
+                "an atomic number of 8 bits can only be loaded and stored");
+  if constexpr (!is_native<T>(Op)) {
+    for (T seen = detail::atomically<Operation::Load, MemoryOrder::Relaxed, Scope, T>(element);;) {
+      const T found = detail::atomically<Operation::Swap, Order, Scope, T>(element, seen, detail::updated<Op>(seen, a));
+      if (detail::in_register(found) == detail::in_register(seen)) return found;
+      seen = found;
+    }
+  } else {
+    using Address = Choose<Scope == MemoryScope::Block, __attribute__((address_space(3))) T*, T*>;
+    if constexpr (Order == MemoryOrder::SeqCst) {
+      asm volatile((Assembly("fence.sc", scope_suffixes[int(Scope)], ";"))::: "memory");
+    }
+    RegisterFor<T> old = 0;
+    asm volatile((spell<T>(Op, Order, Scope))
+                 : (Assembly("+", constraint_for<T>))(old)
+                 : "l"((Address)element()), (Assembly(constraint_for<T>))(detail::in_register(a)),
+                   (Assembly(constraint_for<T>))(detail::in_register(b))
+                 : "memory");
+    return __builtin_bit_cast(T, BitsOf<T>(old));
   }
-  Bits old = 0;
-  asm volatile((spell<T>(Op, Order, Scope))
-               : (Assembly(sizeof(T) == 8 ? "+l" : "+r"))(old)
-               : "l"((Address)element), (Assembly(sizeof(T) == 8 ? "l" : "r"))(__builtin_bit_cast(Bits, a)),
-                 (Assembly(sizeof(T) == 8 ? "l" : "r"))(__builtin_bit_cast(Bits, b))
+}
+
+/// How many adjacent elements, of up to `count`, one instruction can store or add to. Each is an atomic of its own.
+template <class T> constexpr int atomic_run(Operation operation, MemoryScope scope, int count) {
+  const bool adds_vectors = has_vector_atomics && __is_floating_point(T) && sizeof(T) <= 4;
+  if (scope == MemoryScope::Block || (operation == Operation::Add && !adds_vectors)) return 1;
+  return simt::min(count & -count, simt::min(int(16 / sizeof(T)), 4));
+}
+
+/// Stores or adds `Run` values at once. The address is in global memory, and aligned to all of them.
+template <Operation Op, MemoryScope Scope, int Run, class T> void update_run(T* address, const T* values) {
+  constexpr Assembly text(Op == Operation::Store ? "st" : "red", ".relaxed", scope_suffixes[int(Scope)], ".global",
+                          Op == Operation::Store ? "" : sizeof(T) == 2 ? ".add.noftz" : ".add", Run == 2 ? ".v2" : ".v4",
+                          Op == Operation::Store || sizeof(T) != 2 ? type_suffix<T>(Op) : __is_same(T, f16) ? ".f16" : ".bf16",
+                          Run == 2 ? " [%0], {%1, %2};" : " [%0], {%1, %2, %3, %4};");
+  constexpr Assembly held(constraint_for<T>);
+  // NOLINTBEGIN(readability-redundant-parentheses): asm needs them
+  asm volatile((text)::"l"((__attribute__((address_space(1))) T*)address), (held)(detail::in_register(values[0])),
+               (held)(detail::in_register(values[1])), (held)(detail::in_register(values[2 % Run])),
+               (held)(detail::in_register(values[3 % Run]))
                : "memory");
-  return __builtin_bit_cast(T, old);
+  // NOLINTEND(readability-redundant-parentheses)
 }
 
 } // namespace detail
@@ -86,7 +150,7 @@ namespace types {
 /// The updates return the value that they replaced. Each operation is relaxed unless it is told otherwise:
 /// `flag[0].store<MemoryOrder::Release>(1)`.
 template <class T, MemoryScope Scope> class AtomicElement {
-  static_assert(__is_arithmetic(T) && (sizeof(T) == 4 || sizeof(T) == 8), "atomics work on 32-bit and 64-bit numbers");
+  static_assert(detail::Scalar<T> && sizeof(T) <= 8, "atomics work on numbers of up to 64 bits");
   using enum detail::Operation;
   using enum MemoryOrder;
 
@@ -109,32 +173,18 @@ public:
     return apply<Swap, Order>(expected, desired);
   }
   template <MemoryOrder Order = Relaxed> T fetch_add(T value) const { return apply<Add, Order>(value); }
-  template <MemoryOrder Order = Relaxed> T fetch_sub(T value) const { return apply<Add, Order>(-value); }
-  template <MemoryOrder Order = Relaxed> T fetch_min(T value) const { return keep<Min, Order>(value); }
-  template <MemoryOrder Order = Relaxed> T fetch_max(T value) const { return keep<Max, Order>(value); }
-  template <MemoryOrder Order = Relaxed> T fetch_and(T value) const { return apply<And, Order>(value | 0); }
-  template <MemoryOrder Order = Relaxed> T fetch_or(T value) const { return apply<Or, Order>(value | 0); }
-  template <MemoryOrder Order = Relaxed> T fetch_xor(T value) const { return apply<Xor, Order>(value | 0); }
+  template <MemoryOrder Order = Relaxed> T fetch_sub(T value) const { return apply<Add, Order>(T(-value)); }
+  template <MemoryOrder Order = Relaxed> T fetch_min(T value) const { return apply<Min, Order>(value); }
+  template <MemoryOrder Order = Relaxed> T fetch_max(T value) const { return apply<Max, Order>(value); }
+  template <MemoryOrder Order = Relaxed> T fetch_and(T value) const { return apply<And, Order>(T(value | 0)); }
+  template <MemoryOrder Order = Relaxed> T fetch_or(T value) const { return apply<Or, Order>(T(value | 0)); }
+  template <MemoryOrder Order = Relaxed> T fetch_xor(T value) const { return apply<Xor, Order>(T(value | 0)); }
   void operator+=(T value) const { fetch_add(value); }
   void operator-=(T value) const { fetch_sub(value); }
 
 private:
   template <detail::Operation Op, MemoryOrder Order> T apply(T a = T(), T b = T()) const {
-    return detail::atomically<Op, Order, Scope>(detail::guarded(address_, is_valid_), a, b);
-  }
-
-  /// PTX has no atomic minimum or maximum of floats.
-  template <detail::Operation Op, MemoryOrder Order> T keep(T value) const {
-    if constexpr (__is_integral(T)) {
-      return apply<Op, Order>(value);
-    } else {
-      using Bits = detail::Choose<sizeof(T) == 8, uint64_t, uint32_t>;
-      for (T seen = load();;) {
-        const T found = compare_and_swap<Order>(seen, Op == Min ? simt::min(seen, value) : simt::max(seen, value));
-        if (__builtin_bit_cast(Bits, found) == __builtin_bit_cast(Bits, seen)) return found;
-        seen = found;
-      }
-    }
+    return detail::atomically<Op, Order, Scope, T>([this] { return detail::guarded(address_, is_valid_); }, a, b);
   }
 
   T* address_;

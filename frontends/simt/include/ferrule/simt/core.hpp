@@ -121,7 +121,7 @@ template <detail::Integer A, detail::Integer B> constexpr auto ceil_div(A a, B b
   return a / b + (a % b != 0 && (a < 0) == (b < 0) ? 1 : 0);
 }
 
-/// Only in FERRULE_GRID and FERRULE_REQUIRES.
+/// Only in FERRULE_GRID, FERRULE_REQUIRES and FERRULE_COST.
 __attribute__((annotate("ferrule.clause"))) Index sm_count();
 
 namespace clauses {
@@ -139,6 +139,8 @@ struct __attribute__((annotate("ferrule.launch"))) Launch {
 };
 
 __attribute__((annotate("ferrule.clause"))) void grid(Index x, Index y = 1, Index z = 1);
+
+__attribute__((annotate("ferrule.clause"))) void cost(Index estimate);
 
 constexpr void unsafe_block() {}
 

@@ -19,6 +19,9 @@
 /// At the start of a kernel: its grid, in terms of its parameters. By default the grid covers the first output.
 #define FERRULE_GRID(...) ::ferrule::simt::clauses::grid(__VA_ARGS__)
 
+/// At the start of a kernel template: an estimate of its time. A launch takes the instantiation with the least.
+#define FERRULE_COST(...) ::ferrule::simt::clauses::cost(__VA_ARGS__)
+
 /// FERRULE_UNSAFE { ... } admits pointers, raw CUDA and inline PTX, and makes the verdicts `trusted`.
 #define FERRULE_UNSAFE                                                                                                 \
   if (::ferrule::simt::clauses::unsafe_block(); false) {                                                               \

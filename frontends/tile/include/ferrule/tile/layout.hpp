@@ -171,7 +171,7 @@ struct Tiling {
 
 /// A tile's layout follows from its shape alone, so casts and arithmetic never move data. A matrix of 16 rows or more
 /// has the layout of the tensor cores' accumulator. Anything else goes to the threads in runs of four, for vector
-/// accesses.
+/// accesses, and gives different rows to different warps, so that reducing a row needs as few of them as can be.
 constexpr Layout layout_of(Shape shape) {
   const int columns = shape.columns();
   Layout layout;
@@ -181,9 +181,18 @@ constexpr Layout layout_of(Shape shape) {
     int bit = lane_bits;
     for (int warp = 1; warp < tiling.row_warps; warp *= 2) layout.threads[bit++] = 16 * warp * columns;
     for (int warp = 1; warp < tiling.column_warps; warp *= 2) layout.threads[bit++] = warp * tiling.warp_columns;
+  } else if (columns == 1) {
+    // Each row's result stays in the warps that have reduced it.
+    for (int bit = lane_bits; bit < thread_bits; ++bit) layout.threads[bit] = 1 << (bit - lane_bits) & (shape.size() - 1);
+  } else if (shape.size() == 16 && columns == 16) {
+    // As each row of the narrowest accumulator.
+    layout = {{2, 4}};
   } else if (shape.size() > 8) {
-    for (int bit = 0; bit < thread_bits; ++bit)
-      layout.threads[bit] = clamp(shape.size() / threads, 1, 4) << bit & (shape.size() - 1);
+    int rest = (shape.size() - 1) & -clamp(shape.size() / threads, 1, 4);
+    for (int bit = 0; bit < thread_bits; ++bit) {
+      const int choices = bit >= lane_bits && (rest & -columns) != 0 ? rest & -columns : rest;
+      rest -= layout.threads[bit] = choices & -choices;
+    }
   }
   return layout.with_registers((shape.size() - 1) & ~layout.in_threads());
 }

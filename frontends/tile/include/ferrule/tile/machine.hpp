@@ -7,7 +7,7 @@
 
 namespace ferrule::tile {
 
-using simt::bf16, simt::f16, simt::Index, simt::Plain;
+using simt::bf16, simt::f16, simt::f8e4m3, simt::f8e5m2, simt::Index, simt::Plain;
 using simt::ceil_div, simt::clamp, simt::max, simt::min, simt::sm_count;
 
 /// A float without its 13 lowest bits, which is what tensor cores multiply.
@@ -23,7 +23,7 @@ private:
 
 namespace detail {
 
-using simt::detail::Assembly, simt::detail::Choose, simt::detail::Integer, simt::detail::Number;
+using simt::detail::Assembly, simt::detail::Choose, simt::detail::Float8, simt::detail::Integer, simt::detail::Number, simt::detail::Scalar;
 
 /// Two warpgroups hold the tiles. A third may feed the pipelines.
 constexpr int thread_bits = 8;
@@ -38,14 +38,26 @@ constexpr bool is_hopper = true;
 constexpr bool is_hopper = false;
 #endif
 
+#if __CUDA_ARCH__ >= 900
+constexpr bool has_clusters = true;
+#else
+constexpr bool has_clusters = false;
+#endif
+
+/// What a tensor map is for. A kernel has no producer unless it can have all of those for `Loads`.
+enum class MapUse : uint8_t { Stores, Loads, Pages };
+
 // frontends/tile/markers.hpp says what becomes of these.
 void together(Index value = 0) asm("ferrule.tile.together");
 uint32_t agreed(uint32_t word) asm("ferrule.tile.agreed");
 uint32_t program(int axis) asm("ferrule.tile.program");
 int warp_index() asm("ferrule.tile.warp");
+int rank_in_cluster() asm("ferrule.tile.rank");
 char* scratch(int bytes) asm("ferrule.tile.scratch");
+void note_write() asm("ferrule.tile.write");
+void note_product(int accumulators) asm("ferrule.tile.product");
 bool has_producer() asm("ferrule.tile.has_producer");
-const void* tensor_map(const void* array, int rows, int columns, bool is_needed) asm("ferrule.tile.tensor_map");
+const void* tensor_map(const void* array, int rows, int columns, int use) asm("ferrule.tile.tensor_map");
 
 inline int thread() { return __nvvm_read_ptx_sreg_tid_x() & (threads - 1); }
 inline int lane() { return thread() & 31; }
@@ -67,6 +79,19 @@ inline uint32_t shared_address(const void* address) {
   return uint32_t(uint64_t((const __attribute__((address_space(3))) void*)address));
 }
 
+/// The same place in the shared memory of another block of the cluster.
+inline uint32_t address_in_block(uint32_t address, int block) {
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(address), "r"(block));
+  return address;
+}
+
+/// Copies the first `bytes` of 16 to shared memory, and zeroes the rest.
+inline void start_async_copy(uint32_t to, const void* from, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to),
+               "l"((const __attribute__((address_space(1))) void*)from), "r"(bytes)
+               : "memory");
+}
+
 /// `value` with `change` applied to each of its 32-bit words.
 template <class T, class Change> FERRULE_SHARES T change_words(const T& value, Change change) {
   uint32_t words[(sizeof(T) + 3) / 4] = {};
@@ -83,8 +108,11 @@ template <class T> T from_lane_across(const T& value, int mask) {
 
 template <class T> T pick(bool condition, T yes, T no) { return condition ? yes : no; }
 
+/// What stands for an array's element while it is only moved.
+template <class T> using Lane = Choose<Float8<T>, uint8_t, T>;
+
 template <class T, int N> struct Vector {
-  using Type __attribute__((ext_vector_type(N))) = Choose<__is_same(T, bool), uint8_t, T>;
+  using Type __attribute__((ext_vector_type(N))) = Choose<__is_same(T, bool), uint8_t, Lane<T>>;
 };
 /// Numbers that move in one access.
 template <class T, int N> using Lanes = Vector<T, N>::Type;

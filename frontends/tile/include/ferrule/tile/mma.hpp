@@ -16,6 +16,8 @@ template <class T> constexpr const char* core_type = nullptr;
 template <> constexpr const char* core_type<f16> = "f16";
 template <> constexpr const char* core_type<bf16> = "bf16";
 template <> constexpr const char* core_type<tf32> = "tf32";
+template <> constexpr const char* core_type<f8e4m3> = "e4m3";
+template <> constexpr const char* core_type<f8e5m2> = "e5m2";
 template <> constexpr const char* core_type<int8_t> = "s8";
 template <> constexpr const char* core_type<uint8_t> = "u8";
 
@@ -29,9 +31,17 @@ template <class T> uint32_t pack_word(const T* elements) {
     return __builtin_bit_cast(uint32_t, *elements);
   } else {
     Lanes<T, 4 / sizeof(T)> lanes;
-    FERRULE_UNROLL for (unsigned lane = 0; lane < 4 / sizeof(T); ++lane) lanes[lane] = elements[lane];
+    FERRULE_UNROLL for (unsigned lane = 0; lane < 4 / sizeof(T); ++lane) lanes[lane] = __builtin_bit_cast(Lane<T>, elements[lane]);
     return __builtin_bit_cast(uint32_t, lanes);
   }
+}
+
+/// Two of a word's four 8-bit floats, as f16.
+template <class T> uint32_t widen_pair(uint32_t word, int half) {
+  const auto widen = [&](int byte) {
+    return simt::detail::widen_float8<__is_same(T, f8e4m3) ? 3 : 2>(uint8_t(word >> (16 * half + 8 * byte)));
+  };
+  return __builtin_bit_cast(uint32_t, Lanes<f16, 2>{widen(0), widen(1)});
 }
 
 /// A factor in shared memory.
@@ -53,13 +63,15 @@ template <class T, int Outer, int Depth, bool IsDepthLast> struct SharedFactor {
   T element(unsigned outer, unsigned depth) const { return *reinterpret_cast<const T*>(memory + place(outer, depth)); }
 
   /// The fragment that starts at line `own + fixed`, where `own` depends on the warp and `fixed` is a constant.
-  Fragment fragment(int own, int fixed, int step) const {
+  /// A right factor's words come in the order in which it takes two adjacent registers: both half steps of line 0 first.
+  template <bool IsRight = false> Fragment fragment(int own, int fixed, int step) const {
     constexpr int half = step_depth<T> / 2;
     Fragment words;
     if constexpr (IsDepthLast || sizeof(T) == 2) {
       const int line = lane() % 8;
-      const unsigned mine =
-          place(own + (lane() & 8) + (IsDepthLast ? line : 0), lane() / 16 * half + (IsDepthLast ? 0 : line));
+      const int lines = (IsRight ? lane() / 16 : lane() / 8 % 2) * 8;
+      const int depth = (IsRight ? lane() / 8 % 2 : lane() / 16) * half;
+      const unsigned mine = place(own + lines + (IsDepthLast ? line : 0), depth + (IsDepthLast ? 0 : line));
       asm volatile(
           (Text("ldmatrix.sync.aligned.m8n8.x4", IsDepthLast ? "" : ".trans", ".shared.b16 {%0, %1, %2, %3}, [%4];"))
           : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
@@ -74,7 +86,7 @@ template <class T, int Outer, int Depth, bool IsDepthLast> struct SharedFactor {
             place(fixed + at / packed % 2 * 8, step * step_depth<T> + at / packed / 2 * half + at % packed);
         elements[at] = *reinterpret_cast<const T*>(memory + join_places(mine, other));
       }
-      FERRULE_UNROLL for (int word = 0; word < 4; ++word) words.at[word] = pack_word(elements + word * packed);
+      FERRULE_UNROLL for (int word = 0; word < 4; ++word) words.at[IsRight ? word % 2 * 2 + word / 2 : word] = pack_word(elements + word * packed);
     }
     return words;
   }
@@ -154,14 +166,22 @@ template <class T, int Rows, int Columns, bool IsTransposed> struct Factor<Stage
   }
 };
 
+/// What becomes of the sums that a product is given.
+enum class Summation : uint8_t {
+  Replace,
+  Accumulate,
+  /// Tensor cores keep only some 14 bits of a sum of fp8 products. So they start from zero, and floats add the result.
+  Promote,
+};
+
 /// frontends/tile/wgmma.cpp replaces this by one wgmma for each of the `repeats` and `steps`, each over all `columns`.
 void multiply_in_group(float* sums, const void* left, const uint64_t* right, const char* types, int repeats, int steps,
-                       int columns, int left_form, int right_form, bool adds) asm("ferrule.tile.wgmma");
+                       int columns, int left_form, int right_form, int summation) asm("ferrule.tile.wgmma");
 
 /// How a factor reaches wgmma, as that file reads it.
 template <class T, class Side>
 constexpr int form = Side::is_in_registers ? 0
-                     : sizeof(T) == 4      ? 1
+                     : sizeof(T) != 2      ? 1
                      : Side::is_depth_last ? 2
                                            : 3;
 
@@ -183,7 +203,8 @@ template <class T, Shape S, int Depth> struct Product {
 
   template <bool Adds, class Left, class Right> static void run(const Left& left, const Right& right, Sums& sums) {
     constexpr bool uses_wgmma = is_hopper && row_warps >= 4 && columns <= 256 &&
-                                (sizeof(T) == 2 || (sizeof(T) == 4 && Left::is_depth_last && Right::is_depth_last));
+                                (sizeof(T) == 2 || ((sizeof(T) == 4 || Float8<T>) && Left::is_depth_last && Right::is_depth_last));
+    note_product(sizeof(Sums) / 4);
     if constexpr (!uses_tensor_cores)
       by_threads(left, right, sums);
     else if constexpr (uses_wgmma)
@@ -211,12 +232,23 @@ template <class T, Shape S, int Depth> struct Product {
       FERRULE_UNROLL for (int repeat = 0; repeat < repeats; ++repeat) lines[repeat] =
           left.fragment(own % row_warps * 16, repeat * row_warps * 16, step);
       FERRULE_UNROLL for (int block = 0; block < columns / 8; block += 2) {
-        const Fragment pair = right.fragment(own / row_warps * columns % all_columns, block * 8, step);
+        const Fragment pair = right.template fragment<true>(own / row_warps * columns % all_columns, block * 8, step);
         FERRULE_UNROLL for (int repeat = 0; repeat < repeats; ++repeat) {
-          multiply_block(lines[repeat], pair.at[0], pair.at[2], sums.at + register_of(repeat, block, 0));
-          multiply_block(lines[repeat], pair.at[1], pair.at[3], sums.at + register_of(repeat, block + 1, 0));
+          multiply_block(lines[repeat], pair.at[0], pair.at[1], sums.at + register_of(repeat, block, 0));
+          multiply_block(lines[repeat], pair.at[2], pair.at[3], sums.at + register_of(repeat, block + 1, 0));
         }
       }
+    }
+  }
+
+  static void multiply_block(const Fragment& left, uint32_t first, uint32_t second, Sum<T>* sums)
+    requires Float8<T>
+  {
+    // The order of the depth does not matter, as long as both factors have the same.
+    FERRULE_UNROLL for (int half = 0; half < 2; ++half) {
+      Fragment wide;
+      FERRULE_UNROLL for (int word = 0; word < 4; ++word) wide.at[word] = widen_pair<T>(left.at[word], half);
+      Product<f16, S, Depth>::multiply_block(wide, widen_pair<T>(first, half), widen_pair<T>(second, half), sums);
     }
   }
 
@@ -232,24 +264,31 @@ template <class T, Shape S, int Depth> struct Product {
 
   template <bool Adds, class Left, class Right>
   static void by_warpgroups(const Left& left, const Right& right, Sums& sums) {
+    constexpr Summation summation = !Adds ? Summation::Replace : Float8<T> ? Summation::Promote : Summation::Accumulate;
+    // Promoting needs registers for a second set of sums, so it goes piece by piece.
+    constexpr int piece_repeats = summation == Summation::Promote ? 1 : repeats;
+    constexpr int piece_columns = summation == Summation::Promote ? min(columns, 128) : columns;
     constexpr int count = columns / 2;
     const int group = warp() / 4;
     float ordered[repeats * count];
     uint64_t lefts[repeats * steps];
-    uint64_t rights[steps];
     FERRULE_UNROLL for (int at = 0; at < repeats * count; ++at) ordered[at] =
         sums.at[register_of(at / count, at % count / 4, at % 4)];
-    FERRULE_UNROLL for (int step = 0; step < steps; ++step) rights[step] =
-        right.descriptor(row_warps == 4 ? group * columns % all_columns : 0, 0, step);
-    const void* operands = lefts;
-    if constexpr (Left::is_in_registers) {
-      operands = left.words;
-    } else {
+    if constexpr (!Left::is_in_registers) {
       FERRULE_UNROLL for (int at = 0; at < repeats * steps; ++at) lefts[at] =
           left.descriptor(row_warps == 4 ? 0 : group * 64, at / steps * row_warps * 16, at % steps);
     }
-    multiply_in_group(ordered, operands, rights, core_type<T>, repeats, steps, columns, form<T, Left>, form<T, Right>,
-                      Adds);
+    FERRULE_UNROLL for (int repeat = 0; repeat < repeats; repeat += piece_repeats) {
+      const void* operands = lefts + repeat * steps;
+      if constexpr (Left::is_in_registers) operands = left.words + repeat * steps * 4;
+      FERRULE_UNROLL for (int column = 0; column < columns; column += piece_columns) {
+        uint64_t rights[steps];
+        FERRULE_UNROLL for (int step = 0; step < steps; ++step) rights[step] =
+            right.descriptor(row_warps == 4 ? group * columns % all_columns : 0, column, step);
+        multiply_in_group(ordered + repeat * count + column / 2, operands, rights, core_type<T>, piece_repeats, steps,
+                          piece_columns, form<T, Left>, form<T, Right>, int(summation));
+      }
+    }
     FERRULE_UNROLL for (int at = 0; at < repeats * count; ++at)
         sums.at[register_of(at / count, at % count / 4, at % 4)] = ordered[at];
   }
@@ -260,7 +299,7 @@ auto multiply(const Left& left, const Right& right, Result& result) {
   using T = Left::Element;
   constexpr Shape a = Factor<Left>::shape;
   constexpr Shape b = Factor<Right>::shape;
-  static_assert(__is_same(T, typename Right::Element) && (Number<T> || __is_same(T, tf32)),
+  static_assert(__is_same(T, typename Right::Element) && (Scalar<T> || __is_same(T, tf32)),
                 "mma multiplies matrices of one type of number; cast one of them");
   static_assert(a.columns() == b.rows(), Text("a tile of ", a, " cannot be multiplied by one of ", b));
   static_assert(Result::shape == shape_of<a.rows(), b.columns()>,

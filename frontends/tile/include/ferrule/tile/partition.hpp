@@ -11,7 +11,7 @@ constexpr int whole = 0;
 /// The shape that all of a kernel's arrays have. The frontend reads these members in FERRULE_REQUIRES.
 template <class T, int Rank> class Extents {
   static_assert(Rank >= 1 && Rank <= detail::max_rank, "an array has one to four dimensions");
-  static_assert(detail::Number<T> && __is_same(T, __remove_cv(T)),
+  static_assert(detail::Scalar<T> && __is_same(T, __remove_cv(T)),
                 "the elements of an array are numbers, and not const");
 
 public:
@@ -81,9 +81,10 @@ public:
     static_assert(is_tile(), "a Partition with a `whole` axis takes its tiles one by one: store(tile, offsets...)");
     static_assert(!is_tile() || cell.is_valid(), odd_cell("store(tile, offsets...)"));
     detail::together();
-    const auto held = detail::spread<cell>(typed(values));
+    detail::note_write();
+    const auto held = detail::packed_in_pairs(detail::spread<cell>(typed(values)));
     if constexpr (detail::BoxStore<T, cell>::is_possible) {
-      const void* map = detail::tensor_map(this->array().address, 16, detail::BoxStore<T, cell>::box_columns, false);
+      const void* map = detail::tensor_map(this->array().address, 16, detail::BoxStore<T, cell>::box_columns, int(detail::MapUse::Stores));
       if (detail::is_usable(map) && detail::BoxStore<T, cell>::stays_inside(this->array(), origin()))
         return detail::BoxStore<T, cell>::run(map, origin(), held);
     }
@@ -108,7 +109,8 @@ public:
   template <class U, int... Shape, detail::Integer... Offsets>
     requires(sizeof...(Offsets) > 0)
   void store(const Tile<U, Shape...>& values, Offsets... offsets) const {
-    const auto held = typed(values).held;
+    const auto held = detail::packed_in_pairs(typed(values).held);
+    detail::note_write();
     fence();
     detail::Transfer<T, detail::shape_in<rank, Shape...>()>::store({own(), detail::point<rank>(offsets...)}, held);
     fence();
@@ -142,7 +144,7 @@ private:
       static_assert(__is_same(typename Values::Element, T), "this tile's elements are not the array's; cast it first");
       return values;
     } else {
-      static_assert(detail::Number<Values>, "what is stored must be a Tile or a number");
+      static_assert(detail::Scalar<Values>, "what is stored must be a Tile or a number");
       return T(values);
     }
   }

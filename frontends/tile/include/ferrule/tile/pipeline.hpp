@@ -3,36 +3,63 @@
 // On Hopper the frontend runs the program's scalar code a second time, in a warpgroup of its own. Where the program
 // would wait for a stage, this producer asks TMA to fill it, and goes on. So it runs ahead as far as the ring allows,
 // into the next loop and the next program. Elsewhere the program's own threads fetch, with cp.async.
+//
+// Two programs in neighbouring rows often need the same strip, as both need the same columns of b in a GEMM. Then the
+// frontend pairs their blocks in a cluster. The two producers take turns to fetch that strip for both, by multicast, so
+// a stage is free only when the consumers of both blocks have released it.
 #pragma once
 
+#include "split.hpp"
 #include "tma.hpp"
 
 namespace ferrule::tile {
 
+/// Where a strip starts, and how far it goes along its axis.
+template <class Self, int Rank, bool IsOfRows> class Course {
+public:
+  Course& operator=(const Course&) = delete;
+
+  Index length() const { return length_; }
+
+  /// The same strip with so many zeros before it. A pipeline then gives what the strip had that much earlier.
+  Self delayed(Index distance) const {
+    constexpr Index most = Index{1} << 48;
+    Self later = static_cast<const Self&>(*this);
+    Course& course = later;
+    course.delay_ = clamp(delay_ + clamp(distance, -most, most), -most, most);
+    course.length_ += course.delay_ - delay_;
+    detail::together(distance);
+    return later;
+  }
+
+  FERRULE_RAW detail::Point<Rank> at(Index position) const {
+    detail::Point<Rank> moved = start_;
+    moved.on[IsOfRows ? Rank - 1 : Rank - 2] = position - delay_;
+    return moved;
+  }
+
+protected:
+  FERRULE_RAW Course(const detail::Point<Rank>& start, Index length) : start_(start), length_(length) {}
+  FERRULE_RAW Course(const Course&) = default;
+
+private:
+  detail::Point<Rank> start_;
+  Index length_;
+  Index delay_ = 0;
+};
+
 /// `Width` rows of a matrix, to be walked from left to right, or as many columns, from top to bottom.
-template <class T, int Rank, int Width, bool IsOfRows> class Strip {
+template <class T, int Rank, int Width, bool IsOfRows> class Strip : public Course<Strip<T, Rank, Width, IsOfRows>, Rank, IsOfRows> {
   static_assert(Rank >= 2, "a strip needs an array of two or more dimensions");
 
 public:
   FERRULE_RAW Strip(const detail::Strided<T, Rank>& array, const detail::Point<Rank>& start)
-      : array_(array), start_(start) {}
-  Strip(const Strip&) = default;
-  Strip& operator=(const Strip&) = delete;
-
-  Index length() const { return array_.extents[axis]; }
+      : Strip::Course(start, array.extents[IsOfRows ? Rank - 1 : Rank - 2]), array_(array) {}
 
   FERRULE_RAW const detail::Strided<T, Rank>& array() const { return array_; }
-  FERRULE_RAW detail::Point<Rank> at(Index position) const {
-    detail::Point<Rank> moved = start_;
-    moved.on[axis] = position;
-    return moved;
-  }
 
 private:
-  static constexpr int axis = IsOfRows ? Rank - 1 : Rank - 2;
-
   detail::Strided<T, Rank> array_;
-  detail::Point<Rank> start_;
 };
 
 namespace detail {
@@ -46,57 +73,110 @@ int next_iteration(char* ring) asm("ferrule.tile.iteration");
 bool is_producer() asm("ferrule.tile.is_producer");
 int produce() asm("ferrule.tile.produce");
 void produced() asm("ferrule.tile.produced");
+bool lags(char* ring) asm("ferrule.tile.lags");
+bool is_first_fill() asm("ferrule.tile.is_first_fill");
+bool prefetches() asm("ferrule.tile.prefetches");
+bool is_paired(char* ring) asm("ferrule.tile.is_paired");
+bool is_common_to_pair(char* ring, Index, Index, Index, Index) asm("ferrule.tile.is_common");
 
-/// Copies one strip's next tile into its part of a stage.
-template <int Step, class Source> struct StripCopy;
-template <int Step, class T, int Rank, int Width, bool IsOfRows>
-struct StripCopy<Step, Strip<T, Rank, Width, IsOfRows>> {
+template <class Source> constexpr bool is_strip = false;
+template <class T, int Rank, int Width, bool IsOfRows> constexpr bool is_strip<Strip<T, Rank, Width, IsOfRows>> = true;
+
+/// The tile that a strip gives in one step.
+template <int Step, class T, int Width, bool IsOfRows> struct StripTile {
   static constexpr int rows = IsOfRows ? Width : Step;
   static constexpr int columns = IsOfRows ? Step : Width;
-  static constexpr Shape shape = Tile<T, rows, columns>::shape.ranked(Rank);
-  static constexpr Panels panels{rows, columns * int(sizeof(T))};
-  static constexpr int box_columns = panels.width() / sizeof(T);
+  static constexpr Panels panels{Tile<T, rows, columns>::rows(), columns * int(sizeof(T))};
   static constexpr int stage_bytes = panels.bytes();
   static constexpr int bytes = rows * columns * sizeof(T);
   static_assert(panels.row_bytes >= 16, Text("a pipeline fetches rows of at least 16 bytes, but those of a tile of ",
                                              shape_of<rows, columns>, " have ", panels.row_bytes));
+};
+
+/// Copies one strip's next tile into its part of a stage.
+template <int Step, class Source> struct StripCopy;
+template <int Step, class T, int Rank, int Width, bool IsOfRows>
+struct StripCopy<Step, Strip<T, Rank, Width, IsOfRows>> : StripTile<Step, T, Width, IsOfRows> {
+  using StripTile<Step, T, Width, IsOfRows>::rows, StripTile<Step, T, Width, IsOfRows>::columns;
+  template <int Threads> using Copier = Stager<T, shape_of<rows, columns>.ranked(Rank), Threads>;
+  static constexpr bool is_gathered = false;
+  static constexpr int box_columns = StripCopy::panels.width() / sizeof(T);
 
   const Strided<T, Rank>& array;
   Point<Rank> start;
   char* memory;
 
   Staged<T, rows, columns> staged() const { return {memory, start.on[Rank - 2], start.on[Rank - 1]}; }
-  void start_copy() const { Stager<T, shape, threads>{{array, start}, memory}.start_copy(thread()); }
+  void start_copy() const { Copier<threads>(array, start, memory, thread()).start_copy(); }
 
-  const void* map() const { return tensor_map(array.address, rows, box_columns, true); }
+  /// Unlike a gathered strip's, it has nothing to look up, and is made only if it is needed.
+  struct LateCopier {
+    const StripCopy& copy;
+    int thread;
+
+    /// Returns whether the copy is asynchronous.
+    bool start_copy(uint32_t /*barrier*/) const { return Copier<producer_threads>(copy.array, copy.start, copy.memory, thread).copy(), false; }
+  };
+  template <int Threads> LateCopier copier(int thread) const { return {*this, thread}; }
+
+  const void* map() const { return tensor_map(array.address, rows, box_columns, int(MapUse::Loads)); }
   /// A box must start at a multiple of 16 bytes.
   bool has_boxes() const { return is_usable(map()) & (start.on[Rank - 1] * sizeof(T) % 16 == 0); }
-  void move_boxes(uint32_t barrier) const {
+
+  template <Move How> void move_each_box(uint32_t barrier = 0) const {
     FERRULE_UNROLL for (int column = 0; column < columns; column += box_columns)
-        move_box<true>(map(), start, 0, column, shared_address(memory) + column * rows * sizeof(T), barrier);
+        move_box<How>(map(), start, 0, column, shared_address(memory) + column * rows * sizeof(T), barrier);
   }
-  void copy_without_boxes(int thread) const { Stager<T, shape, producer_threads>{{array, start}, memory}.copy(thread); }
+  void move_boxes(char* ring, uint32_t barrier, int turn) const {
+    if (!is_common_to_pair(ring, start.on[0], start.on[1], start.on[2 % Rank], start.on[3 % Rank]))
+      move_each_box<Move::Load>(barrier);
+    else if (turn % 2 == rank_in_cluster())
+      move_each_box<Move::Multicast>(barrier);
+  }
+  void prefetch() const {
+    if (has_boxes()) move_each_box<Move::Prefetch>();
+  }
 };
 
 inline void sync_producers() { asm volatile("barrier.sync 1, %0;" ::"n"(producer_threads) : "memory"); }
 
+/// Each stage has two mbarriers: one that the producer completes, and one at which each consumer warp arrives.
+struct StageBarriers {
+  uint32_t full;
+  uint32_t empty;
+};
+
 /// The producer's work for one iteration. Its first warp waits until the consumers have released the stage, and issues
 /// the TMA copies. The other warps only help to copy what TMA cannot.
-template <class... Copies> void fill_stage(uint32_t full, uint32_t empty, int phase, const Copies&... copies) {
-  const int thread = produce();
-  if (thread < 32) wait_for_phase(empty, phase ^ 1);
-  if (!(int{copies.has_boxes()} & ...)) [[unlikely]] {
-    sync_producers();
-    ((copies.has_boxes() ? void() : copies.copy_without_boxes(thread)), ...);
-    publish_shared();
-    sync_producers();
+template <class... Copies>
+void fill_stage(int thread, char* ring, StageBarriers stage, int phase, int turn, const Copies&... copies) {
+  constexpr bool has_gathered = (Copies::is_gathered || ...);
+  const bool is_first_warp = warp_index() == warps;
+  // This is the producer's whole loop as a rule, and with small tiles each of its instructions counts.
+  if ((int{copies.has_boxes()} & ...)) [[likely]] {
+    if (!is_first_warp) return;
+    wait_for_phase(stage.empty, phase ^ 1);
+    if (is_elected()) {
+      arrive_and_expect(stage.full, (Copies::bytes + ...));
+      (copies.move_boxes(ring, stage.full, turn), ...);
+    }
+    return sync_lanes();
   }
-  if (thread == 0) {
-    arrive_and_expect(full, ((copies.has_boxes() ? Copies::bytes : 0) + ...));
-    ((copies.has_boxes() ? copies.move_boxes(full) : void()), ...);
+  [&](const auto&... copiers) {
+    // Only a warp that waits in every iteration can tell one phase from another.
+    if (has_gathered || is_first_warp) wait_for_phase(stage.empty, phase ^ 1);
+    if (!has_gathered) sync_producers();
+    const bool is_all_async = (int{copies.has_boxes() || copiers.start_copy(stage.full)} & ...);
+    if (has_gathered) expect_async_copies(stage.full);
+    // The fence would wait for the asynchronous copies too.
+    if (!is_all_async) publish_shared();
+    sync_producers();
+  }(copies.template copier<producer_threads>(thread)...);
+  if (is_first_warp && is_elected()) {
+    arrive_and_expect(stage.full, ((copies.has_boxes() ? Copies::bytes : 0) + ...));
+    ((copies.has_boxes() ? copies.move_boxes(ring, stage.full, turn) : void()), ...);
   }
   sync_lanes();
-  produced();
 }
 
 template <int Place, class Value> struct Member {
@@ -143,6 +223,7 @@ public:
   }
   ~PipelineIterator() {
     release_stage();
+    if (lags(ring_) && lagging_ != no_barrier) arrive_as_consumer(lagging_);
     if (!has_producer()) asm volatile("cp.async.wait_all;" ::: "memory");
   }
   PipelineIterator(const PipelineIterator&) = delete;
@@ -172,6 +253,7 @@ public:
   }
 
 private:
+  static constexpr uint32_t no_barrier = ~0U;
   static constexpr int stage_bytes = (StripCopy<Step, Strips>::stage_bytes + ...);
 
   template <class Visit> auto with_copies(Index position, int stage, Visit visit) const {
@@ -179,7 +261,7 @@ private:
     const auto claim = [&](int bytes) { return (memory += bytes) - bytes; };
     return strips_.visit([&](const Strips&... strips) {
       const Members<Upto<sizeof...(Strips)>, StripCopy<Step, Strips>...> copies{
-          {{strips.array(), strips.at(position), claim(StripCopy<Step, Strips>::stage_bytes)}}...};
+          {{{}, strips.array(), strips.at(position), claim(StripCopy<Step, Strips>::stage_bytes)}}...};
       return copies.visit(visit);
     });
   }
@@ -201,9 +283,15 @@ private:
     if (ahead != 0) fetch(position_ + ahead * Step, stage_ == 0 ? ahead : stage_ - 1);
   }
 
-  /// Each stage has two mbarriers: one that the producer completes, and one at which each consumer warp arrives.
-  uint32_t full() const { return ring_barriers(ring_) + 16 * stage_; }
-  uint32_t empty() const { return full() + 8; }
+  StageBarriers barriers() const { return {ring_barriers(ring_) + 16 * stage_, ring_barriers(ring_) + 16 * stage_ + 8}; }
+
+  /// The kernel before this one may still be running, and writing the arrays. Fetching them into the L2 cache is
+  /// harmless even so, and keeps the memory busy meanwhile.
+  void wait_for_previous_kernel(int thread) const {
+    if (const Index position = position_ + Index{thread} * Step; prefetches() && thread < ring_stages(ring_) && position < end_)
+      with_copies(position, 0, [](const auto&... copies) { (copies.prefetch(), ...); });
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+  }
 
   void acquire_stage() {
     if constexpr (is_hopper) {
@@ -211,20 +299,35 @@ private:
       const int phase = static_cast<int>(iteration >= ring_stages(ring_));
       stage_ = iteration - phase * ring_stages(ring_);
       holds_stage_ = true;
-      if (is_producer())
-        with_copies(position_, stage_,
-                    [&](const auto&... copies) { detail::fill_stage(full(), empty(), phase, copies...); });
-      else
-        wait_for_phase(full(), phase);
+      if (is_producer()) {
+        const int thread = produce();
+        if (is_first_fill()) wait_for_previous_kernel(thread);
+        with_copies(position_, stage_, [&](const auto&... copies) {
+          detail::fill_stage(thread, ring_, barriers(), phase, iteration, copies...);
+        });
+        produced();
+      } else {
+        wait_for_phase(barriers().full, phase);
+      }
     }
   }
 
   void release_stage() {
+    if (!holds_stage_) return;
+    holds_stage_ = false;
+    if (!lags(ring_)) return arrive_as_consumer(barriers().empty);
+    if (lagging_ != no_barrier) arrive_as_consumer(lagging_);
+    lagging_ = barriers().empty;
+  }
+
+  void arrive_as_consumer(uint32_t empty) const {
     if constexpr (is_hopper) {
-      if (!holds_stage_) return;
-      holds_stage_ = false;
       sync_lanes();
-      if (lane() == 0) arrive(empty());
+      if (is_paired(ring_)) {
+        if (lane() < 2) arrive_in_block(empty, lane());
+      } else if (lane() == 0) {
+        arrive(empty);
+      }
     }
   }
 
@@ -234,6 +337,8 @@ private:
   char* ring_;
   int stage_ = 0;
   bool holds_stage_ = false;
+  /// In a ring that lags, the barrier of the stage that products may still be reading.
+  uint32_t lagging_ = no_barrier;
 };
 
 } // namespace detail
@@ -259,6 +364,14 @@ public:
     return shorter;
   }
 
+  /// Takes only this part's steps. They are divided evenly, in runs.
+  template <int Parts> Pipeline share(Part<Parts> part) const {
+    const Index steps = end_ > start_ ? (end_ - start_ + Step - 1) / Step : 0;
+    const auto bound = [&](Index index) { return start_ + Index(uint64_t(steps * index) / Parts) * Step; };
+    if constexpr (Parts == 1) return *this;
+    return from(bound(part.index())).until(bound(part.index() + 1));
+  }
+
   FERRULE_RAW detail::PipelineIterator<Step, Strips...> begin() const { return {strips_, start_, end_}; }
   FERRULE_RAW decltype(nullptr) end() const { return nullptr; }
 
@@ -269,10 +382,11 @@ private:
 };
 
 /// Walks one to four strips in steps of `Step` rows or columns, to the end of the longest. Beyond an edge are zeros.
-template <int Step, class... T, int... Rank, int... Width, bool... IsOfRows>
-auto pipeline(Strip<T, Rank, Width, IsOfRows>... strips) {
+template <int Step, class... Strips>
+  requires(detail::is_strip<Strips> && ...)
+auto pipeline(Strips... strips) {
   static_assert(sizeof...(strips) >= 1 && sizeof...(strips) <= 4, "a pipeline walks one to four strips");
-  return Pipeline<Step, Strip<T, Rank, Width, IsOfRows>...>(strips...);
+  return Pipeline<Step, Strips...>(strips...);
 }
 
 } // namespace ferrule::tile

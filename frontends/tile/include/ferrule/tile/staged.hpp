@@ -1,7 +1,7 @@
 // A matrix in shared memory, as TMA writes it and the tensor cores read it.
 #pragma once
 
-#include "window.hpp"
+#include "transfer.hpp"
 
 namespace ferrule::tile {
 
@@ -55,9 +55,17 @@ template <class T, Shape S, int Threads> struct Stager {
   static constexpr int run = 16 / sizeof(T);
   static constexpr unsigned row_pieces = S.columns() / run;
   static constexpr unsigned pieces = S.size() / run;
+  static constexpr int margin = 4 / sizeof(T);
 
-  const Window<T, S>& window;
+  Window<T, S> window;
   char* memory;
+  unsigned thread;
+  /// Whether the array's rows go on for a word before the window's and after them.
+  bool has_margins;
+
+  Stager(const Strided<T, rank>& array, const Point<rank>& start, char* memory, int thread)
+      : window(array, start), memory(memory), thread(thread),
+        has_margins(start.on[rank - 1] >= margin && start.on[rank - 1] <= array.extents[rank - 1] - margin - row_pieces * run) {}
 
   bool has_row(int row) const {
     bool is_inside = window.has(rank - 2, row);
@@ -65,13 +73,38 @@ template <class T, Shape S, int Threads> struct Stager {
     return is_inside;
   }
 
-  /// The slow path, element by element, for any strides and alignment.
-  void copy(unsigned thread) const {
+  /// For rows that are contiguous, but start anywhere. Each piece is cut out of the aligned words around it.
+  void copy_by_words() const {
+    constexpr unsigned in_flight = clamp(pieces / Threads, 1U, 4U);
+    constexpr int words = sizeof(T) < 4 ? 5 : 4;
+#pragma nounroll
+    for (unsigned first = thread; first < pieces; first += in_flight * Threads) {
+      uint32_t found[in_flight][5] = {};
+      uint32_t shifts[in_flight];
+      FERRULE_UNROLL for (unsigned each = 0; each < in_flight; ++each) {
+        const unsigned piece = first + each * Threads;
+        const auto* from = reinterpret_cast<const char*>(window.origin + int(piece / row_pieces) * window.strides[rank - 2] + piece % row_pieces * run);
+        shifts[each] = sizeof(T) < 4 ? uint64_t(from) % 4 : 0;
+        const auto* aligned = reinterpret_cast<const uint32_t*>(from - shifts[each]);
+        if (has_row(piece / row_pieces)) FERRULE_UNROLL for (int word = 0; word < words; ++word) found[each][word] = aligned[word];
+      }
+      FERRULE_UNROLL for (unsigned each = 0; each < in_flight; ++each) {
+        const unsigned piece = first + each * Threads;
+        Lanes<uint32_t, 4> cut;
+        FERRULE_UNROLL for (int word = 0; word < 4; ++word) cut[word] = __nvvm_prmt(found[each][word], found[each][word + 1], 0x3210 + 0x1111 * shifts[each]);
+        *reinterpret_cast<Lanes<uint32_t, 4>*>(memory + place_in<panels>(piece / row_pieces, piece % row_pieces * 16)) = cut;
+      }
+    }
+  }
+
+  /// The slow path, element by element, for any strides.
+  void copy() const {
+    if (has_margins && window.strides[rank - 1] == 1) return copy_by_words();
 #pragma nounroll
     for (unsigned piece = thread; piece < pieces; piece += Threads) {
       const int row = piece / row_pieces;
       const int column = piece % row_pieces * run;
-      const T* from = window.origin + row * window.strides[rank - 2] + column * window.strides[rank - 1];
+      const Lane<T>* from = window.origin + row * window.strides[rank - 2] + column * window.strides[rank - 1];
       const bool is_inside = has_row(row);
       Lanes<T, run> lanes = {};
       FERRULE_UNROLL for (int lane = 0; lane < run;
@@ -83,23 +116,20 @@ template <class T, Shape S, int Threads> struct Stager {
   }
 
   /// With cp.async where it can be used.
-  void start_copy(unsigned thread) const {
-    if (!window.template has_runs<run>() || !__nvvm_isspacep_global(window.origin)) return copy(thread);
+  void start_copy() const {
+    if (!window.template has_runs<run>() || !__nvvm_isspacep_global(window.origin)) return copy();
     if (thread >= pieces) return;
     const int own_row = thread / row_pieces;
     const int own_column = thread % row_pieces * run;
-    const T* own = window.origin + own_row * window.strides[rank - 2] + own_column;
+    const Lane<T>* own = window.origin + own_row * window.strides[rank - 2] + own_column;
     const unsigned place = place_in<panels>(own_row, own_column * sizeof(T));
     FERRULE_UNROLL for (unsigned piece = 0; piece < pieces; piece += Threads) {
       const int row = piece / row_pieces;
       const int column = piece % row_pieces * run;
       const int left = window.first[rank - 1] + window.count[rank - 1] - (own_column + column);
       const bool is_inside = has_row(own_row + row) & window.has(rank - 1, own_column + column);
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                       shared_address(memory) + join_places(place, place_in<panels>(row, column * sizeof(T)))),
-                   "l"((const __attribute__((address_space(1))) T*)(own + row * window.strides[rank - 2] + column)),
-                   "r"(is_inside ? min(left, run) * int(sizeof(T)) : 0)
-                   : "memory");
+      start_async_copy(shared_address(memory) + join_places(place, place_in<panels>(row, column * sizeof(T))),
+                       own + row * window.strides[rank - 2] + column, is_inside ? min(left, run) * int(sizeof(T)) : 0);
     }
   }
 };

@@ -1,8 +1,7 @@
-// Arrays that all programs share: to read, or to add to atomically.
+// Arrays that all programs share: to read, or to update atomically.
 #pragma once
 
-#include "partition.hpp"
-#include "pipeline.hpp"
+#include "gathered.hpp"
 
 namespace ferrule::tile {
 
@@ -96,6 +95,29 @@ public:
     return Strip<T, Rank, strip_width<0, Cell...>(), false>(this->array(), beside(like));
   }
 
+  /// The matrix whose row `r` is row `indices(r)` of this one, for pipelines.
+  template <detail::Integer I> Gathered<T, I, Rank> gather_rows(Tensor<I, 1> indices) const {
+    static_assert(Rank == 2, "gather_rows is for a matrix");
+    return Gathered<T, I, Rank>({this->array(), 0, indices.array().address, indices.array().strides[0], indices.size()});
+  }
+
+  /// Of an array of [page, row, column], or [page, head, row, column] with a `head`: the first `rows` rows of the pages
+  /// that row `sequence` of the table lists, one after another.
+  template <detail::Integer I, detail::Integer... Head>
+  Gathered<T, I, Rank> gather_pages(Tensor<I, 2> table, Index sequence, Index rows, Head... head) const {
+    static_assert(Rank >= 3 && sizeof...(Head) == Rank - 3,
+                  "gather_pages takes an array of [page, row, column], or one of [page, head, row, column] and a head");
+    using simt::detail::is_below;
+    detail::point<Rank - 1>(sequence, rows, head...);
+    const auto& extents = this->array().extents;
+    const bool is_there = is_below(sequence, table.rows()) && (is_below(Index(head), extents[1]) && ...);
+    constexpr Index limit = detail::RowTable<T, I, Rank>::max_rows;
+    const Index most = min(min(table.columns(), limit) * min(extents[Rank - 2], limit), limit);
+    return Gathered<T, I, Rank>({this->array(), is_there ? detail::last_of(head...) : 0,
+                                 table.array().address + (is_there ? sequence : 0) * table.array().strides[0],
+                                 table.array().strides[1], is_there ? clamp(rows, 0, most) : 0});
+  }
+
 private:
   template <class U, int... Cell> static auto beside(const Partition<U, Cell...>& like) {
     constexpr int skipped = int(sizeof...(Cell)) - Rank;
@@ -149,45 +171,73 @@ template <class T, int Rank, class U, int... Cell>
 Prefetched(Tensor<T, Rank>, Partition<U, Cell...>)
     -> Prefetched<T, Rank, detail::shape_of<Cell...>.from_end(1), detail::shape_of<Cell...>.from_end(0)>;
 
-/// Any program may add to any element. What lies outside the array is left out.
+/// Any program may add to any element, or store it. Of several stores to one element, one wins. What lies outside the
+/// array is left out.
 template <class T, int Rank>
 class __attribute__((annotate("ferrule.tensor", true))) AtomicTensor : public Extents<T, Rank> {
-  static_assert(sizeof(T) >= 4, "atomics work on 32-bit and 64-bit numbers");
+  using Operation = simt::detail::Operation;
 
 public:
   AtomicTensor() = default;
 
-  /// Adds the tile that starts at an element, and runs along the last axes.
+  /// These take the tile that starts at an element, and runs along the last axes.
   template <int... Shape, detail::Integer... Starts> void add(const Tile<T, Shape...>& values, Starts... starts) const {
-    constexpr detail::Shape shape = detail::shape_in<Rank, Shape...>();
-    const detail::Window<T, shape> window(this->array(), detail::point<Rank>(starts...));
-    if (detail::is_first_copy<detail::layout_of(shape)>())
-      window.template for_each_run<detail::layout_of(shape), 1>(
-          0, [&](int at, T* address) { add_to(address, values.held.at[at]); });
+    update<Operation::Add>(values, starts...);
+  }
+  template <int... Shape, detail::Integer... Starts> void store(const Tile<T, Shape...>& values, Starts... starts) const {
+    update<Operation::Store>(values, starts...);
   }
   template <detail::Integer... Indices> void add(T value, Indices... indices) const {
     add(tile::full<T, 1>(value), indices...);
   }
+  template <detail::Integer... Indices> void store(T value, Indices... indices) const {
+    store(tile::full<T, 1>(value), indices...);
+  }
 
-  /// Adds each value at its indices. All are tiles or scalars, and are broadcast.
+  /// These take each value at its indices. All are tiles or scalars, and are broadcast.
   template <class Values, detail::Indices... Indices>
   void scatter_add(const Values& values, const Indices&... indices) const {
-    constexpr detail::Shape shape = detail::common_shape<Values, Indices...>();
-    detail::together();
-    const bool adds = detail::is_first_copy<detail::layout_of(shape)>();
-    const auto scatter = [adds, array = this->array()](auto value, auto... at) {
-      const auto place = detail::locate(array, at...);
-      const T addend(value);
-      if (adds && place.is_inside) add_to(simt::detail::masked(place.address), addend);
-      return 0;
-    };
-    tile::map(scatter, values, indices...);
+    update_each<Operation::Add>(values, indices...);
+  }
+  template <class Values, detail::Indices... Indices> void scatter(const Values& values, const Indices&... indices) const {
+    update_each<Operation::Store>(values, indices...);
   }
 
 private:
-  static void add_to(T* address, T value) {
-    simt::detail::atomically<simt::detail::Operation::Add, simt::MemoryOrder::Relaxed, simt::MemoryScope::Device>(
-        address, value);
+  static constexpr auto scope = simt::MemoryScope::Device;
+
+  template <Operation Op> static void update_one(T* address, T value) {
+    simt::detail::atomically<Op, simt::MemoryOrder::Relaxed, scope, T>([=] { return address; }, value);
+  }
+
+  template <Operation Op, int... Shape, class... Starts> void update(const Tile<T, Shape...>& values, Starts... starts) const {
+    constexpr detail::Shape shape = detail::shape_in<Rank, Shape...>();
+    constexpr detail::Layout layout = detail::layout_of(shape);
+    constexpr int run = simt::detail::atomic_run<T>(Op, scope, detail::run_of(layout, shape.columns()));
+    const detail::Window<T, shape> window(this->array(), detail::point<Rank>(starts...));
+    detail::note_write();
+    if (!detail::is_first_copy<layout>()) return;
+    if constexpr (run > 1)
+      if (window.template has_whole_runs<run>() && __nvvm_isspacep_global(window.origin))
+        return window.template for_each_run<layout, run, detail::RowsAre::Contiguous>(0, [&](int at, auto* address) {
+          simt::detail::update_run<Op, scope, run>(reinterpret_cast<T*>(address), values.held.at + at * run);
+        });
+    window.template for_each_run<layout, 1>(
+        0, [&](int at, auto* address) { update_one<Op>(reinterpret_cast<T*>(address), values.held.at[at]); });
+  }
+
+  template <Operation Op, class Values, class... Indices> void update_each(const Values& values, const Indices&... indices) const {
+    constexpr detail::Shape shape = detail::common_shape<Values, Indices...>();
+    detail::together();
+    detail::note_write();
+    const bool is_first = detail::is_first_copy<detail::layout_of(shape)>();
+    const auto visit = [is_first, array = this->array()](auto value, auto... at) {
+      const auto place = detail::locate(array, at...);
+      const T converted(value);
+      if (is_first && place.is_inside) update_one<Op>(simt::detail::masked(place.address), converted);
+      return 0;
+    };
+    tile::map(visit, values, indices...);
   }
 };
 

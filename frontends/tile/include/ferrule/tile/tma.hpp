@@ -19,8 +19,28 @@ inline void wait_for_phase(uint32_t barrier, int parity) {
       : "memory");
 }
 
+/// True in one lane of the warp. Unlike a test of the lane's index, it tells ptxas that just one issues what follows.
+inline bool is_elected() {
+  uint32_t is_chosen = 0;
+  asm volatile("{ .reg .pred chosen; elect.sync _|chosen, 0xffffffff; selp.u32 %0, 1, 0, chosen; }" : "=r"(is_chosen));
+  return is_chosen != 0;
+}
+
 inline void arrive(uint32_t barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+inline void arrive_in_block(uint32_t barrier, int block) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(barrier, block)) : "memory");
+}
+
+inline void expect_bytes(uint32_t barrier, int bytes) {
+  asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+/// The mbarrier's phase then also waits for this thread's cp.async so far.
+inline void expect_async_copies(uint32_t barrier) {
+  asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
 /// The mbarrier's phase then also waits until TMA has delivered `bytes`.
@@ -31,18 +51,32 @@ inline void arrive_and_expect(uint32_t barrier, int bytes) {
 constexpr const char* box_ranks[] = {"", "", "2d", "3d", "4d"};
 constexpr const char* box_operands[] = {"", "", "[%0, {%3, %4}]", "[%0, {%3, %4, %5}]", "[%0, {%3, %4, %5, %6}]"};
 
+enum class Move : uint8_t {
+  Load,
+  /// A load into both blocks of a cluster of two, which signals the barrier in each.
+  Multicast,
+  /// Into the L2 cache.
+  Prefetch,
+  Store,
+};
+
+constexpr Text spell_move(Move move, int rank) {
+  if (move == Move::Store)
+    return {"cp.async.bulk.tensor.", box_ranks[rank], ".global.shared::cta.bulk_group ", box_operands[rank], ", [%1];"};
+  if (move == Move::Prefetch) return {"cp.async.bulk.prefetch.tensor.", box_ranks[rank], ".L2.global ", box_operands[rank], ";"};
+  return {"cp.async.bulk.tensor.", box_ranks[rank], ".shared::cluster.global.mbarrier::complete_tx::bytes",
+          move == Move::Multicast ? ".multicast::cluster" : "", " [%1], ", box_operands[rank], ", [%2]",
+          move == Move::Multicast ? ", %7;" : ";"};
+}
+
 /// Moves the box that starts `rows` and `columns` past `start`. Only a load signals the barrier.
-template <bool Loads, int Rank>
-void move_box(const void* map, const Point<Rank>& start, int rows, int columns, uint32_t memory, uint32_t barrier = 0) {
-  constexpr Text text =
-      Loads ? Text("cp.async.bulk.tensor.", box_ranks[Rank],
-                   ".shared::cluster.global.mbarrier::complete_tx::bytes [%1], ", box_operands[Rank], ", [%2];")
-            : Text("cp.async.bulk.tensor.", box_ranks[Rank], ".global.shared::cta.bulk_group ", box_operands[Rank],
-                   ", [%1];");
+template <Move How, int Rank>
+void move_box(const void* map, const Point<Rank>& start, int rows, int columns, uint32_t memory = 0, uint32_t barrier = 0) {
+  constexpr Text text = spell_move(How, Rank);
   // NOLINTNEXTLINE(readability-redundant-parentheses): asm needs them
   asm volatile((text)::"l"(map), "r"(memory), "r"(barrier), "r"(box_coordinate(start.on[Rank - 1]) + columns),
                "r"(box_coordinate(start.on[Rank - 2]) + rows), "r"(box_coordinate(start.on[max(Rank - 3, 0)])),
-               "r"(box_coordinate(start.on[0]))
+               "r"(box_coordinate(start.on[0])), "h"(uint16_t{3})
                : "memory");
 }
 
@@ -92,7 +126,7 @@ template <class T, Shape S> struct BoxStore {
       publish_shared();
       sync_lanes();
       if (lane() != 0) continue;
-      move_box<false>(map, start, (repeat * row_warps + warp() % row_warps) * 16,
+      move_box<Move::Store>(map, start, (repeat * row_warps + warp() % row_warps) * 16,
                       warp() / row_warps * warp_columns + column, shared_address(memory));
       asm volatile("cp.async.bulk.commit_group;" ::: "memory");
     }

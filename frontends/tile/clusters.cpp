@@ -1,0 +1,131 @@
+// Decides whether a kernel runs in clusters. There are two reasons for one, and a kernel has at most one of them:
+//
+// - A *split*, whose parts go to the blocks of a cluster. The library's split.hpp shows how.
+// - A *pair* of programs in neighbouring rows, which fetch a common strip only once. See the library's pipeline.hpp.
+//
+// Both only change where work is done, and are used only where that cannot change what the program does.
+#include "frontends/ir/effects.hpp"
+#include "frontends/ir/safe_code.hpp"
+#include "frontends/tile/steps.hpp"
+#include "frontends/tile/uniformity_rules.hpp"
+
+#include <llvm/ADT/SetVector.h>
+#include <llvm/Analysis/PostDominators.h>
+#include <llvm/IR/InstIterator.h>
+
+namespace ferrule::tile {
+namespace {
+
+using llvm::BasicBlock;
+using llvm::CallInst;
+using llvm::Instruction;
+using llvm::Value;
+
+/// Larger ones need a chip that is known to have room for them.
+constexpr unsigned portable_cluster_blocks = 8;
+/// In each thread, as for a tile of 128 x 128.
+constexpr unsigned min_paired_sums = 64;
+
+template <class Neighbours> llvm::SetVector<BasicBlock*> closure(BasicBlock* start, Neighbours neighbours) {
+  llvm::SetVector<BasicBlock*> found;
+  found.insert_range(neighbours(start));
+  for (std::size_t next = 0; next < found.size(); ++next) found.insert_range(neighbours(found[next]));
+  return found;
+}
+
+/// Whether any instruction that may run after `point` passes the test.
+bool any_after(Instruction& point, llvm::function_ref<bool(const Instruction&)> test) {
+  return std::any_of(std::next(point.getIterator()), point.getParent()->end(), test) ||
+         llvm::any_of(closure(point.getParent(), [](BasicBlock* block) { return llvm::successors(block); }),
+                      [&](const BasicBlock* block) { return llvm::any_of(*block, test); });
+}
+
+bool any_before(Instruction& point, llvm::function_ref<bool(const Instruction&)> test) {
+  return std::any_of(point.getParent()->begin(), point.getIterator(), test) ||
+         llvm::any_of(closure(point.getParent(), [](BasicBlock* block) { return llvm::predecessors(block); }),
+                      [&](const BasicBlock* block) { return llvm::any_of(*block, test); });
+}
+
+/// Whether it would show if two blocks both ran it, or if they ran it in another order.
+bool is_observable(const Instruction& instruction) {
+  const auto* call = llvm::dyn_cast<CallInst>(&instruction);
+  return marker_of(instruction) == marker::write || simt::is_import(instruction) ||
+         (call != nullptr && call->getCalledOperand()->getName() == "vprintf");
+}
+
+bool needs_other_warps(const Instruction& instruction) {
+  const llvm::StringRef name = marker_of(instruction);
+  if (!name.empty()) return name == marker::scratch || name == marker::product;
+  return simt::is_import(instruction) || effects_of(const_cast<Instruction&>(instruction)).operation == Operation::Barrier;
+}
+
+} // namespace
+
+unsigned settle_split(llvm::Function& function, const Boundary& boundary, Architecture architecture) {
+  const std::vector<CallInst*> starts = simt::find_calls(function, marker::split);
+  const std::vector<CallInst*> ends = simt::find_calls(function, marker::joined);
+  const auto parts = static_cast<unsigned>(starts.size() == 1 && ends.size() == 1 ? constant_operand(*starts[0], 0) : 1);
+  const bool has_grid = !boundary.contract.grid.empty() ||
+                        llvm::any_of(boundary.parameters, [](const simt::Passing& each) { return !each.cell.empty(); });
+  const auto fetches = [](const Instruction& instruction) {
+    return marker_of(instruction) == marker::ring || marker_of(instruction) == marker::split;
+  };
+  const bool is_spread = parts > 1 && boundary.contract.is_kernel() && has_grid && architecture.number >= 90 &&
+                         (parts <= portable_cluster_blocks || architecture == hopper) &&
+                         !boundary.symbol.safety.value_or(Safety()).unsafe_block &&
+                         !any_before(*ends[0], is_observable) && !any_after(*ends[0], fetches);
+  replace_calls(function, marker::is_split_over_cluster, llvm::ConstantInt::getBool(function.getContext(), is_spread));
+  for (const llvm::StringRef name : {marker::split, marker::joined, marker::write}) replace_calls(function, name, nullptr);
+  return is_spread ? parts : 1;
+}
+
+bool are_warps_independent_after_split(llvm::Function& kernel) {
+  return llvm::none_of(simt::find_calls(kernel, marker::leave),
+                       [](CallInst* leave) { return any_after(*leave, needs_other_warps); });
+}
+
+void send_warps_home(llvm::Function& kernel, const Schedule& schedule) {
+  for (CallInst* leave : simt::find_calls(kernel, marker::leave)) {
+    // A block's shared memory ends with it, so none may end while a warp at home could still be reading.
+    llvm::SetVector<BasicBlock*> after = closure(leave->getParent(), [](BasicBlock* block) { return llvm::successors(block); });
+    after.insert(leave->getParent());
+    for (BasicBlock* block : after)
+      if (llvm::IRBuilder<> ir(block->getTerminator()); llvm::isa<llvm::ReturnInst>(block->getTerminator()))
+        emit_ptx(ir, "barrier.cluster.arrive; barrier.cluster.wait;");
+
+    llvm::IRBuilder<> ir(leave);
+    Value* home = ir.getInt32(0);
+    if (schedule.spreads_warps) home = ir.CreateURem(emit_warp_index(ir), ir.getInt32(schedule.parts));
+    Instruction* away = emit_unless(ir, ir.CreateICmpEQ(home, emit_rank(ir, schedule.parts)));
+    ir.SetInsertPoint(away);
+    ir.SetCurrentDebugLocation(leave->getDebugLoc());
+    emit_cluster_barrier(ir);
+    ir.CreateRetVoid();
+    away->eraseFromParent();
+    leave->eraseFromParent();
+  }
+}
+
+llvm::SmallDenseSet<const CallInst*> find_common_strips(llvm::Function& kernel, const Boundary& boundary, const Schedule& schedule, RingSet lagging) {
+  // A pair starts later than two blocks do, and each waits for the other's stages. That pays only in a plain product of
+  // large tiles, which the L2 cache may hold back.
+  const std::optional<unsigned> row_axis = find_row_axis(boundary);
+  const auto is_large = [](const CallInst* product) { return constant_operand(*product, 0) >= min_paired_sums; };
+  if (!row_axis || !schedule.is_persistent() || llvm::none_of(simt::find_calls(kernel, marker::product), is_large)) return {};
+  const auto is_row = [&](const Instruction& instruction) {
+    return marker_of(instruction) == marker::program && constant_operand(llvm::cast<CallInst>(instruction), 0) == row_axis;
+  };
+  // Here "divergent" is what may differ between the two programs of a pair.
+  const Uniformity uniformity(kernel, llvm::PostDominatorTree(kernel),
+                              {.is_source = is_row, .is_absorbed = [](const llvm::Use&) { return false; }});
+  for (const CallInst* iteration : simt::find_calls(kernel, marker::iteration))
+    if (uniformity.divergent_branch(iteration->getParent()) != nullptr) lagging.erase(ring_of(*iteration));
+  llvm::SmallDenseSet<const CallInst*> common;
+  for (const CallInst* strip : simt::find_calls(kernel, marker::is_common))
+    if (lagging.contains(ring_of(*strip)) &&
+        llvm::none_of(llvm::drop_begin(strip->args()), [&](const Value* start) { return uniformity.is_divergent(start); }))
+      common.insert(strip);
+  return common;
+}
+
+} // namespace ferrule::tile
