@@ -86,8 +86,12 @@ def main() -> None:
     rounds = min(int(sys.argv[1]), (CAPACITY - PROMPT) // STEPS - 1)
     torch.manual_seed(0)
     with torch.device("cuda"):
-        reference = transformers.AutoModelForCausalLM.from_config(transformers.Qwen3Config(**SHAPES), dtype=torch.bfloat16)
-    ours = Model(ferrule.load("llm.fer"), Config.parse(reference.config.to_dict()), dict(reference.state_dict()), CAPACITY)
+        reference = transformers.AutoModelForCausalLM.from_config(
+            transformers.Qwen3Config(**SHAPES), dtype=torch.bfloat16
+        )
+    ours = Model(
+        ferrule.load("llm.fer"), Config.parse(reference.config.to_dict()), dict(reference.state_dict()), CAPACITY
+    )
     prompt = torch.randint(reference.config.vocab_size, (PROMPT,)).tolist()
     steps = {"Ferrule": ours.start(prompt)[1]}
     if "--alone" not in sys.argv:
@@ -96,7 +100,9 @@ def main() -> None:
     weights = sum(weight.nbytes for weight in reference.parameters())
     for name, times in zip(steps, zip(*samples, strict=True), strict=True):
         time = statistics.median(times)
-        print(f"{name:14} {time * 1e3:.3f} ms a token, {weights / time / peak_bandwidth():.1%} of {peak_bandwidth() / 1e9:.0f} GB/s")
+        print(
+            f"{name:14} {time * 1e3:.3f} ms a token, {weights / time / peak_bandwidth():.1%} of {peak_bandwidth() / 1e9:.0f} GB/s"
+        )
     compare_logits(reference, ours, prompt)
 
 

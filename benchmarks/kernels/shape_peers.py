@@ -69,7 +69,9 @@ def attention(app: ferrule.Module) -> Iterator[Case]:
         q, k, v, out = (normal(batch, count, keys, depth) for count in (heads, kv_heads, kv_heads, heads))
         kernel = "causal_attention" if is_causal else "attention"
         peers = {"cuDNN": partial(attend, SDPBackend.CUDNN_ATTENTION, q, k, v, is_causal=is_causal)}
-        yield Case(f"{kernel} {batch}x{heads}/{kv_heads}x{keys}x{depth}", peers, partial(app[kernel], q, k, v, out), out)
+        yield Case(
+            f"{kernel} {batch}x{heads}/{kv_heads}x{keys}x{depth}", peers, partial(app[kernel], q, k, v, out), out
+        )
 
 
 def in_pages(cache: torch.Tensor, order: torch.Tensor) -> torch.Tensor:

@@ -42,6 +42,7 @@ constexpr int allows_large_clusters = 14;
 // Of a launch:
 constexpr int cooperative = 2;
 constexpr int cluster_shape = 4;
+constexpr int cluster_placement = 5;
 constexpr int programmatic_serialization = 6;
 // Of a pointer:
 constexpr int memory_type = 2;
@@ -63,6 +64,7 @@ constexpr unsigned non_blocking_stream = 1;
 constexpr unsigned untimed_event = 2;
 constexpr unsigned portable_and_mapped = 3;
 constexpr int relaxed_capture = 2;
+constexpr unsigned spread_clusters = 1;
 
 constexpr std::uintptr_t per_thread_stream = 2;
 inline bool is_legacy_stream(Handle stream) { return reinterpret_cast<std::uintptr_t>(stream) <= 1; }

@@ -29,12 +29,16 @@ public:
   }
 
 private:
-  [[gnu::noinline]] Status launch_with_attributes(StreamHandle stream, const LaunchShape& shape, void** parameters) const {
-    std::array<LaunchAttribute, 3> attributes{};
+  [[gnu::noinline]] Status launch_with_attributes(StreamHandle stream, const LaunchShape& shape,
+                                                  void** parameters) const {
+    std::array<LaunchAttribute, 4> attributes{};
     unsigned count = 0;
     if (shape.is_cooperative) attributes[count++] = {attribute::cooperative, {1}};
     if (shape.cluster[0] != 0)
       attributes[count++] = {attribute::cluster_shape, {shape.cluster[0], shape.cluster[1], shape.cluster[2]}};
+    // A tile kernel's clusters are limited by the bandwidth of their group of SMs, so two should not share one.
+    if (shape.cluster[0] != 0 && shape.overlaps_launches)
+      attributes[count++] = {attribute::cluster_placement, {spread_clusters}};
     if (shape.overlaps_launches) attributes[count++] = {attribute::programmatic_serialization, {1}};
     if (shape.cluster[0] * shape.cluster[1] * shape.cluster[2] > portable_cluster_blocks)
       driver().set_function_attribute(function_, attribute::allows_large_clusters, 1);

@@ -1,6 +1,7 @@
 #include "frontends/ir/wgmma_products.hpp"
 
 #include "abi/support/text.hpp"
+#include "frontends/ir/effects.hpp"
 
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InlineAsm.h>
@@ -19,11 +20,19 @@ bool ends_with_wait(const llvm::CallInst& product) {
 
 void drop_wait(llvm::CallInst& product) {
   const auto& whole = *llvm::cast<llvm::InlineAsm>(product.getCalledOperand());
-  product.setCalledOperand(llvm::InlineAsm::get(
-      whole.getFunctionType(), whole.getAsmString().drop_back(wgmma_product_wait.size()), whole.getConstraintString(), true));
+  product.setCalledOperand(llvm::InlineAsm::get(whole.getFunctionType(),
+                                                whole.getAsmString().drop_back(wgmma_product_wait.size()),
+                                                whole.getConstraintString(), true));
 }
 
-void emit_wgmma_wait(llvm::Instruction& place, std::size_t pending, llvm::ArrayRef<llvm::Instruction*> sums, llvm::StringRef prefix) {
+bool is_warp_arithmetic(llvm::Instruction& instruction) {
+  return !instruction.mayHaveSideEffects() ||
+         llvm::is_contained({Operation::Compute, Operation::Shuffle, Operation::ReadRegister},
+                            effects_of(instruction).operation);
+}
+
+void emit_wgmma_wait(llvm::Instruction& place, std::size_t pending, llvm::ArrayRef<llvm::Instruction*> sums,
+                     llvm::StringRef prefix) {
   llvm::IRBuilder<> ir(&place);
   const std::vector<llvm::Type*> types(sums.size(), ir.getFloatTy());
   llvm::Type* result = llvm::StructType::get(ir.getContext(), types);
@@ -34,10 +43,11 @@ void emit_wgmma_wait(llvm::Instruction& place, std::size_t pending, llvm::ArrayR
     results += "=f,";
     ties += concat(index, ',');
   }
-  llvm::CallInst* wait = ir.CreateCall(
-      llvm::InlineAsm::get(llvm::FunctionType::get(result, types, false),
-                           concat(prefix.str(), "wgmma.wait_group.sync.aligned ", pending, ';'), results + ties + "~{memory}", true),
-      llvm::to_vector_of<llvm::Value*>(sums));
+  llvm::CallInst* wait =
+      ir.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(result, types, false),
+                                         concat(prefix.str(), "wgmma.wait_group.sync.aligned ", pending, ';'),
+                                         results + ties + "~{memory}", true),
+                    llvm::to_vector_of<llvm::Value*>(sums));
   wait->setConvergent();
   wait->setDoesNotThrow();
   for (const auto& [index, sum] : llvm::enumerate(sums))

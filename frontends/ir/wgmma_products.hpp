@@ -1,5 +1,6 @@
-// A tile program's product is one piece of assembly, which frontends/tile/wgmma.cpp writes: a fence, wgmma instructions,
-// a commit and a wait. It returns a struct of its sums. Later passes recognise it, and may give it another wait.
+// A tile program's product is one piece of assembly, which frontends/tile/wgmma.cpp writes: a fence, wgmma
+// instructions, a commit and a wait. It returns a struct of its sums. Later passes recognise it, and may give it
+// another wait.
 #pragma once
 
 #include <llvm/IR/Instructions.h>
@@ -13,6 +14,9 @@ constexpr llvm::StringLiteral wgmma_product_wait = "\n\twgmma.wait_group.sync.al
 bool is_wgmma_product(const llvm::Instruction& instruction);
 bool ends_with_wait(const llvm::CallInst& product);
 void drop_wait(llvm::CallInst& product);
+
+/// Whether it neither writes memory nor waits for another warp, as all that a softmax is made of.
+bool is_warp_arithmetic(llvm::Instruction& instruction);
 
 /// Waits before `place` for all products but the last `pending`. The wait takes the `sums` and returns them, and all
 /// their other uses get those results, so none can come before it. `prefix` is assembly to run first.

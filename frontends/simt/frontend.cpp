@@ -13,6 +13,8 @@
 #include <clang/AST/GlobalDecl.h>
 #include <llvm/IR/DebugInfo.h>
 
+#include <set>
+
 namespace ferrule::simt {
 namespace {
 
@@ -40,10 +42,10 @@ private:
     llvm::SetVector<const FunctionDecl*> functions;
     for (const Decl* declaration : declarations) find_functions(*declaration, functions);
     std::map<std::string, int> claims;
-    // The explicit instantiations of a template are the variants of one kernel.
-    llvm::DenseSet<const Decl*> templates;
+    // The explicit instantiations of the templates with one name are the variants of one kernel.
+    std::set<std::string> templates;
     for (const FunctionDecl* function : functions)
-      if (!is_variant(*function) || templates.insert(function->getPrimaryTemplate()).second)
+      if (!is_variant(*function) || templates.insert(function->getQualifiedNameAsString()).second)
         ++claims[function->getNameAsString()];
     for (const FunctionDecl* function : functions) examine(*function, claims[function->getNameAsString()] == 1);
     checker_->mark_code();

@@ -82,7 +82,7 @@ public:
       add_producer(function, *boundary, memory, schedule);
     } else if (schedule.overlaps_launches) {
       start_at_entry(ir, function);
-      emit_wait_for_previous_kernel(ir);
+      emit_wait_for_previous_kernel(ir, schedule);
     }
     settle_pairs(function, *boundary);
     send_warps_home(function, schedule);

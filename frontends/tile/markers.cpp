@@ -41,6 +41,13 @@ llvm::CallInst* emit_ptx(llvm::IRBuilder<>& ir, const std::string& text, const s
   return call;
 }
 
+std::vector<llvm::ReturnInst*> find_returns(llvm::Function& function) {
+  std::vector<llvm::ReturnInst*> returns;
+  for (llvm::BasicBlock& block : function)
+    if (auto* exit = llvm::dyn_cast_or_null<llvm::ReturnInst>(block.getTerminator())) returns.push_back(exit);
+  return returns;
+}
+
 void start_at_entry(llvm::IRBuilder<>& ir, llvm::Function& function) {
   llvm::BasicBlock& entry = function.getEntryBlock();
   for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::drop_begin(entry)))
@@ -65,13 +72,16 @@ Value* emit_rank(llvm::IRBuilder<>& ir, unsigned blocks) {
 }
 
 Value* emit_has_pairs(llvm::IRBuilder<>& ir) {
-  llvm::CallInst* call = ir.CreateCall(ir.GetInsertBlock()->getModule()->getOrInsertFunction(marker::has_pairs, ir.getInt1Ty()));
+  llvm::CallInst* call =
+      ir.CreateCall(ir.GetInsertBlock()->getModule()->getOrInsertFunction(marker::has_pairs, ir.getInt1Ty()));
   call->setDoesNotAccessMemory();
   call->setDoesNotThrow();
   call->addFnAttr(llvm::Attribute::WillReturn);
   return call;
 }
 
-void emit_cluster_barrier(llvm::IRBuilder<>& ir) { emit_ptx(ir, "barrier.cluster.arrive.relaxed; barrier.cluster.wait;"); }
+void emit_cluster_barrier(llvm::IRBuilder<>& ir) {
+  emit_ptx(ir, "barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
+}
 
 } // namespace ferrule::tile

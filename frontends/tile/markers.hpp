@@ -102,6 +102,8 @@ void replace_calls(llvm::Function& function, llvm::StringRef callee, llvm::Value
 llvm::CallInst* emit_ptx(llvm::IRBuilder<>& ir, const std::string& text, const std::string& constraints = "",
                          llvm::ArrayRef<llvm::Value*> operands = {}, llvm::Type* result = nullptr);
 
+std::vector<llvm::ReturnInst*> find_returns(llvm::Function& function);
+
 /// After the variables of its first block, with the function's own line.
 void start_at_entry(llvm::IRBuilder<>& ir, llvm::Function& function);
 

@@ -196,8 +196,9 @@ llvm::Function& add_tensor_maps(llvm::Function& kernel, Boundary& boundary, bool
   llvm::DenseMap<const CallInst*, unsigned> places;
   const std::vector<CallInst*> requests = simt::find_calls(kernel, marker::tensor_map);
   // Nothing orders TMA's stores with the threads' own, so all stores to an array must go one way.
-  has_staging_buffer &= llvm::all_of(
-      requests, [](const CallInst* request) { return use_of(*request) != MapUse::Stores || llvm::isa<llvm::Argument>(request->getArgOperand(0)); });
+  has_staging_buffer &= llvm::all_of(requests, [](const CallInst* request) {
+    return use_of(*request) != MapUse::Stores || llvm::isa<llvm::Argument>(request->getArgOperand(0));
+  });
   for (const CallInst* request : requests) {
     const std::optional<RecipeStep> step = step_for(*request, boundary.contract);
     if (!step || (use_of(*request) == MapUse::Stores && !has_staging_buffer)) continue;
@@ -250,9 +251,8 @@ void add_producer(llvm::Function& kernel, Boundary& boundary, const SharedMemory
   replace_calls(kernel, marker::is_producer, ir.getFalse());
 
   // Shared memory must stay until TMA has read it, and the other block of a pair has released its stages.
-  for (BasicBlock& block : kernel) {
-    ir.SetInsertPoint(block.getTerminator());
-    if (!llvm::isa<llvm::ReturnInst>(block.getTerminator())) continue;
+  for (llvm::ReturnInst* exit : find_returns(kernel)) {
+    ir.SetInsertPoint(exit);
     emit_ptx(ir, "cp.async.bulk.wait_group.read 0;");
     if (schedule.is_paired) emit_cluster_barrier(ir);
   }
@@ -266,7 +266,7 @@ void add_producer(llvm::Function& kernel, Boundary& boundary, const SharedMemory
     ir.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {}, {ir.getInt32(0)});
   Instruction* other_role = emit_unless(ir, ir.CreateICmpULT(emit_warp_index(ir), ir.getInt32(threads / 32)));
   if (!schedule.is_light) emit_ptx(ir, concat("setmaxnreg.inc.sync.aligned.u32 ", consumer_registers, ';'));
-  if (schedule.overlaps_launches) emit_wait_for_previous_kernel(ir);
+  if (schedule.overlaps_launches) emit_wait_for_previous_kernel(ir, schedule);
 
   ir.SetInsertPoint(other_role);
   ir.SetCurrentDebugLocation(line);

@@ -27,6 +27,8 @@ using Place = std::array<Value*, max_rank>;
 
 /// Programs that run at one time then cover a square, whose operands fit the cache.
 constexpr unsigned group_rows = 8;
+/// Graphics processing clusters: the groups of SMs, one of which runs all blocks of a cluster.
+constexpr unsigned hopper_gpcs = 8;
 
 struct Partition {
   unsigned first_argument;
@@ -70,7 +72,8 @@ Expression times(Expression count, unsigned factor) {
 }
 
 Expression count_persistent_blocks(const Expression& programs, const Schedule& schedule) {
-  const Expression blocks = Expression::binary(Operator::Min, programs, times({.op = Operator::SmCount}, schedule.is_light ? 2 : 1));
+  const Expression blocks =
+      Expression::binary(Operator::Min, programs, times({.op = Operator::SmCount}, schedule.is_light ? 2 : 1));
   return schedule.is_paired ? times(Expression::binary(Operator::CeilDiv, blocks, Expression::constant(2)), 2) : blocks;
 }
 
@@ -133,14 +136,22 @@ Place emit_place(Builder& ir, Value* number, llvm::ArrayRef<Value*> counts, bool
   return place;
 }
 
+/// The blocks of a cluster read different parts of their operands. But clusters are dealt out to the GPCs in turn, and
+/// a GPC merges its SMs' requests for the same line. So each GPC gets a run of neighbouring programs.
+Value* emit_number_by_gpc(Builder& ir, Value* cluster, Value* total) {
+  Value* gpcs = ir.getInt32(hopper_gpcs);
+  Value* gpc = ir.CreateURem(cluster, gpcs);
+  Value* longer_runs = ir.CreateBinaryIntrinsic(llvm::Intrinsic::umin, gpc, ir.CreateURem(total, gpcs));
+  Value* start = ir.CreateAdd(ir.CreateMul(gpc, ir.CreateUDiv(total, gpcs)), longer_runs);
+  return ir.CreateAdd(start, ir.CreateUDiv(cluster, gpcs));
+}
+
 /// Wraps the function in a loop, and returns the program's number. Every other wave of programs goes in reverse order,
 /// which evens out work that grows with the number, as in causal attention.
-Value* emit_program_loop(Builder& ir, llvm::Function& kernel, llvm::ArrayRef<Value*> counts, bool is_paired) {
+Value* emit_program_loop(Builder& ir, llvm::Function& kernel, Value* total, bool is_paired) {
   const llvm::DebugLoc line = ir.getCurrentDebugLocation();
   Value* block = ir.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x, {});
   Value* blocks = ir.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_nctaid_x, {});
-  Value* total = ir.getInt32(1);
-  for (Value* count : counts) total = ir.CreateMul(total, count);
   llvm::BasicBlock* before = ir.GetInsertBlock();
   llvm::BasicBlock* body = before->splitBasicBlock(ir.GetInsertPoint());
   llvm::BasicBlock* latch = llvm::BasicBlock::Create(ir.getContext(), "", &kernel);
@@ -198,7 +209,8 @@ void place_programs(llvm::Function& function, Boundary& boundary, const Schedule
   Place place;
   place.fill(ir.getInt32(0));
   const auto emit_number = [&] {
-    return ir.CreateUDiv(ir.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x, {}), ir.getInt32(schedule.parts));
+    return ir.CreateUDiv(ir.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x, {}),
+                         ir.getInt32(schedule.parts));
   };
   if (!contract.is_kernel()) {
     for (const Partition& partition : partitions)
@@ -213,7 +225,11 @@ void place_programs(llvm::Function& function, Boundary& boundary, const Schedule
   } else {
     describe_grid(contract, partitions, schedule);
     const std::vector<Value*> counts = emit_counts(ir, function, partitions.front());
-    Value* number = schedule.is_persistent() ? emit_program_loop(ir, function, counts, schedule.is_paired) : emit_number();
+    Value* total = ir.getInt32(1);
+    for (Value* count : counts) total = ir.CreateMul(total, count);
+    Value* number =
+        schedule.is_persistent() ? emit_program_loop(ir, function, total, schedule.is_paired) : emit_number();
+    if (schedule.parts > 1 && shares_operands) number = emit_number_by_gpc(ir, number, total);
     place = emit_place(ir, number, counts, shares_operands);
   }
   const unsigned cluster = schedule.is_paired ? 2 : schedule.parts;

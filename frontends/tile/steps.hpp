@@ -95,7 +95,8 @@ bool are_warps_independent_after_split(llvm::Function& kernel);
 void send_warps_home(llvm::Function& kernel, const Schedule& schedule);
 /// The `is_common` markers of the strips that two programs fetch alike, if they differ only in their row. Empty unless
 /// pairs would pay.
-llvm::SmallDenseSet<const llvm::CallInst*> find_common_strips(llvm::Function& kernel, const Boundary& boundary, const Schedule& schedule, RingSet lagging);
+llvm::SmallDenseSet<const llvm::CallInst*> find_common_strips(llvm::Function& kernel, const Boundary& boundary,
+                                                              const Schedule& schedule, RingSet lagging);
 
 // lagging.cpp
 /// In each pipeline whose products only accumulate, lets them run on into the next iteration. Returns those rings.
@@ -103,7 +104,7 @@ RingSet let_rings_lag(llvm::Function& kernel, const SharedMemory& memory, const 
 
 // overlap.cpp
 bool can_overlap_launches(llvm::Function& function, const Boundary& boundary, Architecture architecture);
-void emit_wait_for_previous_kernel(llvm::IRBuilder<>& ir);
+void emit_wait_for_previous_kernel(llvm::IRBuilder<>& ir, const Schedule& schedule);
 /// Decides where the producer waits, and starts what it can do before.
 void overlap_producer(llvm::Function& producer, const Schedule& schedule);
 

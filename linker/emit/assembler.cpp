@@ -69,8 +69,8 @@ bool has_checks(const Program& program, llvm::Function& kernel) {
          reachable_from({&kernel}).contains(program.ir->getNamedGlobal(fault_variable));
 }
 
-/// The kernels of an image whose registers Ferrule may limit: those that it has compiled from foreign code, and whose
-/// authors have set no limit.
+/// The kernels of an image whose registers Ferrule may limit: those that it has compiled from foreign or tile code, and
+/// whose authors have set no limit.
 std::map<std::string, BlockNeeds> find_budgetable(const Program& program, const Image& image,
                                                   const std::vector<const Body*>& bodies) {
   std::map<std::string, BlockNeeds> kernels;
@@ -83,7 +83,7 @@ std::map<std::string, BlockNeeds> find_budgetable(const Program& program, const 
     const auto shared = body.contract.shared ? evaluate(*body.contract.shared) : 0;
     if (kernel != nullptr && block && !kernel->hasFnAttribute("nvvm.maxnreg") &&
         body.contract.find_option("min_blocks") == nullptr &&
-        !program.functions.at(body.entry).definition().symbol->safety)
+        program.functions.at(body.entry).definition().symbol->safety.value_or(Safety{.is_tile = true}).is_tile)
       kernels[body.entry] = {static_cast<std::uint32_t>(thread_count(*block)),
                              static_cast<std::uint64_t>(shared.value_or(0)), has_checks(program, *kernel)};
   }

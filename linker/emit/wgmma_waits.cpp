@@ -11,7 +11,6 @@
 // the product is reading. The moved wait takes the sums and returns them, so every use still comes after it.
 #include "linker/emit/wgmma_waits.hpp"
 
-#include "frontends/ir/effects.hpp"
 #include "frontends/ir/wgmma_products.hpp"
 
 #include <llvm/ADT/SetVector.h>
@@ -46,7 +45,8 @@ struct DeferredWait {
 
 class WaitPlacer {
 public:
-  explicit WaitPlacer(llvm::Function& function) : dominators_(function), post_dominators_(function), loops_(dominators_) {}
+  explicit WaitPlacer(llvm::Function& function)
+      : dominators_(function), post_dominators_(function), loops_(dominators_) {}
 
   DeferredWait place(CallInst& product) const {
     DeferredWait wait{&product, product.getNextNode()};
@@ -54,7 +54,8 @@ public:
       if (!wait.place->isTerminator() && may_pass(product, *wait.place)) {
         if (is_wgmma_product(*wait.place)) wait.later_products.push_back(wait.place);
         wait.place = wait.place->getNextNode();
-      } else if (BasicBlock* next = wait.place->isTerminator() ? find_join(product, *wait.place->getParent()) : nullptr) {
+      } else if (BasicBlock* next =
+                     wait.place->isTerminator() ? find_join(product, *wait.place->getParent()) : nullptr) {
         wait.place = &*next->getFirstInsertionPt();
       } else {
         return wait;
@@ -64,10 +65,10 @@ public:
 
 private:
   static bool may_pass(const CallInst& product, Instruction& instruction) {
-    if (llvm::any_of(instruction.operand_values(), [&](const llvm::Value* operand) { return is_result_of(operand, product); }))
+    if (llvm::any_of(instruction.operand_values(),
+                     [&](const llvm::Value* operand) { return is_result_of(operand, product); }))
       return false;
-    return is_wgmma_product(instruction) || !instruction.mayHaveSideEffects() ||
-           llvm::is_contained({Operation::Compute, Operation::Shuffle, Operation::ReadRegister}, effects_of(instruction).operation);
+    return is_wgmma_product(instruction) || is_warp_arithmetic(instruction);
   }
 
   /// The block that always runs once after this one, if the wait may pass all that lies between them.
@@ -78,7 +79,8 @@ private:
       return dominators_.properlyDominates(&block, other) && loops_.getLoopFor(other) == loop;
     };
     const auto passes = [&](Instruction& each) { return may_pass(product, each) && !is_wgmma_product(each); };
-    if (join == nullptr || !is_straight(join) || !passes(*block.getTerminator()) || !llvm::all_of(join->phis(), passes)) return nullptr;
+    if (join == nullptr || !is_straight(join) || !passes(*block.getTerminator()) || !llvm::all_of(join->phis(), passes))
+      return nullptr;
     llvm::SetVector<BasicBlock*> between;
     between.insert_range(llvm::successors(&block));
     for (std::size_t next = 0; next < between.size(); ++next) {
@@ -99,7 +101,8 @@ void move_wait(const DeferredWait& wait) {
   std::vector<Instruction*> sums;
   for (llvm::User* part : wait.product->users()) sums.push_back(llvm::cast<Instruction>(part));
   for (Instruction* sum : sums) sum->moveAfter(wait.product);
-  emit_wgmma_wait(*wait.place, wait.later_products.size(), sums, wait.later_products.empty() ? basic_block_boundary : "");
+  emit_wgmma_wait(*wait.place, wait.later_products.size(), sums,
+                  wait.later_products.empty() ? basic_block_boundary : "");
 }
 
 } // namespace

@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 FAMILY = ("llama", "mistral", "qwen2", "qwen3")
+SIZES = ("num_attention_heads", "num_hidden_layers", "hidden_size", "rms_norm_eps", "max_position_embeddings")
 Weights = dict[str, torch.Tensor]
 
 
@@ -33,6 +34,9 @@ class Config:
         """From the fields of config.json."""
         if fields.get("model_type") not in FAMILY:
             raise CheckpointError(f"the model's type is {fields.get('model_type')!r}, and not one of {FAMILY}")
+        for name in SIZES:
+            if name not in fields:
+                raise CheckpointError(f"config.json has no {name!r}")
         heads = fields["num_attention_heads"]
         window = fields.get("sliding_window") if fields.get("use_sliding_window", True) else None
         rope = fields.get("rope_parameters") or fields.get("rope_scaling") or {}
@@ -59,7 +63,7 @@ class Config:
         return config
 
     def turns(self, positions: int) -> torch.Tensor:
-        """The table that rotary.tile.cpp takes."""
+        """The table that qkv.tile.cpp takes."""
         rope = self.rope
         frequencies = rope["rope_theta"] ** (-torch.arange(0, self.depth, 2) / self.depth)
         if rope["rope_type"] == "linear":
@@ -67,10 +71,12 @@ class Config:
         if rope["rope_type"] == "llama3":
             # Slow waves are stretched, fast ones are kept, and those between are blended.
             waves = rope["original_max_position_embeddings"] * frequencies / (2 * math.pi)
-            kept = ((waves - rope["low_freq_factor"]) / (rope["high_freq_factor"] - rope["low_freq_factor"])).clamp(0, 1)
+            kept = ((waves - rope["low_freq_factor"]) / (rope["high_freq_factor"] - rope["low_freq_factor"])).clamp(
+                0, 1
+            )
             frequencies *= kept + (1 - kept) / rope["factor"]
         angles = torch.outer(torch.arange(positions), frequencies)
-        return torch.stack([angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], 1)], 1)
+        return torch.stack([angles.cos(), angles.sin()], 1)
 
 
 def find(name: str) -> Path:

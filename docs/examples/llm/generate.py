@@ -22,10 +22,16 @@ def as_chat(folder: Path, prompt: str) -> str | None:
     template = file.read_text(encoding="utf-8") if file.exists() else fields.get("chat_template")
     if not isinstance(template, str):
         return None
-    tokens = {name: token["content"] if isinstance(token, dict) else token for name, token in fields.items() if name.endswith("_token")}
+    tokens = {
+        name: token["content"] if isinstance(token, dict) else token
+        for name, token in fields.items()
+        if name.endswith("_token")
+    }
     jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
     messages = [{"role": "user", "content": prompt}]
-    return jinja.from_string(template).render(messages=messages, add_generation_prompt=True, strftime_now=datetime.now().strftime, **tokens)
+    return jinja.from_string(template).render(
+        messages=messages, add_generation_prompt=True, strftime_now=datetime.now().strftime, **tokens
+    )
 
 
 def end_tokens(folder: Path) -> set[int]:

@@ -10,8 +10,9 @@ from checkpoint import CheckpointError, Config, Weights
 import ferrule
 
 PAGE_ROWS = 16
+TILE_COLUMNS = 128
 PREFILL_TOKENS = 1024
-SOURCES = ["kernels.contract", "embed.cu", "choose.py", "layers.tile.cpp", "rotary.tile.cpp", "attention.tile.cpp"]
+SOURCES = ["kernels.contract", "embed.cu", "choose.py", "qkv.tile.cpp", "attention.tile.cpp", "layers.tile.cpp"]
 
 
 def link(arch: Sequence[str] = ()) -> ferrule.Module:
@@ -34,11 +35,12 @@ class Model:
         if capacity > config.context:
             raise CheckpointError(f"{capacity} tokens are more than the model's context of {config.context}")
         self.kernels, self.config = kernels, config
-        self.table, self.norm = weights["model.embed_tokens.weight"], weights["model.norm.weight"]
+        self.table = weights["model.embed_tokens.weight"]
         self.head = weights.get("lm_head.weight", self.table)
         self.turns = config.turns(capacity).to(self.table.device)
         self.pages = torch.arange(-(-capacity // PAGE_ROWS), dtype=torch.int32, device=self.table.device)
         self.layers = [self._take_layer(weights, f"model.layers.{number}.") for number in range(config.layers)]
+        self.norms = [*(layer.weights["input_layernorm.weight"] for layer in self.layers), weights["model.norm.weight"]]
         self.logits = self.table.new_empty(1, len(self.head), dtype=torch.float32)
 
     def _take_layer(self, weights: Weights, prefix: str) -> Layer:
@@ -47,8 +49,8 @@ class Model:
         none = self.table.new_empty(0)
         for kind in ("weight", "bias"):
             own[f"qkv.{kind}"] = torch.cat([own.pop(f"self_attn.{part}_proj.{kind}", none) for part in "qkv"])
-        for part in "qk":
-            own.setdefault(f"self_attn.{part}_norm.weight", none)
+        norms = [own.pop(f"self_attn.{part}_norm.weight", none) for part in "qk"]
+        own["qkv.norms"] = torch.cat(norms).view(-1, self.config.depth)
         if any(name.endswith("_proj.bias") for name in own):
             raise CheckpointError("the model has biases beyond those of queries, keys and values")
         shape = len(self.pages), self.config.kv_heads, PAGE_ROWS, self.config.depth
@@ -58,28 +60,27 @@ class Model:
         """Caches the tokens, each the last of a prefix of its length, and leaves the last one's logits in `logits`."""
         run, config, tokens = self.kernels, self.config, len(ids)
         hidden = self.logits.new_empty(tokens, self.table.shape[1])
-        normed = torch.empty_like(hidden, dtype=torch.bfloat16)
-        sizes = [heads * config.depth for heads in (config.heads, config.kv_heads, config.kv_heads)]
-        qkv = normed.new_empty(tokens, sum(sizes))
-        q, k, v = (part.view(tokens, config.kv_heads, -1, config.depth) for part in qkv.split(sizes, 1))
-        rotated, mixed = normed.new_empty(q.shape), normed.new_empty(q.shape)
-        inner = normed.new_empty(tokens, len(self.layers[0].weights["mlp.up_proj.weight"]))
+        weighted = torch.empty_like(hidden, dtype=torch.bfloat16)
+        squares = hidden.new_empty(tokens, -(-hidden.shape[1] // TILE_COLUMNS))
+        stream, normed = (hidden, weighted, squares), (weighted, squares, config.epsilon)
+        heads = weighted.new_empty(tokens, config.heads + 2 * config.kv_heads, config.depth)
+        queries = heads[:, : config.heads].unflatten(1, (config.kv_heads, -1))
+        mixed = weighted.new_empty(queries.shape)
+        inner = weighted.new_empty(tokens, len(self.layers[0].weights["mlp.up_proj.weight"]))
         pages = self.pages.expand(tokens, -1)
 
         run.embed(hidden, self.table, ids)
-        for layer in self.layers:
+        run.weigh(hidden, self.norms[0], weighted, squares)
+        for layer, next_norm in zip(self.layers, self.norms[1:], strict=True):
             weight, cache = layer.weights, (layer.keys, layer.values)
-            norms = weight["self_attn.q_norm.weight"], weight["self_attn.k_norm.weight"]
-            run.rms_norm(hidden, weight["input_layernorm.weight"], config.epsilon, normed)
-            run.linear(normed, weight["qkv.weight"], weight["qkv.bias"], qkv)
-            run.rotary(q, k, v, *norms, config.epsilon, self.turns, pages, lengths, rotated, *cache)
-            run.paged_attention(rotated, *cache, pages, lengths, mixed)
-            run.add_linear(mixed.view(tokens, -1), weight["self_attn.o_proj.weight"], hidden)
-            run.rms_norm(hidden, weight["post_attention_layernorm.weight"], config.epsilon, normed)
-            run.gated_linear(normed, weight["mlp.gate_proj.weight"], weight["mlp.up_proj.weight"], inner)
-            run.add_linear(inner, weight["mlp.down_proj.weight"], hidden)
-        run.rms_norm(hidden[-1:], self.norm, config.epsilon, normed[-1:])
-        run.logits(normed[-1:], self.head, self.logits)
+            projection = weight["qkv.weight"], weight["qkv.bias"], weight["qkv.norms"]
+            run.qkv(*normed, *projection, self.turns, pages, lengths, heads.transpose(0, 1), *cache)
+            run.paged_attention(queries, *cache, pages, lengths, mixed)
+            mlp_norm = weight["post_attention_layernorm.weight"]
+            run.add_linear(mixed.view(tokens, -1), weight["self_attn.o_proj.weight"], mlp_norm, *stream)
+            run.gated_linear(*normed, weight["mlp.gate_proj.weight"], weight["mlp.up_proj.weight"], inner)
+            run.add_linear(inner, weight["mlp.down_proj.weight"], next_norm, *stream)
+        run.logits(weighted[-1:], squares[-1:], config.epsilon, self.head, self.logits)
 
     def start(self, prompt: Sequence[int]) -> tuple[torch.Tensor, Callable[[], None]]:
         """Reads the prompt. Returns an array with the next token, and a function that puts the one after it there."""

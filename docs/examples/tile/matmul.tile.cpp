@@ -6,56 +6,83 @@
 
 using Matrix = Tensor<bf16, 2>;
 
-template <bool IsLinear, int Parts, int Rows, int Columns> void multiply(Matrix a, Matrix b, Partition<bf16, Rows, Columns> c) {
+template <bool IsLinear, int Width> auto band(Matrix b, Index column) {
+  if constexpr (IsLinear)
+    return b.row_band<Width>(column);
+  else
+    return b.column_band<Width>(column);
+}
+
+template <bool IsLinear> void add_product(auto& sum, auto left, auto right) {
+  if constexpr (IsLinear)
+    sum = mma(left, transpose(right), sum);
+  else
+    sum = mma(left, right, sum);
+}
+
+template <bool IsLinear, int Parts, int Rows, int Columns>
+void multiply(Matrix a, Matrix b, Partition<bf16, Rows, Columns> c) {
+  constexpr int step = Rows == 16 ? 128 : 64;
   // A tile of 288 columns is one of 256 and one of 32.
   constexpr int wide = std::bit_floor(unsigned{Columns});
-  const auto band = [&]<int Width>(Index column) {
-    if constexpr (IsLinear) return b.row_band<Width>(column);
-    else return b.column_band<Width>(column);
-  };
-  const auto add_product = [](auto& sum, auto left, auto right) {
-    if constexpr (IsLinear) sum = mma(left, transpose(right), sum);
-    else sum = mma(left, right, sum);
-  };
-  const auto steps = [&](auto... more) { return pipeline<64>(a.rows_of(c), band.template operator()<wide>(c.column()), more...); };
-
+  const auto main = band<IsLinear, wide>(b, c.column());
   if constexpr (wide == Columns) {
     c.store(cast<bf16>(split<Parts>([&](auto part) {
       auto sum = zeros<float, Rows, Columns>();
-      for (auto [left, right] : steps().share(part)) add_product(sum, left, right);
+      for (auto [left, right] : pipeline<step>(a.rows_of(c), main).share(part)) add_product<IsLinear>(sum, left, right);
       return sum;
     })));
   } else {
-    auto sum = zeros<float, Rows, wide>();
-    auto rest = zeros<float, Rows, Columns - wide>();
-    for (auto [left, right, narrow] : steps(band.template operator()<Columns - wide>(c.column() + wide))) {
-      add_product(sum, left, right);
-      add_product(rest, left, narrow);
-    }
-    c.store(cast<bf16>(sum), 0, 0);
-    c.store(cast<bf16>(rest), 0, wide);
+    struct Sums {
+      Tile<float, Rows, wide> main;
+      Tile<float, Rows, Columns - wide> rest;
+      Sums operator+(const Sums& other) const { return {main + other.main, rest + other.rest}; }
+    };
+    const auto rest = band<IsLinear, Columns - wide>(b, c.column() + wide);
+    const Sums all = split<Parts>([&](auto part) {
+      Sums sums{};
+      for (auto [left, right, narrow] : pipeline<step>(a.rows_of(c), main, rest).share(part)) {
+        add_product<IsLinear>(sums.main, left, right);
+        add_product<IsLinear>(sums.rest, left, narrow);
+      }
+      return sums;
+    });
+    c.store(cast<bf16>(all.main), cast<bf16>(all.rest));
   }
 }
 
-#define ESTIMATE FERRULE_COST(1)
+// The estimate is in an H100's clock cycles. A step is bound by the tensor cores or by the L2 cache, and all of them
+// together by the memory. Clusters of more than two blocks leave some SMs unused.
+#define WAVES                                                                                                          \
+  ceil_div(ceil_div(c.rows(), Rows) * ceil_div(c.columns(), Columns) * Parts * (Parts > 2 ? 11 : 10), sm_count() * 10)
+#define ESTIMATE                                                                                                       \
+  constexpr int step = max(Rows * Columns / 32, 3 * (Rows + Columns * 6 / 7));                                         \
+  constexpr int ending = Rows * Columns / 9 + (Parts > 1 ? 1600 + Rows * Columns * 3 / 10 : 0) + 40 * Parts;           \
+  FERRULE_COST(max(WAVES* ceil_div(a.columns(), 64 * Parts) * step, (c.rows() + c.columns()) * a.columns() / 1200) +   \
+               WAVES * ending)
 
-template <int Rows, int Columns, int Parts> FERRULE_KERNEL() void matmul(Matrix a, Matrix b, Partition<bf16, Rows, Columns> c) {
+template <int Rows, int Columns, int Parts>
+FERRULE_KERNEL()
+void matmul(Matrix a, Matrix b, Partition<bf16, Rows, Columns> c) {
   FERRULE_REQUIRES(a.columns() == b.rows() && c.rows() == a.rows() && c.columns() == b.columns());
   ESTIMATE;
   multiply<false, Parts>(a, b, c);
 }
 
-template <int Rows, int Columns, int Parts> FERRULE_KERNEL() void linear(Matrix a, Matrix b, Partition<bf16, Rows, Columns> c) {
+template <int Rows, int Columns, int Parts>
+FERRULE_KERNEL()
+void linear(Matrix a, Matrix b, Partition<bf16, Rows, Columns> c) {
   FERRULE_REQUIRES(a.columns() == b.columns() && c.rows() == a.rows() && c.columns() == b.rows());
   ESTIMATE;
   multiply<true, Parts>(a, b, c);
 }
 
-#define VARIANT(Rows, Columns, Parts) \
-  template __global__ void matmul<Rows, Columns, Parts>(Matrix, Matrix, Partition<bf16, Rows, Columns>); \
+#define VARIANT(Rows, Columns, Parts)                                                                                  \
+  template __global__ void matmul<Rows, Columns, Parts>(Matrix, Matrix, Partition<bf16, Rows, Columns>);               \
   template __global__ void linear<Rows, Columns, Parts>(Matrix, Matrix, Partition<bf16, Rows, Columns>);
 
 // clang-format off
-VARIANT(128, 256, 1) VARIANT(256, 128, 1) VARIANT(128, 288, 1) VARIANT(128, 160, 1) VARIANT(128, 192, 1) VARIANT(128, 128, 1) VARIANT(64, 128, 1)
-VARIANT(64, 64, 1) VARIANT(128, 128, 2) VARIANT(128, 128, 3) VARIANT(128, 128, 8) VARIANT(128, 64, 2) VARIANT(64, 64, 2) VARIANT(64, 64, 8) VARIANT(64, 256, 1) VARIANT(64, 128, 4)
-VARIANT(32, 128, 1) VARIANT(32, 128, 3) VARIANT(16, 256, 1) VARIANT(16, 128, 1) VARIANT(16, 128, 2) VARIANT(16, 128, 4) VARIANT(16, 128, 8)
+VARIANT(128, 288, 1) VARIANT(128, 256, 1) VARIANT(256, 128, 1) VARIANT(128, 192, 1) VARIANT(128, 192, 4)
+VARIANT(128, 160, 1) VARIANT(128, 128, 1) VARIANT(128, 128, 2) VARIANT(128, 128, 3) VARIANT(128, 128, 6)
+VARIANT(64, 128, 1) VARIANT(64, 128, 2) VARIANT(64, 128, 4) VARIANT(64, 64, 1) VARIANT(64, 64, 2) VARIANT(64, 64, 6)
+VARIANT(16, 128, 1) VARIANT(16, 128, 2) VARIANT(16, 128, 4)

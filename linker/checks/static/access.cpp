@@ -36,7 +36,9 @@ private:
   }
 
   void check_arguments(const CallSite& site) override {
-    if (llvm::any_of(site.data, std::mem_fn(&Pointees::holds_address)))
+    // A number from shared memory can look like an address, since the tile library's assembly has both as operands.
+    const bool is_safe_maths = is_safe(site.call) && site.callee.is_libdevice;
+    if (!is_safe_maths && llvm::any_of(site.data, std::mem_fn(&Pointees::holds_address)))
       doubt(concat("it passes an address to ", quote(site.callee.contract.name), " as data"), site.call);
     for (const Borrow& borrow : site.borrows) {
       const llvm::Value* reported = nullptr;

@@ -80,15 +80,19 @@ public:
   template <class Values> void store(const Values& values) const {
     static_assert(is_tile(), "a Partition with a `whole` axis takes its tiles one by one: store(tile, offsets...)");
     static_assert(!is_tile() || cell.is_valid(), odd_cell("store(tile, offsets...)"));
-    detail::together();
-    detail::note_write();
-    const auto held = detail::packed_in_pairs(detail::spread<cell>(typed(values)));
-    if constexpr (detail::BoxStore<T, cell>::is_possible) {
-      const void* map = detail::tensor_map(this->array().address, 16, detail::BoxStore<T, cell>::box_columns, int(detail::MapUse::Stores));
-      if (detail::is_usable(map) && detail::BoxStore<T, cell>::stays_inside(this->array(), origin()))
-        return detail::BoxStore<T, cell>::run(map, origin(), held);
-    }
-    detail::Transfer<T, cell>::store({this->array(), origin()}, held);
+    store_at<cell, 128>(0, detail::spread<cell>(typed(values)));
+  }
+
+  /// Stores a tile whose width is the sum of two powers of two, as its wide part and the narrow one to the right of
+  /// that.
+  template <int Rows, int Wide, int Narrow>
+  void store(const Tile<T, Rows, Wide>& wide, const Tile<T, Rows, Narrow>& narrow) const {
+    static_assert(Wide > Narrow && cell == detail::shape_of<Rows, Wide + Narrow>.ranked(rank),
+                  detail::Text("a Partition of ", cell, " is not a tile of ", detail::shape_of<Rows, Wide>,
+                               " and a narrower one of ", detail::shape_of<Rows, Narrow>));
+    // With narrow boxes, the pipelines for such widths have room for one more stage.
+    store_at<cell.with(rank - 1, Wide), 64>(0, wide.held);
+    store_at<cell.with(rank - 1, Narrow), 64>(Wide, narrow.held);
   }
 
   auto load() const {
@@ -97,7 +101,7 @@ public:
     static_assert(!is_tile() || cell.is_valid(), odd_cell("load<extents...>(offsets...)"));
     // Otherwise each thread reads just what it writes.
     constexpr bool has_copies = detail::layout_of(cell).copies() != 0;
-    const bool is_shared = has_copies || detail::has_producer();
+    const bool is_shared = has_copies || (detail::BoxStore<T, cell>::is_possible && detail::has_producer());
     detail::together();
     if (is_shared) fence();
     const auto held = detail::Transfer<T, cell>::load({this->array(), origin()}, T());
@@ -147,6 +151,21 @@ private:
       static_assert(detail::Scalar<Values>, "what is stored must be a Tile or a number");
       return T(values);
     }
+  }
+
+  /// It needs no fence, since each element is always stored by the same thread, in the same way.
+  template <detail::Shape S, int BoxRowBytes, class Values> void store_at(int column, const Values& values) const {
+    detail::together();
+    detail::note_write();
+    const auto held = detail::packed_in_pairs(values);
+    detail::Point<rank> start = origin();
+    start.on[rank - 1] += column;
+    using Boxes = detail::BoxStore<T, S, BoxRowBytes>;
+    if constexpr (Boxes::is_possible) {
+      const void* map = detail::tensor_map(this->array().address, 16, Boxes::box_columns, int(detail::MapUse::Stores));
+      if (detail::is_usable(map) && Boxes::stays_inside(this->array(), start)) return Boxes::run(map, start, held);
+    }
+    detail::Transfer<T, S>::store({this->array(), start}, held);
   }
 
   detail::Strided<T, rank> own() const {

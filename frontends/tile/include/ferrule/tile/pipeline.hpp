@@ -39,6 +39,8 @@ public:
   }
 
 protected:
+  Index delay() const { return delay_; }
+
   FERRULE_RAW Course(const detail::Point<Rank>& start, Index length) : start_(start), length_(length) {}
   FERRULE_RAW Course(const Course&) = default;
 
@@ -49,12 +51,16 @@ private:
 };
 
 /// `Width` rows of a matrix, to be walked from left to right, or as many columns, from top to bottom.
-template <class T, int Rank, int Width, bool IsOfRows> class Strip : public Course<Strip<T, Rank, Width, IsOfRows>, Rank, IsOfRows> {
+template <class T, int Rank, int Width, bool IsOfRows, bool IsStreamed = false>
+class Strip : public Course<Strip<T, Rank, Width, IsOfRows, IsStreamed>, Rank, IsOfRows> {
   static_assert(Rank >= 2, "a strip needs an array of two or more dimensions");
 
 public:
   FERRULE_RAW Strip(const detail::Strided<T, Rank>& array, const detail::Point<Rank>& start)
       : Strip::Course(start, array.extents[IsOfRows ? Rank - 1 : Rank - 2]), array_(array) {}
+
+  /// The same strip, for elements that are read only once, and are not to push others out of the L2 cache.
+  auto streamed() const { return Strip<T, Rank, Width, IsOfRows, true>(array_, this->at(0)).delayed(this->delay()); }
 
   FERRULE_RAW const detail::Strided<T, Rank>& array() const { return array_; }
 
@@ -80,7 +86,8 @@ bool is_paired(char* ring) asm("ferrule.tile.is_paired");
 bool is_common_to_pair(char* ring, Index, Index, Index, Index) asm("ferrule.tile.is_common");
 
 template <class Source> constexpr bool is_strip = false;
-template <class T, int Rank, int Width, bool IsOfRows> constexpr bool is_strip<Strip<T, Rank, Width, IsOfRows>> = true;
+template <class T, int Rank, int Width, bool IsOfRows, bool IsStreamed>
+constexpr bool is_strip<Strip<T, Rank, Width, IsOfRows, IsStreamed>> = true;
 
 /// The tile that a strip gives in one step.
 template <int Step, class T, int Width, bool IsOfRows> struct StripTile {
@@ -95,8 +102,8 @@ template <int Step, class T, int Width, bool IsOfRows> struct StripTile {
 
 /// Copies one strip's next tile into its part of a stage.
 template <int Step, class Source> struct StripCopy;
-template <int Step, class T, int Rank, int Width, bool IsOfRows>
-struct StripCopy<Step, Strip<T, Rank, Width, IsOfRows>> : StripTile<Step, T, Width, IsOfRows> {
+template <int Step, class T, int Rank, int Width, bool IsOfRows, bool IsStreamed>
+struct StripCopy<Step, Strip<T, Rank, Width, IsOfRows, IsStreamed>> : StripTile<Step, T, Width, IsOfRows> {
   using StripTile<Step, T, Width, IsOfRows>::rows, StripTile<Step, T, Width, IsOfRows>::columns;
   template <int Threads> using Copier = Stager<T, shape_of<rows, columns>.ranked(Rank), Threads>;
   static constexpr bool is_gathered = false;
@@ -115,7 +122,9 @@ struct StripCopy<Step, Strip<T, Rank, Width, IsOfRows>> : StripTile<Step, T, Wid
     int thread;
 
     /// Returns whether the copy is asynchronous.
-    bool start_copy(uint32_t /*barrier*/) const { return Copier<producer_threads>(copy.array, copy.start, copy.memory, thread).copy(), false; }
+    bool start_copy(uint32_t /*barrier*/) const {
+      return Copier<producer_threads>(copy.array, copy.start, copy.memory, thread).copy(), false;
+    }
   };
   template <int Threads> LateCopier copier(int thread) const { return {*this, thread}; }
 
@@ -125,7 +134,7 @@ struct StripCopy<Step, Strip<T, Rank, Width, IsOfRows>> : StripTile<Step, T, Wid
 
   template <Move How> void move_each_box(uint32_t barrier = 0) const {
     FERRULE_UNROLL for (int column = 0; column < columns; column += box_columns)
-        move_box<How>(map(), start, 0, column, shared_address(memory) + column * rows * sizeof(T), barrier);
+        move_box<How, IsStreamed>(map(), start, 0, column, shared_address(memory) + column * rows * sizeof(T), barrier);
   }
   void move_boxes(char* ring, uint32_t barrier, int turn) const {
     if (!is_common_to_pair(ring, start.on[0], start.on[1], start.on[2 % Rank], start.on[3 % Rank]))
@@ -255,6 +264,8 @@ public:
 private:
   static constexpr uint32_t no_barrier = ~0U;
   static constexpr int stage_bytes = (StripCopy<Step, Strips>::stage_bytes + ...);
+  /// From all SMs together, that is what the memory delivers in the few microseconds between two kernels.
+  static constexpr int prefetched_steps = min((128 << 10) / stage_bytes, 32);
 
   template <class Visit> auto with_copies(Index position, int stage, Visit visit) const {
     char* memory = ring_ + stage * stage_bytes;
@@ -283,12 +294,15 @@ private:
     if (ahead != 0) fetch(position_ + ahead * Step, stage_ == 0 ? ahead : stage_ - 1);
   }
 
-  StageBarriers barriers() const { return {ring_barriers(ring_) + 16 * stage_, ring_barriers(ring_) + 16 * stage_ + 8}; }
+  StageBarriers barriers() const {
+    return {ring_barriers(ring_) + 16 * stage_, ring_barriers(ring_) + 16 * stage_ + 8};
+  }
 
   /// The kernel before this one may still be running, and writing the arrays. Fetching them into the L2 cache is
   /// harmless even so, and keeps the memory busy meanwhile.
   void wait_for_previous_kernel(int thread) const {
-    if (const Index position = position_ + Index{thread} * Step; prefetches() && thread < ring_stages(ring_) && position < end_)
+    if (const Index position = position_ + Index{thread} * Step;
+        prefetches() && thread < prefetched_steps && position < end_)
       with_copies(position, 0, [](const auto&... copies) { (copies.prefetch(), ...); });
     asm volatile("griddepcontrol.wait;" ::: "memory");
   }

@@ -60,23 +60,37 @@ enum class Move : uint8_t {
   Store,
 };
 
-constexpr Text spell_move(Move move, int rank) {
+constexpr Text spell_move(Move move, int rank, bool has_policy) {
+  const char* hint = has_policy ? ".L2::cache_hint" : "";
+  const char* end = has_policy ? ", %8;" : ";";
   if (move == Move::Store)
     return {"cp.async.bulk.tensor.", box_ranks[rank], ".global.shared::cta.bulk_group ", box_operands[rank], ", [%1];"};
-  if (move == Move::Prefetch) return {"cp.async.bulk.prefetch.tensor.", box_ranks[rank], ".L2.global ", box_operands[rank], ";"};
-  return {"cp.async.bulk.tensor.", box_ranks[rank], ".shared::cluster.global.mbarrier::complete_tx::bytes",
-          move == Move::Multicast ? ".multicast::cluster" : "", " [%1], ", box_operands[rank], ", [%2]",
-          move == Move::Multicast ? ", %7;" : ";"};
+  if (move == Move::Prefetch)
+    return {"cp.async.bulk.prefetch.tensor.", box_ranks[rank], ".L2.global", hint, " ", box_operands[rank], end};
+  return {"cp.async.bulk.tensor.",
+          box_ranks[rank],
+          ".shared::cluster.global.mbarrier::complete_tx::bytes",
+          move == Move::Multicast ? ".multicast::cluster" : "",
+          hint,
+          " [%1], ",
+          box_operands[rank],
+          ", [%2]",
+          move == Move::Multicast ? ", %7" : "",
+          end};
 }
 
-/// Moves the box that starts `rows` and `columns` past `start`. Only a load signals the barrier.
-template <Move How, int Rank>
-void move_box(const void* map, const Point<Rank>& start, int rows, int columns, uint32_t memory = 0, uint32_t barrier = 0) {
-  constexpr Text text = spell_move(How, Rank);
+/// Moves the box that starts `rows` and `columns` past `start`. Only a load signals the barrier. What `IsStreamed` is
+/// the first to leave the L2 cache.
+template <Move How, bool IsStreamed = false, int Rank>
+void move_box(const void* map, const Point<Rank>& start, int rows, int columns, uint32_t memory = 0,
+              uint32_t barrier = 0) {
+  constexpr Text text = spell_move(How, Rank, IsStreamed);
+  uint64_t policy = 0;
+  if constexpr (IsStreamed) asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
   // NOLINTNEXTLINE(readability-redundant-parentheses): asm needs them
   asm volatile((text)::"l"(map), "r"(memory), "r"(barrier), "r"(box_coordinate(start.on[Rank - 1]) + columns),
                "r"(box_coordinate(start.on[Rank - 2]) + rows), "r"(box_coordinate(start.on[max(Rank - 3, 0)])),
-               "r"(box_coordinate(start.on[0])), "h"(uint16_t{3})
+               "r"(box_coordinate(start.on[0])), "h"(uint16_t{3}), "l"(policy)
                : "memory");
 }
 
@@ -87,12 +101,12 @@ inline void wait_for_box_stores() { asm volatile("cp.async.bulk.wait_group 0;" :
 
 /// Stores a matrix asynchronously. Each warp stages its own rows and hands them to TMA box by box, so no warp waits for
 /// another.
-template <class T, Shape S> struct BoxStore {
+template <class T, Shape S, int RowBytes = 128> struct BoxStore {
   static constexpr Tiling tiling{S};
   static constexpr Layout layout = layout_of(S);
-  static constexpr Panels box{16, 128};
-  static constexpr int box_columns = 128 / sizeof(T);
-  static constexpr int box_bytes = 16 * 128;
+  static constexpr Panels box{16, RowBytes};
+  static constexpr int box_columns = RowBytes / sizeof(T);
+  static constexpr int box_bytes = 16 * RowBytes;
   static constexpr bool is_possible = is_hopper && S.rank >= 2 && S.rows() >= 16 && S.from_end(1) == S.rows() &&
                                       layout.copies() == 0 && tiling.warp_columns >= box_columns && sizeof(T) > 1;
 
@@ -127,7 +141,7 @@ template <class T, Shape S> struct BoxStore {
       sync_lanes();
       if (lane() != 0) continue;
       move_box<Move::Store>(map, start, (repeat * row_warps + warp() % row_warps) * 16,
-                      warp() / row_warps * warp_columns + column, shared_address(memory));
+                            warp() / row_warps * warp_columns + column, shared_address(memory));
       asm volatile("cp.async.bulk.commit_group;" ::: "memory");
     }
   }
