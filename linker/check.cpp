@@ -10,6 +10,7 @@
 
 #include "abi/support/text.hpp"
 #include "frontends/ir/analyses.hpp"
+#include "frontends/ir/lines.hpp"
 #include "frontends/ir/safe_code.hpp"
 #include "linker/analysis/divisors.hpp"
 #include "linker/analysis/modular_copy.hpp"
@@ -20,6 +21,8 @@
 #include "linker/guard/guard.hpp"
 #include "linker/proofs.hpp"
 #include "linker/resolve/passes.hpp"
+
+#include <llvm/IR/InstIterator.h>
 
 namespace ferrule {
 
@@ -361,10 +364,26 @@ private:
       apply_limits_rule(verdicts, past);
     }
     VerdictWriter::of(function) = verdicts;
+    require_proof_of_unowned_accesses(function);
     interfaces_.add(Interface::of(program_, function));
     if (pending.ptx_difference == PtxDifference::InResults ||
         (pending.ptx_difference == PtxDifference::UnderProof && (function.has_proofs() || !function.is_kernel)))
       std::erase(program_.untouched, function.definition().unit);
+  }
+
+  /// Safe code has no races under any settings, and only the prover can show that of these accesses.
+  void require_proof_of_unowned_accesses(LinkedFunction& function) {
+    const Verdict& races = function.verdicts[Races];
+    if (!function.is_safe() || races.status != Status::Trusted || function.refusal ||
+        function.contract.find_trust(Races) != nullptr)
+      return;
+    const auto instructions = llvm::instructions(*function.ir);
+    const auto access = llvm::find_if(instructions, is_unowned_access);
+    if (access == instructions.end()) return;
+    program_.diagnostics.error(
+        concat(quote(function.contract.name),
+               " uses shared memory by span() or copy_async(), and is not proved to be free of races"),
+        {{location_of(*access), "the first such use"}, {races.location, races.reason}});
   }
 
   /// It has no code yet. Null if its name is taken.

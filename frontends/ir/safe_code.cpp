@@ -71,9 +71,15 @@ llvm::SmallVector<SharedAccess, 1> shared_accesses(const llvm::Instruction& inst
     auto* array = llvm::dyn_cast_or_null<llvm::MDNode>(pairs->getOperand(at));
     const auto* use = llvm::mdconst::dyn_extract_or_null<llvm::ConstantInt>(pairs->getOperand(at + 1));
     if (array != nullptr && use != nullptr)
-      accesses.push_back({array, static_cast<SharedUse>(use->getZExtValue() % 4)});
+      accesses.push_back(
+          {array, static_cast<SharedUse>(use->getLimitedValue(static_cast<unsigned>(SharedUse::Unowned)))});
   }
   return accesses;
+}
+
+bool is_unowned_access(const llvm::Instruction& instruction) {
+  return llvm::any_of(shared_accesses(instruction),
+                      [](const SharedAccess& access) { return access.use == SharedUse::Unowned; });
 }
 
 void copy_marks(const llvm::Instruction& from, llvm::Instruction& to) {

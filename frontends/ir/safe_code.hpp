@@ -16,7 +16,8 @@ bool is_safe(const llvm::Instruction& instruction);
 /// Of such an instruction, also whom it waits for is vouched for, even if it has no model.
 bool is_tile_code(const llvm::Instruction& instruction);
 
-enum class SharedUse : std::uint8_t { ReadOwn, WriteOwn, ReadAny, Update };
+/// Nothing is known of which thread makes an `Unowned` access to which element.
+enum class SharedUse : std::uint8_t { ReadOwn, WriteOwn, ReadAny, Update, Unowned };
 
 struct SharedAccess {
   llvm::MDNode* array;
@@ -27,6 +28,11 @@ llvm::MDNode* create_shared_array(llvm::LLVMContext& context, const Location& de
 Location declaration_of(const llvm::MDNode& array);
 void add_shared_access(llvm::Instruction& instruction, const SharedAccess& access);
 llvm::SmallVector<SharedAccess, 1> shared_accesses(const llvm::Instruction& instruction);
+bool is_unowned_access(const llvm::Instruction& instruction);
+/// Whether safe code's types and phases keep it from racing with others of which that holds.
+inline bool is_race_free_by_type(const llvm::Instruction& instruction) {
+  return is_safe(instruction) && !is_unowned_access(instruction);
+}
 
 /// Gives `to` both kinds of mark that `from` has.
 void copy_marks(const llvm::Instruction& from, llvm::Instruction& to);

@@ -261,16 +261,23 @@ private:
 
   void describe_launch() {
     Shape block = {256, 1, 1};
+    Integer cluster = 1;
     const auto* mark = find_mark(function_, "kernel");
     if (mark != nullptr && mark->args_size() == 1 &&
         library_.mark_of(mark->args_begin()[0]->getType(), "launch") != nullptr) {
       const APValue launch = mark_argument(*mark, 0);
       block = triple(launch.getStructField(0));
+      cluster = number(launch.getStructField(2));
       const Shape grid = triple(launch.getStructField(1));
       if (contract_.grid.empty() && grid[0] != -1) contract_.grid = constants(grid, contract_.location);
     }
     contract_.block = constants(block, contract_.location);
-    if (contract_.grid.empty() && first_output_) cover(first_output_->first, first_output_->second, block);
+    if (cluster != 1) contract_.cluster = constants({cluster, 1, 1}, contract_.location);
+    if (contract_.grid.empty() && first_output_) {
+      cover(first_output_->first, first_output_->second, block);
+      if (Expression& blocks = contract_.grid.front(); cluster > 1)
+        blocks = Expression::binary(Operator::Multiply, ceil_div(blocks, cluster), Expression::constant(cluster));
+    }
 
     Recipe& recipe = contract_.recipe.emplace();
     for (const Parameter& parameter : contract_.parameters)

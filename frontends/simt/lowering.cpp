@@ -109,7 +109,7 @@ std::vector<verifier::Parameter> describe_parameters(const llvm::Function& entry
 class Lowering {
 public:
   Lowering(Boundaries boundaries, const FrontendContext& context, const Dialect& dialect)
-      : boundaries_(std::move(boundaries)), dialect_(dialect),
+      : boundaries_(std::move(boundaries)), dialect_(dialect), architecture_(context.architecture),
         machine_(create_target_machine(context.architecture, context.toolkit.ptx_version)), builder_(machine_.get()),
         analyses_(builder_) {
     builder_.registerPipelineParsingCallback(parse_promotion);
@@ -281,6 +281,7 @@ private:
     // A tile kernel's launch is not settled until it is complete.
     const bool has_launch = boundary != nullptr && is_kernel(inlined);
     if (has_launch && !dialect_.is_tile) fold_launch_shape(inlined, boundary->contract);
+    fold_cluster_size(inlined, has_launch ? &boundary->contract : nullptr, architecture_);
     // The library's inline PTX has been lifted, and took its addresses as integers.
     optimise(inlined, promotion);
     recover_pointers(inlined);
@@ -315,6 +316,7 @@ private:
 
   Boundaries boundaries_;
   const Dialect& dialect_;
+  Architecture architecture_;
   std::unique_ptr<llvm::TargetMachine> machine_;
   llvm::PassBuilder builder_;
   Analyses analyses_;

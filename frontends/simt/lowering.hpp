@@ -24,10 +24,15 @@ constexpr llvm::StringLiteral shared = "ferrule.shared";
 constexpr llvm::StringLiteral phase = "ferrule.phase";
 constexpr llvm::StringLiteral release = "ferrule.release";
 constexpr llvm::StringLiteral clear_shared = "ferrule.clear_shared";
+constexpr llvm::StringLiteral cluster_size = "ferrule.cluster_size";
+constexpr llvm::StringLiteral cluster_index = "ferrule.cluster_index";
+constexpr llvm::StringLiteral sync_cluster = "ferrule.sync_cluster";
 } // namespace marker
 
-/// The second operand of marker::phase, as in the library.
-enum class Phase : std::uint8_t { Owning, Reading, Updating };
+/// The last operand of marker::phase, as in the library.
+enum class Phase : std::uint8_t { Owning, Reading, Updating, Unowned, ReadingRemote, UpdatingRemote };
+
+inline bool is_remote(Phase phase) { return phase >= Phase::ReadingRemote; }
 
 inline bool is_guard(const llvm::Value& value) {
   const auto* call = llvm::dyn_cast<llvm::CallInst>(&value);
@@ -78,5 +83,22 @@ bool remove_idle_votes(llvm::Function& function);
 void hoist_shared_memory(llvm::Function& function);
 /// Tags each access with its phase for the linker's check, and gives each array its memory.
 void lower_shared_memory(llvm::Function& function, bool is_fully_safe);
+
+// clusters.cpp
+/// `kernel` is null for any other function, which is refused if it uses clusters.
+void fold_cluster_size(llvm::Function& function, const Contract* kernel, Architecture architecture);
+
+struct PhasedAccess {
+  const llvm::Instruction* instruction;
+  const llvm::MDNode* array;
+  Phase phase;
+  bool writes;
+};
+/// Refuses a barrier that only some of a cluster's blocks may reach, and races between blocks.
+void check_cluster_phases(llvm::Function& kernel, llvm::ArrayRef<PhasedAccess> accesses);
+/// Gives the cluster's markers their instructions.
+void lower_cluster_operations(llvm::Function& kernel, bool has_remote_accesses);
+/// The address of the same shared memory in the block of that rank.
+llvm::Value* emit_remote_address(llvm::IRBuilder<>& ir, llvm::Value* address, llvm::Value* rank);
 
 } // namespace ferrule::simt

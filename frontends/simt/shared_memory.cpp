@@ -21,7 +21,13 @@ using llvm::Value;
 
 using Arrays = llvm::DenseMap<const Value*, llvm::MDNode*>;
 
+std::optional<Phase> phase_of(const CallInst& marked) {
+  const auto* phase = llvm::dyn_cast<llvm::ConstantInt>(marked.getArgOperand(2));
+  return phase != nullptr ? std::optional(static_cast<Phase>(phase->getZExtValue())) : std::nullopt;
+}
+
 SharedUse use_in(Phase phase, const llvm::Use& use) {
+  if (phase == Phase::Unowned) return SharedUse::Unowned;
   if (phase != Phase::Owning) return phase == Phase::Reading ? SharedUse::ReadAny : SharedUse::Update;
   const bool reads = llvm::isa<llvm::LoadInst>(use.getUser()) ||
                      (llvm::isa<llvm::MemTransferInst>(use.getUser()) && use.getOperandNo() == 1);
@@ -29,12 +35,11 @@ SharedUse use_in(Phase phase, const llvm::Use& use) {
 }
 
 /// Returns an instruction through which an address escapes, if there is one.
-const Instruction* tag_accesses(CallInst& marked, const Arrays& arrays) {
+const Instruction* tag_accesses(CallInst& marked, const Arrays& arrays, std::vector<PhasedAccess>& accesses) {
   llvm::SmallVector<const Value*> sources;
   llvm::getUnderlyingObjects(marked.getArgOperand(0), sources, nullptr, 0);
-  const auto* phase = llvm::dyn_cast<llvm::ConstantInt>(marked.getArgOperand(1));
-  if (phase == nullptr || !llvm::all_of(sources, [&](const Value* source) { return arrays.contains(source); }))
-    return &marked;
+  const std::optional<Phase> phase = phase_of(marked);
+  if (!phase || !llvm::all_of(sources, [&](const Value* source) { return arrays.contains(source); })) return &marked;
 
   llvm::SetVector<Value*> addresses;
   addresses.insert(&marked);
@@ -43,11 +48,21 @@ const Instruction* tag_accesses(CallInst& marked, const Arrays& arrays) {
       auto& user = *llvm::cast<Instruction>(use.getUser());
       if (llvm::isa<llvm::ICmpInst>(user) || user.isDroppable()) continue;
       if (llvm::isa<llvm::StoreInst>(user) && use.getOperandNo() == 0) return &user;
-      if (!user.mayReadOrWriteMemory())
+      if (!user.mayReadOrWriteMemory()) {
         addresses.insert(&user);
-      else
-        for (const Value* source : sources)
-          add_shared_access(user, {arrays.lookup(source), use_in(static_cast<Phase>(phase->getZExtValue()), use)});
+        continue;
+      }
+      // Its callee would take it for the thread's own, or for memory that no other block changes.
+      if (*phase >= Phase::Unowned && is_import(user))
+        throw Error(location_of(user),
+                    "a view from span(), view_in_block() or atomic_in_block() cannot be passed to another input");
+      for (const Value* source : sources) {
+        const SharedAccess access{arrays.lookup(source), use_in(*phase, use)};
+        const bool reads =
+            *phase == Phase::ReadingRemote || access.use == SharedUse::ReadOwn || access.use == SharedUse::ReadAny;
+        accesses.push_back({&user, access.array, *phase, !reads});
+        if (!is_remote(*phase)) add_shared_access(user, access);
+      }
     }
   }
   return nullptr;
@@ -111,14 +126,28 @@ void lower_shared_memory(llvm::Function& function, bool is_fully_safe) {
   for (const CallInst* allocation : allocations)
     arrays[allocation] = create_shared_array(function.getContext(), location_of(*allocation));
   const std::vector<CallInst*> phases = find_calls(function, marker::phase);
+  std::vector<PhasedAccess> accesses;
   for (CallInst* marked : phases)
-    if (const Instruction* lost = tag_accesses(*marked, arrays); lost != nullptr && is_fully_safe)
+    if (const Instruction* lost = tag_accesses(*marked, arrays, accesses); lost != nullptr && is_fully_safe)
       throw Error(location_of(*lost), "a view of shared memory is kept in an array that is indexed at run time, so its "
                                       "barriers cannot be checked; give it a variable of its own");
+  for (const PhasedAccess& access : accesses)
+    if (access.phase == Phase::Unowned && is_fully_safe && !is_kernel(function))
+      throw Error(location_of(*access.instruction),
+                  "span() and copy_async() are proved for a whole kernel, so an exported function cannot use them");
+  if (is_fully_safe) check_cluster_phases(function, accesses);
+  bool has_remote_accesses = false;
   for (CallInst* marked : phases) {
-    marked->replaceAllUsesWith(marked->getArgOperand(0));
+    llvm::IRBuilder<> ir(marked);
+    Value* address = marked->getArgOperand(0);
+    if (is_remote(phase_of(*marked).value_or(Phase::Owning))) {
+      address = emit_remote_address(ir, address, marked->getArgOperand(1));
+      has_remote_accesses = true;
+    }
+    marked->replaceAllUsesWith(address);
     marked->eraseFromParent();
   }
+  lower_cluster_operations(function, has_remote_accesses);
   // Its memory may still be in use from the call before.
   if (!is_kernel(function) && !allocations.empty()) emit_barrier(allocations.front());
   for (CallInst* allocation : allocations) {

@@ -11,7 +11,7 @@ bool can_share_group(const SymbolicAccess& a, const SymbolicAccess& b) {
   const auto traits = [](const SymbolicAccess& access) {
     return std::tuple(access.region, access.kind, access.scope, access.path_condition.node(), access.completion,
                       access.delivery, access.is_in_async_proxy, access.is_to_mbarrier, is_safe(*access.instruction),
-                      access.when.state.get());
+                      is_unowned_access(*access.instruction), access.when.state.get());
   };
   return traits(a) == traits(b) && llvm::ArrayRef(a.when.time).drop_back() == llvm::ArrayRef(b.when.time).drop_back();
 }

@@ -209,7 +209,8 @@ TargetSet Targets::evaluate_call(const llvm::CallInst& call) const {
   return transform(of(call.getArgOperand(0)), [&](Target target) {
     if (name == marker::masked) return with_reach(target, Reach::Trusted, any_alignment);
     if (name == marker::phase) {
-      target.is_writable &= !last->equalsInt(static_cast<unsigned>(Phase::Reading));
+      target.is_writable &=
+          !llvm::is_contained({Phase::Reading, Phase::ReadingRemote}, static_cast<Phase>(last->getZExtValue()));
       return target;
     }
     target = with_reach(target, Reach::Window, target.alignment());

@@ -1,11 +1,18 @@
 #include "linker/checks/static/property_check.hpp"
 
+#include "frontends/ir/assembly.hpp"
 #include "frontends/ir/lines.hpp"
 #include "frontends/ir/safe_code.hpp"
 #include "linker/report/wording.hpp"
 
 namespace ferrule::static_checks {
 namespace {
+
+/// The SIMT frontend has checked its kernels' clusters.
+bool is_safe_cluster_operation(const llvm::Instruction& instruction) {
+  const llvm::StringRef opcode = opcode_of(instruction);
+  return is_safe(instruction) && (opcode.starts_with("barrier.cluster.") || opcode.starts_with("mapa."));
+}
 
 FaultKind fault_kind_of(const llvm::Instruction& report) {
   const auto* constant = llvm::dyn_cast<llvm::ConstantInt>(report.getOperand(0));
@@ -49,7 +56,7 @@ void PropertyCheck::check_step(const Step& step) {
     return;
   }
   check_instruction(step);
-  if (step.effects.unmodelled && is_tile_code(instruction))
+  if (step.effects.unmodelled && (is_tile_code(instruction) || is_safe_cluster_operation(instruction)))
     discharge(instruction);
   else if (step.effects.unmodelled && function_.is_affected(property_, instruction, *step.effects.unmodelled))
     defer_to_caller(step.effects.unmodelled->reason, instruction);

@@ -16,7 +16,11 @@ public:
       : PropertyCheck(context, Property::Races), are_arguments_private_(are_arguments_private) {}
 
 private:
-  void check_instruction(const Step& step) override { are_unshared(step.instruction, step.other_reads); }
+  void check_instruction(const Step& step) override {
+    if (is_unowned_access(step.instruction))
+      doubt("other threads may use the same element of shared memory", step.instruction);
+    are_unshared(step.instruction, step.other_reads);
+  }
 
   void check_access(const Step& step, const LocatedAccess& access) override {
     const Instruction& instruction = step.instruction;

@@ -65,6 +65,8 @@ public:
 private:
   void add(const Instruction& instruction, Accesses& concurrent) {
     for (const auto& [array, use] : shared_accesses(instruction)) {
+      // The prover compares these with all others.
+      if (use == SharedUse::Unowned) continue;
       for (const auto& [key, other] : concurrent)
         if (key.first == array && may_race(use, static_cast<SharedUse>(key.second)))
           report(*array, instruction, static_cast<unsigned>(use), *other, key.second);

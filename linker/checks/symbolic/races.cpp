@@ -194,7 +194,8 @@ private:
     const bool is_one_array =
         a.region == b.region ||
         (a.region->slot && b.region->slot && function_.contract.allows_inplace(*a.region->slot, *b.region->slot));
-    const bool is_vouched_for = function_.interface.is_safe && is_safe(*a.instruction) && is_safe(*b.instruction);
+    const bool is_vouched_for =
+        function_.interface.is_safe && is_race_free_by_type(*a.instruction) && is_race_free_by_type(*b.instruction);
     const AtomicScope needed =
         a.region->visibility == Region::Visibility::Block ? AtomicScope::Block : AtomicScope::Device;
     return is_one_array && (writes(a.kind) || writes(b.kind)) && common_scope(a, b) < needed && !is_vouched_for;

@@ -55,7 +55,9 @@ bool ShadowMemory::may_conflict(const Party& a, const Party& b) const {
   const SymbolicAccess& first = *a.access;
   const SymbolicAccess& second = *b.access;
   if (!writes(first.kind) && !writes(second.kind)) return false;
-  if (function_.interface.is_safe && is_safe(*first.instruction) && is_safe(*second.instruction)) return false;
+  if (function_.interface.is_safe && is_race_free_by_type(*first.instruction) &&
+      is_race_free_by_type(*second.instruction))
+    return false;
   if (!is_atomic(first.kind) || !is_atomic(second.kind)) return true;
   const AtomicScope scope = std::min(first.scope, second.scope);
   if (a.block == b.block) return scope == AtomicScope::Thread;

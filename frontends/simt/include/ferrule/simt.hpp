@@ -10,11 +10,13 @@
 
 #include "simt/marks.hpp"
 
-/// Marks a kernel: FERRULE_KERNEL(block(32, 8), grid(132)). The block is 256 threads unless it says otherwise.
+/// Marks a kernel: FERRULE_KERNEL(block(32, 8), grid(132), cluster(2)). The block is 256 threads unless it says
+/// otherwise.
 #define FERRULE_KERNEL(...)                                                                                            \
   __attribute__((                                                                                                      \
       global, annotate("ferrule.kernel", ::ferrule::simt::clauses::Launch {} __VA_OPT__(FERRULE_CHAIN(__VA_ARGS__)))))
-#define FERRULE_CHAIN(first, ...) .first __VA_OPT__(.__VA_ARGS__)
+#define FERRULE_CHAIN(first, ...) .first __VA_OPT__(FERRULE_CHAIN_REST(__VA_ARGS__))
+#define FERRULE_CHAIN_REST(second, ...) .second __VA_OPT__(.__VA_ARGS__)
 
 #include "simt/math.hpp"
 #include "simt/raw.hpp"

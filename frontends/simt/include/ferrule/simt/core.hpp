@@ -129,12 +129,18 @@ namespace clauses {
 struct __attribute__((annotate("ferrule.launch"))) Launch {
   Index block_sizes[3] = {256, 1, 1};
   Index grid_sizes[3] = {-1, 1, 1};
+  Index cluster_blocks = 1;
 
   constexpr Launch block(Index x, Index y = 1, Index z = 1) const {
-    return {{x, y, z}, {grid_sizes[0], grid_sizes[1], grid_sizes[2]}};
+    return {{x, y, z}, {grid_sizes[0], grid_sizes[1], grid_sizes[2]}, cluster_blocks};
   }
   constexpr Launch grid(Index x, Index y = 1, Index z = 1) const {
-    return {{block_sizes[0], block_sizes[1], block_sizes[2]}, {x, y, z}};
+    return {{block_sizes[0], block_sizes[1], block_sizes[2]}, {x, y, z}, cluster_blocks};
+  }
+  constexpr Launch cluster(Index blocks) const {
+    Launch launch = *this;
+    launch.cluster_blocks = blocks;
+    return launch;
   }
 };
 

@@ -1,5 +1,6 @@
 // A block's shared memory. Each thread writes only the elements that are assigned to it, any thread reads any element,
 // and any thread updates any element atomically. The linker refuses two of these three without a barrier between them.
+// Writes at a computed index and asynchronous copies are left to its prover.
 #pragma once
 
 #include "disjoint.hpp"
@@ -9,17 +10,43 @@ namespace ferrule::simt {
 namespace detail {
 
 /// The frontend reads these by value.
-enum class Phase : uint8_t { Owning = 0, Reading = 1, Updating = 2 };
+enum class Phase : uint8_t {
+  Owning = 0,
+  Reading = 1,
+  Updating = 2,
+  Unowned = 3,
+  ReadingRemote = 4,
+  UpdatingRemote = 5
+};
 
 /// Memory of its own for each place where this is inlined. It has `most` bytes unless `bytes` is a constant by then.
 void* allocate_shared(size_t bytes, size_t most, size_t align) asm("ferrule.shared");
-/// Returns the address, marked with how it is used, for the linker's check of the barriers.
-void* enter_phase(void* address, Phase phase) asm("ferrule.phase");
+/// Returns the address, marked with how it is used, for the linker's check of the barriers. In a remote phase, it is
+/// that of the same memory in the cluster's block of that rank.
+void* enter_phase(void* address, int rank, Phase phase) asm("ferrule.phase");
 
 /// A barrier, but only inside a loop, where the memory that was just read will be written again.
 void release_shared() asm("ferrule.release");
 
-template <class T> T* in_phase(T* address, Phase phase) { return static_cast<T*>(detail::enter_phase(address, phase)); }
+template <class T> T* in_phase(T* address, Phase phase, int rank = 0) {
+  return static_cast<T*>(detail::enter_phase(address, rank, phase));
+}
+
+#if __CUDA_ARCH__ >= 800
+constexpr bool has_async_copies = true;
+#else
+constexpr bool has_async_copies = false;
+#endif
+
+/// Calls the function with the indices as separate arguments.
+template <int Rank, class Function> decltype(auto) spread_indices(const Index (&indices)[Rank], Function function) {
+  if constexpr (Rank == 1)
+    return function(indices[0]);
+  else if constexpr (Rank == 2)
+    return function(indices[0], indices[1]);
+  else
+    return function(indices[0], indices[1], indices[2]);
+}
 
 #ifdef __CUDA_ARCH__
 /// The frontend calls this for each DynamicShared.
@@ -54,6 +81,43 @@ public:
 
   View<T, rank, Right::AtomicInBlock> atomic() const { return in<Right::AtomicInBlock>(detail::Phase::Updating); }
 
+  /// All elements, to read and write at any index. The link fails unless it proves that no two threads race on one.
+  View<T, rank, Right::Own> span() const { return in<Right::Own>(detail::Phase::Unowned); }
+
+  /// Starts to copy N elements of a row of `source`, with zeros for what lies outside it. They have arrived after
+  /// commit_copies() and wait_for_copies(). The link proves that nothing uses them earlier.
+  template <Index N, int Rank, Right Rights>
+  void copy_async(const Index (&to)[rank], View<T, Rank, Rights> source, const Index (&from)[Rank]) const {
+    constexpr size_t bytes = sizeof(T) * N;
+    static_assert(bytes == 4 || bytes == 8 || bytes == 16, "an asynchronous copy moves 4, 8 or 16 bytes");
+    const auto target = span();
+    detail::spread_indices(to, [&](auto... there) {
+      detail::spread_indices(from, [&](auto... here) {
+        if constexpr (detail::has_async_copies) {
+          const T* address = detail::masked(source.locate(here...));
+          if (target.template is_whole_pack<N>(there...) && source.template is_whole_pack<N>(here...) &&
+              __nvvm_isspacep_global(address)) {
+            asm volatile(
+                (detail::Assembly("cp.async", bytes == 16 ? ".cg" : ".ca", ".shared.global [%0], [%1], %2;"))::"l"(
+                    (__attribute__((address_space(3))) T*)detail::masked(target.locate(there...))),
+                "l"((const __attribute__((address_space(1))) T*)address), "n"(bytes)
+                : "memory");
+            return;
+          }
+        }
+        target.store(source.template load_or_zero<N>(here...), there...);
+      });
+    });
+  }
+
+  /// The same array in the cluster's block of that rank.
+  View<T, rank, Right::Read> view_in_block(int block) const {
+    return in_block<Right::Read>(detail::Phase::ReadingRemote, block);
+  }
+  View<T, rank, Right::AtomicInDevice> atomic_in_block(int block) const {
+    return in_block<Right::AtomicInDevice>(detail::Phase::UpdatingRemote, block);
+  }
+
   Index size() const { return view_.size(); }
   Index rows() const { return view_.rows(); }
   Index columns() const { return view_.columns(); }
@@ -67,6 +131,14 @@ private:
   template <Right Rights> View<T, rank, Rights> in(detail::Phase phase) const {
     Layout<T, rank> layout = view_.layout();
     layout.address = detail::in_phase(layout.address, phase);
+    return View<T, rank, Rights>(layout);
+  }
+
+  template <Right Rights> View<T, rank, Rights> in_block(detail::Phase phase, int block) const {
+    const bool exists = detail::check_index(block, cluster_size());
+    Layout<T, rank> layout = view_.layout();
+    layout.address = detail::in_phase(layout.address, phase, exists ? block : 0);
+    if (!exists) layout.extents[0] = 0;
     return View<T, rank, Rights>(layout);
   }
 
@@ -107,6 +179,16 @@ private:
 };
 
 } // namespace types
+
+/// Makes a group of this thread's asynchronous copies since the last group.
+inline void commit_copies() {
+  if constexpr (detail::has_async_copies) asm volatile("cp.async.commit_group;" ::: "memory");
+}
+/// Waits for all of this thread's groups but the last `Pending`. Other threads see their elements after a barrier.
+template <int Pending = 0> void wait_for_copies() {
+  static_assert(Pending >= 0);
+  if constexpr (detail::has_async_copies) asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
 
 /// A local variable of one to three dimensions, which starts as zeros.
 template <class T, Index... Extents> using Shared = types::StaticShared<T, 0, Extents...>;

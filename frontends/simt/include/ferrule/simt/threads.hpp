@@ -5,6 +5,13 @@
 
 namespace ferrule::simt {
 
+namespace detail {
+// frontends/simt/clusters.cpp gives these their meaning.
+int count_cluster() asm("ferrule.cluster_size");
+__attribute__((const)) Index number_cluster() asm("ferrule.cluster_index");
+void meet_cluster() asm("ferrule.sync_cluster");
+} // namespace detail
+
 namespace types {
 
 #define FERRULE_REGISTER(Name, name)                                                                                   \
@@ -46,9 +53,17 @@ inline Index block_count() { return Index{gridDim.x} * gridDim.y * gridDim.z; }
 /// In the grid.
 inline Index global_index() { return block_index() * block_size() + thread_index(); }
 inline Index global_size() { return block_count() * block_size(); }
+/// In blocks, which are neighbours along x.
+inline int cluster_size() { return detail::count_cluster(); }
+/// Of the block in its cluster.
+inline int cluster_rank() { return int(blockIdx.x % unsigned(cluster_size())); }
+inline Index cluster_index() { return detail::number_cluster(); }
+inline Index cluster_count() { return Index(uint64_t(block_count()) / unsigned(cluster_size())); }
 
 /// Waits for all threads of the block, which the linker shows to get here together.
 inline void sync_block() { __syncthreads(); }
+/// The block's barrier is what the linker's checks of the block go by.
+inline void sync_cluster() { detail::meet_cluster(), sync_block(); }
 inline void sync_warp() { __nvvm_bar_warp_sync(~0U); }
 
 } // namespace ferrule::simt

@@ -14,8 +14,8 @@ template <class T, Index N> using Pack = Array<T, N, sizeof(T) * N>;
 
 namespace detail {
 template <class T, Index N> struct Vector {
-  static_assert(Number<T> && !__is_same(T, bool) && (N & (N - 1)) == 0, "a wide access moves 1, 2, 4, 8 or 16 numbers");
-  using Type __attribute__((ext_vector_type(N))) = T;
+  static_assert(Scalar<T> && !__is_same(T, bool) && (N & (N - 1)) == 0, "a wide access moves 1, 2, 4, 8 or 16 numbers");
+  using Type __attribute__((ext_vector_type(N))) = Choose<Float8<T>, uint8_t, T>;
 };
 template <class T, Index N> using Lanes = Vector<T, N>::Type;
 
@@ -181,8 +181,35 @@ public:
       if (contains_lane(lane, indices...)) address[lane] = values.elements[lane];
   }
 
+  /// Adds to N elements of a row, or stores them, in vector instructions where the GPU has those. Each element is a
+  /// relaxed atomic of its own.
+  template <Index N, size_t Align, detail::Integer... Indices>
+    requires(sizeof...(Indices) == Rank && !IsStrided && is_atomic)
+  void add(Array<T, N, Align> values, Indices... indices) const {
+    update<detail::Operation::Add>(values, indices...);
+  }
+  template <Index N, size_t Align, detail::Integer... Indices>
+    requires(sizeof...(Indices) == Rank && !IsStrided && is_atomic)
+  void store(Array<T, N, Align> values, Indices... indices) const {
+    update<detail::Operation::Store>(values, indices...);
+  }
+
   Cursor<View> begin() const { return {*this, 0}; }
   Index end() const { return extent<0>(); }
+
+  template <class... Indices> FERRULE_RAW T* locate(Indices... indices) const {
+    const Layout<T, Rank> full = layout();
+    Index offset = 0;
+    int axis = 0;
+    ((offset += Index(indices) * full.strides[axis++]), ...);
+    return full.address + offset;
+  }
+
+  /// Whether N elements lie inside, and are aligned for one access.
+  template <Index N, class... Indices> FERRULE_RAW bool is_whole_pack(Indices... indices) const {
+    return contains_lane(0, indices...) && contains_lane(N - 1, indices...) &&
+           __builtin_is_aligned(locate(indices...), sizeof(T) * N);
+  }
 
 private:
   template <Index N> using Lanes = detail::Lanes<T, N>;
@@ -197,22 +224,29 @@ private:
   /// Const, so that assigning to an element of a read-only view is an error even where it is a struct.
   static detail::Choose<__is_class(T), const T, T> copy(const T* address) { return detail::read_shared(address); }
 
-  template <class... Indices> T* locate(Indices... indices) const {
-    const Layout<T, Rank> full = layout();
-    Index offset = 0;
-    int axis = 0;
-    ((offset += Index(indices) * full.strides[axis++]), ...);
-    return full.address + offset;
+  template <detail::Operation Op, Index N, size_t Align, class... Indices>
+  void update(const Array<T, N, Align>& values, Indices... indices) const {
+    static_assert(detail::Scalar<T> && N <= 64, "a vector atomic has up to 64 numbers");
+    constexpr auto scope = MemoryScope(int(Rights) - int(Right::AtomicInBlock));
+    constexpr int run = detail::atomic_run<T>(Op, scope, N);
+    if (!check_run<N>(indices...)) return;
+    T* address = detail::masked(locate(indices...));
+    if constexpr (run > 1) {
+      if (__builtin_is_aligned(address, sizeof(T) * run) && __nvvm_isspacep_global(address)) {
+#pragma unroll
+        for (Index lane = 0; lane < N; lane += run)
+          detail::update_run<Op, scope, run>(address + lane, values.elements + lane);
+        return;
+      }
+    }
+#pragma unroll
+    for (Index lane = 0; lane < N; ++lane)
+      detail::atomically<Op, MemoryOrder::Relaxed, scope, T>([=] { return address + lane; }, values.elements[lane]);
   }
 
   template <class... Indices> bool contains_lane(Index lane, Indices... indices) const {
     int axis = 0;
     return ((++axis, detail::is_below(Index(indices) + (axis == Rank ? lane : 0), layout_.extents[axis - 1])) && ...);
-  }
-
-  template <Index N, class... Indices> bool is_whole_pack(Indices... indices) const {
-    return contains_lane(0, indices...) && contains_lane(N - 1, indices...) &&
-           __builtin_is_aligned(locate(indices...), sizeof(T) * N);
   }
 
   template <Index N, class... Indices> bool check_run(Indices... indices) const {
