@@ -54,8 +54,8 @@ def test_each_link_leads_somewhere(page):
 def test_each_safe_source_in_the_manual_links(bench, text):
     source = bench.write("example.tile.cpp" if "ferrule/tile.hpp" in text else "example.simt.cpp", text)
     others = [str(DOCS / "examples/tile/gelu.py")] if "float gelu(float x);" in text else []
-    bench.link(source, *others, "" if "FERRULE_UNSAFE" in text else "--strict")
-    assert re.search(r'^(?:FERRULE_KERNEL\S*|extern "C" FERRULE_DEVICE) \w+ (\w+)', text, re.M)[1] in bench.bodies()
+    bench.link(source, *others, "" if "FERRULE_UNSAFE" in text else "--strict", "--arch sm_90" * ("cluster(" in text))
+    assert re.search(r'^(?:FERRULE_KERNEL\(.*?\)|extern "C" FERRULE_DEVICE) \w+ (\w+)', text, re.M)[1] in bench.bodies()
 
 
 @pytest.mark.parametrize("text", blocks(r"(?:c\+\+|cmake)"))
