@@ -405,7 +405,9 @@ private:
     while (!tokens_.at(Kind::LineEnd)) tokens_.take();
   }
   void parse_when(Contract& contract, const Location& /*start*/) { contract.conditions.push_back(parse_expression()); }
-  void parse_prefer(Contract& contract, const Location& /*start*/) { contract.preferences.push_back(parse_expression()); }
+  void parse_prefer(Contract& contract, const Location& /*start*/) {
+    contract.preferences.push_back(parse_expression());
+  }
   void parse_cost(Contract& contract, const Location& /*start*/) { contract.cost = parse_expression(); }
   void parse_from(Contract& contract, const Location& /*start*/) {
     contract.source = tokens_.expect(Kind::String, "a function's name in double quotes").text;

@@ -1,5 +1,5 @@
-// A choice holds for the sizes at which it was timed, and for their *bucket*: all sizes that round up to the same powers
-// of two. Where several choices share a bucket, each keeps its own sizes, and the first gets the rest. So
+// A choice holds for the sizes at which it was timed, and for their *bucket*: all sizes that round up to the same
+// powers of two. Where several choices share a bucket, each keeps its own sizes, and the first gets the rest. So
 //
 //   gemm m=4096: A          A:  prefer 2048 < m && m <= 4096 && !(m == 3000)
 //   gemm m=3000: B          B:  prefer m == 3000

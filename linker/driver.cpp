@@ -283,9 +283,10 @@ Module link_architectures(const Job& job, LinkReport& report) {
 Module link(const LinkOptions& options, LinkReport& report) {
   const Job job(options, report);
   const auto link_all = [&](LinkReport& into) { return link_architectures(job, into); };
-  Module module = job.sources.cache.empty()
-                      ? link_all(report)
-                      : find_or_link(options, job.toolkit, identify_inputs(job.inputs, job.contracts), report, link_all);
+  Module module =
+      job.sources.cache.empty()
+          ? link_all(report)
+          : find_or_link(options, job.toolkit, identify_inputs(job.inputs, job.contracts), report, link_all);
   apply_tuning(module, job.tuning);
   return module;
 }

@@ -96,10 +96,11 @@ std::string outline(const Contract& contract) {
   return record(
       contract.kind, contract.name, list(contract.parameters, outline_parameter), outline_type(contract.result),
       join(contract.bound_names, " "), list(contract.constants, outline_constant),
-      list(contract.options, outline_constant), expressions(contract.conditions), expressions(contract.preferences), expressions(std::array{contract.cost}),
-      list(contract.assumptions, outline_assumption), contract.is_cooperative, expressions(contract.cluster),
-      expressions(contract.block), expressions(contract.grid), expressions(std::array{contract.shared}),
-      expressions(contract.requirements), list(contract.inplace, [](const auto& pair) { return expressions(pair); }),
+      list(contract.options, outline_constant), expressions(contract.conditions), expressions(contract.preferences),
+      expressions(std::array{contract.cost}), list(contract.assumptions, outline_assumption), contract.is_cooperative,
+      expressions(contract.cluster), expressions(contract.block), expressions(contract.grid),
+      expressions(std::array{contract.shared}), expressions(contract.requirements),
+      list(contract.inplace, [](const auto& pair) { return expressions(pair); }),
       collective ? record(collective->scope, expressions(collective->block)) : "",
       list(contract.trusts, [](const Trust& trust) { return record(trust.property, trust.reason); }),
       contract.recipe ? list(*contract.recipe, outline_step) : "", contract.source);

@@ -65,8 +65,8 @@ std::optional<std::int64_t> size_option(const CommandLine& line, std::string_vie
 
 std::vector<Flag> launch_shape_flags() {
   return {{"--grid", "N", "the number of blocks, if the contract has no 'grid' clause"},
-       {"--block", "N", "the threads in a block, if it has no 'block' clause"},
-       {"--shared", "BYTES", "dynamic shared memory, if it has no 'shared' clause"}};
+          {"--block", "N", "the threads in a block, if it has no 'block' clause"},
+          {"--shared", "BYTES", "dynamic shared memory, if it has no 'shared' clause"}};
 }
 
 LaunchOptions read_launch_shape(const CommandLine& line) {

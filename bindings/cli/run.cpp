@@ -65,7 +65,8 @@ void run(const CommandLine& line) {
   std::deque<std::string> arrays;
   std::vector<Output> outputs;
   outputs.reserve(saves.size());
-  for (const auto& [slot, path] : saves) outputs.push_back({path, arrays.emplace_back(encode_npy(given.download(slot)))});
+  for (const auto& [slot, path] : saves)
+    outputs.push_back({path, arrays.emplace_back(encode_npy(given.download(slot)))});
   write_files(outputs);
   for (std::size_t slot = 0; saves.empty() && slot < given.parameters().size(); ++slot)
     if (given.has_array(slot) && given.parameters()[slot].access() != Access::Read)
@@ -75,9 +76,10 @@ void run(const CommandLine& line) {
 } // namespace
 
 Command run_command() {
-  std::vector<Flag> flags = {{"--device", "cpu|cuda[:N]", "by default the first GPU, or else the CPU device"},
-       {"--checked", "", "on the CPU device, look for stray accesses, races and false 'assume' clauses"},
-       {"--save", "NAME=FILE.npy", "write an array after the launch"}};
+  std::vector<Flag> flags = {
+      {"--device", "cpu|cuda[:N]", "by default the first GPU, or else the CPU device"},
+      {"--checked", "", "on the CPU device, look for stray accesses, races and false 'assume' clauses"},
+      {"--save", "NAME=FILE.npy", "write an array after the launch"}};
   std::ranges::copy(launch_shape_flags(), std::back_inserter(flags));
   return {
       "run",
@@ -86,7 +88,8 @@ Command run_command() {
       "Checks the arguments against the kernel's contract, and launches it. A size that an array tells need not be\n"
       "given, and a 'write' array that is not given starts as zeros. A struct is its scalars in order (1.5,2,3) or a\n"
       ".npy file. Input files are never changed. Without --save, the start of each written array is printed.",
-      flags, run};
+      flags,
+      run};
 }
 
 } // namespace ferrule::cli

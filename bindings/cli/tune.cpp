@@ -1,7 +1,7 @@
 // `ferrule tune`
 //
-// Each variant's launches are captured in a graph, so that the host's cost does not count. The variants then take turns,
-// since a GPU's clock drifts with its temperature, and each is judged by the median of its turns.
+// Each variant's launches are captured in a graph, so that the host's cost does not count. The variants then take
+// turns, since a GPU's clock drifts with its temperature, and each is judged by the median of its turns.
 #include "abi/fault.hpp"
 #include "abi/support/files.hpp"
 #include "abi/support/outputs.hpp"
@@ -41,7 +41,9 @@ std::string random_elements(const Type& element, std::uint64_t count) {
   for (std::uint64_t index = 0; index < count; ++index) {
     char* place = &bytes[index * element.size];
     const std::uint64_t bits =
-        index < period ? encode_scalar(Argument::of(std::uniform_real_distribution(-1.0, 1.0)(generator)), element).value_or(0) : 0;
+        index < period
+            ? encode_scalar(Argument::of(std::uniform_real_distribution(-1.0, 1.0)(generator)), element).value_or(0)
+            : 0;
     std::memcpy(place, index < period ? static_cast<const void*>(&bits) : place - period * element.size, element.size);
   }
   return bytes;
@@ -96,7 +98,9 @@ public:
     if (bodies.size() < 2) throw Error(quote(line.operands()[1]) + " has no variants to choose from");
     for (const auto& [name, own] : bodies) variants_.try_emplace(name, module_, own);
   }
-  ~Tuner() { Diagnostics().attempt([&] { device_.backend().destroy_stream(stream_); }); }
+  ~Tuner() {
+    Diagnostics().attempt([&] { device_.backend().destroy_stream(stream_); });
+  }
   Tuner(const Tuner&) = delete;
   Tuner& operator=(const Tuner&) = delete;
 
@@ -115,7 +119,8 @@ public:
     std::ranges::sort(timings, {}, &Timing::median);
     std::cout << join(words, " ") << '\n';
     for (const Timing& timing : timings)
-      std::cout << std::fixed << std::setprecision(2) << std::setw(12) << timing.median() << " us  " << timing.variant << '\n';
+      std::cout << std::fixed << std::setprecision(2) << std::setw(12) << timing.median() << " us  " << timing.variant
+                << '\n';
     return {kernel_.signature().contract.name, sizes_of(given, device_), timings.front().variant};
   }
 
@@ -171,7 +176,8 @@ private:
       } catch (const Error&) {
         continue;
       }
-      const auto count = static_cast<int>(std::clamp<double>(turn_length / time(launch_once), 1, max_launches_in_a_turn));
+      const auto count =
+          static_cast<int>(std::clamp<double>(turn_length / time(launch_once), 1, max_launches_in_a_turn));
       timings.push_back({name, count, device_.backend().record(stream_, [=] {
                            for (int done = 0; done < count; ++done) launch_once();
                          })});
@@ -234,14 +240,15 @@ Command tune_command() {
       {"--shapes", "FILE", "tune for each line of this file, which has the arguments of one launch"},
       {"--device", "cpu|cuda[:N]", "by default the first GPU"}};
   std::ranges::copy(launch_shape_flags(), std::back_inserter(flags));
-  return {"tune",
-          "time a kernel's variants, and record the fastest",
-          "app.fer KERNEL NAME=[TYPE:]ROWSxCOLUMNS... NAME=VALUE... [-o FILE.tuning]",
-          "Times each variant that takes the arguments, and prints the times. An array is given by its shape, as in\n"
-          "a=128x4096 or a=f16:128x4096, and is filled with random floats, or with zeros if it holds integers. All else\n"
-          "is as for 'ferrule run', .npy files included.",
-          flags,
-          tune};
+  return {
+      "tune",
+      "time a kernel's variants, and record the fastest",
+      "app.fer KERNEL NAME=[TYPE:]ROWSxCOLUMNS... NAME=VALUE... [-o FILE.tuning]",
+      "Times each variant that takes the arguments, and prints the times. An array is given by its shape, as in\n"
+      "a=128x4096 or a=f16:128x4096, and is filled with random floats, or with zeros if it holds integers. All else\n"
+      "is as for 'ferrule run', .npy files included.",
+      flags,
+      tune};
 }
 
 } // namespace ferrule::cli

@@ -75,14 +75,15 @@ ClusterLayout::ClusterLayout(const CompiledKernel& kernel, const LaunchShape& sh
 
 std::array<std::uint32_t, 3> ClusterLayout::place_of(std::uint64_t cluster, std::uint32_t rank) const {
   std::array<std::uint32_t, 3> place = coordinates(rank, sizes);
-  for (std::size_t axis = 0; axis < sizes.size(); ++axis) place[axis] += coordinates(cluster, counts)[axis] * sizes[axis];
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis)
+    place[axis] += coordinates(cluster, counts)[axis] * sizes[axis];
   return place;
 }
 
 Block::Block(const CompiledKernel& kernel, const LaunchShape& shape, void** parameters, const std::atomic<bool>& stop,
              const Mapping& stacks)
-    : kernel_(kernel), shape_(shape), parameters_(parameters), stop_(stop),
-      layout_(kernel, shape), fibers_(kernel.needs_fibers ? layout_.threads() : 1), members_(layout_.blocks), stacks_(stacks),
+    : kernel_(kernel), shape_(shape), parameters_(parameters), stop_(stop), layout_(kernel, shape),
+      fibers_(kernel.needs_fibers ? layout_.threads() : 1), members_(layout_.blocks), stacks_(stacks),
       shared_(layout_.blocks * layout_.shared_stride) {}
 
 Block::~Block() = default;
@@ -99,7 +100,9 @@ void Block::start(std::uint64_t index) {
   };
   const std::uint32_t threads = kernel_.needs_fibers ? shape_.threads_per_block() : 1;
   for (std::uint32_t rank = 0; Member& member : members_)
-    member = {std::span(fibers_).subspan(std::size_t{rank++} * layout_.thread_stride, threads), {}, threads,
+    member = {std::span(fibers_).subspan(std::size_t{rank++} * layout_.thread_stride, threads),
+              {},
+              threads,
               (threads + warp_size - 1) / warp_size};
   for (std::uint32_t thread = 0; thread < fibers_.size(); ++thread) {
     const std::uint32_t rank = thread / layout_.thread_stride;
@@ -172,7 +175,8 @@ bool Block::run_warp(std::span<Fiber> warp) {
     if (abandoned_) return true;
   }
   Member& member = member_of(warp.front());
-  if (moved && std::ranges::all_of(warp, [](const Fiber& lane) { return lane.state == State::Done; })) --member.live_warps;
+  if (moved && std::ranges::all_of(warp, [](const Fiber& lane) { return lane.state == State::Done; }))
+    --member.live_warps;
   moved |= settle_stalled(warp);
   settle_barriers(member);
   return moved;
@@ -245,7 +249,9 @@ bool Block::settle_stalled(std::span<Fiber> warp) {
   Member& member = member_of(*first);
   Barrier& barrier = member.barriers[first->awaited];
   ++barrier.warps;
-  if (checker() != nullptr) checker()->arrive(first->awaited + member.fibers.front().thread.index, first->thread.index / warp_size, first->operands[1] != 0);
+  if (checker() != nullptr)
+    checker()->arrive(first->awaited + member.fibers.front().thread.index, first->thread.index / warp_size,
+                      first->operands[1] != 0);
   barrier.expected_warps = static_cast<std::uint32_t>(first->operands[0] / warp_size);
   for (Fiber& fiber : warp) {
     if (fiber.state == State::Done) continue;
@@ -258,7 +264,8 @@ bool Block::settle_stalled(std::span<Fiber> warp) {
 void Block::settle_barriers(Member& member) {
   for (std::uint32_t number = 0; number < member.barriers.size(); ++number) {
     Barrier& barrier = member.barriers[number];
-    if (barrier.warps == 0 || barrier.warps < (barrier.expected_warps != 0 ? barrier.expected_warps : member.live_warps))
+    if (barrier.warps == 0 ||
+        barrier.warps < (barrier.expected_warps != 0 ? barrier.expected_warps : member.live_warps))
       continue;
     if (checker() != nullptr) {
       checker()->complete_barrier(number + member.fibers.front().thread.index);
@@ -378,7 +385,8 @@ std::uint32_t Block::find_in_shared(std::uint64_t address, std::uint64_t bytes, 
                                     const WaitPoint& point) {
   const std::uint64_t offset = address - address_of(shared_.part(0));
   const std::uint64_t size = kernel_.static_shared + shape_.shared;
-  const std::uint64_t in_block = layout_.blocks > 1 && offset / layout_.shared_stride < layout_.blocks ? offset % layout_.shared_stride : offset;
+  const std::uint64_t in_block =
+      layout_.blocks > 1 && offset / layout_.shared_stride < layout_.blocks ? offset % layout_.shared_stride : offset;
   if (in_block <= size && bytes <= size - in_block && offset % align == 0) return static_cast<std::uint32_t>(offset);
   fault([&] {
     return Note{point.location,

@@ -9,8 +9,9 @@ constexpr std::uint32_t all_lanes = ~0U;
 
 using RegisterFunction = std::function<void(ThreadState&, std::uint64_t* registers, const Operands& others)>;
 
-/// Hands `work` the registers `inputs`, of `bits` each and widened to 64, and the first three `others`. Any further ones follow the inputs. Then it takes
-/// `outputs` from the same places. `work` may wait for other threads. Returns true, for models to pass on.
+/// Hands `work` the registers `inputs`, of `bits` each and widened to 64, and the first three `others`. Any further
+/// ones follow the inputs. Then it takes `outputs` from the same places. `work` may wait for other threads. Returns
+/// true, for models to pass on.
 bool exchange(ptx::Site& site, HostMachine& machine, llvm::ArrayRef<ptx::Operand> inputs,
               llvm::ArrayRef<ptx::Operand> outputs, unsigned bits, llvm::ArrayRef<llvm::Value*> others,
               RegisterFunction work);

@@ -106,8 +106,7 @@ void run_grid(const CompiledKernel& kernel, const LaunchShape& shape, void** par
               std::recursive_mutex& setup) {
   const ClusterLayout cluster(kernel, shape);
   const std::uint64_t blocks = shape.blocks() / cluster.blocks;
-  const std::uint64_t most =
-      std::min(kernel.needs_fibers ? max_fibers / cluster.threads() : max_fibers, max_workers);
+  const std::uint64_t most = std::min(kernel.needs_fibers ? max_fibers / cluster.threads() : max_fibers, max_workers);
   if (shape.is_cooperative && blocks > most)
     throw Error(concat("cannot launch ", quote(kernel.name), ": its ", blocks,
                        " blocks must run at once, and the CPU device can run ", most));

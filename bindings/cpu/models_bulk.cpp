@@ -130,7 +130,8 @@ bool copy_bytes(Site& site, HostMachine& machine) {
   return true;
 }
 
-// cp.async.bulk.tensor [to], [map, {x, y}], [mbarrier]{, blocks}{, cache policy};  ... [map, {x, y}], [from]{, cache policy}
+// cp.async.bulk.tensor [to], [map, {x, y}], [mbarrier]{, blocks}{, cache policy};  ... [map, {x, y}], [from]{, cache
+// policy}
 bool copy_box(Site& site, HostMachine& machine) {
   if (!has_model(site)) return false;
   const CopyInstruction self(site, machine);
@@ -143,7 +144,7 @@ bool copy_box(Site& site, HostMachine& machine) {
     reductions[number] = reduction_of(site, DataType::named(name));
 
   const auto work = [self, reductions, is_multicast, rank = coordinates.size()](ThreadState& thread, const u64* given,
-                                                                  const Operands& in) {
+                                                                                const Operands& in) {
     const auto map = MemoryPort(thread, self.map_read).read_as<HostTensorMap>(in[0]);
     if (!map.is_valid() || map.last_axis + 1 != rank || (self.reduces && reductions[map.elemtype].element_size == 0))
       self.fail(thread, [] { return "a tensor map that does not suit it, or of which the CPU device has no model"; });

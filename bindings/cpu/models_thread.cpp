@@ -159,7 +159,8 @@ bool cluster_barrier(Site& site, HostMachine& machine) {
   return true;
 }
 
-// mapa d, a, rank. A shared address counts from the start of the block's own memory, so another block's may be negative.
+// mapa d, a, rank. A shared address counts from the start of the block's own memory, so another block's may be
+// negative.
 bool map_address(Site& site, HostMachine& machine) {
   llvm::IRBuilder<>& ir = site.ir();
   const WaitPoint& point = machine.add_wait_point(site);

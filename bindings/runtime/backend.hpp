@@ -112,7 +112,9 @@ public:
   virtual ~Backend() = default;
 
   /// Returns what does again the work that `enqueue` gives the stream, without the host's part of it where that can be.
-  virtual std::function<void()> record(StreamHandle /*stream*/, const std::function<void()>& enqueue) { return enqueue; }
+  virtual std::function<void()> record(StreamHandle /*stream*/, const std::function<void()>& enqueue) {
+    return enqueue;
+  }
 
   virtual const DeviceProperties& properties() const = 0;
   /// False once `cudaDeviceReset` or `fork` has taken its context away. Then only `release` may be called.

@@ -53,7 +53,8 @@ LaunchPlan::LaunchPlan(const Body& body, std::string_view ptx)
     for (const auto* sizes : {&slots[slot].array->extents, &slots[slot].array->strides})
       for (const Size& size : *sizes)
         if (size) note_significant_bits(*size);
-  for (const auto* clause : {&contract.block, &contract.grid, &contract.requirements, &contract.conditions, &contract.preferences})
+  for (const auto* clause :
+       {&contract.block, &contract.grid, &contract.requirements, &contract.conditions, &contract.preferences})
     for (const Expression& expression : *clause) note_significant_bits(expression);
   if (contract.cost) note_significant_bits(*contract.cost);
   if (contract.shared) note_significant_bits(*contract.shared);

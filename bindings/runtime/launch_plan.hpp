@@ -71,7 +71,8 @@ private:
   void note_significant_bits(const Expression& expression);
 };
 
-/// Sets `family` and `is_ranked` in a kernel's bodies, and gives each the significant bits of all, since those select the body.
+/// Sets `family` and `is_ranked` in a kernel's bodies, and gives each the significant bits of all, since those select
+/// the body.
 void group_into_families(std::span<LaunchPlan> bodies);
 
 } // namespace ferrule

@@ -10,6 +10,8 @@ from workbench import DEVICE
 
 ARCHITECTURES = ["sm_80", "sm_90a"] if DEVICE == "cuda" else [os.environ.get("FERRULE_CPU_ARCH") or "sm_80"]
 on_each_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES)
+with_and_without_hopper = pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])
+"""Also without a GPU, for what the two compile in quite different ways."""
 
 
 def fenced(values, layout="dense"):

@@ -73,7 +73,8 @@ public:
     if (const json::Object* safety = note.getObject("safety"); safety != nullptr && string(*safety, "seal") == seal_) {
       const json::Value* unsafe_block = safety->get("unsafe_block");
       described.safety = {unsafe_block != nullptr ? std::optional(location(unsafe_block)) : std::nullopt, true,
-                          safety->getBoolean("tile").value_or(false), safety->getBoolean("overlaps_launches").value_or(false)};
+                          safety->getBoolean("tile").value_or(false),
+                          safety->getBoolean("overlaps_launches").value_or(false)};
     }
     if (const auto declaration = note.getString("safe_declaration")) {
       const std::vector<Contract> parsed = parse_contracts(*declaration, place_);

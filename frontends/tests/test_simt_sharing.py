@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import ferrule
+from launches import launch
 from workbench import random
 
 HEADER = "#include <ferrule/simt.hpp>\n"
@@ -48,13 +49,13 @@ def test_fp8_rounds_to_even_and_saturates(bench, arch):
     for kind in (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2):
         every = np.arange(256, dtype=np.uint8).view(kind)
         doubled = np.zeros(256, np.float32)
-        app.twice(every, doubled)
+        launch(app.twice, every, doubled)
         np.testing.assert_array_equal(doubled, 2 * every.astype(np.float32))
         exact = np.unique(doubled[np.isfinite(doubled)]) / 2
         ties = (exact[1:] + exact[:-1]) / 2
         x = np.concatenate([exact, ties, np.nextafter(ties, 0), np.float32([1e9, -np.inf, np.nan])])
         y = np.zeros(len(x), kind)
-        app.narrow(x, y)
+        launch(app.narrow, x, y)
         np.testing.assert_array_equal(y.astype(np.float32), x.clip(exact[0], exact[-1]).astype(kind).astype(np.float32))
 
 
@@ -77,7 +78,7 @@ def test_atomics_take_16_bits_and_vectors(bench, arch):
     link(bench, source, arch)
     assert ("red.relaxed.gpu.global.add.v4.f32" in bench.ferrule("inspect app.fer --ptx").stdout) == (arch == "sm_90")
     halves, brain, most = np.zeros(3, np.float16), np.zeros(3, ml_dtypes.bfloat16), np.full(3, -999, np.int16)
-    ferrule.load(bench.folder / "app.fer").count(halves, brain, most)
+    launch(ferrule.load(bench.folder / "app.fer").count, halves, brain, most)
     assert (halves.tolist(), brain.tolist(), most.tolist()) == ([44, 42, 42], [44, 42, 42], [-73, -75, -74])
 
     x, zeros = (

@@ -56,7 +56,8 @@ bool is_observable(const Instruction& instruction) {
 bool needs_other_warps(const Instruction& instruction) {
   const llvm::StringRef name = marker_of(instruction);
   if (!name.empty()) return name == marker::scratch || name == marker::product;
-  return simt::is_import(instruction) || effects_of(const_cast<Instruction&>(instruction)).operation == Operation::Barrier;
+  return simt::is_import(instruction) ||
+         effects_of(const_cast<Instruction&>(instruction)).operation == Operation::Barrier;
 }
 
 } // namespace
@@ -64,7 +65,8 @@ bool needs_other_warps(const Instruction& instruction) {
 unsigned settle_split(llvm::Function& function, const Boundary& boundary, Architecture architecture) {
   const std::vector<CallInst*> starts = simt::find_calls(function, marker::split);
   const std::vector<CallInst*> ends = simt::find_calls(function, marker::joined);
-  const auto parts = static_cast<unsigned>(starts.size() == 1 && ends.size() == 1 ? constant_operand(*starts[0], 0) : 1);
+  const auto parts =
+      static_cast<unsigned>(starts.size() == 1 && ends.size() == 1 ? constant_operand(*starts[0], 0) : 1);
   const bool has_grid = !boundary.contract.grid.empty() ||
                         llvm::any_of(boundary.parameters, [](const simt::Passing& each) { return !each.cell.empty(); });
   const auto fetches = [](const Instruction& instruction) {
@@ -75,7 +77,8 @@ unsigned settle_split(llvm::Function& function, const Boundary& boundary, Archit
                          !boundary.symbol.safety.value_or(Safety()).unsafe_block &&
                          !any_before(*ends[0], is_observable) && !any_after(*ends[0], fetches);
   replace_calls(function, marker::is_split_over_cluster, llvm::ConstantInt::getBool(function.getContext(), is_spread));
-  for (const llvm::StringRef name : {marker::split, marker::joined, marker::write}) replace_calls(function, name, nullptr);
+  for (const llvm::StringRef name : {marker::split, marker::joined, marker::write})
+    replace_calls(function, name, nullptr);
   return is_spread ? parts : 1;
 }
 
@@ -87,7 +90,8 @@ bool are_warps_independent_after_split(llvm::Function& kernel) {
 void send_warps_home(llvm::Function& kernel, const Schedule& schedule) {
   for (CallInst* leave : simt::find_calls(kernel, marker::leave)) {
     // A block's shared memory ends with it, so none may end while a warp at home could still be reading.
-    llvm::SetVector<BasicBlock*> after = closure(leave->getParent(), [](BasicBlock* block) { return llvm::successors(block); });
+    llvm::SetVector<BasicBlock*> after =
+        closure(leave->getParent(), [](BasicBlock* block) { return llvm::successors(block); });
     after.insert(leave->getParent());
     for (BasicBlock* block : after)
       if (llvm::IRBuilder<> ir(block->getTerminator()); llvm::isa<llvm::ReturnInst>(block->getTerminator()))
@@ -106,14 +110,17 @@ void send_warps_home(llvm::Function& kernel, const Schedule& schedule) {
   }
 }
 
-llvm::SmallDenseSet<const CallInst*> find_common_strips(llvm::Function& kernel, const Boundary& boundary, const Schedule& schedule, RingSet lagging) {
+llvm::SmallDenseSet<const CallInst*> find_common_strips(llvm::Function& kernel, const Boundary& boundary,
+                                                        const Schedule& schedule, RingSet lagging) {
   // A pair starts later than two blocks do, and each waits for the other's stages. That pays only in a plain product of
   // large tiles, which the L2 cache may hold back.
   const std::optional<unsigned> row_axis = find_row_axis(boundary);
   const auto is_large = [](const CallInst* product) { return constant_operand(*product, 0) >= min_paired_sums; };
-  if (!row_axis || !schedule.is_persistent() || llvm::none_of(simt::find_calls(kernel, marker::product), is_large)) return {};
+  if (!row_axis || !schedule.is_persistent() || llvm::none_of(simt::find_calls(kernel, marker::product), is_large))
+    return {};
   const auto is_row = [&](const Instruction& instruction) {
-    return marker_of(instruction) == marker::program && constant_operand(llvm::cast<CallInst>(instruction), 0) == row_axis;
+    return marker_of(instruction) == marker::program &&
+           constant_operand(llvm::cast<CallInst>(instruction), 0) == row_axis;
   };
   // Here "divergent" is what may differ between the two programs of a pair.
   const Uniformity uniformity(kernel, llvm::PostDominatorTree(kernel),
@@ -122,8 +129,9 @@ llvm::SmallDenseSet<const CallInst*> find_common_strips(llvm::Function& kernel, 
     if (uniformity.divergent_branch(iteration->getParent()) != nullptr) lagging.erase(ring_of(*iteration));
   llvm::SmallDenseSet<const CallInst*> common;
   for (const CallInst* strip : simt::find_calls(kernel, marker::is_common))
-    if (lagging.contains(ring_of(*strip)) &&
-        llvm::none_of(llvm::drop_begin(strip->args()), [&](const Value* start) { return uniformity.is_divergent(start); }))
+    if (lagging.contains(ring_of(*strip)) && llvm::none_of(llvm::drop_begin(strip->args()), [&](const Value* start) {
+          return uniformity.is_divergent(start);
+        }))
       common.insert(strip);
   return common;
 }

@@ -34,7 +34,8 @@ bool collect_sums(const CallInst& product, const llvm::Loop& loop, llvm::SmallPt
   const auto factors = static_cast<unsigned>(llvm::count_if(product.args(), is_descriptor));
   if (factors + count != product.arg_size() || !product.hasNUses(count)) return false;
   const auto has_one_use_inside = [&](const Value* value) {
-    return llvm::count_if(value->users(), [&](const Value* user) { return loop.contains(llvm::cast<Instruction>(user)); }) == 1;
+    return llvm::count_if(value->users(),
+                          [&](const Value* user) { return loop.contains(llvm::cast<Instruction>(user)); }) == 1;
   };
   return llvm::all_of(product.users(), [&](const Value* user) {
     const auto* after = llvm::dyn_cast<llvm::ExtractValueInst>(user);
@@ -43,7 +44,8 @@ bool collect_sums(const CallInst& product, const llvm::Loop& loop, llvm::SmallPt
     sums.insert(before);
     sums.insert(after);
     return before != nullptr && before->getParent() == loop.getHeader() &&
-           before->getIncomingValueForBlock(loop.getLoopLatch()) == after && has_one_use_inside(before) && has_one_use_inside(after);
+           before->getIncomingValueForBlock(loop.getLoopLatch()) == after && has_one_use_inside(before) &&
+           has_one_use_inside(after);
   });
 }
 
@@ -64,7 +66,8 @@ std::vector<CallInst*> find_accumulations(const llvm::Loop& loop, const llvm::Do
       if (!is_once || !ends_with_wait(product) || !collect_sums(product, loop, sums)) return {};
     }
   }
-  llvm::sort(products, [&](const CallInst* first, const CallInst* second) { return dominators.dominates(first, second); });
+  llvm::sort(products,
+             [&](const CallInst* first, const CallInst* second) { return dominators.dominates(first, second); });
   return iterations == 1 ? products : std::vector<CallInst*>();
 }
 
@@ -74,7 +77,8 @@ void wait_at_exits(llvm::Loop& loop, const llvm::SmallPtrSetImpl<const Value*>& 
   for (BasicBlock* exit : exits) {
     std::vector<Instruction*> leaving;
     for (llvm::PHINode& phi : exit->phis())
-      if (llvm::any_of(phi.incoming_values(), [&](const Value* value) { return sums.contains(value); })) leaving.push_back(&phi);
+      if (llvm::any_of(phi.incoming_values(), [&](const Value* value) { return sums.contains(value); }))
+        leaving.push_back(&phi);
     emit_wgmma_wait(*exit->getFirstInsertionPt(), 0, leaving);
   }
 }
@@ -91,8 +95,9 @@ RingSet let_rings_lag(llvm::Function& kernel, const SharedMemory& memory, const 
     llvm::Loop* loop = loops.getLoopFor(iteration->getParent());
     const auto has_ring = [&](const CallInst* other) { return ring_of(*other) == ring; };
     // It must be the pipeline's own loop, and the only copy of that.
-    if (!schedule.has_producer || memory.stages_of(ring) < min_lagging_stages || loop == nullptr || loop->getLoopLatch() == nullptr ||
-        loop->contains(llvm::cast<Instruction>(iteration->getArgOperand(0))) || llvm::count_if(iterations, has_ring) != 1)
+    if (!schedule.has_producer || memory.stages_of(ring) < min_lagging_stages || loop == nullptr ||
+        loop->getLoopLatch() == nullptr || loop->contains(llvm::cast<Instruction>(iteration->getArgOperand(0))) ||
+        llvm::count_if(iterations, has_ring) != 1)
       continue;
     llvm::SmallPtrSet<const Value*, 32> sums;
     const std::vector<CallInst*> products = find_accumulations(*loop, dominators, sums);
@@ -104,7 +109,8 @@ RingSet let_rings_lag(llvm::Function& kernel, const SharedMemory& memory, const 
     wait_at_exits(*loop, sums);
     lagging.insert(ring);
   }
-  replace_calls(kernel, marker::lags, [&](llvm::IRBuilder<>& ir, CallInst& call) { return ir.getInt1(lagging.contains(ring_of(call))); });
+  replace_calls(kernel, marker::lags,
+                [&](llvm::IRBuilder<>& ir, CallInst& call) { return ir.getInt1(lagging.contains(ring_of(call))); });
   return lagging;
 }
 

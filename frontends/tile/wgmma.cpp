@@ -57,22 +57,25 @@ Value* generate(llvm::IRBuilder<>& ir, llvm::CallInst& call) {
   const bool is_held = left == Form::InRegisters;
   load(1, ir.getIntNTy(is_held ? 32 : 64), repeats * steps * left_size, [&](auto) { return is_held ? "r" : "l"; });
   load(2, ir.getInt64Ty(), steps, [](auto) { return "l"; });
-  if (summation != Summation::Replace) load(0, ir.getFloatTy(), sums, [](std::uint64_t index) { return std::to_string(index); });
+  if (summation != Summation::Replace)
+    load(0, ir.getFloatTy(), sums, [](std::uint64_t index) { return std::to_string(index); });
 
   std::string text = wgmma_product_start.str();
   for (std::uint64_t step = 0; step < steps; ++step) {
     for (std::uint64_t repeat = 0; repeat < repeats; ++repeat) {
       const std::uint64_t own = sums + (repeat * steps + step) * left_size;
-      text += concat("\twgmma.mma_async.sync.aligned.m64n", columns, 'k', depth_of(type), ".f32." , type.str(),
-                     '.', type.str(), ' ', promotes ? list_temporaries(sums) : list_operands(repeat * columns / 2, columns / 2), ", ",
-                     is_held ? list_operands(own, 4) : concat('$', own), ", $",
-                     sums + repeats * steps * left_size + step, summation == Summation::Accumulate || step != 0 ? ", 1" : ", 0", ", 1, 1",
-                     spell_transposition(left), spell_transposition(right), ";\n");
+      text += concat(
+          "\twgmma.mma_async.sync.aligned.m64n", columns, 'k', depth_of(type), ".f32.", type.str(), '.', type.str(),
+          ' ', promotes ? list_temporaries(sums) : list_operands(repeat * columns / 2, columns / 2), ", ",
+          is_held ? list_operands(own, 4) : concat('$', own), ", $", sums + repeats * steps * left_size + step,
+          summation == Summation::Accumulate || step != 0 ? ", 1" : ", 0", ", 1, 1", spell_transposition(left),
+          spell_transposition(right), ";\n");
     }
   }
   text += "\twgmma.commit_group.sync.aligned;" + wgmma_product_wait.str();
   if (promotes) {
-    for (std::uint64_t index = 0; index < sums; ++index) text += concat("\n\tadd.f32 $", index, ", $", index, ", fresh", index, ';');
+    for (std::uint64_t index = 0; index < sums; ++index)
+      text += concat("\n\tadd.f32 $", index, ", $", index, ", fresh", index, ';');
     text = concat("{ .reg .f32 fresh<", sums, ">;\n\t", text, "\n\t}");
   }
 

@@ -33,8 +33,8 @@ FERRULE_MEMBERS(Trust, property, reason, location)
 FERRULE_MEMBERS(Constant, name, value, kind, text)
 FERRULE_MEMBERS(Assumption, kind, array, element, condition)
 FERRULE_MEMBERS(Contract, kind, name, location, parameters, result, bound_names, constants, options, conditions,
-                preferences, cost, assumptions, is_cooperative, cluster, block, grid, shared, requirements, inplace, collective, trusts,
-                recipe, source, variant, symbol)
+                preferences, cost, assumptions, is_cooperative, cluster, block, grid, shared, requirements, inplace,
+                collective, trusts, recipe, source, variant, symbol)
 FERRULE_MEMBERS(ContractFiles, contracts, structs)
 FERRULE_MEMBERS(Signature::Entry, name, type, used_as_float)
 FERRULE_MEMBERS(Signature, depth, parameters, result, returns_float)

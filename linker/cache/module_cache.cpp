@@ -9,7 +9,8 @@ namespace ferrule {
 // The module's own file format would lose the locations of contracts.
 FERRULE_MEMBERS(Verdict, status, reason, location)
 FERRULE_MEMBERS(Verdicts, all)
-FERRULE_MEMBERS(Body, architecture, contract, language, location, verdicts, entry, image, uses_dynamic_shared, overlaps_launches)
+FERRULE_MEMBERS(Body, architecture, contract, language, location, verdicts, entry, image, uses_dynamic_shared,
+                overlaps_launches)
 FERRULE_MEMBERS(Function, name, bodies)
 FERRULE_MEMBERS(Image, architecture, ptx, cubin)
 FERRULE_MEMBERS(Module, functions, images)

@@ -37,7 +37,8 @@ llvm::StringRef text_of(const Instruction& instruction) {
 
 bool is_bulk_load(const Instruction& instruction) {
   const llvm::StringRef text = text_of(instruction);
-  return text.contains(".async.bulk") && (text.contains("complete_tx") || text.contains(".g2s") || text.contains(".to.shared"));
+  return text.contains(".async.bulk") &&
+         (text.contains("complete_tx") || text.contains(".g2s") || text.contains(".to.shared"));
 }
 
 bool may_point_to_shared(const llvm::Value* address, const llvm::Function& function) {
@@ -52,7 +53,8 @@ bool may_point_to_shared(const llvm::Value* address, const llvm::Function& funct
 
 bool may_read_shared(const Instruction& instruction) {
   if (llvm::isa<llvm::LoadInst, llvm::MemTransferInst>(instruction))
-    return may_point_to_shared(instruction.getOperand(llvm::isa<llvm::LoadInst>(instruction) ? 0 : 1), *instruction.getFunction());
+    return may_point_to_shared(instruction.getOperand(llvm::isa<llvm::LoadInst>(instruction) ? 0 : 1),
+                               *instruction.getFunction());
   const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
   if (call == nullptr) return false;
   const llvm::StringRef text = text_of(instruction);
@@ -110,7 +112,8 @@ bool lacks_proxy_fences(llvm::Module& module) { return !find_unfenced_releases(m
 void add_proxy_fences(llvm::Module& module) {
   for (Instruction* release : find_unfenced_releases(module)) {
     llvm::IRBuilder<> ir(release);
-    ir.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(ir.getVoidTy(), false), "fence.proxy.async.shared::cta;", "~{memory}", true));
+    ir.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(ir.getVoidTy(), false), "fence.proxy.async.shared::cta;",
+                                       "~{memory}", true));
   }
 }
 

@@ -268,12 +268,14 @@ std::uint64_t Checker::falsify(const Access& access) {
 }
 
 std::string Checker::spell_place(std::uint64_t address) const {
-  if (is_shared(address)) return concat("byte ", (address - address_of(shared_.data())) % cluster_.shared_stride, " of shared memory");
+  if (is_shared(address))
+    return concat("byte ", (address - address_of(shared_.data())) % cluster_.shared_stride, " of shared memory");
   return memory_.spell_place(address);
 }
 
 std::string Checker::spell_thread(ThreadId thread) const {
-  return concat("thread (", join(coordinates(index_in_block(thread) % cluster_.thread_stride, shape_.block), ", "), ") of block (",
+  return concat("thread (", join(coordinates(index_in_block(thread) % cluster_.thread_stride, shape_.block), ", "),
+                ") of block (",
                 join(cluster_.place_of(block_of(thread), index_in_block(thread) / cluster_.thread_stride), ", "), ')');
 }
 

@@ -17,7 +17,8 @@ template <bool IsCausal, int Depth> void attend(Heads q, Heads k, Heads v, Outpu
   const unsigned group = unsigned(q.extent<1>()) / max(unsigned(k.extent<1>()), 1U);
   const Index head = unsigned(program_index<1>()) / max(group, 1U);
   const Index end = IsCausal ? min(out.row() + queries, k.rows()) : k.rows();
-  const auto steps = pipeline<keys>(k.column_band<Depth>(batch, head, 0), v.column_band<Depth>(batch, head, 0).delayed(delay));
+  const auto steps =
+      pipeline<keys>(k.column_band<Depth>(batch, head, 0), v.column_band<Depth>(batch, head, 0).delayed(delay));
   auto highest = full<float, queries, 1>(-INFINITY);
   auto total = zeros<float, queries, 1>();
   auto weights = zeros<bf16, queries, keys>();
@@ -36,12 +37,14 @@ template <bool IsCausal, int Depth> void attend(Heads q, Heads k, Heads v, Outpu
       if (IsCausal) is_seen &= place <= index_on<0>(scores) + int(out.row() - key.row());
       scores = select(is_seen, scores, -INFINITY);
     }
-    const auto higher = max(highest, max<1>(scores) * scale);
+    // Any shift that keeps the powers small will do, so it seldom has to change.
+    const auto most = max<1>(scores) * scale;
+    const auto higher = select(most > highest + 8, most, highest);
     const auto powers = exp2(scores * scale - higher);
     const auto fading = exp2(highest - higher);
     highest = higher;
     total = total * fading + sum<1>(powers);
-    result *= fading;
+    result = rescale(result, fading);
     weights = cast<bf16>(powers);
     if (delay == 0) result = mma(weights, value, result);
   }
@@ -50,7 +53,8 @@ template <bool IsCausal, int Depth> void attend(Heads q, Heads k, Heads v, Outpu
 
 #define REQUIRE_SHAPES                                                                                                 \
   FERRULE_REQUIRES(same_shape(q, out) && same_shape(k, v) && q.columns() == Depth && k.columns() == Depth &&           \
-                   k.extent<0>() == q.extent<0>() && k.rows() > 0 && k.extent<1>() > 0 && q.extent<1>() % k.extent<1>() == 0)
+                   k.extent<0>() == q.extent<0>() && k.rows() > 0 && k.extent<1>() > 0 &&                              \
+                   q.extent<1>() % k.extent<1>() == 0)
 
 template <int Depth> FERRULE_KERNEL() void attention(Heads q, Heads k, Heads v, Output<Depth> out) {
   REQUIRE_SHAPES;

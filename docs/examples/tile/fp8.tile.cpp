@@ -7,12 +7,15 @@ using Matrix = Tensor<f8e4m3, 2>;
 FERRULE_KERNEL() void fp8_linear(Matrix a, Matrix b, float scale, Partition<bf16, 128, 256> c) {
   FERRULE_REQUIRES(a.columns() == b.columns() && c.rows() == a.rows() && c.columns() == b.rows());
   auto sum = zeros<float, 128, 256>();
-  for (auto [left, right] : pipeline<256>(a.rows_of(c), b.row_band<256>(c.column()))) sum = mma(left, transpose(right), sum);
+  for (auto [left, right] : pipeline<256>(a.rows_of(c), b.row_band<256>(c.column())))
+    sum = mma(left, transpose(right), sum);
   c.store(cast<bf16>(sum * scale));
 }
 
 /// With a scale for each 1 x 128 elements of a, and for each 128 x 128 of b.
-FERRULE_KERNEL() void block_scaled_linear(Matrix a, Tensor<float, 2> a_scales, Matrix b, Tensor<float, 2> b_scales, Partition<bf16, 128, 128> c) {
+FERRULE_KERNEL()
+void block_scaled_linear(Matrix a, Tensor<float, 2> a_scales, Matrix b, Tensor<float, 2> b_scales,
+                         Partition<bf16, 128, 128> c) {
   FERRULE_REQUIRES(a.columns() == b.columns() && c.rows() == a.rows() && c.columns() == b.rows() &&
                    a_scales.rows() == a.rows() && a_scales.columns() == ceil_div(a.columns(), 128) &&
                    b_scales.rows() == ceil_div(b.rows(), 128) && b_scales.columns() == a_scales.columns());

@@ -6,8 +6,9 @@ FERRULE_KERNEL()
 void rms_norm(Tensor<T, 2> x, Tensor<T, 1> weight, float epsilon, ShortRows<T, Width> y) {
   FERRULE_REQUIRES(same_shape(x, y) && weight.size() == x.columns() && x.columns() <= Width);
   const auto row = cast<float>(x.load(y));
-  const auto scale = rsqrt(sum<1>(row * row) / x.columns() + epsilon);
-  y.store(cast<T>(row * scale * cast<float>(weight.load(y))));
+  // Weighting it first leaves one tile in registers while the sum is taken, and not two.
+  const auto weighted = row * cast<float>(weight.load(y));
+  y.store(cast<T>(weighted * rsqrt(sum<1>(row * row) / x.columns() + epsilon)));
 }
 
 /// It reads the row twice, the second time from its end, which is likelier to be in the L2 cache.

@@ -17,5 +17,5 @@ template <class T> using LongRow = Partition<T, 1, whole>;
 #define FOR_EACH_WIDTH(VARIANT, T)                                                                                     \
   VARIANT(T, 128)                                                                                                      \
   VARIANT(T, 256)                                                                                                      \
-  VARIANT(T, 512) VARIANT(T, 1024) VARIANT(T, 2048) VARIANT(T, 4096) VARIANT(T, 8192) VARIANT(T, 16384)                \
-      VARIANT(T, 32768)
+  VARIANT(T, 512)                                                                                                      \
+  VARIANT(T, 1024) VARIANT(T, 2048) VARIANT(T, 4096) VARIANT(T, 8192) VARIANT(T, 16384) VARIANT(T, 32768)

@@ -61,7 +61,9 @@ template <class T> constexpr Assembly spell(Operation operation, MemoryOrder ord
           operands};
 }
 
-template <class T> using BitsOf = Choose<sizeof(T) == 8, uint64_t, Choose<sizeof(T) == 4, uint32_t, Choose<sizeof(T) == 2, uint16_t, uint8_t>>>;
+template <class T>
+using BitsOf =
+    Choose<sizeof(T) == 8, uint64_t, Choose<sizeof(T) == 4, uint32_t, Choose<sizeof(T) == 2, uint16_t, uint8_t>>>;
 /// What holds a T in inline PTX, which has no registers of one byte.
 template <class T> using RegisterFor = Choose<sizeof(T) == 1, uint16_t, BitsOf<T>>;
 template <class T> constexpr const char* constraint_for = sizeof(T) == 8 ? "l" : sizeof(T) == 4 ? "r" : "h";
@@ -76,18 +78,26 @@ constexpr bool has_vector_atomics = false;
 /// Whether PTX has the operation as one instruction.
 template <class T> constexpr bool is_native(Operation operation) {
   if (operation == Operation::Load || operation == Operation::Store || operation == Operation::Swap) return true;
-  if (sizeof(T) == 2) return operation == Operation::Add && (__is_same(T, f16) || (__is_same(T, bf16) && has_vector_atomics));
+  if (sizeof(T) == 2)
+    return operation == Operation::Add && (__is_same(T, f16) || (__is_same(T, bf16) && has_vector_atomics));
   return __is_integral(T) || (operation != Operation::Min && operation != Operation::Max);
 }
 
 template <Operation Op, class T> T updated(T old, T given) {
-  if constexpr (Op == Operation::Add) return T(old + given);
-  else if constexpr (Op == Operation::Min) return simt::min(old, given);
-  else if constexpr (Op == Operation::Max) return simt::max(old, given);
-  else if constexpr (Op == Operation::And) return T(old & given);
-  else if constexpr (Op == Operation::Or) return T(old | given);
-  else if constexpr (Op == Operation::Xor) return T(old ^ given);
-  else return given;
+  if constexpr (Op == Operation::Add)
+    return T(old + given);
+  else if constexpr (Op == Operation::Min)
+    return simt::min(old, given);
+  else if constexpr (Op == Operation::Max)
+    return simt::max(old, given);
+  else if constexpr (Op == Operation::And)
+    return T(old & given);
+  else if constexpr (Op == Operation::Or)
+    return T(old | given);
+  else if constexpr (Op == Operation::Xor)
+    return T(old ^ given);
+  else
+    return given;
 }
 
 /// In PTX, because LLVM's own atomics lose their scope and order on this target. `element()` gives the address.
@@ -126,8 +136,13 @@ template <class T> constexpr int atomic_run(Operation operation, MemoryScope sco
 /// Stores or adds `Run` values at once. The address is in global memory, and aligned to all of them.
 template <Operation Op, MemoryScope Scope, int Run, class T> void update_run(T* address, const T* values) {
   constexpr Assembly text(Op == Operation::Store ? "st" : "red", ".relaxed", scope_suffixes[int(Scope)], ".global",
-                          Op == Operation::Store ? "" : sizeof(T) == 2 ? ".add.noftz" : ".add", Run == 2 ? ".v2" : ".v4",
-                          Op == Operation::Store || sizeof(T) != 2 ? type_suffix<T>(Op) : __is_same(T, f16) ? ".f16" : ".bf16",
+                          Op == Operation::Store ? ""
+                          : sizeof(T) == 2       ? ".add.noftz"
+                                                 : ".add",
+                          Run == 2 ? ".v2" : ".v4",
+                          Op == Operation::Store || sizeof(T) != 2 ? type_suffix<T>(Op)
+                          : __is_same(T, f16)                      ? ".f16"
+                                                                   : ".bf16",
                           Run == 2 ? " [%0], {%1, %2};" : " [%0], {%1, %2, %3, %4};");
   constexpr Assembly held(constraint_for<T>);
   // NOLINTBEGIN(readability-redundant-parentheses): asm needs them

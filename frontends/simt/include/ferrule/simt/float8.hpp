@@ -24,14 +24,17 @@ template <int FractionBits> constexpr uint8_t narrow_to_float8(float value) {
     return uint8_t(sign | (size - ((127 - bias) << 23) + (1 << (dropped - 1)) - 1 + (size >> dropped & 1)) >> dropped);
   // The last bit of this float is worth the least subnormal, so adding to it rounds.
   constexpr uint32_t anchor = (128 - bias + dropped) << 23;
-  return uint8_t(sign | (__builtin_bit_cast(uint32_t, __builtin_bit_cast(float, size) + __builtin_bit_cast(float, anchor)) - anchor));
+  return uint8_t(
+      sign |
+      (__builtin_bit_cast(uint32_t, __builtin_bit_cast(float, size) + __builtin_bit_cast(float, anchor)) - anchor));
 }
 
 /// An f16 holds every value of both.
 template <int FractionBits> constexpr f16 widen_float8(uint8_t bits) {
   if constexpr (FractionBits == 2) return __builtin_bit_cast(f16, uint16_t(bits << 8));
 #if __CUDA_ARCH__ >= 890
-  if (!__builtin_is_constant_evaluated()) return __builtin_bit_cast(f16, uint16_t(__builtin_bit_cast(uint32_t, __nvvm_e4m3x2_to_f16x2_rn(bits))));
+  if (!__builtin_is_constant_evaluated())
+    return __builtin_bit_cast(f16, uint16_t(__builtin_bit_cast(uint32_t, __nvvm_e4m3x2_to_f16x2_rn(bits))));
 #endif
   if ((bits & 0x7f) == 0x7f) return __builtin_bit_cast(f16, uint16_t{0x7fff});
   return __builtin_bit_cast(f16, uint16_t((bits & 0x80) << 8 | (bits & 0x7f) << 7)) * f16(256);

@@ -88,4 +88,19 @@ auto clamp(const Tile<T, Extents...>& values, const A& low, const B& high) {
   return tile::min(tile::max(values, low), high);
 }
 
+/// The product, for factors that are nearly always one. A warp whose factors all are does nothing.
+template <int... Extents, int... Fewer>
+Tile<float, Extents...> rescale(Tile<float, Extents...> values, const Tile<float, Fewer...>& factors) {
+  detail::together();
+  constexpr detail::Shape shape = detail::shape_of<Extents...>;
+  constexpr int count = detail::layout_of(shape).count();
+  const auto own = detail::spread<shape>(factors);
+  bool differs = false;
+  FERRULE_UNROLL for (const float factor : own.at) differs |= factor != 1;
+  if (__nvvm_vote_any_sync(~0U, differs)) {
+    FERRULE_UNROLL for (int at = 0; at < count; ++at) values.held.at[at] *= own.at[at];
+  }
+  return values;
+}
+
 } // namespace ferrule::tile

@@ -45,7 +45,8 @@ template <class T, class I, int Rank> struct RowTable {
 
   /// From the array's address, in elements.
   Index offset_of(const Row& row) const {
-    return row.entry * array.strides[0] + (Rank == 4 ? head * array.strides[1] : 0) + (Rank > 2 ? row.in_page * array.strides[Rank - 2] : 0);
+    return row.entry * array.strides[0] + (Rank == 4 ? head * array.strides[1] : 0) +
+           (Rank > 2 ? row.in_page * array.strides[Rank - 2] : 0);
   }
 };
 
@@ -68,8 +69,8 @@ template <class T, class I, int Rank, int Rows, int Columns, int Threads> struct
 
   RowStager(const Table& matrix, const Point<2>& start, char* memory, int thread)
       : matrix(matrix), column(clamp(start.on[1], -far, far)), memory(memory), first_row(thread / 32 * warp_rows) {
-    FERRULE_UNROLL for (int batch = 0; batch < batches; ++batch)
-      rows[batch] = matrix.find(clamp(start.on[0], -far, far) + min(first_row + 32 * batch + lane() % warp_rows, Rows - 1));
+    FERRULE_UNROLL for (int batch = 0; batch < batches; ++batch) rows[batch] =
+        matrix.find(clamp(start.on[0], -far, far) + min(first_row + 32 * batch + lane() % warp_rows, Rows - 1));
   }
 
   /// Returns whether the copy is asynchronous.
@@ -77,10 +78,12 @@ template <class T, class I, int Rank, int Rows, int Columns, int Threads> struct
     const auto& [address, extents, strides] = matrix.array;
     Index odd = column;
     FERRULE_UNROLL for (int axis = 0; axis < Rank - 1; ++axis) odd |= strides[axis];
-    const bool has_runs = strides[Rank - 1] == 1 && odd % run == 0 && uint64_t(address) % 16 == 0 && __nvvm_isspacep_global(address);
+    const bool has_runs =
+        strides[Rank - 1] == 1 && odd % run == 0 && uint64_t(address) % 16 == 0 && __nvvm_isspacep_global(address);
     if (first_row >= Rows) return true;
     FERRULE_UNROLL for (int batch = 0; batch < batches; ++batch) {
-      if (has_runs && column >= 0 && column + Columns <= matrix.columns() && __nvvm_vote_all_sync(~0U, rows[batch].entry >= 0)) {
+      if (has_runs && column >= 0 && column + Columns <= matrix.columns() &&
+          __nvvm_vote_all_sync(~0U, rows[batch].entry >= 0)) {
         if (!copy_boxes(batch, barrier)) copy_whole_rows(batch);
       } else {
 #pragma nounroll
@@ -106,9 +109,10 @@ private:
         start.on[Rank - 1] = column;
         if (!is_elected()) continue;
         expect_bytes(barrier, box_rows * panels.row_bytes);
-        FERRULE_UNROLL for (int across = 0; across < Columns; across += box_columns)
-          move_box<Move::Load>(map, start, 0, across,
-                               shared_address(memory) + unswizzled_place<panels>(first_row + 32 * batch + row, across * sizeof(T)), barrier);
+        FERRULE_UNROLL for (int across = 0; across < Columns; across += box_columns) move_box<Move::Load>(
+            map, start, 0, across,
+            shared_address(memory) + unswizzled_place<panels>(first_row + 32 * batch + row, across * sizeof(T)),
+            barrier);
       }
       return true;
     }
@@ -128,7 +132,8 @@ private:
       const Index offset = from_lane(matrix.offset_of(rows[batch]) * Index{sizeof(T)}, own_row + piece / row_pieces);
       const unsigned byte = piece % row_pieces * 16;
       if (batch_pieces >= 32 || lane() < batch_pieces)
-        start_async_copy(shared_address(memory) + join_places(own, place_in<panels>(piece / row_pieces, byte)), from + offset + byte, 16);
+        start_async_copy(shared_address(memory) + join_places(own, place_in<panels>(piece / row_pieces, byte)),
+                         from + offset + byte, 16);
     }
   }
 

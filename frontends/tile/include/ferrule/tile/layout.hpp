@@ -183,7 +183,8 @@ constexpr Layout layout_of(Shape shape) {
     for (int warp = 1; warp < tiling.column_warps; warp *= 2) layout.threads[bit++] = warp * tiling.warp_columns;
   } else if (columns == 1) {
     // Each row's result stays in the warps that have reduced it.
-    for (int bit = lane_bits; bit < thread_bits; ++bit) layout.threads[bit] = 1 << (bit - lane_bits) & (shape.size() - 1);
+    for (int bit = lane_bits; bit < thread_bits; ++bit)
+      layout.threads[bit] = 1 << (bit - lane_bits) & (shape.size() - 1);
   } else if (shape.size() == 16 && columns == 16) {
     // As each row of the narrowest accumulator.
     layout = {{2, 4}};

@@ -23,7 +23,8 @@ private:
 
 namespace detail {
 
-using simt::detail::Assembly, simt::detail::Choose, simt::detail::Float8, simt::detail::Integer, simt::detail::Number, simt::detail::Scalar;
+using simt::detail::Assembly, simt::detail::Choose, simt::detail::Float8, simt::detail::Integer, simt::detail::Number,
+    simt::detail::Scalar;
 
 /// Two warpgroups hold the tiles. A third may feed the pipelines.
 constexpr int thread_bits = 8;

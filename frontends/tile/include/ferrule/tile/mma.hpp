@@ -31,7 +31,8 @@ template <class T> uint32_t pack_word(const T* elements) {
     return __builtin_bit_cast(uint32_t, *elements);
   } else {
     Lanes<T, 4 / sizeof(T)> lanes;
-    FERRULE_UNROLL for (unsigned lane = 0; lane < 4 / sizeof(T); ++lane) lanes[lane] = __builtin_bit_cast(Lane<T>, elements[lane]);
+    FERRULE_UNROLL for (unsigned lane = 0; lane < 4 / sizeof(T); ++lane) lanes[lane] =
+        __builtin_bit_cast(Lane<T>, elements[lane]);
     return __builtin_bit_cast(uint32_t, lanes);
   }
 }
@@ -63,7 +64,8 @@ template <class T, int Outer, int Depth, bool IsDepthLast> struct SharedFactor {
   T element(unsigned outer, unsigned depth) const { return *reinterpret_cast<const T*>(memory + place(outer, depth)); }
 
   /// The fragment that starts at line `own + fixed`, where `own` depends on the warp and `fixed` is a constant.
-  /// A right factor's words come in the order in which it takes two adjacent registers: both half steps of line 0 first.
+  /// A right factor's words come in the order in which it takes two adjacent registers: both half steps of line 0
+  /// first.
   template <bool IsRight = false> Fragment fragment(int own, int fixed, int step) const {
     constexpr int half = step_depth<T> / 2;
     Fragment words;
@@ -86,7 +88,8 @@ template <class T, int Outer, int Depth, bool IsDepthLast> struct SharedFactor {
             place(fixed + at / packed % 2 * 8, step * step_depth<T> + at / packed / 2 * half + at % packed);
         elements[at] = *reinterpret_cast<const T*>(memory + join_places(mine, other));
       }
-      FERRULE_UNROLL for (int word = 0; word < 4; ++word) words.at[IsRight ? word % 2 * 2 + word / 2 : word] = pack_word(elements + word * packed);
+      FERRULE_UNROLL for (int word = 0; word < 4; ++word) words.at[IsRight ? word % 2 * 2 + word / 2 : word] =
+          pack_word(elements + word * packed);
     }
     return words;
   }
@@ -202,8 +205,9 @@ template <class T, Shape S, int Depth> struct Product {
   }
 
   template <bool Adds, class Left, class Right> static void run(const Left& left, const Right& right, Sums& sums) {
-    constexpr bool uses_wgmma = is_hopper && row_warps >= 4 && columns <= 256 &&
-                                (sizeof(T) == 2 || ((sizeof(T) == 4 || Float8<T>) && Left::is_depth_last && Right::is_depth_last));
+    constexpr bool uses_wgmma =
+        is_hopper && row_warps >= 4 && columns <= 256 &&
+        (sizeof(T) == 2 || ((sizeof(T) == 4 || Float8<T>) && Left::is_depth_last && Right::is_depth_last));
     note_product(sizeof(Sums) / 4);
     if constexpr (!uses_tensor_cores)
       by_threads(left, right, sums);

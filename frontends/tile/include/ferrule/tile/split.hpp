@@ -61,12 +61,15 @@ template <int Parts, class Result, class Combine> Result combine_in_cluster(cons
   sync_threads();
   FERRULE_UNROLL for (int piece = 0; piece < pieces; ++piece) mine[piece * threads] = words[piece];
   // Fences for shared memory alone are much cheaper than the barrier's own.
-  asm volatile("fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+  asm volatile(
+      "fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::
+          : "memory");
   leave_unless_at_home();
 
   const auto read = [&](int part) {
     const uint32_t theirs = address_in_block(shared_address(mine), part);
-    FERRULE_UNROLL for (int piece = 0; piece < pieces; ++piece) words[piece] = load_from_block(theirs + piece * threads * sizeof(Piece));
+    FERRULE_UNROLL for (int piece = 0; piece < pieces; ++piece) words[piece] =
+        load_from_block(theirs + piece * threads * sizeof(Piece));
     Result result(own);
     __builtin_memcpy(__builtin_addressof(result), words, sizeof(Result));
     return result;

@@ -65,7 +65,8 @@ template <class T, Shape S, int Threads> struct Stager {
 
   Stager(const Strided<T, rank>& array, const Point<rank>& start, char* memory, int thread)
       : window(array, start), memory(memory), thread(thread),
-        has_margins(start.on[rank - 1] >= margin && start.on[rank - 1] <= array.extents[rank - 1] - margin - row_pieces * run) {}
+        has_margins(start.on[rank - 1] >= margin &&
+                    start.on[rank - 1] <= array.extents[rank - 1] - margin - row_pieces * run) {}
 
   bool has_row(int row) const {
     bool is_inside = window.has(rank - 2, row);
@@ -83,16 +84,20 @@ template <class T, Shape S, int Threads> struct Stager {
       uint32_t shifts[in_flight];
       FERRULE_UNROLL for (unsigned each = 0; each < in_flight; ++each) {
         const unsigned piece = first + each * Threads;
-        const auto* from = reinterpret_cast<const char*>(window.origin + int(piece / row_pieces) * window.strides[rank - 2] + piece % row_pieces * run);
+        const auto* from = reinterpret_cast<const char*>(
+            window.origin + int(piece / row_pieces) * window.strides[rank - 2] + piece % row_pieces * run);
         shifts[each] = sizeof(T) < 4 ? uint64_t(from) % 4 : 0;
         const auto* aligned = reinterpret_cast<const uint32_t*>(from - shifts[each]);
-        if (has_row(piece / row_pieces)) FERRULE_UNROLL for (int word = 0; word < words; ++word) found[each][word] = aligned[word];
+        if (has_row(piece / row_pieces))
+          FERRULE_UNROLL for (int word = 0; word < words; ++word) found[each][word] = aligned[word];
       }
       FERRULE_UNROLL for (unsigned each = 0; each < in_flight; ++each) {
         const unsigned piece = first + each * Threads;
         Lanes<uint32_t, 4> cut;
-        FERRULE_UNROLL for (int word = 0; word < 4; ++word) cut[word] = __nvvm_prmt(found[each][word], found[each][word + 1], 0x3210 + 0x1111 * shifts[each]);
-        *reinterpret_cast<Lanes<uint32_t, 4>*>(memory + place_in<panels>(piece / row_pieces, piece % row_pieces * 16)) = cut;
+        FERRULE_UNROLL for (int word = 0; word < 4; ++word) cut[word] =
+            __nvvm_prmt(found[each][word], found[each][word + 1], 0x3210 + 0x1111 * shifts[each]);
+        *reinterpret_cast<Lanes<uint32_t, 4>*>(memory + place_in<panels>(piece / row_pieces, piece % row_pieces * 16)) =
+            cut;
       }
     }
   }

@@ -98,7 +98,8 @@ public:
   /// The matrix whose row `r` is row `indices(r)` of this one, for pipelines.
   template <detail::Integer I> Gathered<T, I, Rank> gather_rows(Tensor<I, 1> indices) const {
     static_assert(Rank == 2, "gather_rows is for a matrix");
-    return Gathered<T, I, Rank>({this->array(), 0, indices.array().address, indices.array().strides[0], indices.size()});
+    return Gathered<T, I, Rank>(
+        {this->array(), 0, indices.array().address, indices.array().strides[0], indices.size()});
   }
 
   /// Of an array of [page, row, column], or [page, head, row, column] with a `head`: the first `rows` rows of the pages
@@ -184,7 +185,8 @@ public:
   template <int... Shape, detail::Integer... Starts> void add(const Tile<T, Shape...>& values, Starts... starts) const {
     update<Operation::Add>(values, starts...);
   }
-  template <int... Shape, detail::Integer... Starts> void store(const Tile<T, Shape...>& values, Starts... starts) const {
+  template <int... Shape, detail::Integer... Starts>
+  void store(const Tile<T, Shape...>& values, Starts... starts) const {
     update<Operation::Store>(values, starts...);
   }
   template <detail::Integer... Indices> void add(T value, Indices... indices) const {
@@ -199,7 +201,8 @@ public:
   void scatter_add(const Values& values, const Indices&... indices) const {
     update_each<Operation::Add>(values, indices...);
   }
-  template <class Values, detail::Indices... Indices> void scatter(const Values& values, const Indices&... indices) const {
+  template <class Values, detail::Indices... Indices>
+  void scatter(const Values& values, const Indices&... indices) const {
     update_each<Operation::Store>(values, indices...);
   }
 
@@ -210,7 +213,8 @@ private:
     simt::detail::atomically<Op, simt::MemoryOrder::Relaxed, scope, T>([=] { return address; }, value);
   }
 
-  template <Operation Op, int... Shape, class... Starts> void update(const Tile<T, Shape...>& values, Starts... starts) const {
+  template <Operation Op, int... Shape, class... Starts>
+  void update(const Tile<T, Shape...>& values, Starts... starts) const {
     constexpr detail::Shape shape = detail::shape_in<Rank, Shape...>();
     constexpr detail::Layout layout = detail::layout_of(shape);
     constexpr int run = simt::detail::atomic_run<T>(Op, scope, detail::run_of(layout, shape.columns()));
@@ -226,7 +230,8 @@ private:
         0, [&](int at, auto* address) { update_one<Op>(reinterpret_cast<T*>(address), values.held.at[at]); });
   }
 
-  template <Operation Op, class Values, class... Indices> void update_each(const Values& values, const Indices&... indices) const {
+  template <Operation Op, class Values, class... Indices>
+  void update_each(const Values& values, const Indices&... indices) const {
     constexpr detail::Shape shape = detail::common_shape<Values, Indices...>();
     detail::together();
     detail::note_write();

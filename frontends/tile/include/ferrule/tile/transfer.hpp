@@ -32,12 +32,14 @@ constexpr Layout coalesced(Layout layout, int columns) {
   const int wanted = min(columns, 32) - 1;
   for (int& in_register : layout.registers)
     for (int bit = 0; bit < lane_bits && (in_register & wanted) != 0; ++bit)
-      if (const int in_lane = layout.threads[bit]; in_lane > wanted) layout.threads[bit] = in_register, in_register = in_lane;
+      if (const int in_lane = layout.threads[bit]; in_lane > wanted)
+        layout.threads[bit] = in_register, in_register = in_lane;
   return layout;
 }
 
 /// Moves the elements from their layout into coalesced() of it. Two of 16 bits go through one shuffle.
-template <Layout From, Layout To, class T> Registers<T, From.count()> trade_with_lanes(const Registers<T, From.count()>& values) {
+template <Layout From, Layout To, class T>
+Registers<T, From.count()> trade_with_lanes(const Registers<T, From.count()>& values) {
   constexpr auto partners = [] {
     Registers<int, lane_bits> found{};
     for (int bit = 0; bit < lane_bits; ++bit) found.at[bit] = From.register_of(To.threads[bit]);
@@ -48,15 +50,18 @@ template <Layout From, Layout To, class T> Registers<T, From.count()> trade_with
   using Word = Choose<packed == 2, uint32_t, T>;
   Registers<Word, count> words;
   FERRULE_UNROLL for (int at = 0; at < count; ++at) {
-    if constexpr (packed == 2) words.at[at] = __builtin_bit_cast(Word, Lanes<T, 2>{values.at[2 * at], values.at[2 * at + 1]});
-    else words.at[at] = values.at[at];
+    if constexpr (packed == 2)
+      words.at[at] = __builtin_bit_cast(Word, Lanes<T, 2>{values.at[2 * at], values.at[2 * at + 1]});
+    else
+      words.at[at] = values.at[at];
   }
   FERRULE_UNROLL for (int mask = 1; const int partner : partners.at) {
     FERRULE_UNROLL for (int at = 0; at < count; ++at) {
       if ((at & partner / packed) != 0) detail::swap_across(words.at[at ^ partner / packed], words.at[at], mask);
       if constexpr (packed == 2)
         if (partner == 1)
-          words.at[at] = __nvvm_prmt(words.at[at], from_lane_across(words.at[at], mask), (lane() & mask) != 0 ? 0x3276 : 0x5410);
+          words.at[at] =
+              __nvvm_prmt(words.at[at], from_lane_across(words.at[at], mask), (lane() & mask) != 0 ? 0x3276 : 0x5410);
     }
     mask *= 2;
   }
@@ -100,11 +105,11 @@ template <class Element, Shape S> struct Transfer {
     return values;
   }
 
-  static bool is_wide(const Place& window) {
-    return run > 1 && window.template has_whole_runs<run>();
-  }
+  static bool is_wide(const Place& window) { return run > 1 && window.template has_whole_runs<run>(); }
 
-  static bool is_narrow(const Place& window) { return run > 1 && window.strides[S.rank - 1] == 1 && window.first[S.rank - 1] == 0; }
+  static bool is_narrow(const Place& window) {
+    return run > 1 && window.strides[S.rank - 1] == 1 && window.first[S.rank - 1] == 0;
+  }
 
   // Where a row is not contiguous, a loop accesses each run's first element and rotates it. Unrolled, this slow path
   // would need more registers than the vector path, and lower the occupancy of both.
@@ -121,7 +126,8 @@ template <class Element, Shape S> struct Transfer {
   template <RowsAre How> static void load_in_rounds(const Place& window, Runs& runs) {
 #pragma nounroll
     for (int element = 0; element < run; ++element, rotate(runs))
-      window.template for_each_run<layout, run, How>(element, [&](int at, const T* address) { runs.at[at][0] = *address; });
+      window.template for_each_run<layout, run, How>(element,
+                                                     [&](int at, const T* address) { runs.at[at][0] = *address; });
   }
 
   static Registers<Element, count> load(const Place& window, Element other) {
@@ -140,7 +146,8 @@ template <class Element, Shape S> struct Transfer {
       load_in_rounds<RowsAre::FromStart>(window, runs);
     } else {
       // The L1 cache merges what the lanes load, so loads need not be coalesced.
-      window.template for_each_run<layout, 1, RowsAre::FromStart>(0, [&](int at, const T* address) { runs.at[at / run][at % run] = *address; });
+      window.template for_each_run<layout, 1, RowsAre::FromStart>(
+          0, [&](int at, const T* address) { runs.at[at / run][at % run] = *address; });
     }
     Registers<T, count> values;
     FERRULE_UNROLL for (int at = 0; at < count; ++at) values.at[at] = runs.at[at / run][at % run];
@@ -151,7 +158,8 @@ template <class Element, Shape S> struct Transfer {
     if (!is_wide(window) && is_narrow(window)) {
       const Values values = detail::trade_with_lanes<held, narrow>(__builtin_bit_cast(Values, elements));
       if (is_first_copy<narrow>())
-        window.template for_each_run<narrow, 1, RowsAre::FromStart>(0, [&](int at, T* address) { *address = values.at[at]; });
+        window.template for_each_run<narrow, 1, RowsAre::FromStart>(
+            0, [&](int at, T* address) { *address = values.at[at]; });
       return;
     }
     const Values values = shuffle_in_quads(__builtin_bit_cast(Values, elements));

@@ -45,7 +45,8 @@ template <class T, Shape S> struct Window {
   int first[rank];
   int count[rank];
 
-  Window(const Strided<T, rank>& array, const Point<rank>& start) : origin(reinterpret_cast<Lane<T>*>(simt::detail::masked(array.address))) {
+  Window(const Strided<T, rank>& array, const Point<rank>& start)
+      : origin(reinterpret_cast<Lane<T>*>(simt::detail::masked(array.address))) {
     constexpr Shape shape = S;
     FERRULE_UNROLL for (int axis = 0; axis < rank; ++axis) {
       const Index from = clamp(start.on[axis], -far, far);
@@ -83,8 +84,10 @@ private:
     const Index steps[] = {(How != RowsAre::Strided && Axis == rank - 1 ? 1 : strides[Axis])...};
     Lane<T>* start = origin + ((mine[Axis] * steps[Axis]) + ...);
     FERRULE_UNROLL for (int at = 0; at < registers; at += Run) {
-      if ((int{How == RowsAre::FromStart && Axis == rank - 1 ? register_parts<L.on_axis(S, Axis)>.at[at] < count[Axis] - mine[Axis]
-                                             : has(Axis, mine[Axis] + register_parts<L.on_axis(S, Axis)>.at[at])} & ...))
+      if ((int{How == RowsAre::FromStart && Axis == rank - 1
+                   ? register_parts<L.on_axis(S, Axis)>.at[at] < count[Axis] - mine[Axis]
+                   : has(Axis, mine[Axis] + register_parts<L.on_axis(S, Axis)>.at[at])} &
+           ...))
         access(at / Run, start + ((register_parts<L.on_axis(S, Axis)>.at[at] * steps[Axis]) + ...));
     }
   }
