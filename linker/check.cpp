@@ -364,7 +364,9 @@ private:
       apply_limits_rule(verdicts, past);
     }
     VerdictWriter::of(function) = verdicts;
-    require_proof_of_unowned_accesses(function);
+    Verdict races = verdicts[Races];
+    if (past_limits != nullptr) races.weaken(past_limits->verdicts[Races]);
+    require_proof_of_unowned_accesses(function, races);
     interfaces_.add(Interface::of(program_, function));
     if (pending.ptx_difference == PtxDifference::InResults ||
         (pending.ptx_difference == PtxDifference::UnderProof && (function.has_proofs() || !function.is_kernel)))
@@ -372,8 +374,7 @@ private:
   }
 
   /// Safe code has no races under any settings, and only the prover can show that of these accesses.
-  void require_proof_of_unowned_accesses(LinkedFunction& function) {
-    const Verdict& races = function.verdicts[Races];
+  void require_proof_of_unowned_accesses(const LinkedFunction& function, const Verdict& races) {
     if (!function.is_safe() || races.status != Status::Trusted || function.refusal ||
         function.contract.find_trust(Races) != nullptr)
       return;

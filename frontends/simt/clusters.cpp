@@ -17,6 +17,7 @@
 #include "frontends/simt/lowering.hpp"
 
 #include <llvm/Analysis/PostDominators.h>
+#include <llvm/Analysis/ValueTracking.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
@@ -35,7 +36,17 @@ bool calls(const Instruction& instruction, llvm::StringRef callee) {
   return call != nullptr && call->getCalledOperand()->getName() == callee;
 }
 
+bool is_only_loaded(const Value& address) {
+  return llvm::all_of(address.users(), [](const llvm::User* user) {
+    return llvm::isa<llvm::LoadInst>(user) || (llvm::isa<llvm::GetElementPtrInst>(user) && is_only_loaded(*user));
+  });
+}
+
 bool may_differ_in_cluster(const Instruction& instruction) {
+  if (const auto* load = llvm::dyn_cast<llvm::LoadInst>(&instruction)) {
+    const auto* parameter = llvm::dyn_cast<llvm::Argument>(llvm::getUnderlyingObject(load->getPointerOperand()));
+    return parameter == nullptr || !parameter->hasByValAttr() || !is_only_loaded(*parameter);
+  }
   if (const auto read = special_register_of(instruction)) return !read->is_size();
   if (calls(instruction, marker::cluster_index)) return false;
   const auto* call = llvm::dyn_cast<CallInst>(&instruction);
@@ -104,6 +115,8 @@ void fold_cluster_size(llvm::Function& function, const Contract* kernel, Archite
   if (size > 1 && architecture.number < first_with_clusters)
     throw Error(kernel->location, concat("a kernel with a cluster needs sm_90 or later, and not ",
                                          to_string(architecture), "; link it with --arch sm_90"));
+  if (const auto grid = size > 1 ? constant_shape(kernel->grid) : std::nullopt; grid && (*grid)[0] % size != 0)
+    throw Error(kernel->location, concat("a grid of ", to_string((*grid)[0]), " blocks is no whole number of clusters of ", to_string(size)));
   if (size > 1) function.addFnAttr(cluster_attribute, to_string(size));
   for (const llvm::StringRef name : {marker::cluster_size, marker::cluster_index, marker::sync_cluster})
     if (const std::vector<CallInst*> uses = find_calls(function, name); !uses.empty() && size <= 1)
@@ -119,6 +132,9 @@ void check_cluster_phases(llvm::Function& kernel, llvm::ArrayRef<PhasedAccess> a
   if (!kernel.hasFnAttribute(cluster_attribute)) return;
   const std::vector<CallInst*> barriers = find_calls(kernel, marker::sync_cluster);
   check_barriers(kernel, barriers);
+  for (const PhasedAccess& access : accesses)
+    if (access.phase == Phase::Unowned && !barriers.empty())
+      throw Error(location_of(*access.instruction), "span() and copy_async() cannot be proved in a kernel that has sync_cluster()");
   const auto check_interval = [&](const Instruction& start, bool is_first) {
     const llvm::DenseSet<const Instruction*> interval = find_interval(start);
     for (const PhasedAccess& remote : accesses) {

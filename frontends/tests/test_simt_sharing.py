@@ -253,6 +253,10 @@ MISUSES = [
     case("read-while-updated", BETWEEN, "sync_cluster(); s.atomic_in_block(0)[0] += 1; «|sync_cluster();» v = s[0];"),
     case("some-blocks", "only some threads of a cluster", "if («block_index|cluster_index»() == n) sync_cluster();"),
     case("by-a-vote", "only some threads of a cluster", "if («block_any(x[t] > 0)|x.size() > 4») sync_cluster();"),
+    case("bound-from-data", "only some threads of a cluster", "for (Index i = cluster_index(); i < «x[0]|x.size() / n»; i += cluster_count()) { *s.mine() = x[i]; sync_cluster();" + READ + "sync_cluster(); }"),
+    case("changed-struct", "only some threads of a cluster", "", above="struct P { int n[4]; }; FERRULE_KERNEL(cluster(2)) void f(P p, int i) { «p.n[i] = cluster_rank();|» if (p.n[0] > 1) sync_cluster(); }"),
+    case("span-in-cluster", "cannot be proved in a kernel that has sync_cluster()", "s.span()[t] = n; «sync_cluster|sync_block»(); v = s[0]; printf(\"%d\", v);"),
+    case("broken-cluster", "a grid of 3 blocks is no whole number of clusters of 2", "", "grid(«3|4»), cluster(2)"),
     case("early-return", "only some threads of a cluster", "«|sync_cluster();» if (cluster_rank() == 1) return; «sync_cluster();|»"),
 ]
 # fmt: on
@@ -280,3 +284,34 @@ def test_a_compiled_unit_has_been_proved(bench):
         bench.ferrule(f"compile k.simt.cpp -DSHARERS=1 -o k.{form}")
         bench.link(f"k.{form} --strict")
         assert bench.run("k", y=np.zeros(64, np.int32)).tolist() == list(range(63, -1, -1))
+
+
+def test_a_race_past_the_launch_limits_is_refused_too(bench):
+    source = """
+        extern "C" FERRULE_DEVICE int at(Slice<int> x, int i);
+        FERRULE_KERNEL(block(64)) void k(Slice<int> x, Disjoint<int> y, int n) {
+          const Shared<int, 64> s;
+          sync_block();
+          s.span()[n >= x.size() || n < 0 ? 0 : thread_index()] = thread_index() + (x[0] != 0 ? at(x, n) : 0);
+          sync_block();
+          if (auto slot = y.mine()) *slot = s[thread_index()];
+        }
+    """
+    callee = bench.write("at.cu", 'extern "C" __device__ int at(const int* x, int size, int i) { return x[i]; }')
+    contract = bench.contract("device at(x: read i32[size], size: i32, i: i32) -> i32")
+    assert "race" in bench.refuse(bench.write("k.simt.cpp", source, HEADER), callee, contract)
+
+
+@pytest.mark.parametrize("form", ["ptx", "bc"])
+def test_a_compiled_unit_keeps_its_cluster(bench, form):
+    source = """
+        FERRULE_KERNEL(block(32), cluster(2)) void k(Disjoint<int> y) {
+          const Shared<int, 32> s;
+          *s.mine() = int(global_index());
+          sync_cluster();
+          if (auto slot = y.mine()) *slot = s.view_in_block(1 - cluster_rank())[thread_index()];
+        }
+    """
+    bench.ferrule(f"compile {bench.write('k.simt.cpp', source, HEADER)} --arch sm_90 -o k.{form}")
+    bench.link(f"k.{form} --strict --arch sm_90")
+    assert bench.run("k", y=np.zeros(64, np.int32)).tolist() == [index ^ 32 for index in range(64)]

@@ -72,11 +72,46 @@ def test_the_parts_of_a_pipeline_take_each_step_once(bench, architecture, rows, 
         np.testing.assert_array_equal(c, wide(a) @ wide(b))
 
 
+LOOPS = {
+    "skipped": ("if (n == 0) v = split<4>([&](auto) { return v + 1; });", 0),
+    "left_early": ("if (n == 1) return y.store(y.load() + 7); v = split<4>([&](auto) { return v + 1; });", 7),
+    "repeated": ("for (int turn = 0; turn <= n; ++turn) v = split<4>([&](auto) { return v + 1; });", 20),
+    "counted": ("int seen = n; v = split<4>([&](auto) { return v + ++seen; });", 14),
+    "remembered": ("int last = 0; split<4>([&](auto part) { return last = part.index(); }); v += last;", 3),
+    "accumulated": ("split<4>([&](auto part) { v += part.index(); return 0; });", 6),
+    "in_an_array": ("int seen[5] = {}; split<4>([&](auto part) { return seen[part.index() + n] = 5; }); v += seen[n + 3];", 5),
+    "combined_by_a_pipeline": (
+        """v = split<4>([&](auto) { return v + 1; }, [&](auto a, auto b) {
+             for (auto part : pipeline<64>(x.rows_of(y))) a += part.load();
+             return a + b;
+           });""",
+        7,
+    ),
+}
+
+
+def test_a_split_stays_a_loop_where_a_cluster_would_show(bench):
+    source = "".join(
+        f"""FERRULE_KERNEL() void {name}(Tensor<int, 2> x, int n, Partition<int, 16, 64> y) {{
+              auto v = zeros<int, 16, 64>();
+              {body}
+              y.store(y.load() + v);
+            }}"""
+        for name, (body, _) in LOOPS.items()
+    )
+    app = build(bench, "sm_90a", source)
+    assert not clusters(bench)
+    for name, (_, added) in LOOPS.items():
+        launch(app[name], fenced(np.ones((32, 64), np.int32)), 1, y := output((32, 64), np.int32))
+        np.testing.assert_array_equal(y, 77 + added, name)
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [
         ("y.store(split<17>([&](auto) { return 1.0F; }));", "a split has 1 to 16 parts, but this one has 17"),
         ("split<2>([&](auto) { return x; }, [](auto a, auto) { return a; });", "borrows nothing"),
+        ("split<2>([&](auto) { return zeros<int8_t, 64>(); });", "two parts must combine to the type of one"),
     ],
 )
 def test_a_split_that_cannot_be_is_refused(bench, body, message):

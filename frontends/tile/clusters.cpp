@@ -11,6 +11,8 @@
 
 #include <llvm/ADT/SetVector.h>
 #include <llvm/Analysis/PostDominators.h>
+#include <llvm/Analysis/ValueTracking.h>
+#include <llvm/IR/Dominators.h>
 #include <llvm/IR/InstIterator.h>
 
 namespace ferrule::tile {
@@ -40,12 +42,6 @@ bool any_after(Instruction& point, llvm::function_ref<bool(const Instruction&)> 
                       [&](const BasicBlock* block) { return llvm::any_of(*block, test); });
 }
 
-bool any_before(Instruction& point, llvm::function_ref<bool(const Instruction&)> test) {
-  return std::any_of(point.getParent()->begin(), point.getIterator(), test) ||
-         llvm::any_of(closure(point.getParent(), [](BasicBlock* block) { return llvm::predecessors(block); }),
-                      [&](const BasicBlock* block) { return llvm::any_of(*block, test); });
-}
-
 /// Whether it would show if two blocks both ran it, or if they ran it in another order.
 bool is_observable(const Instruction& instruction) {
   const auto* call = llvm::dyn_cast<CallInst>(&instruction);
@@ -60,25 +56,83 @@ bool needs_other_warps(const Instruction& instruction) {
          effects_of(const_cast<Instruction&>(instruction)).operation == Operation::Barrier;
 }
 
+bool fits_cluster(llvm::Function& kernel, const Boundary& boundary, Architecture architecture, unsigned parts) {
+  const bool has_grid = !boundary.contract.grid.empty() ||
+                        llvm::any_of(boundary.parameters, [](const simt::Passing& each) { return !each.cell.empty(); });
+  // The rest is for rearranging tiles.
+  const std::uint64_t room = (boundary.is_fallback ? architecture.portable_shared() : architecture.max_shared()) * 3 / 4;
+  const auto fits = [&](const CallInst* buffer) { return constant_operand(*buffer, 0) <= room; };
+  return boundary.contract.is_kernel() && has_grid && architecture.number >= 90 &&
+         (parts <= portable_cluster_blocks || architecture == hopper) && !boundary.symbol.safety.value_or(Safety()).unsafe_block &&
+         llvm::all_of(simt::find_calls(kernel, marker::exchange_buffer), fits);
+}
+
+/// All blocks of the cluster run what comes before the split's end, and any path that goes round it.
+bool writes_only_after(CallInst& end) {
+  const llvm::DominatorTree dominators(*end.getFunction());
+  return !any_after(end, [&](const Instruction& later) { return &later == &end; }) &&
+         llvm::all_of(llvm::instructions(end.getFunction()), [&](const Instruction& instruction) {
+           return !is_observable(instruction) || dominators.dominates(&end, &instruction);
+         });
+}
+
+/// A stage is released by all warps of a block, of which some have left by then.
+bool fetches_after_exchange(llvm::Function& kernel) {
+  return llvm::any_of(simt::find_calls(kernel, marker::leave), [](CallInst* leave) {
+    return any_after(*leave, [](const Instruction& later) { return marker_of(later) == marker::ring; });
+  });
+}
+
+bool is_written_inside_and_used_outside(Instruction& variable, llvm::function_ref<bool(const llvm::User*)> is_inside) {
+  llvm::SetVector<llvm::User*> users(variable.user_begin(), variable.user_end());
+  bool is_written = false;
+  bool is_used = false;
+  for (std::size_t next = 0; next < users.size(); ++next) {
+    auto& user = *llvm::cast<Instruction>(users[next]);
+    // Where its address is kept in memory, we lose sight of it.
+    if (const auto* store = llvm::dyn_cast<llvm::StoreInst>(&user); store != nullptr && store->getValueOperand()->getType()->isPointerTy()) return true;
+    if (!user.mayReadOrWriteMemory()) users.insert_range(user.users());
+    else if (is_inside(&user)) is_written |= user.mayWriteToMemory();
+    else is_used = true;
+  }
+  return is_written && is_used;
+}
+
+/// Whether a part leaves nothing but its result, to the next part or to the code after the split. It could, through a
+/// variable that it has captured. The running total is told from those by being in memory, which the markers see to.
+bool are_parts_independent(CallInst& start, CallInst& end) {
+  llvm::Function& kernel = *start.getFunction();
+  const std::vector<CallInst*> parts = simt::find_calls(kernel, marker::part);
+  const auto* counter = parts.size() == 1 ? llvm::dyn_cast<llvm::PHINode>(parts[0]->getArgOperand(0)) : nullptr;
+  if (counter == nullptr || !llvm::hasSingleElement(counter->getParent()->phis())) return false;
+
+  const llvm::DominatorTree dominators(kernel);
+  const auto is_inside = [&](const llvm::User* user) {
+    const auto* instruction = llvm::cast<Instruction>(user);
+    return dominators.dominates(&start, instruction) && !dominators.dominates(&end, instruction);
+  };
+  const Value* total = llvm::getUnderlyingObject(end.getArgOperand(0));
+  // Here "divergent" is what may differ between parts.
+  const Uniformity uniformity(kernel, llvm::PostDominatorTree(kernel),
+                              {.is_source = [&](const Instruction& instruction) { return &instruction == parts[0]; },
+                               .is_absorbed = [](const llvm::Use&) { return false; }});
+  return llvm::all_of(llvm::instructions(kernel), [&](Instruction& instruction) {
+    if (llvm::isa<llvm::AllocaInst>(instruction) && &instruction != total) return !is_written_inside_and_used_outside(instruction, is_inside);
+    return !is_inside(&instruction) || !uniformity.is_divergent(&instruction) || llvm::all_of(instruction.users(), is_inside);
+  });
+}
+
 } // namespace
 
 unsigned settle_split(llvm::Function& function, const Boundary& boundary, Architecture architecture) {
   const std::vector<CallInst*> starts = simt::find_calls(function, marker::split);
   const std::vector<CallInst*> ends = simt::find_calls(function, marker::joined);
-  const auto parts =
-      static_cast<unsigned>(starts.size() == 1 && ends.size() == 1 ? constant_operand(*starts[0], 0) : 1);
-  const bool has_grid = !boundary.contract.grid.empty() ||
-                        llvm::any_of(boundary.parameters, [](const simt::Passing& each) { return !each.cell.empty(); });
-  const auto fetches = [](const Instruction& instruction) {
-    return marker_of(instruction) == marker::ring || marker_of(instruction) == marker::split;
-  };
-  const bool is_spread = parts > 1 && boundary.contract.is_kernel() && has_grid && architecture.number >= 90 &&
-                         (parts <= portable_cluster_blocks || architecture == hopper) &&
-                         !boundary.symbol.safety.value_or(Safety()).unsafe_block &&
-                         !any_before(*ends[0], is_observable) && !any_after(*ends[0], fetches);
+  const auto parts = static_cast<unsigned>(starts.size() == 1 && ends.size() == 1 ? constant_operand(*starts[0], 0) : 1);
+  const bool is_spread = parts > 1 && fits_cluster(function, boundary, architecture, parts) &&
+                         writes_only_after(*ends[0]) && !fetches_after_exchange(function) && are_parts_independent(*starts[0], *ends[0]);
   replace_calls(function, marker::is_split_over_cluster, llvm::ConstantInt::getBool(function.getContext(), is_spread));
-  for (const llvm::StringRef name : {marker::split, marker::joined, marker::write})
-    replace_calls(function, name, nullptr);
+  replace_calls(function, marker::part, [&](llvm::IRBuilder<>&, CallInst& part) { return part.getArgOperand(is_spread ? 1 : 0); });
+  for (const llvm::StringRef name : {marker::split, marker::joined, marker::write}) replace_calls(function, name, nullptr);
   return is_spread ? parts : 1;
 }
 

@@ -54,6 +54,8 @@ constexpr llvm::StringLiteral prefetches = "ferrule.tile.prefetches";
 /// These two enclose a split into so many parts.
 constexpr llvm::StringLiteral split = "ferrule.tile.split";
 constexpr llvm::StringLiteral joined = "ferrule.tile.joined";
+/// The part that a block computes: the turn of the loop over parts, or in a cluster its rank.
+constexpr llvm::StringLiteral part = "ferrule.tile.part";
 constexpr llvm::StringLiteral is_split_over_cluster = "ferrule.tile.is_split_over_cluster";
 /// The block's rank in its cluster: which part is its own, or which of a pair it is.
 constexpr llvm::StringLiteral rank = "ferrule.tile.rank";

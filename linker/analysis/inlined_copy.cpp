@@ -165,7 +165,9 @@ Effects effects_once_inlined(const Interfaces& interfaces, const llvm::Instructi
   const char* why = callee->isDeclaration() ? "is defined elsewhere" : "is recursive or too large to follow";
   effects.unmodelled = {concat("it calls ", quote_symbol(callee->getName()), ", which ",
                                is_system_call(callee->getName()) ? "the driver provides" : why)};
-  if (callee->isDeclaration() && callee->getName() == "vprintf") effects.unmodelled->footprint = {.reads = spaces::any};
+  // In safe code it reads only literals, and its own list of arguments.
+  if (callee->isDeclaration() && callee->getName() == "vprintf")
+    effects.unmodelled->footprint = is_safe(instruction) ? Footprint() : Footprint{.reads = spaces::any};
   return effects;
 }
 

@@ -10,8 +10,10 @@ namespace {
 
 /// The SIMT frontend has checked its kernels' clusters.
 bool is_safe_cluster_operation(const llvm::Instruction& instruction) {
-  const llvm::StringRef opcode = opcode_of(instruction);
-  return is_safe(instruction) && (opcode.starts_with("barrier.cluster.") || opcode.starts_with("mapa."));
+  const auto* call = llvm::dyn_cast<llvm::CallBase>(&instruction);
+  if (call == nullptr || !call->isInlineAsm() || !is_safe(instruction)) return false;
+  const llvm::StringRef opcode = opcode_of(*call).empty() ? unmodelled_opcode_in(*call) : opcode_of(*call);
+  return (opcode.starts_with("barrier.cluster.") || opcode.starts_with("mapa."));
 }
 
 FaultKind fault_kind_of(const llvm::Instruction& report) {

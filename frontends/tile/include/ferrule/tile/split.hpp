@@ -34,8 +34,9 @@ private:
 namespace detail {
 
 // frontends/tile/markers.hpp says what becomes of these.
-void begin_split(int parts) asm("ferrule.tile.split");
-void end_split() asm("ferrule.tile.joined");
+void begin_split(int parts, void* total) asm("ferrule.tile.split");
+void end_split(void* total) asm("ferrule.tile.joined");
+int number_part(int turn, int rank) asm("ferrule.tile.part");
 bool is_split_over_cluster() asm("ferrule.tile.is_split_over_cluster");
 char* exchange_buffer(int bytes) asm("ferrule.tile.exchange_buffer");
 void leave_unless_at_home() asm("ferrule.tile.leave");
@@ -89,17 +90,18 @@ template <int Parts, class Compute, class Combine> auto split(Compute compute, C
   static_assert(Plain<Result>, "the result of a part must be tiles or plain data, which borrows nothing");
   // The checker refuses a result that borrows, whether or not this target sends it to another block.
   detail::shares<Result>();
+  static_assert(requires(Result part) { Result(combine(part, part)); }, "two parts must combine to the type of one; cast narrow integers to int first");
   if constexpr (Parts == 1) {
     return compute(Part<1>(0));
   } else {
     detail::together();
-    detail::begin_split(Parts);
     Result total{};
+    detail::begin_split(Parts, __builtin_addressof(total));
 #pragma nounroll
     for (int part = 0; part < Parts; ++part) {
       // Each part starts from the function as it was given.
       Compute fresh = compute;
-      const Result own = fresh(Part<Parts>(detail::is_split_over_cluster() ? detail::rank_in_cluster() : part));
+      const Result own = fresh(Part<Parts>(detail::number_part(part, detail::rank_in_cluster())));
       if constexpr (detail::has_clusters) {
         if (detail::is_split_over_cluster()) {
           total = detail::combine_in_cluster<Parts, Result>(own, combine);
@@ -108,7 +110,7 @@ template <int Parts, class Compute, class Combine> auto split(Compute compute, C
       }
       total = part == 0 ? own : Result(combine(total, own));
     }
-    detail::end_split();
+    detail::end_split(__builtin_addressof(total));
     return total;
   }
 }
