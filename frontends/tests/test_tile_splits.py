@@ -79,7 +79,10 @@ LOOPS = {
     "counted": ("int seen = n; v = split<4>([&](auto) { return v + ++seen; });", 14),
     "remembered": ("int last = 0; split<4>([&](auto part) { return last = part.index(); }); v += last;", 3),
     "accumulated": ("split<4>([&](auto part) { v += part.index(); return 0; });", 6),
-    "in_an_array": ("int seen[5] = {}; split<4>([&](auto part) { return seen[part.index() + n] = 5; }); v += seen[n + 3];", 5),
+    "in_an_array": (
+        "int seen[5] = {}; split<4>([&](auto part) { return seen[part.index() + n] = 5; }); v += seen[n + 3];",
+        5,
+    ),
     "combined_by_a_pipeline": (
         """v = split<4>([&](auto) { return v + 1; }, [&](auto a, auto b) {
              for (auto part : pipeline<64>(x.rows_of(y))) a += part.load();

@@ -76,7 +76,7 @@ class Config:
             )
             frequencies *= kept + (1 - kept) / rope["factor"]
         angles = torch.outer(torch.arange(positions), frequencies)
-        return torch.stack([angles.cos(), angles.sin()], 1)
+        return torch.stack([angles.cos(), angles.sin()])
 
 
 def find(name: str) -> Path:

@@ -63,9 +63,9 @@ class Model:
         weighted = torch.empty_like(hidden, dtype=torch.bfloat16)
         squares = hidden.new_empty(tokens, -(-hidden.shape[1] // TILE_COLUMNS))
         stream, normed = (hidden, weighted, squares), (weighted, squares, config.epsilon)
-        heads = weighted.new_empty(tokens, config.heads + 2 * config.kv_heads, config.depth)
-        queries = heads[:, : config.heads].unflatten(1, (config.kv_heads, -1))
-        mixed = weighted.new_empty(queries.shape)
+        queries = weighted.new_empty(tokens, config.heads, 1, config.depth)
+        groups = queries.view(tokens, config.kv_heads, -1, config.depth)
+        mixed = torch.empty_like(groups)
         inner = weighted.new_empty(tokens, len(self.layers[0].weights["mlp.up_proj.weight"]))
         pages = self.pages.expand(tokens, -1)
 
@@ -74,8 +74,8 @@ class Model:
         for layer, next_norm in zip(self.layers, self.norms[1:], strict=True):
             weight, cache = layer.weights, (layer.keys, layer.values)
             projection = weight["qkv.weight"], weight["qkv.bias"], weight["qkv.norms"]
-            run.qkv(*normed, *projection, self.turns, pages, lengths, heads.transpose(0, 1), *cache)
-            run.paged_attention(queries, *cache, pages, lengths, mixed)
+            run.qkv(*normed, *projection, self.turns, pages, lengths, queries, *cache)
+            run.paged_attention(groups, *cache, pages, lengths, mixed)
             mlp_norm = weight["post_attention_layernorm.weight"]
             run.add_linear(mixed.view(tokens, -1), weight["self_attn.o_proj.weight"], mlp_norm, *stream)
             run.gated_linear(*normed, weight["mlp.gate_proj.weight"], weight["mlp.up_proj.weight"], inner)
