@@ -60,7 +60,7 @@ bool fits_cluster(llvm::Function& kernel, const Boundary& boundary, Architecture
   const bool has_grid = !boundary.contract.grid.empty() ||
                         llvm::any_of(boundary.parameters, [](const simt::Passing& each) { return !each.cell.empty(); });
   // The rest is for rearranging tiles.
-  const std::uint64_t room = (boundary.is_fallback ? architecture.portable_shared() : architecture.max_shared()) * 3 / 4;
+  const std::uint64_t room = (boundary.is_fallback ? architecture.portable_shared() : architecture.max_shared()) * 7 / 8;
   const auto fits = [&](const CallInst* buffer) { return constant_operand(*buffer, 0) <= room; };
   return boundary.contract.is_kernel() && has_grid && architecture.number >= 90 &&
          (parts <= portable_cluster_blocks || architecture == hopper) && !boundary.symbol.safety.value_or(Safety()).unsafe_block &&
@@ -149,7 +149,7 @@ void send_warps_home(llvm::Function& kernel, const Schedule& schedule) {
     after.insert(leave->getParent());
     for (BasicBlock* block : after)
       if (llvm::IRBuilder<> ir(block->getTerminator()); llvm::isa<llvm::ReturnInst>(block->getTerminator()))
-        emit_ptx(ir, "barrier.cluster.arrive; barrier.cluster.wait;");
+        emit_ptx(ir, "fence.acquire.sync_restrict::shared::cluster.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
 
     llvm::IRBuilder<> ir(leave);
     Value* home = ir.getInt32(0);

@@ -63,7 +63,7 @@ class Config:
         return config
 
     def turns(self, positions: int) -> torch.Tensor:
-        """The table that qkv.tile.cpp takes."""
+        """The table that rotary.tile.cpp takes."""
         rope = self.rope
         frequencies = rope["rope_theta"] ** (-torch.arange(0, self.depth, 2) / self.depth)
         if rope["rope_type"] == "linear":
@@ -76,7 +76,7 @@ class Config:
             )
             frequencies *= kept + (1 - kept) / rope["factor"]
         angles = torch.outer(torch.arange(positions), frequencies)
-        return torch.stack([angles.cos(), angles.sin()])
+        return torch.stack([angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], 1)], 1)
 
 
 def find(name: str) -> Path:

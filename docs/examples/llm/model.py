@@ -12,7 +12,7 @@ import ferrule
 PAGE_ROWS = 16
 TILE_COLUMNS = 128
 PREFILL_TOKENS = 1024
-SOURCES = ["kernels.contract", "embed.cu", "choose.py", "qkv.tile.cpp", "attention.tile.cpp", "layers.tile.cpp"]
+SOURCES = ["kernels.contract", "embed.cu", "choose.py", "layers.tile.cpp", "rotary.tile.cpp", "attention.tile.cpp"]
 
 
 def link(arch: Sequence[str] = ()) -> ferrule.Module:
@@ -49,8 +49,8 @@ class Model:
         none = self.table.new_empty(0)
         for kind in ("weight", "bias"):
             own[f"qkv.{kind}"] = torch.cat([own.pop(f"self_attn.{part}_proj.{kind}", none) for part in "qkv"])
-        norms = [own.pop(f"self_attn.{part}_norm.weight", none) for part in "qk"]
-        own["qkv.norms"] = torch.cat(norms).view(-1, self.config.depth)
+        for part in "qk":
+            own.setdefault(f"self_attn.{part}_norm.weight", none)
         if any(name.endswith("_proj.bias") for name in own):
             raise CheckpointError("the model has biases beyond those of queries, keys and values")
         shape = len(self.pages), self.config.kv_heads, PAGE_ROWS, self.config.depth
@@ -63,9 +63,10 @@ class Model:
         weighted = torch.empty_like(hidden, dtype=torch.bfloat16)
         squares = hidden.new_empty(tokens, -(-hidden.shape[1] // TILE_COLUMNS))
         stream, normed = (hidden, weighted, squares), (weighted, squares, config.epsilon)
-        queries = weighted.new_empty(tokens, config.heads, 1, config.depth)
-        groups = queries.view(tokens, config.kv_heads, -1, config.depth)
-        mixed = torch.empty_like(groups)
+        sizes = [heads * config.depth for heads in (config.heads, config.kv_heads, config.kv_heads)]
+        qkv = weighted.new_empty(tokens, sum(sizes))
+        q, k, v = (part.view(tokens, config.kv_heads, -1, config.depth) for part in qkv.split(sizes, 1))
+        rotated, mixed = weighted.new_empty(q.shape), weighted.new_empty(q.shape)
         inner = weighted.new_empty(tokens, len(self.layers[0].weights["mlp.up_proj.weight"]))
         pages = self.pages.expand(tokens, -1)
 
@@ -73,9 +74,10 @@ class Model:
         run.weigh(hidden, self.norms[0], weighted, squares)
         for layer, next_norm in zip(self.layers, self.norms[1:], strict=True):
             weight, cache = layer.weights, (layer.keys, layer.values)
-            projection = weight["qkv.weight"], weight["qkv.bias"], weight["qkv.norms"]
-            run.qkv(*normed, *projection, self.turns, pages, lengths, queries, *cache)
-            run.paged_attention(groups, *cache, pages, lengths, mixed)
+            norms = weight["self_attn.q_norm.weight"], weight["self_attn.k_norm.weight"]
+            run.linear(*normed, weight["qkv.weight"], weight["qkv.bias"], qkv)
+            run.rotary(q, k, v, *norms, config.epsilon, self.turns, pages, lengths, rotated, *cache)
+            run.paged_attention(rotated, *cache, pages, lengths, mixed)
             mlp_norm = weight["post_attention_layernorm.weight"]
             run.add_linear(mixed.view(tokens, -1), weight["self_attn.o_proj.weight"], mlp_norm, *stream)
             run.gated_linear(*normed, weight["mlp.gate_proj.weight"], weight["mlp.up_proj.weight"], inner)

@@ -9,8 +9,8 @@ template <int Depth> using Output = Partition<bf16, 1, 1, queries, Depth>;
 
 template <bool IsCausal, int Depth> void attend(Heads q, Heads k, Heads v, Output<Depth> out) {
   constexpr int keys = Depth == 64 && !IsCausal ? 256 : 128;
-  // With deep heads the values come a step late, so that their product runs during the next step's softmax.
-  constexpr int delay = Depth == 128 ? keys : 0;
+  // Where registers allow, the values come a step late, so that their product runs during the next step's softmax.
+  constexpr int delay = keys == 128 ? keys : 0;
   // 1 / sqrt(Depth), for powers of two in place of e.
   constexpr float scale = (Depth == 64 ? 0.125F : 0.08838834764F) * 1.44269504089F;
   const Index batch = program_index<0>();

@@ -217,7 +217,6 @@ struct StripCopy<Step, GatheredStrip<T, I, Rank, Width, IsOfRows>> : StripTile<S
   using Table = RowTable<T, I, Rank>;
   template <int Threads> using Copier = RowStager<T, I, Rank, StripCopy::rows, StripCopy::columns, Threads>;
   static constexpr bool is_gathered = true;
-  static constexpr bool is_streamed = false;
 
   const Table& array;
   Point<2> start;

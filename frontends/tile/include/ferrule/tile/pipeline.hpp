@@ -107,7 +107,6 @@ struct StripCopy<Step, Strip<T, Rank, Width, IsOfRows, IsStreamed>> : StripTile<
   using StripTile<Step, T, Width, IsOfRows>::rows, StripTile<Step, T, Width, IsOfRows>::columns;
   template <int Threads> using Copier = Stager<T, shape_of<rows, columns>.ranked(Rank), Threads>;
   static constexpr bool is_gathered = false;
-  static constexpr bool is_streamed = IsStreamed;
   static constexpr int box_columns = StripCopy::panels.width() / sizeof(T);
 
   const Strided<T, Rank>& array;
@@ -308,12 +307,6 @@ private:
     asm volatile("griddepcontrol.wait;" ::: "memory");
   }
 
-  /// Keeps the lead that the wait has given, or the memory would idle while the ring catches up from the L2 cache.
-  void prefetch_streams() const {
-    if (const Index position = position_ + prefetched_steps * Step; position < end_)
-      with_copies(position, 0, [](const auto&... copies) { ((copies.is_streamed ? copies.prefetch() : void()), ...); });
-  }
-
   void acquire_stage() {
     if constexpr (is_hopper) {
       const int iteration = next_iteration(ring_);
@@ -326,7 +319,6 @@ private:
         with_copies(position_, stage_, [&](const auto&... copies) {
           detail::fill_stage(thread, ring_, barriers(), phase, iteration, copies...);
         });
-        if (prefetches() && thread == 0) prefetch_streams();
         produced();
       } else {
         wait_for_phase(barriers().full, phase);
