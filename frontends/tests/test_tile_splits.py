@@ -54,7 +54,7 @@ def test_parts_are_combined_in_order_and_each_store_is_made_once(bench, architec
 
 
 @with_and_without_hopper
-@pytest.mark.parametrize(("rows", "parts"), [(16, 4), (128, 3), (64, 16)])
+@pytest.mark.parametrize(("rows", "parts"), [(16, 4), (128, 3), (256, 4), (64, 16)])
 def test_the_parts_of_a_pipeline_take_each_step_once(bench, architecture, rows, parts):
     source = f"""
         FERRULE_KERNEL() void k(Tensor<bf16, 2> a, Tensor<bf16, 2> b, Partition<float, {rows}, 64> c) {{

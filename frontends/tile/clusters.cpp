@@ -1,6 +1,7 @@
 // Decides whether a kernel runs in clusters. There are two reasons for one, and a kernel has at most one of them:
 //
-// - A *split*, whose parts go to the blocks of a cluster. The library's split.hpp shows how.
+// - A *split*, whose parts go to the blocks of a cluster. The library's split.hpp shows how. With large tiles, two
+//   programs share the cluster, only so that blocks which read the same strip are neighbours.
 // - A *pair* of programs in neighbouring rows, which fetch a common strip only once. See the library's pipeline.hpp.
 //
 // Both only change where work is done, and are used only where that cannot change what the program does.
@@ -14,6 +15,7 @@
 #include <llvm/Analysis/ValueTracking.h>
 #include <llvm/IR/Dominators.h>
 #include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicsNVPTX.h>
 
 namespace ferrule::tile {
 namespace {
@@ -56,14 +58,21 @@ bool needs_other_warps(const Instruction& instruction) {
          effects_of(const_cast<Instruction&>(instruction)).operation == Operation::Barrier;
 }
 
+bool has_large_product(llvm::Function& kernel) {
+  return llvm::any_of(simt::find_calls(kernel, marker::product),
+                      [](const CallInst* product) { return constant_operand(*product, 0) >= min_paired_sums; });
+}
+
 bool fits_cluster(llvm::Function& kernel, const Boundary& boundary, Architecture architecture, unsigned parts) {
   const bool has_grid = !boundary.contract.grid.empty() ||
                         llvm::any_of(boundary.parameters, [](const simt::Passing& each) { return !each.cell.empty(); });
   // The rest is for rearranging tiles.
-  const std::uint64_t room = (boundary.is_fallback ? architecture.portable_shared() : architecture.max_shared()) * 7 / 8;
+  const std::uint64_t room =
+      (boundary.is_fallback ? architecture.portable_shared() : architecture.max_shared()) * 7 / 8;
   const auto fits = [&](const CallInst* buffer) { return constant_operand(*buffer, 0) <= room; };
   return boundary.contract.is_kernel() && has_grid && architecture.number >= 90 &&
-         (parts <= portable_cluster_blocks || architecture == hopper) && !boundary.symbol.safety.value_or(Safety()).unsafe_block &&
+         (parts <= portable_cluster_blocks || architecture == hopper) &&
+         !boundary.symbol.safety.value_or(Safety()).unsafe_block &&
          llvm::all_of(simt::find_calls(kernel, marker::exchange_buffer), fits);
 }
 
@@ -90,10 +99,15 @@ bool is_written_inside_and_used_outside(Instruction& variable, llvm::function_re
   for (std::size_t next = 0; next < users.size(); ++next) {
     auto& user = *llvm::cast<Instruction>(users[next]);
     // Where its address is kept in memory, we lose sight of it.
-    if (const auto* store = llvm::dyn_cast<llvm::StoreInst>(&user); store != nullptr && store->getValueOperand()->getType()->isPointerTy()) return true;
-    if (!user.mayReadOrWriteMemory()) users.insert_range(user.users());
-    else if (is_inside(&user)) is_written |= user.mayWriteToMemory();
-    else is_used = true;
+    if (const auto* store = llvm::dyn_cast<llvm::StoreInst>(&user);
+        store != nullptr && store->getValueOperand()->getType()->isPointerTy())
+      return true;
+    if (!user.mayReadOrWriteMemory())
+      users.insert_range(user.users());
+    else if (is_inside(&user))
+      is_written |= user.mayWriteToMemory();
+    else
+      is_used = true;
   }
   return is_written && is_used;
 }
@@ -117,8 +131,10 @@ bool are_parts_independent(CallInst& start, CallInst& end) {
                               {.is_source = [&](const Instruction& instruction) { return &instruction == parts[0]; },
                                .is_absorbed = [](const llvm::Use&) { return false; }});
   return llvm::all_of(llvm::instructions(kernel), [&](Instruction& instruction) {
-    if (llvm::isa<llvm::AllocaInst>(instruction) && &instruction != total) return !is_written_inside_and_used_outside(instruction, is_inside);
-    return !is_inside(&instruction) || !uniformity.is_divergent(&instruction) || llvm::all_of(instruction.users(), is_inside);
+    if (llvm::isa<llvm::AllocaInst>(instruction) && &instruction != total)
+      return !is_written_inside_and_used_outside(instruction, is_inside);
+    return !is_inside(&instruction) || !uniformity.is_divergent(&instruction) ||
+           llvm::all_of(instruction.users(), is_inside);
   });
 }
 
@@ -127,13 +143,29 @@ bool are_parts_independent(CallInst& start, CallInst& end) {
 unsigned settle_split(llvm::Function& function, const Boundary& boundary, Architecture architecture) {
   const std::vector<CallInst*> starts = simt::find_calls(function, marker::split);
   const std::vector<CallInst*> ends = simt::find_calls(function, marker::joined);
-  const auto parts = static_cast<unsigned>(starts.size() == 1 && ends.size() == 1 ? constant_operand(*starts[0], 0) : 1);
+  const auto parts =
+      static_cast<unsigned>(starts.size() == 1 && ends.size() == 1 ? constant_operand(*starts[0], 0) : 1);
   const bool is_spread = parts > 1 && fits_cluster(function, boundary, architecture, parts) &&
-                         writes_only_after(*ends[0]) && !fetches_after_exchange(function) && are_parts_independent(*starts[0], *ends[0]);
+                         writes_only_after(*ends[0]) && !fetches_after_exchange(function) &&
+                         are_parts_independent(*starts[0], *ends[0]);
   replace_calls(function, marker::is_split_over_cluster, llvm::ConstantInt::getBool(function.getContext(), is_spread));
-  replace_calls(function, marker::part, [&](llvm::IRBuilder<>&, CallInst& part) { return part.getArgOperand(is_spread ? 1 : 0); });
-  for (const llvm::StringRef name : {marker::split, marker::joined, marker::write}) replace_calls(function, name, nullptr);
+  replace_calls(function, marker::part,
+                [&](llvm::IRBuilder<>&, CallInst& part) { return part.getArgOperand(is_spread ? 1 : 0); });
+  for (const llvm::StringRef name : {marker::split, marker::joined, marker::write})
+    replace_calls(function, name, nullptr);
   return is_spread ? parts : 1;
+}
+
+unsigned count_programs_in_cluster(llvm::Function& kernel, const Boundary& boundary, const Schedule& schedule) {
+  // Neighbouring SMs merge their requests for one line. Clusters of other sizes would leave more SMs unused.
+  const bool fits = schedule.parts == 2 || schedule.parts == 4;
+  return fits && schedule.has_producer && find_row_axis(boundary) && has_large_product(kernel) ? 2 : 1;
+}
+
+Value* emit_rank(llvm::IRBuilder<>& ir, const Schedule& schedule) {
+  Value* block = ir.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x, {});
+  return ir.CreateURem(ir.CreateUDiv(block, ir.getInt32(schedule.programs_in_cluster)),
+                       ir.getInt32(schedule.is_paired ? 2 : schedule.parts));
 }
 
 bool are_warps_independent_after_split(llvm::Function& kernel) {
@@ -149,12 +181,13 @@ void send_warps_home(llvm::Function& kernel, const Schedule& schedule) {
     after.insert(leave->getParent());
     for (BasicBlock* block : after)
       if (llvm::IRBuilder<> ir(block->getTerminator()); llvm::isa<llvm::ReturnInst>(block->getTerminator()))
-        emit_ptx(ir, "fence.acquire.sync_restrict::shared::cluster.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
+        emit_ptx(ir, "fence.acquire.sync_restrict::shared::cluster.cluster; barrier.cluster.arrive.relaxed; "
+                     "barrier.cluster.wait;");
 
     llvm::IRBuilder<> ir(leave);
     Value* home = ir.getInt32(0);
     if (schedule.spreads_warps) home = ir.CreateURem(emit_warp_index(ir), ir.getInt32(schedule.parts));
-    Instruction* away = emit_unless(ir, ir.CreateICmpEQ(home, emit_rank(ir, schedule.parts)));
+    Instruction* away = emit_unless(ir, ir.CreateICmpEQ(home, emit_rank(ir, schedule)));
     ir.SetInsertPoint(away);
     ir.SetCurrentDebugLocation(leave->getDebugLoc());
     emit_cluster_barrier(ir);
@@ -169,9 +202,7 @@ llvm::SmallDenseSet<const CallInst*> find_common_strips(llvm::Function& kernel, 
   // A pair starts later than two blocks do, and each waits for the other's stages. That pays only in a plain product of
   // large tiles, which the L2 cache may hold back.
   const std::optional<unsigned> row_axis = find_row_axis(boundary);
-  const auto is_large = [](const CallInst* product) { return constant_operand(*product, 0) >= min_paired_sums; };
-  if (!row_axis || !schedule.is_persistent() || llvm::none_of(simt::find_calls(kernel, marker::product), is_large))
-    return {};
+  if (!row_axis || !schedule.is_persistent() || !has_large_product(kernel)) return {};
   const auto is_row = [&](const Instruction& instruction) {
     return marker_of(instruction) == marker::program &&
            constant_operand(llvm::cast<CallInst>(instruction), 0) == row_axis;

@@ -63,6 +63,7 @@ public:
                             !safety.unsafe_block && can_have_producer(inlined, *boundary);
     schedule.overlaps_launches = safety.overlaps_launches = can_overlap_launches(inlined, *boundary, architecture_);
     schedule.spreads_warps = are_warps_independent_after_split(inlined);
+    schedule.programs_in_cluster = count_programs_in_cluster(inlined, *boundary, schedule);
     memory.plan(inlined, *boundary, architecture_, schedule);
     const RingSet lagging = let_rings_lag(inlined, memory, schedule);
     schedule.is_paired = memory.pair_rings(inlined, find_common_strips(inlined, *boundary, schedule, lagging));

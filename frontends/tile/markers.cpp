@@ -67,10 +67,6 @@ Value* emit_warp_index(llvm::IRBuilder<>& ir) {
   return ir.CreateCall(ir.GetInsertBlock()->getModule()->getOrInsertFunction(marker::warp, ir.getInt32Ty()));
 }
 
-Value* emit_rank(llvm::IRBuilder<>& ir, unsigned blocks) {
-  return ir.CreateURem(ir.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x, {}), ir.getInt32(blocks));
-}
-
 Value* emit_has_pairs(llvm::IRBuilder<>& ir) {
   llvm::CallInst* call =
       ir.CreateCall(ir.GetInsertBlock()->getModule()->getOrInsertFunction(marker::has_pairs, ir.getInt1Ty()));

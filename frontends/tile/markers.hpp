@@ -59,6 +59,7 @@ constexpr llvm::StringLiteral part = "ferrule.tile.part";
 constexpr llvm::StringLiteral is_split_over_cluster = "ferrule.tile.is_split_over_cluster";
 /// The block's rank in its cluster: which part is its own, or which of a pair it is.
 constexpr llvm::StringLiteral rank = "ferrule.tile.rank";
+constexpr llvm::StringLiteral block_of_part = "ferrule.tile.block_of_part";
 /// Where a block leaves its part's result.
 constexpr llvm::StringLiteral exchange_buffer = "ferrule.tile.exchange_buffer";
 /// Ends the warps that go on in another block of the cluster.
@@ -112,8 +113,6 @@ void start_at_entry(llvm::IRBuilder<>& ir, llvm::Function& function);
 /// The index of the thread in its block.
 llvm::Value* emit_thread_index(llvm::IRBuilder<>& ir);
 llvm::Value* emit_warp_index(llvm::IRBuilder<>& ir);
-/// The index of the block in a cluster of this size.
-llvm::Value* emit_rank(llvm::IRBuilder<>& ir, unsigned blocks);
 llvm::Value* emit_has_pairs(llvm::IRBuilder<>& ir);
 /// It publishes no writes.
 void emit_cluster_barrier(llvm::IRBuilder<>& ir);

@@ -12,6 +12,7 @@
 //
 // Usually block N runs program N. A persistent kernel has at most one block for each SM, which loops over programs.
 // If the rows are even in number, programs 2N and 2N + 1 are always in one column, and run side by side in one cluster.
+#include "frontends/ir/safe_code.hpp"
 #include "frontends/tile/steps.hpp"
 
 #include <llvm/IR/IntrinsicsNVPTX.h>
@@ -71,10 +72,15 @@ Expression times(Expression count, unsigned factor) {
   return factor == 1 ? count : Expression::binary(Operator::Multiply, std::move(count), Expression::constant(factor));
 }
 
+Expression round_up(Expression count, unsigned step) {
+  return step == 1 ? count
+                   : times(Expression::binary(Operator::CeilDiv, std::move(count), Expression::constant(step)), step);
+}
+
 Expression count_persistent_blocks(const Expression& programs, const Schedule& schedule) {
   const Expression blocks =
       Expression::binary(Operator::Min, programs, times({.op = Operator::SmCount}, schedule.is_light ? 2 : 1));
-  return schedule.is_paired ? times(Expression::binary(Operator::CeilDiv, blocks, Expression::constant(2)), 2) : blocks;
+  return round_up(blocks, schedule.is_paired ? 2 : 1);
 }
 
 void describe_grid(Contract& contract, llvm::ArrayRef<Partition> partitions, const Schedule& schedule) {
@@ -90,7 +96,8 @@ void describe_grid(Contract& contract, llvm::ArrayRef<Partition> partitions, con
         contract.requirements.push_back(Expression::binary(Operator::Equal, other.count(axis), count));
   }
   const Expression programs = product.value_or(Expression::constant(1));
-  contract.grid = {schedule.is_persistent() ? count_persistent_blocks(programs, schedule) : programs};
+  contract.grid = {schedule.is_persistent() ? count_persistent_blocks(programs, schedule)
+                                            : round_up(programs, schedule.programs_in_cluster)};
   if (schedule.is_persistent())
     contract.requirements.push_back(
         Expression::binary(Operator::LessEqual, programs, Expression::constant(max_grid_shape[0])));
@@ -144,6 +151,21 @@ Value* emit_number_by_gpc(Builder& ir, Value* cluster, Value* total) {
   Value* longer_runs = ir.CreateBinaryIntrinsic(llvm::Intrinsic::umin, gpc, ir.CreateURem(total, gpcs));
   Value* start = ir.CreateAdd(ir.CreateMul(gpc, ir.CreateUDiv(total, gpcs)), longer_runs);
   return ir.CreateAdd(start, ir.CreateUDiv(cluster, gpcs));
+}
+
+/// Leaves at once if the last cluster has no such program.
+Value* emit_split_program(Builder& ir, Value* total, const Schedule& schedule) {
+  Value* block = ir.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x, {});
+  Value* each = ir.getInt32(schedule.programs_in_cluster);
+  Value* clusters = ir.CreateAdd(ir.CreateUDiv(ir.CreateSub(total, ir.getInt32(1)), each), ir.getInt32(1));
+  Value* cluster = emit_number_by_gpc(
+      ir, ir.CreateUDiv(block, ir.getInt32(schedule.parts * schedule.programs_in_cluster)), clusters);
+  Value* number = ir.CreateAdd(ir.CreateMul(cluster, each), ir.CreateURem(block, each));
+  if (schedule.programs_in_cluster == 1) return number;
+  llvm::Instruction* absent = emit_unless(ir, ir.CreateICmpULT(number, total));
+  Builder(absent).CreateRetVoid();
+  absent->eraseFromParent();
+  return number;
 }
 
 /// Wraps the function in a loop, and returns the program's number. Every other wave of programs goes in reverse order,
@@ -227,15 +249,22 @@ void place_programs(llvm::Function& function, Boundary& boundary, const Schedule
     const std::vector<Value*> counts = emit_counts(ir, function, partitions.front());
     Value* total = ir.getInt32(1);
     for (Value* count : counts) total = ir.CreateMul(total, count);
-    Value* number =
-        schedule.is_persistent() ? emit_program_loop(ir, function, total, schedule.is_paired) : emit_number();
-    if (schedule.parts > 1 && shares_operands) number = emit_number_by_gpc(ir, number, total);
+    Value* number = nullptr;
+    if (schedule.is_persistent())
+      number = emit_program_loop(ir, function, total, schedule.is_paired);
+    else
+      number = schedule.parts > 1 && shares_operands ? emit_split_program(ir, total, schedule) : emit_number();
     place = emit_place(ir, number, counts, shares_operands);
   }
-  const unsigned cluster = schedule.is_paired ? 2 : schedule.parts;
+  const unsigned cluster = schedule.is_paired ? 2 : schedule.parts * schedule.programs_in_cluster;
   if (cluster > 1) contract.cluster = {Expression::constant(cluster)};
   if (schedule.parts > 1) contract.grid.front() = times(contract.grid.front(), schedule.parts);
-  replace_calls(function, marker::rank, [&](Builder& here, llvm::CallInst&) { return emit_rank(here, cluster); });
+  replace_calls(function, marker::rank, [&](Builder& here, llvm::CallInst&) { return emit_rank(here, schedule); });
+  replace_calls(function, marker::block_of_part, [&](Builder& here, llvm::CallInst& call) {
+    Value* each = here.getInt32(schedule.programs_in_cluster);
+    Value* block = here.CreateIntrinsic(llvm::Intrinsic::nvvm_read_ptx_sreg_ctaid_x, {});
+    return here.CreateAdd(here.CreateMul(call.getArgOperand(0), each), here.CreateURem(block, each));
+  });
   replace_calls(function, marker::program,
                 [&](Builder&, llvm::CallInst& call) { return place[constant_operand(call, 0)]; });
 }

@@ -22,6 +22,8 @@ struct Schedule {
   /// How many blocks run each program, and whether its warps go on in different ones after the split.
   unsigned parts = 1;
   bool spreads_warps = false;
+  /// How many programs a split's cluster has. With two, their blocks alternate, so those of one part are neighbours.
+  unsigned programs_in_cluster = 1;
   /// Its blocks form clusters of two, which work as pairs in launches that have an even number of rows of tiles.
   bool is_paired = false;
   bool overlaps_launches = false;
@@ -91,6 +93,10 @@ private:
 // clusters.cpp
 /// Decides whether the function's split is spread over a cluster. Returns that cluster's size, or else one.
 unsigned settle_split(llvm::Function& function, const Boundary& boundary, Architecture architecture);
+/// How many programs the split's cluster is to have.
+unsigned count_programs_in_cluster(llvm::Function& kernel, const Boundary& boundary, const Schedule& schedule);
+/// Which part is the block's own, or which of a pair it is.
+llvm::Value* emit_rank(llvm::IRBuilder<>& ir, const Schedule& schedule);
 bool are_warps_independent_after_split(llvm::Function& kernel);
 void send_warps_home(llvm::Function& kernel, const Schedule& schedule);
 /// The `is_common` markers of the strips that two programs fetch alike, if they differ only in their row. Empty unless

@@ -53,16 +53,20 @@ void multiply(Matrix a, Matrix b, Partition<bf16, Rows, Columns> c) {
 
 // The estimate is in an H100's clock cycles, fitted to the times of 85 shapes. The steps are bound by the busiest SM,
 // by the L2 cache or by the memory. Clusters of more than two blocks leave some SMs unused.
-#define WAVES ceil_div(tiles * Parts * (Parts > 2 ? 11 : 10), sm_count() * 10)
+#define WAVES ceil_div(tiles * Parts * (Parts > (Rows < 128 ? 2 : 1) ? 11 : 10), sm_count() * 10)
 #define ESTIMATE                                                                                                       \
   const Index tiles = (c.rows() + Rows - 1) / Rows * ((c.columns() + Columns - 1) / Columns);                          \
   const Index steps = (a.columns() + 63) / 64;                                                                         \
   const Index loads = Rows + Columns * (b.stride<0>() % 8 == 0 ? 1 : 10) + (Rows * Columns <= 4096 ? 90 : 0);          \
   constexpr int ending = Rows * Columns * 2 / 25 + (Parts > 1 ? 1700 + Rows * Columns / 5 : 0) + 30 * Parts;           \
-  FERRULE_COST(max(max(WAVES* ceil_div(steps, Parts) * max(Rows * Columns / 32, loads * 8 / 5),                        \
-                       tiles * steps * loads * (Parts > 1 ? 32 : 19) / 1000),                                          \
-                   (c.rows() + c.columns()) * a.columns() / 1100) +                                                    \
-               WAVES * ending)
+  FERRULE_COST(                                                                                                        \
+      max(max(WAVES* ceil_div(steps, Parts) * max(Rows * Columns / 32, loads * 8 / 5), tiles * steps * loads *         \
+                                                                                           (Parts == 1   ? 19          \
+                                                                                            : Rows < 128 ? 32          \
+                                                                                                         : 25) /       \
+                                                                                           1000),                      \
+          (c.rows() + c.columns()) * a.columns() / 1100) +                                                             \
+      WAVES * ending)
 
 template <int Rows, int Columns, int Parts>
 FERRULE_KERNEL()
@@ -86,6 +90,6 @@ void linear(Matrix a, Matrix b, Partition<bf16, Rows, Columns> c) {
 
 // clang-format off
 VARIANT(128, 288, 1) VARIANT(128, 256, 1) VARIANT(256, 128, 1) VARIANT(128, 192, 1) VARIANT(128, 192, 4)
-VARIANT(128, 160, 1) VARIANT(128, 128, 1) VARIANT(128, 128, 2) VARIANT(128, 128, 3)
+VARIANT(128, 160, 1) VARIANT(128, 128, 1) VARIANT(128, 128, 2) VARIANT(128, 128, 4)
 VARIANT(64, 128, 1) VARIANT(64, 128, 2) VARIANT(64, 128, 4) VARIANT(64, 64, 1) VARIANT(64, 64, 6)
 VARIANT(16, 128, 1) VARIANT(16, 128, 2) VARIANT(16, 128, 4)

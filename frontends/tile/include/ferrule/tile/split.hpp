@@ -38,6 +38,7 @@ void begin_split(int parts, void* total) asm("ferrule.tile.split");
 void end_split(void* total) asm("ferrule.tile.joined");
 int number_part(int turn, int rank) asm("ferrule.tile.part");
 bool is_split_over_cluster() asm("ferrule.tile.is_split_over_cluster");
+__attribute__((const)) int block_of_part(int part) asm("ferrule.tile.block_of_part");
 char* exchange_buffer(int bytes) asm("ferrule.tile.exchange_buffer");
 void leave_unless_at_home() asm("ferrule.tile.leave");
 
@@ -68,7 +69,7 @@ template <int Parts, class Result, class Combine> Result combine_in_cluster(cons
   leave_unless_at_home();
 
   const auto read = [&](int part) {
-    const uint32_t theirs = address_in_block(shared_address(mine), part);
+    const uint32_t theirs = address_in_block(shared_address(mine), block_of_part(part));
     FERRULE_UNROLL for (int piece = 0; piece < pieces; ++piece) words[piece] =
         load_from_block(theirs + piece * threads * sizeof(Piece));
     Result result(own);
@@ -90,7 +91,9 @@ template <int Parts, class Compute, class Combine> auto split(Compute compute, C
   static_assert(Plain<Result>, "the result of a part must be tiles or plain data, which borrows nothing");
   // The checker refuses a result that borrows, whether or not this target sends it to another block.
   detail::shares<Result>();
-  static_assert(requires(Result part) { Result(combine(part, part)); }, "two parts must combine to the type of one; cast narrow integers to int first");
+  static_assert(
+      requires(Result part) { Result(combine(part, part)); },
+      "two parts must combine to the type of one; cast narrow integers to int first");
   if constexpr (Parts == 1) {
     return compute(Part<1>(0));
   } else {
