@@ -101,19 +101,15 @@ def variants(rounds: int, _: str) -> None:
 
 
 RELINK_EDITS = {
-    "layers.cu": ("layers.cuh", "float squares = 0;", "float squares = {};"),
+    "embed.cu": ("embed.cu", "= row[at];", "= float(row[at]) + {};"),
     "activate.cu": ("activate.cu", "tanhf(x / limit)", "tanhf(x / limit + {})"),
-    "rotary.simt.cpp": ("rotary.simt.cpp", "powf(base,", "powf(base + {},"),
+    "saxpy.simt.cpp": ("saxpy.simt.cpp", "(a * x", "((a + {}) * x"),
     "sgemm.simt.cpp": ("sgemm.simt.cpp", "= sum[r][j];", "= sum[r][j] + {};"),
-    "linear.tile.cpp": ("linear.tile.cpp", "gates) * sum", "gates) * (sum + {}.0F)"),
+    "rotary.tile.cpp": ("rotary.tile.cpp", "other * sine", "other * sine + {}"),
     "softplus.ptx": ("softplus.cu", "x > 20", "x > 20 + {}"),
     "mix.bc": ("mix.cu", "(b - a)", "(b - a + {})"),
-    "attention.py": ("attention.py", "mixed / total", "mixed / (total + {})"),
-    "elementwise.py": (
-        "elementwise.py",
-        "= v[token, head, lane]",
-        "= v[token, head, lane] if slot >= -{} else k[0, 0, 0]",
-    ),
+    "choose.py": ("choose.py", "words - 1", "words - {}"),
+    "cap.py": ("cap.py", "float32(2)", "float32(2 + {})"),
     "kernels.py": ("kernels.py", "0.5 * x", "0.5{} * x"),
 }
 """Ten inputs of every kind. For each: the file to edit, and a replacement that changes the code of its kernels."""
@@ -121,10 +117,10 @@ RELINK_EDITS = {
 
 def relink(rounds: int, architecture: str) -> None:
     """Each edit puts in a number that was never linked before, so the cache cannot have its result."""
-    for example in ("transformer", "five_languages", "simt"):
+    for example in ("llm", "five_languages", "simt"):
         shutil.copytree(EXAMPLES / example, "relink", dirs_exist_ok=True)
     originals = {source: Path("relink", source).read_text() for source, _, _ in RELINK_EDITS.values()}
-    inputs = " ".join(f"relink/{name}" for name in [*RELINK_EDITS, "app.contract", "block.contract"])
+    inputs = " ".join(f"relink/{name}" for name in [*RELINK_EDITS, "app.contract", "kernels.contract"])
     link = f"env FERRULE_CACHE=relink/cache ferrule link {inputs} --arch {architecture or 'sm_80'} -o relink/app.fer"
     numbers = itertools.count(1)
 
@@ -147,7 +143,7 @@ def relink(rounds: int, architecture: str) -> None:
     for name in RELINK_EDITS:
         edit(name)
     timers: dict[str, Timer] = {"ten inputs, with an empty cache": in_full}
-    timers["after touching one"] = partial(after, os.utime, "relink/elementwise.py")
+    timers["after touching one"] = partial(after, os.utime, "relink/choose.py")
     timers |= {f"after editing {name}": partial(after, edit, name) for name in RELINK_EDITS}
     samples = [[timer() for timer in timers.values()] for _ in range(rounds)]
     means = {"after editing one, on average": [statistics.mean(row[-len(RELINK_EDITS) :]) for row in samples]}
@@ -280,25 +276,25 @@ def simt(rounds: int, architecture: str) -> None:
     report({"a copy of as many bytes": samples["copy"], "saxpy, safe": samples["saxpy/safe"]})
 
 
-def tile(rounds: int, architecture: str) -> None:
-    sources = shlex.join(str(path) for path in sorted((EXAMPLES / "tile").glob("*.*")))
-    run(f"ferrule link {sources} --strict --arch {architecture} -o tile.fer")
-    for times in json.loads(run(f"{shlex.quote(sys.executable)} tile_peers.py {3 * rounds}")):
+def tiles(script: str, rounds: int, architecture: str) -> None:
+    sources = [
+        *sorted((EXAMPLES / "tile").glob("*.tile.cpp")),
+        EXAMPLES / "tile/gelu.py",
+        EXAMPLES / "llm/attention.tile.cpp",
+    ]
+    run(f"ferrule link {shlex.join(map(str, sources))} --strict --arch {architecture} -o tile.fer")
+    for times in json.loads(run(f"{shlex.quote(sys.executable)} {script} {3 * rounds}")):
         report(times)
 
 
-def decode(rounds: int, architecture: str) -> None:
-    shutil.copytree(EXAMPLES / "transformer", ".", dirs_exist_ok=True)
-    inputs = "block.contract layers.cu attention.py elementwise.py rotary.simt.cpp linear.tile.cpp"
-    run(f"ferrule link {inputs} --arch {architecture} -o kernels.fer --header kernels.hpp --object kernels.o")
-    prefix = shlex.quote(run("ferrule --prefix").strip())
-    run(f"nvcc -std=c++20 -O2 -I{prefix}/include decode_timer.cu kernels.o {prefix}/lib/libferrule.a -o decode_timer")
-    run(f"nvcc -arch={architecture} -O3 -cubin layers.cu")
-    for times in json.loads(run(f"{shlex.quote(sys.executable)} decode_peers.py {3 * rounds}")):
-        report(times)
+def llm(rounds: int, architecture: str) -> None:
+    shutil.copytree(EXAMPLES / "llm", ".", dirs_exist_ok=True)
+    inputs = "kernels.contract embed.cu choose.py layers.tile.cpp rotary.tile.cpp attention.tile.cpp"
+    run(f"ferrule link {inputs} --strict --arch {architecture} -o llm.fer")
+    print(run(f"{shlex.quote(sys.executable)} llm_peers.py {3 * rounds}"))
 
 
-GROUPS = {
+GROUPS: dict[str, Callable[[int, str], None]] = {
     "link": link_time,
     "growth": growth,
     "relink": relink,
@@ -312,8 +308,9 @@ GROUPS = {
     "ownership": ownership,
     "triton": triton,
     "simt": simt,
-    "tile": tile,
-    "decode": decode,
+    "tile": partial(tiles, "tile_peers.py"),
+    "shapes": partial(tiles, "shape_peers.py"),
+    "llm": llm,
 }
 NEED_NO_GPU = ("link", "growth", "relink", "variants", "cpu", "simt-compile", "guards-link")
 

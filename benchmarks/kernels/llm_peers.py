@@ -53,13 +53,14 @@ def compiled_step(reference: transformers.PreTrainedModel, prompt: list[int]) ->
     token = reference(torch.tensor([prompt]).cuda(), past_key_values=cache).logits[:, -1:].argmax(2)
     position = torch.tensor([[len(prompt)]]).cuda()
 
-    @torch.compile(mode="reduce-overhead", fullgraph=True)
     def choose(token: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
         logits: torch.Tensor = reference(token, position_ids=position, past_key_values=cache).logits
         return logits.argmax(2)
 
+    compiled = torch.compile(choose, mode="reduce-overhead", fullgraph=True)
+
     def step() -> None:
-        token.copy_(choose(token, position))
+        token.copy_(compiled(token, position))
         position.add_(1)
 
     return step
@@ -81,8 +82,8 @@ def peak_bandwidth() -> float:
     return float(2 * card.memory_clock_rate * 1e3 * card.memory_bus_width / 8)
 
 
-@torch.no_grad()
 def main() -> None:
+    torch.set_grad_enabled(False)
     rounds = min(int(sys.argv[1]), (CAPACITY - PROMPT) // STEPS - 1)
     torch.manual_seed(0)
     with torch.device("cuda"):
@@ -93,17 +94,13 @@ def main() -> None:
         ferrule.load("llm.fer"), Config.parse(reference.config.to_dict()), dict(reference.state_dict()), CAPACITY
     )
     prompt = torch.randint(reference.config.vocab_size, (PROMPT,)).tolist()
-    steps = {"Ferrule": ours.start(prompt)[1]}
-    if "--alone" not in sys.argv:
-        steps["transformers"] = compiled_step(reference, prompt)
+    compare_logits(reference, ours, prompt)
+    steps = {"Ferrule": ours.start(prompt)[1], "transformers": compiled_step(reference, prompt)}
     samples = [[seconds(step) for step in steps.values()] for _ in range(rounds + 1)][1:]
     weights = sum(weight.nbytes for weight in reference.parameters())
     for name, times in zip(steps, zip(*samples, strict=True), strict=True):
-        time = statistics.median(times)
-        print(
-            f"{name:14} {time * 1e3:.3f} ms a token, {weights / time / peak_bandwidth():.1%} of {peak_bandwidth() / 1e9:.0f} GB/s"
-        )
-    compare_logits(reference, ours, prompt)
+        time, peak = statistics.median(times), peak_bandwidth()
+        print(f"{name:14} {time * 1e3:.3f} ms a token, {weights / time / peak:.1%} of {peak / 1e9:.0f} GB/s")
 
 
 if __name__ == "__main__":

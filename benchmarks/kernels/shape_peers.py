@@ -4,7 +4,7 @@ import itertools
 import json
 import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -34,7 +34,7 @@ TOLERANCE = 6e-3
 @dataclass
 class Case:
     name: str
-    peers: dict[str, Launch]
+    peers: Mapping[str, Launch]
     ours: Launch
     result: torch.Tensor
     """What ours writes. The first peer returns the same."""
@@ -59,9 +59,11 @@ def fp8(app: ferrule.Module) -> Iterator[Case]:
     yield Case("fp8 8192x8192x8192", {"cuBLAS": peer}, partial(app.fp8_linear, a, b, 1.0, c), c)
 
 
-def attend(backend: SDPBackend, *arrays: torch.Tensor, is_causal: bool = False) -> torch.Tensor:
+def attend(
+    backend: SDPBackend, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, is_causal: bool = False
+) -> torch.Tensor:
     with sdpa_kernel(backend):
-        return functional.scaled_dot_product_attention(*arrays, is_causal=is_causal, enable_gqa=True)
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=is_causal, enable_gqa=True)
 
 
 def attention(app: ferrule.Module) -> Iterator[Case]:

@@ -5,11 +5,8 @@ import sys
 from collections.abc import Callable, Iterator
 
 import torch
-import triton
-import triton.language as tl
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from triton_kernels import add, softmax
+from triton_kernels import add
 
 import ferrule
 
@@ -18,16 +15,6 @@ Case = tuple[str, dict[str, Launch], torch.Tensor, float]
 """A name, the launches with ours last, what that one writes, and how far it may be from the first one's result."""
 
 SAMPLE_MILLISECONDS = 200
-WIDTH = 4096
-
-
-@triton.jit
-def rms_norm(x, weight, y, epsilon, WIDTH: tl.constexpr):
-    columns = tl.arange(0, WIDTH)
-    at = tl.program_id(0) * WIDTH + columns
-    row = tl.load(x + at).to(tl.float32)
-    scale = tl.rsqrt(tl.sum(row * row) / WIDTH + epsilon)
-    tl.store(y + at, (row * scale * tl.load(weight + columns).to(tl.float32)).to(tl.bfloat16))
 
 
 def normal(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
@@ -44,10 +31,6 @@ def streaming(app: ferrule.Module) -> Iterator[Case]:
     peers = by_warps(lambda warps: add[(len(x) // 1024,)](x, y, z, len(x), 1024, num_warps=warps))
     yield "add", {"PyTorch": lambda: torch.add(x, y, out=z), **peers, "tile": lambda: app.add(x, y, z)}, z, 0
 
-    a, b = x.view(-1, WIDTH), z.view(-1, WIDTH)
-    peers = by_warps(lambda warps: softmax[(len(a),)](a, b, WIDTH, WIDTH, num_warps=warps))
-    yield "softmax", {"PyTorch": lambda: torch.softmax(a, 1), **peers, "tile": lambda: app.softmax(a, b)}, b, 1e-5
-
     c, d = x.view(1 << 14, -1), z.view(1 << 14, -1)
     yield (
         "transpose",
@@ -55,14 +38,6 @@ def streaming(app: ferrule.Module) -> Iterator[Case]:
         d,
         0,
     )
-
-    rows, weight, normed = normal(1 << 17, WIDTH), normal(WIDTH), normal(1 << 17, WIDTH)
-    launches = {
-        "PyTorch": lambda: functional.rms_norm(rows, (WIDTH,), weight, 1e-6),
-        **by_warps(lambda warps: rms_norm[(len(rows),)](rows, weight, normed, 1e-6, WIDTH, num_warps=warps)),
-        "tile": lambda: app.rms_norm(rows, weight, 1e-6, normed),
-    }
-    yield "RMSNorm", launches, normed, 5e-3
 
 
 def products(app: ferrule.Module, size: int) -> Iterator[Case]:
@@ -73,21 +48,6 @@ def products(app: ferrule.Module, size: int) -> Iterator[Case]:
         "tile": lambda: app.gemm_gelu(a, b, c),
     }
     yield f"GEMM {size} and GELU", launches, c, 5e-3
-
-
-def attention(app: ferrule.Module, is_causal: bool) -> Iterator[Case]:
-    q, k, v, out = (normal(16, 16, 4096, 128) for _ in range(4))
-
-    def under(backend: SDPBackend) -> torch.Tensor:
-        with sdpa_kernel(backend):
-            return functional.scaled_dot_product_attention(q, k, v, is_causal=is_causal)
-
-    launches = {
-        "PyTorch's flash": lambda: under(SDPBackend.FLASH_ATTENTION),
-        "cuDNN": lambda: under(SDPBackend.CUDNN_ATTENTION),
-        "tile": lambda: (app.causal_attention if is_causal else app.attention)(q, k, v, out),
-    }
-    yield "causal " * is_causal + "attention", launches, out, 5e-3
 
 
 def nanoseconds(launch: Launch, count: int) -> float:
@@ -118,7 +78,7 @@ def measure(case: Case, rounds: int) -> dict[str, list[float]]:
 
 def main() -> None:
     app, rounds = ferrule.load("tile.fer"), int(sys.argv[1])
-    groups = [streaming(app), products(app, 4096), products(app, 8192), attention(app, False), attention(app, True)]
+    groups = [streaming(app), products(app, 4096), products(app, 8192)]
     print(json.dumps([measure(case, rounds) for group in groups for case in group]))
 
 

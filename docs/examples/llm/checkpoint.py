@@ -46,7 +46,7 @@ class Config:
             kv_heads=fields.get("num_key_value_heads") or heads,
             depth=fields.get("head_dim") or fields["hidden_size"] // heads,
             epsilon=fields["rms_norm_eps"],
-            context=min(fields["max_position_embeddings"], window or math.inf),
+            context=min(filter(None, (fields["max_position_embeddings"], window))),
             rope={"rope_theta": fields.get("rope_theta", 10_000), "rope_type": rope.get("type", "default"), **rope},
         )
         unsupported = {
