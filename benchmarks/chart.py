@@ -9,11 +9,10 @@ PAGE = Path(__file__).resolve().parents[1] / "docs/benchmarks.md"
 # A bar's label, its peer, and the start of its row. The figure is the row's last.
 BARS = [
     ("a filter, with its access proved", "nvcc", "with its access proved"),
-    ("attention, on tiles", "PyTorch's flash kernel", "attention | PyTorch"),
-    ("", "cuDNN", "| cuDNN"),
+    ("attention, on tiles", "cuDNN", "128 | "),
     ("GEMM 4096³, on tiles", "cuBLAS", "GEMM, 4096³"),
     ("the same, with a GELU from Numba", "cuBLAS, then PyTorch", "GEMM with a GELU"),
-    ("a transformer block, 2048 wide", "eager PyTorch", "width 2048"),
+    ("a language model's token", "torch.compile", "Ferrule"),
     ("64 calls a thread into PTX", "one nvcc source", "CUDA C++ calling PTX"),
     ("Triton's matmul, from a module", "Triton", "matmul, 4096³"),
     ("a launch from C++", "cuLaunchKernel", "C++, on a `Stream`"),

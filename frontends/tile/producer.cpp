@@ -55,12 +55,14 @@ using llvm::Instruction;
 using llvm::Value;
 using Blocks = llvm::SetVector<BasicBlock*>;
 
-/// Together they fill an SM's 64K registers.
-constexpr unsigned launch_registers = 168;
-constexpr unsigned producer_registers = 40;
-constexpr unsigned consumer_registers = 232;
-/// For each thread of two blocks.
-constexpr unsigned light_registers = 80;
+/// For each thread. A block keeps as many as it starts with.
+struct Registers {
+  unsigned at_launch;
+  unsigned of_producer;
+  unsigned of_consumer;
+};
+constexpr Registers with_one_block{168, 40, 232};
+constexpr Registers with_two_blocks{80, 32, 104};
 
 /// The launch's step that makes the requested tensor map. Nothing unless the array is a parameter of the kernel, and
 /// TMA supports the box.
@@ -238,6 +240,7 @@ llvm::Function& add_tensor_maps(llvm::Function& kernel, Boundary& boundary, bool
 
 void add_producer(llvm::Function& kernel, Boundary& boundary, const SharedMemory& memory, const Schedule& schedule) {
   llvm::IRBuilder<> ir(kernel.getContext());
+  const Registers& registers = schedule.is_light ? with_two_blocks : with_one_block;
   llvm::ValueToValueMapTy copies;
   llvm::Function& producer = *llvm::CloneFunction(&kernel, copies);
   slice_producer(producer, boundary);
@@ -265,12 +268,12 @@ void add_producer(llvm::Function& kernel, Boundary& boundary, const SharedMemory
   else
     ir.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {}, {ir.getInt32(0)});
   Instruction* other_role = emit_unless(ir, ir.CreateICmpULT(emit_warp_index(ir), ir.getInt32(threads / 32)));
-  if (!schedule.is_light) emit_ptx(ir, concat("setmaxnreg.inc.sync.aligned.u32 ", consumer_registers, ';'));
+  if (schedule.moves_registers) emit_ptx(ir, concat("setmaxnreg.inc.sync.aligned.u32 ", registers.of_consumer, ';'));
   if (schedule.overlaps_launches) emit_wait_for_previous_kernel(ir, schedule);
 
   ir.SetInsertPoint(other_role);
   ir.SetCurrentDebugLocation(line);
-  if (!schedule.is_light) emit_ptx(ir, concat("setmaxnreg.dec.sync.aligned.u32 ", producer_registers, ';'));
+  if (schedule.moves_registers) emit_ptx(ir, concat("setmaxnreg.dec.sync.aligned.u32 ", registers.of_producer, ';'));
   CallInst* call = ir.CreateCall(&producer, llvm::to_vector_of<Value*>(llvm::make_pointer_range(kernel.args())));
   ir.CreateRetVoid();
   other_role->eraseFromParent();
@@ -279,7 +282,7 @@ void add_producer(llvm::Function& kernel, Boundary& boundary, const SharedMemory
   producer.eraseFromParent();
 
   boundary.contract.block = {Expression::constant(threads + producer_threads)};
-  kernel.addFnAttr("nvvm.maxnreg", std::to_string(schedule.is_light ? light_registers : launch_registers));
+  kernel.addFnAttr("nvvm.maxnreg", std::to_string(registers.at_launch));
 }
 
 } // namespace ferrule::tile

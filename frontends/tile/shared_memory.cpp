@@ -36,6 +36,8 @@ constexpr std::uint64_t max_producer_stages = 8;
 /// What each of two blocks may have on an H100's SM, and how many sums a thread can then keep in registers.
 constexpr std::uint64_t half_of_sm = 113 << 10;
 constexpr std::uint64_t max_light_sums = 16;
+/// With the registers that the producer can spare.
+constexpr std::uint64_t max_interleaved_sums = 64;
 constexpr std::uint64_t min_light_stages = 3;
 /// A function's memory is static, and adds to its caller's.
 constexpr std::uint64_t max_function_bytes = 48 << 10;
@@ -105,10 +107,15 @@ void SharedMemory::plan(llvm::Function& function, Boundary& boundary, Architectu
   // In the order of what each is worth.
   deepen(false, 2);
   if (!is_kernel(function)) return;
-  if (has_producer && largest_request(function, marker::product) <= max_light_sums) {
+  const std::vector<CallInst*> products = simt::find_calls(function, marker::product);
+  std::uint64_t sums = 0;
+  for (const CallInst* product : products) sums += constant_operand(*product, 0);
+  // Between two products the threads compute, and then two more warpgroups keep the tensor cores busy.
+  if (has_producer && sums <= (products.size() > 1 ? max_interleaved_sums : max_light_sums)) {
     deepen(false, min_light_stages);
     schedule.is_light = lay_out() <= half_of_sm;
     if (schedule.is_light) limit = half_of_sm;
+    schedule.moves_registers = !schedule.is_light || sums > max_light_sums;
   }
   // A block that runs one program has nothing to do while its stores are under way.
   if (has_producer && schedule.parts == 1 && !schedule.is_light)

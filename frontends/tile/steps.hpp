@@ -19,6 +19,8 @@ struct Schedule {
   bool has_producer = false;
   /// Two of its blocks fit an SM.
   bool is_light = false;
+  /// The producer gives some of its registers to the other warpgroups.
+  bool moves_registers = true;
   /// How many blocks run each program, and whether its warps go on in different ones after the split.
   unsigned parts = 1;
   bool spreads_warps = false;

@@ -8,9 +8,9 @@ using Heads = Tensor<bf16, 4>;
 template <int Depth> using Output = Partition<bf16, 1, 1, queries, Depth>;
 
 template <bool IsCausal, int Depth> void attend(Heads q, Heads k, Heads v, Output<Depth> out) {
-  constexpr int keys = Depth == 64 && !IsCausal ? 256 : 128;
-  // Where registers allow, the values come a step late, so that their product runs during the next step's softmax.
-  constexpr int delay = keys == 128 ? keys : 0;
+  constexpr int keys = Depth == 128 ? 128 : IsCausal ? 64 : 256;
+  // With deep heads the values come a step late, so that their product runs during the next step's softmax.
+  constexpr int delay = Depth == 128 ? keys : 0;
   // 1 / sqrt(Depth), for powers of two in place of e.
   constexpr float scale = (Depth == 64 ? 0.125F : 0.08838834764F) * 1.44269504089F;
   const Index batch = program_index<0>();
@@ -23,7 +23,6 @@ template <bool IsCausal, int Depth> void attend(Heads q, Heads k, Heads v, Outpu
   auto total = zeros<float, queries, 1>();
   auto weights = zeros<bf16, queries, keys>();
   auto result = zeros<float, queries, Depth>();
-
   for (const Prefetched query(q, out); auto [key, value] : steps.until(end + delay)) {
     if (delay != 0 && key.row() >= end) {
       result = mma(weights, value, result);
@@ -32,10 +31,8 @@ template <bool IsCausal, int Depth> void attend(Heads q, Heads k, Heads v, Outpu
     auto scores = mma(query, transpose(key));
     if (delay != 0) result = mma(weights, value, result);
     if (key.row() + keys > (IsCausal ? min(out.row(), end) : end)) {
-      const auto place = index_on<1>(scores);
-      auto is_seen = place < int(end - key.row());
-      if (IsCausal) is_seen &= place <= index_on<0>(scores) + int(out.row() - key.row());
-      scores = select(is_seen, scores, -INFINITY);
+      const auto own = index_on<0>(scores) + int(IsCausal ? out.row() - key.row() : keys);
+      scores = select(index_on<1>(scores) <= min(own, int(end - key.row() - 1)), scores, -INFINITY);
     }
     // Any shift that keeps the powers small will do, so it seldom has to change.
     const auto most = max<1>(scores) * scale;
