@@ -10,7 +10,9 @@ EXAMPLES = Path(__file__).parents[2] / "docs/examples/tile"
 
 def as_foreign(bench, example, architecture):
     """The PTX without the notes that vouch for it, and its contract for contiguous, aligned arrays."""
-    bench.ferrule(f"compile {EXAMPLES / example}.tile.cpp --arch {architecture} -o unit.ptx")
+    text, has_variants, _ = (EXAMPLES / f"{example}.tile.cpp").read_text().partition("FOR_EACH_WIDTH(")
+    source = bench.write("one.tile.cpp", text + "VARIANT(float, 4096)" * bool(has_variants))
+    bench.ferrule(f"compile {source} -I {EXAMPLES} --arch {architecture} -o unit.ptx")
     bench.link("unit.ptx", f"--arch {architecture}")
     contract = bench.bodies()[example]["contract"]
     for extents, strides in re.findall(r"\[([^\]]*)\] strides \[([^\]]*)\]", contract):
