@@ -1,4 +1,4 @@
-"""Fails unless examples/llm gives the greedy tokens that transformers gives, for a real checkpoint on the CPU device."""
+"""Fails unless examples/llm gives the greedy tokens that transformers gives, for a checkpoint on the CPU device."""
 
 import sys
 

@@ -116,7 +116,8 @@ void fold_cluster_size(llvm::Function& function, const Contract* kernel, Archite
     throw Error(kernel->location, concat("a kernel with a cluster needs sm_90 or later, and not ",
                                          to_string(architecture), "; link it with --arch sm_90"));
   if (const auto grid = size > 1 ? constant_shape(kernel->grid) : std::nullopt; grid && (*grid)[0] % size != 0)
-    throw Error(kernel->location, concat("a grid of ", to_string((*grid)[0]), " blocks is no whole number of clusters of ", to_string(size)));
+    throw Error(kernel->location, concat("a grid of ", to_string((*grid)[0]),
+                                         " blocks is no whole number of clusters of ", to_string(size)));
   if (size > 1) function.addFnAttr(cluster_attribute, to_string(size));
   for (const llvm::StringRef name : {marker::cluster_size, marker::cluster_index, marker::sync_cluster})
     if (const std::vector<CallInst*> uses = find_calls(function, name); !uses.empty() && size <= 1)
@@ -134,7 +135,8 @@ void check_cluster_phases(llvm::Function& kernel, llvm::ArrayRef<PhasedAccess> a
   check_barriers(kernel, barriers);
   for (const PhasedAccess& access : accesses)
     if (access.phase == Phase::Unowned && !barriers.empty())
-      throw Error(location_of(*access.instruction), "span() and copy_async() cannot be proved in a kernel that has sync_cluster()");
+      throw Error(location_of(*access.instruction),
+                  "span() and copy_async() cannot be proved in a kernel that has sync_cluster()");
   const auto check_interval = [&](const Instruction& start, bool is_first) {
     const llvm::DenseSet<const Instruction*> interval = find_interval(start);
     for (const PhasedAccess& remote : accesses) {

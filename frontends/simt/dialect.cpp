@@ -10,7 +10,8 @@ namespace ferrule::simt {
 Group Dialect::group_of(const llvm::Instruction& instruction) const {
   // A block's vote would not keep a cluster together.
   const auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction);
-  if (is_import(instruction) || (call != nullptr && call->getCalledOperand()->getName() == marker::sync_cluster)) return Group::Unknown;
+  if (is_import(instruction) || (call != nullptr && call->getCalledOperand()->getName() == marker::sync_cluster))
+    return Group::Unknown;
   const auto* intrinsic = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
   if (intrinsic == nullptr || !intrinsic->getCalledFunction()->isConvergent()) return Group::Thread;
   // An unsafe block may name a part of the block, or of the warp.

@@ -5,10 +5,10 @@
 #include "frontends/ir/target.hpp"
 #include "frontends/ptx/frontend.hpp"
 #include "frontends/ptx/tokens.hpp"
-#include "linker/emit/proxy_fences.hpp"
 #include "linker/emit/wgmma_operands.hpp"
 #include "linker/emit/wgmma_waits.hpp"
 #include "linker/optimiser/wrapping_indices.hpp"
+#include "linker/program/proxy_fences.hpp"
 
 #include <llvm/Analysis/TargetLibraryInfo.h>
 #include <llvm/IR/LegacyPassManager.h>

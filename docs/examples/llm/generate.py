@@ -29,9 +29,8 @@ def as_chat(folder: Path, prompt: str) -> str | None:
     }
     jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
     messages = [{"role": "user", "content": prompt}]
-    return jinja.from_string(template).render(
-        messages=messages, add_generation_prompt=True, strftime_now=datetime.now().strftime, **tokens
-    )
+    render = jinja.from_string(template).render
+    return str(render(messages=messages, add_generation_prompt=True, strftime_now=datetime.now().strftime, **tokens))
 
 
 def end_tokens(folder: Path) -> set[int]:

@@ -89,7 +89,8 @@ public:
   template <Index N, int Rank, Right Rights>
   void copy_async(const Index (&to)[rank], View<T, Rank, Rights> source, const Index (&from)[Rank]) const {
     constexpr size_t bytes = sizeof(T) * N;
-    static_assert(detail::Scalar<T> && (bytes == 4 || bytes == 8 || bytes == 16), "an asynchronous copy moves 4, 8 or 16 bytes of numbers");
+    static_assert(detail::Scalar<T> && (bytes == 4 || bytes == 8 || bytes == 16),
+                  "an asynchronous copy moves 4, 8 or 16 bytes of numbers");
     const auto target = span();
     detail::spread_indices(to, [&](auto... there) {
       detail::spread_indices(from, [&](auto... here) {

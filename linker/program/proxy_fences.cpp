@@ -8,7 +8,7 @@
 // most kernels lack. The proofs take the order for granted, so we add that fence: before each arrival or bulk copy that
 // a load from shared memory can reach with no fence or block barrier on the way. Kernels that read their stages only
 // through wgmma get none.
-#include "linker/emit/proxy_fences.hpp"
+#include "linker/program/proxy_fences.hpp"
 
 #include "frontends/ir/assembly.hpp"
 #include "frontends/ir/effects.hpp"
