@@ -71,6 +71,8 @@ struct RecipeStep {
     TensorMap,
     /// A bare CUtensorMap. A launch is refused if the array can have none.
     Descriptor,
+    /// A struct that is zeros but for its `members`. The linker makes each of those a parameter, so no module has this.
+    Struct,
   };
   Kind kind = Kind::Argument;
   /// The parameter's Name for an Argument, a Field, a TensorMap or a Descriptor.
@@ -80,6 +82,9 @@ struct RecipeStep {
   /// Extents on the last axes, and the bytes over which its rows are swizzled.
   std::vector<std::uint64_t> box;
   std::uint64_t swizzle = 0;
+  std::vector<RecipeStep> members;
+  /// Of a member: the path of its field, as in `shape.dims[0]`, or its offset in decimal.
+  std::string field;
 
   bool is_map() const { return kind == Kind::TensorMap || kind == Kind::Descriptor; }
 };

@@ -467,34 +467,70 @@ private:
 
   Recipe parse_recipe_steps() {
     if (tokens_.at(Kind::LineEnd) || tokens_.at(Kind::End)) return {};
-    return parse_list([&]() -> RecipeStep {
-      operators_ = 0;
-      if (!tokens_.at("(", 1)) return {.value = parse_name()};
-      RecipeStep step{.kind = RecipeStep::Kind::Computed};
-      if (tokens_.accept("field")) {
-        step.kind = RecipeStep::Kind::Field;
-      } else if (tokens_.accept("scratch")) {
-        step.kind = RecipeStep::Kind::Scratch;
-        step.type = Type::pointer_to({});
-      } else if (tokens_.accept("tensor_map")) {
-        step.kind = RecipeStep::Kind::TensorMap;
-      } else if (tokens_.accept("descriptor")) {
-        step.kind = RecipeStep::Kind::Descriptor;
+    return parse_list([&] { return tokens_.at("{") ? parse_struct_step() : parse_step(); });
+  }
+
+  RecipeStep parse_struct_step() {
+    RecipeStep step{.kind = RecipeStep::Kind::Struct, .value = {.location = tokens_.take().location}};
+    if (!tokens_.at("}")) step.members = parse_list([&] { return parse_member(); });
+    tokens_.expect("}");
+    return step;
+  }
+
+  /// `x` is short for `x: x`.
+  RecipeStep parse_member() {
+    const bool is_short = tokens_.at(",", 1) || tokens_.at("}", 1);
+    std::string field = tokens_.peek().text;
+    if (!is_short) {
+      field = tokens_.at(Kind::Number) ? to_string(tokens_.take().value) : parse_field_path();
+      tokens_.expect(":");
+    }
+    RecipeStep member = parse_step();
+    member.field = std::move(field);
+    return member;
+  }
+
+  std::string parse_field_path() {
+    std::string path = tokens_.expect(Kind::Word, "a field's name or offset").text;
+    for (;;) {
+      if (tokens_.accept(".")) {
+        path += '.' + tokens_.expect(Kind::Word, "a field's name").text;
+      } else if (tokens_.accept("[")) {
+        path += concat('[', to_string(tokens_.expect(Kind::Number, "an index").value), ']');
+        tokens_.expect("]");
       } else {
-        step.type = parse_type();
+        return path;
       }
-      tokens_.expect("(");
-      const auto next_number = [&](const char* what) {
-        tokens_.expect(",");
-        return static_cast<std::uint64_t>(tokens_.expect(Kind::Number, what).value);
-      };
-      step.value = step.is_map() || step.kind == RecipeStep::Kind::Field ? parse_name() : parse_expression();
-      if (step.kind == RecipeStep::Kind::Field) step.offset = next_number("an offset in bytes");
-      if (step.kind == RecipeStep::Kind::Descriptor) step.swizzle = next_number("a swizzle in bytes");
-      while (step.is_map() && tokens_.at(",")) step.box.push_back(next_number("an extent of the box"));
-      tokens_.expect(")");
-      return step;
-    });
+    }
+  }
+
+  RecipeStep parse_step() {
+    operators_ = 0;
+    if (!tokens_.at("(", 1)) return {.value = parse_name()};
+    RecipeStep step{.kind = RecipeStep::Kind::Computed};
+    if (tokens_.accept("field")) {
+      step.kind = RecipeStep::Kind::Field;
+    } else if (tokens_.accept("scratch")) {
+      step.kind = RecipeStep::Kind::Scratch;
+      step.type = Type::pointer_to({});
+    } else if (tokens_.accept("tensor_map")) {
+      step.kind = RecipeStep::Kind::TensorMap;
+    } else if (tokens_.accept("descriptor")) {
+      step.kind = RecipeStep::Kind::Descriptor;
+    } else {
+      step.type = parse_type();
+    }
+    tokens_.expect("(");
+    const auto next_number = [&](const char* what) {
+      tokens_.expect(",");
+      return static_cast<std::uint64_t>(tokens_.expect(Kind::Number, what).value);
+    };
+    step.value = step.is_map() || step.kind == RecipeStep::Kind::Field ? parse_name() : parse_expression();
+    if (step.kind == RecipeStep::Kind::Field) step.offset = next_number("an offset in bytes");
+    if (step.kind == RecipeStep::Kind::Descriptor) step.swizzle = next_number("a swizzle in bytes");
+    while (step.is_map() && tokens_.at(",")) step.box.push_back(next_number("an extent of the box"));
+    tokens_.expect(")");
+    return step;
   }
 
   std::set<std::string> own_structs_;

@@ -145,6 +145,12 @@ std::string to_string(const Recipe& recipe) {
     case RecipeStep::Kind::TensorMap: return concat("tensor_map(", step.value.name, ", ", join(step.box, ", "), ')');
     case RecipeStep::Kind::Descriptor:
       return concat("descriptor(", step.value.name, ", ", step.swizzle, ", ", join(step.box, ", "), ')');
+    case RecipeStep::Kind::Struct:
+      return concat(
+          '{',
+          join(step.members, ", ",
+               [](const RecipeStep& member) { return concat(member.field, ": ", to_string(Recipe{member})); }),
+          '}');
     case RecipeStep::Kind::Computed: break;
     }
     return concat(TypeSpeller().spell(step.type), '(', to_string(step.value), ')');

@@ -280,6 +280,14 @@ private:
       return resolve_size(step.value, "the size of scratch memory");
     case RecipeStep::Kind::TensorMap:
     case RecipeStep::Kind::Descriptor: return resolve_tensor_map(step);
+    case RecipeStep::Kind::Struct:
+      if (!contract_.is_kernel()) throw Error(location, "only a kernel's recipe can fill a struct");
+      for (RecipeStep& member : step.members) {
+        resolve_step(member);
+        if (member.type.is_aggregate() || member.is_map())
+          throw Error(member.value.location, "a struct is filled with numbers and addresses only");
+      }
+      return;
     }
   }
 

@@ -42,6 +42,7 @@ public:
                                   options.compile_commands},
         cache_limit(sources.cache), contracts(read_contract_files(options.inputs)), toolkit(Toolkit::find()) {
     sources.wants_drafts = wants_drafts;
+    sources.interpreters = options.interpreters;
     for (const std::string& path : options.inputs)
       if (is_tuning_file(path)) llvm::append_range(tuning, parse_tuning(read_text_file(path), path));
     check_architectures();

@@ -56,9 +56,9 @@ std::string encode_outline(const ContractFiles& files) {
 
 std::string make_key(const InputTask& task, const InputSettings& settings) {
   // All are named, so that a new option cannot be left out by mistake.
-  const auto& [include_folders, definitions, cache, nvcc_flags, compile_commands, prefers_nvcc, wants_drafts] =
-      settings.sources;
-  const std::string flags = is_python_input(task.path) ? identify_python(task.path)
+  const auto& [include_folders, definitions, cache, nvcc_flags, compile_commands, prefers_nvcc, wants_drafts,
+               interpreters] = settings.sources;
+  const std::string flags = is_python_input(task.path) ? identify_python(task.path, settings.sources)
                                                        : encode(include_folders, definitions, nvcc_flags,
                                                                 compile_commands, prefers_nvcc, wants_drafts);
   const bool uses_outline = find_frontend(task.path).contract_use == ContractUse::Outline;

@@ -26,6 +26,7 @@ Pipeline make_pipeline() {
       {"fit safe calls", fit_safe_calls},
       {"mark safe code", mark_safe_code},
       {"check references", check_references},
+      {"open struct parameters", open_struct_parameters},
       {"match signatures", match_signatures},
       {"check variants", check_variants},
       {"check launch shapes", check_launch_shapes},

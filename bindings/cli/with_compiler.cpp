@@ -66,6 +66,12 @@ LinkOptions options_from(const CommandLine& line, bool for_several) {
   options.nvcc_flags = line.foreign_flags();
   if (line.has("--use_fast_math")) options.nvcc_flags.emplace_back("--use_fast_math");
   options.compile_commands = line.one("--compile-commands").value_or("");
+  for (const std::string& choice : line.all("--python")) {
+    const std::string input = choice.substr(0, choice.rfind('='));
+    if (input == choice || std::ranges::count(line.operands(), input) == 0)
+      throw EnvironmentError("--python takes INPUT=PROGRAM, for one of the inputs, but is given " + quote(choice));
+    options.interpreters[input] = choice.substr(input.size() + 1);
+  }
   if (const auto standard = line.one("--std")) options.nvcc_flags.push_back("--std=" + *standard);
   // They are also parsed here, so that a wrong value is refused even if no input is CUDA C++.
   CudaOptions().read(options.nvcc_flags);
@@ -254,6 +260,7 @@ std::vector<Flag> source_flags() {
           {"-D", "NAME[=VALUE]", "define a C++ macro"},
           {"--std", "c++NN", "the standard of CUDA C++ inputs; by default c++20"},
           {"--compile-commands", "PATH", "take a .cu file's flags from here, not from the nearest one; or 'none'"},
+          {"--python", "INPUT=PROGRAM", "compile this Python input under an interpreter of its own"},
           {"--use_fast_math", "", "as in nvcc. So are -U, -include, -isystem, -ftz, -maxrregcount and its other flags"},
           {"--no-cache", "", "neither read nor write the cache"},
           {"--json-diagnostics", "", "write each error and warning as one line of JSON"},

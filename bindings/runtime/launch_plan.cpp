@@ -40,6 +40,8 @@ LaunchPlan::LaunchPlan(const Body& body, std::string_view ptx)
     arrays.push_back(slot);
   }
   slots.resize(slots.size() + contract.bound_names.size(), {.type = &scalar_type(Scalar::I64)});
+  if (std::ranges::count(recipe, RecipeStep::Kind::Struct, &RecipeStep::kind) != 0)
+    throw Error("the module is damaged: a recipe fills a struct");
   scratch_count = std::ranges::count(recipe, RecipeStep::Kind::Scratch, &RecipeStep::kind);
   tensor_map_count = std::ranges::count_if(recipe, &RecipeStep::is_map);
   find_descriptor_outputs(ptx);

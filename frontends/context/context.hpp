@@ -20,6 +20,8 @@ struct SourceOptions {
   bool prefers_nvcc = false;
   /// Reads the launches in CUDA C++ host code, for Symbol::draft.
   bool wants_drafts = false;
+  /// By input, for the Python ones that name their own.
+  std::map<std::string, std::string> interpreters;
 };
 
 /// What the `.contract` files say.

@@ -40,6 +40,31 @@ std::vector<const Expression*> facts_of(const Contract& contract) {
   return facts;
 }
 
+/// A number that it is a multiple of at every launch.
+std::int64_t divisor_of(const Expression& size, const Contract& contract) {
+  constexpr Integer most = 1 << 20;
+  Integer divisor = evaluate(size).value_or(1);
+  if (size.op == Operator::Multiply)
+    divisor = Integer{divisor_of(size.operands[0], contract)} * divisor_of(size.operands[1], contract);
+  for (const Expression* fact : facts_of(contract))
+    if (const auto& sides = fact->operands; fact->op == Operator::Equal && sides[0].op == Operator::Remainder &&
+                                            evaluate(sides[1]) == 0 &&
+                                            to_string(sides[0].operands[0]) == to_string(size))
+      divisor = std::max(divisor, evaluate(sides[0].operands[1]).value_or(1));
+  return divisor >= 1 && divisor <= most ? static_cast<std::int64_t>(divisor) : 1;
+}
+
+/// Each as its value, or null, and a divisor.
+json::Array describe(const std::vector<Size>& sizes, const Contract& contract) {
+  json::Array described;
+  for (const Size& size : sizes) {
+    const std::optional<Integer> value = size ? evaluate(*size) : std::nullopt;
+    described.push_back(json::Array{value ? json::Value(static_cast<std::int64_t>(*value)) : nullptr,
+                                    size ? divisor_of(*size, contract) : 1});
+  }
+  return described;
+}
+
 json::Object describe(const Contract& contract, std::size_t slot) {
   const Parameter& parameter = contract.parameters[slot];
   const auto is_known = [&](auto says) {
@@ -57,6 +82,9 @@ json::Object describe(const Contract& contract, std::size_t slot) {
         json::Object{{"rank", array->extents.size()},
                      {"dense", array->strides.empty()},
                      {"shape_known", llvm::all_of(array->extents, known) && llvm::all_of(array->strides, known)},
+                     {"extents", describe(array->extents, contract)},
+                     {"strides", describe(array->strides, contract)},
+                     {"alignment", static_cast<std::int64_t>(parameter.alignment())},
                      {"read_only", array->access == Access::Read},
                      {"absent", is_settled(contract, presence_of(contract, slot)) == false}};
   }

@@ -1,8 +1,8 @@
-// Triton and Numba bring their own LLVM, and the user's file may do anything, so ferrule_producer compiles it in a
-// process of its own. That process sends one message at a time, named by its "kind":
+// Python's kernel languages bring their own compilers, and the user's file may do anything, so ferrule_producer
+// compiles it in a process of its own. That process sends one message at a time, named by its "kind":
 //
 //   contract    the text of a decorator or a declaration; answered with what it declares
-//   functions   the file's Triton and Numba functions; answered with each variant that is to be compiled
+//   functions   the file's kernels and device functions; answered with each variant that is to be compiled
 //   cores       how many cores it could use now; answered with how many it may use
 //   unit        the PTX of one body, with its recipe and launch shape. A variant may have a second body, its fallback
 //   error       a refusal
@@ -24,6 +24,7 @@
 #include <llvm/ADT/ScopeExit.h>
 #include <llvm/Support/Errno.h>
 #include <llvm/Support/FileSystem.h>
+#include <llvm/Support/Program.h>
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -61,6 +62,16 @@ std::vector<Contract> split_by_presence(const Contract& contract) {
       for (const bool holds : {true, false}) variants.push_back(restrict_to(whole, present, holds));
   }
   return variants;
+}
+
+std::string interpreter_for(const std::string& path, const SourceOptions& options) {
+  const auto own = options.interpreters.find(path);
+  if (own == options.interpreters.end()) return find_python();
+  const llvm::ErrorOr<std::string> found = llvm::sys::findProgramByName(own->second);
+  if (!found || !llvm::sys::fs::can_execute(*found))
+    throw EnvironmentError(
+        concat("the interpreter of ", quote(path), " is ", quote(own->second), ", which is not a program"));
+  return *found;
 }
 
 class PythonReader {
@@ -184,9 +195,12 @@ private:
       if (recipes != nullptr && recipes->get(symbol_name) != nullptr)
         contract.recipe = parse_recipe(text_of(*recipes, symbol_name), contract);
       if (symbol_name != name) continue;
-      if (const auto threads = message.getInteger("threads"); threads && contract.block.empty())
-        contract.block = {Expression::constant(*threads)};
-      if (const auto bytes = message.getInteger("shared")) set_shared(contract, *bytes);
+      for (const auto& [key, sizes] : {std::pair("block", &contract.block), {"grid", &contract.grid}})
+        for (const std::string& size : sizes->empty() ? texts_of(message, key) : std::vector<std::string>())
+          sizes->push_back(parse_expression(size, contract));
+      for (const std::string& condition : texts_of(message, "requirements"))
+        contract.requirements.push_back(parse_expression(condition, contract));
+      if (const auto bytes = message.getInteger("shared")) set_shared(contract, *bytes, symbol.language);
       if (const json::Object* tuning = message.getObject("tuning"))
         for (const std::string_view option : tuning_options)
           if (const auto value = tuning->getInteger(option)) record_tuning(contract, option, *value);
@@ -194,9 +208,9 @@ private:
     units_.push_back(std::move(unit));
   }
 
-  static void set_shared(Contract& contract, std::int64_t bytes) {
+  static void set_shared(Contract& contract, std::int64_t bytes, const std::string& language) {
     if (contract.shared && evaluate(*contract.shared).value_or(-1) < bytes)
-      throw Error(contract.shared->location, concat("Triton needs ", bytes, " bytes of shared memory for ",
+      throw Error(contract.shared->location, concat(language, " needs ", bytes, " bytes of shared memory for ",
                                                     quote(contract.name), "; leave 'shared' out, and it is filled in"));
     if (!contract.shared && bytes != 0) contract.shared = Expression::constant(bytes);
   }
@@ -211,7 +225,7 @@ private:
   const std::string& path_;
   FrontendContext& context_;
   PythonLog& log_;
-  std::string python_ = find_python();
+  std::string python_ = interpreter_for(path_, context_.options);
   std::chrono::nanoseconds start_ = file_clock();
   SpareCores spare_cores_;
   ChildProcess producer_;
@@ -243,7 +257,7 @@ std::vector<Unit> read_python(const std::string& path, FrontendContext& context,
   return PythonReader(path, context, log, output).run();
 }
 
-std::string identify_python(const std::string& path) {
+std::string identify_python(const std::string& path, const SourceOptions& options) {
   std::set<std::string> variables;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const auto [name, value] = llvm::StringRef(*entry).split('=');
@@ -257,7 +271,7 @@ std::string identify_python(const std::string& path) {
       variables.insert(*entry);
     }
   }
-  return concat(find_python(), '\0', join(variables, std::string_view("\0", 1)));
+  return concat(interpreter_for(path, options), '\0', join(variables, std::string_view("\0", 1)));
 }
 
 } // namespace ferrule

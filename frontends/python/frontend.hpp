@@ -23,6 +23,6 @@ struct PythonLog {
 std::vector<Unit> read_python(const std::string& path, FrontendContext& context, PythonLog& log);
 
 /// For a cache key: the interpreter, and the environment variables that it would get.
-std::string identify_python(const std::string& path);
+std::string identify_python(const std::string& path, const SourceOptions& options);
 
 } // namespace ferrule

@@ -225,7 +225,7 @@ def test_live_kernels_keep_their_closures(bench):
     )
     printed = bench.shell(f"{sys.executable} main.py").stdout
     assert printed.split()[:2] == ["3.0", "9.0"]
-    assert "two of the functions are called 'twice'" in printed and "no Triton or Numba function" in printed
+    assert "two of the functions are called 'twice'" in printed and "no kernel or device function" in printed
     assert re.search("'twice'.*defin", printed)
 
 

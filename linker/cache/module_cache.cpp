@@ -19,10 +19,10 @@ namespace {
 
 std::string make_key(const LinkOptions& options, const Toolkit& toolkit, std::string_view compiled_inputs) {
   // All are named, so that a new option cannot be left out by mistake.
-  const auto& [inputs, architectures, include_folders, definitions, strict, nvcc_flags, compile_commands, uses_cache,
-               guards, progress, print_after, prints_after_all, query_folder] = options;
+  const auto& [inputs, architectures, include_folders, definitions, strict, nvcc_flags, compile_commands, interpreters,
+               uses_cache, guards, progress, print_after, prints_after_all, query_folder] = options;
   return encode("module", identify_tools(toolkit), identify_environment(), inputs, architectures, include_folders,
-                definitions, strict, nvcc_flags, compile_commands, guards, compiled_inputs);
+                definitions, strict, nvcc_flags, compile_commands, interpreters, guards, compiled_inputs);
 }
 
 std::optional<Module> find(const CacheEntry& entry, LinkReport& report) {

@@ -16,9 +16,10 @@ struct LinkOptions {
   std::vector<std::string> definitions;
   /// Makes every `trusted` verdict an error.
   bool strict = false;
-  /// These two apply to CUDA C++ inputs. SourceOptions describes them.
+  /// SourceOptions describes these three.
   std::vector<std::string> nvcc_flags;
   std::string compile_commands;
+  std::map<std::string, std::string> interpreters;
   /// Whether compiled inputs, proofs and images are looked up in the cache, and added to it.
   bool uses_cache = true;
   /// Defends each access of foreign code that is not proved, by limits on the launch or by a check in the kernel.

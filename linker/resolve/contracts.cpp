@@ -17,6 +17,7 @@ namespace {
 /// Whether `complete` says all that `plain` does, adding only what a producer fills in or the linker infers.
 bool completes(const Contract& complete, Contract plain) {
   if (plain.block.empty()) plain.block = complete.block;
+  if (plain.grid.empty() && complete.recipe && !plain.recipe) plain.grid = complete.grid;
   for (auto&& [ours, theirs] : llvm::zip(plain.parameters, complete.parameters))
     if (ours.array && !ours.array->access && theirs.array) ours.array->access = theirs.array->access;
   plain.source = complete.source;
@@ -55,10 +56,11 @@ bool is_spelling_of(llvm::StringRef wanted, const std::string& symbol) {
 bool fits_signature(const Contract& contract, const LinkedFunction& function) {
   const auto& physical = function.views.front().symbol->signature.parameters;
   return function.is_kernel == contract.is_kernel() &&
-         std::ranges::equal(contract.effective_recipe(), physical,
-                            [](const RecipeStep& step, const Signature::Entry& entry) {
-                              return !find_mismatch(step.type, entry.type, Widening::To32Bits);
-                            });
+         std::ranges::equal(
+             contract.effective_recipe(), physical, [](const RecipeStep& step, const Signature::Entry& entry) {
+               return step.kind == RecipeStep::Kind::Struct ? entry.type.is_aggregate()
+                                                            : !find_mismatch(step.type, entry.type, Widening::To32Bits);
+             });
 }
 
 class ContractPlacer {

@@ -2,7 +2,7 @@
 #include "abi/support/text.hpp"
 #include "frontends/binary/stubs.hpp"
 #include "frontends/ir/lines.hpp"
-#include "linker/emit/proxy_fences.hpp"
+#include "linker/program/proxy_fences.hpp"
 #include "linker/resolve/passes.hpp"
 
 #include <llvm/IR/Instruction.h>

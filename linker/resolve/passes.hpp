@@ -44,6 +44,10 @@ void mark_safe_code(Program& program);
 void check_references(Program& program);
 void choose_untouched_units(Program& program);
 
+// struct_parameters.cpp
+/// Gives a kernel a parameter for each member of the structs that its recipe fills.
+void open_struct_parameters(Program& program);
+
 // signatures.cpp
 /// Settles each function's logical signature, and each view's recipe.
 void match_signatures(Program& program);

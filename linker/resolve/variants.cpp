@@ -29,7 +29,9 @@ void apply_options(Program& program) {
     if (!function.is_defined) continue;
     const View& view = function.definition();
     // Python's producers have taken their own.
-    if (view.symbol->language == "Triton" || view.symbol->language == "Numba") continue;
+    if (llvm::is_contained({"Triton", "Numba", "numba-cuda-mlir", "Warp", "CuTe DSL", "TileLang"},
+                           view.symbol->language))
+      continue;
     for (const Constant& option : function.contract.options) {
       const Integer value = option.is_number() ? evaluate(option.value).value_or(0) : 0;
       const bool is_registers = option.name == "maxnreg";

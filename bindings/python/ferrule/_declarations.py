@@ -73,16 +73,25 @@ class Declared(Statement):
         return self.function._numba_type_
 
 
+def wrapped_function(wrapper: Any) -> Any:
+    """What a kernel language's decorator was given. None if it is not such a one's result."""
+    return next(
+        (getattr(wrapper, name) for name in ("py_func", "fn", "func", "orig_func") if hasattr(wrapper, name)), None
+    )
+
+
 def contract(text: str) -> Callable[[Decorated], Decorated]:
-    """Decorates a Triton or Numba function with its contract, and leaves the function as it is."""
+    """Decorates a kernel or a device function with its contract, and leaves the function as it is."""
     statement = Statement(text)
 
     def note(function: Decorated) -> Decorated:
         inner: Any = function
         while inner is not None and not inspect.isfunction(inner):
-            inner = getattr(inner, "py_func", None) or getattr(inner, "fn", None)
+            inner = wrapped_function(inner)
         if inner is not None:
-            vars(inner).setdefault(STATEMENTS, []).append(statement)
+            vars(inspect.unwrap(inner) if "_dsl_cls" in vars(inner) else inner).setdefault(STATEMENTS, []).append(
+                statement
+            )
             statement.in_module.pop((statement.place, text), None)
         return function
 

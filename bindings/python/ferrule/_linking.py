@@ -14,9 +14,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ferrule import _declarations, _live
+from ferrule import _declarations, _files, _live
 from ferrule._errors import Error, LinkError
-from ferrule._files import command, python
 
 if TYPE_CHECKING:
     from ferrule._module import Module
@@ -28,11 +27,11 @@ def run_linker(arguments: list[str], live: _live.Inputs) -> tuple[bytes, str]:
     """Returns the module and the warnings."""
     with tempfile.TemporaryDirectory(prefix="ferrule-") as folder, _live.Server(live, folder) as server:
         module = Path(folder, "app.fer")
-        environment = os.environ | {"FERRULE_PYTHON": python()} | server.environment()
+        environment = os.environ | {"FERRULE_PYTHON": _files.python()} | server.environment()
         if any(word.startswith(_live.MODULE_PREFIX) and word not in live for word in arguments):
             environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
         with subprocess.Popen(
-            [command(), "link", "-o", module, *arguments],
+            [_files.command(), "link", "-o", module, *arguments],
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
@@ -66,6 +65,7 @@ def link(
     std: str | None = None,
     nvcc_flags: str | Iterable[str] = (),
     compile_commands: PathLike | None = None,
+    python: Mapping[str, PathLike] | Mapping[Path, PathLike] | None = None,
     cache: bool = True,
 ) -> "Module":
     """Links as `ferrule link` does, or finds the same link in the cache. Raises LinkError.
@@ -83,6 +83,7 @@ def link(
     if isinstance(defines, Mapping):
         defines = [f"{name}={int(value) if isinstance(value, bool) else value}" for name, value in defines.items()]
     architectures = ",".join(arch) if isinstance(arch, Iterable) and not isinstance(arch, str) else str(arch)
+    interpreters = {os.fspath(path): os.fspath(program) for path, program in (python or {}).items()}
     arguments = [
         *(["--arch", architectures] if architectures else []),
         *["--strict"] * strict,
@@ -92,10 +93,13 @@ def link(
         *(["--std", std] if std else []),
         *(shlex.split(nvcc_flags) if isinstance(nvcc_flags, str) else nvcc_flags),
         *(["--compile-commands", os.fspath(compile_commands)] if compile_commands else []),
+        *(word for path, program in interpreters.items() for word in ("--python", f"{path}={program}")),
         *["--no-cache"] * (not cache),
         *("--", *paths, *[_live.OBJECTS] * bool(kernels)),
     ]
-    module, warned = run_linker(arguments, _live.find_inputs(paths, kernels))
+    module, warned = run_linker(
+        arguments, _live.find_inputs([path for path in paths if path not in interpreters], kernels)
+    )
     linked = _module.Module(module, "the linked module")
     if warned:
         warnings.warn(warned, stacklevel=2)

@@ -15,7 +15,7 @@ from typing import Any
 
 from ferrule._declarations import STATEMENTS, Declared, Statement
 from ferrule._live import Inputs, Namespace
-from ferrule_producer import numba_setup
+from ferrule_producer import numba_mlir_setup, numba_setup
 from ferrule_producer.model import Target
 from ferrule_producer.session import Session
 from ferrule_producer.wrappers import functions_in, producer_of, python_function
@@ -58,7 +58,7 @@ def name_objects(objects: list[object], session: Session) -> dict[str, Any]:
     functions: dict[str, Any] = {}
     for value in objects:
         if producer_of(value) is None:
-            session.send("error", headline=f"{value!r} is no path, and no Triton or Numba function")
+            session.send("error", headline=f"{value!r} is no path, and no kernel or device function")
         elif functions.setdefault(python_function(value).__name__, value) is not value:
             session.send("error", headline=f"two of the functions are called '{python_function(value).__name__}'")
     return functions
@@ -73,6 +73,7 @@ def take_up(connection: socket.socket, inputs: Inputs) -> None:
     path, *settings = json.loads(message)
     target = Target.parse(settings)
     numba_setup.install(target)
+    numba_mlir_setup.install(target)
     session = Session(path, target, channel)
 
     if isinstance(given := inputs[path], dict):

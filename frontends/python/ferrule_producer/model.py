@@ -19,6 +19,10 @@ class Target:
     cache: str
     """Empty if nothing is to be cached."""
 
+    @property
+    def name(self) -> str:
+        return f"sm_{self.architecture}{self.suffix}"
+
     @staticmethod
     def parse(words: list[str]) -> "Target":
         architecture, suffix, portable_shared, ptx_version, toolkit, cache = words
@@ -64,6 +68,11 @@ class Array:
     rank: int
     dense: bool
     shape_known: bool
+    extents: list[tuple[int | None, int]]
+    """Each as its value, if that is a constant, and a number that it is a multiple of."""
+    strides: list[tuple[int | None, int]]
+    """Empty if it is dense."""
+    alignment: int
     read_only: bool
     absent: bool
 
@@ -150,6 +159,13 @@ class Contract:
         for name in sorted(self.options.keys() - known):
             raise ContractError(self, f"{language} has no option '{name}' for '{self.name}'; it has {', '.join(known)}")
 
+    def passed_parameters(self, names: list[str]) -> list[Parameter]:
+        """Where an array carries its shape, a function need not take the integers that the contract has for that."""
+        by_name = {parameter.name: parameter for parameter in self.parameters}
+        if by_name.keys() >= set(names) and all(by_name[name].sizes_an_array for name in by_name.keys() - names):
+            return [by_name[name] for name in names]
+        return list(self.match_parameters(names, set(names)).values())
+
     def match_parameters(self, names: list[str], required: set[str]) -> dict[str, Parameter]:
         """Pairs a Python function's parameters with the contract's: by name, or else by position."""
         ours = {parameter.name: parameter for parameter in self.parameters}
@@ -179,10 +195,14 @@ class Unit:
     """Empty for support code."""
     ptx: str
     recipes: dict[str, str] = field(default_factory=dict)
-    threads: int | None = None
+    block: list[str] = field(default_factory=list)
+    """Expressions. This and the grid serve where the contract has none."""
     shared: int | None = None
     tuning: dict[str, int] = field(default_factory=dict)
     """The options that it was compiled with, where the contract may say otherwise."""
+    grid: list[str] = field(default_factory=list)
+    requirements: list[str] = field(default_factory=list)
+    """What the producer's own launcher would check."""
     is_for_one_chip: bool = False
     fallback_of: str = ""
     """The symbol of the body that this one replaces on GPUs that cannot run it."""

@@ -66,7 +66,7 @@ class Specialisation:
         fixed = [name for name in self.names if name in contract.constants and contract.is_kernel]
         self.constants = {name: contract.constants[name] for name in fixed}
         self.passed = [name for name in self.names if name not in fixed]
-        self.parameters = passed_parameters(contract, self.passed)
+        self.parameters = contract.passed_parameters(self.passed)
         self.signature = self.find_signature()
 
     def argument_types(self, as_pointers: bool) -> list[Any]:
@@ -170,14 +170,6 @@ def compile_function(function: Any, contract: Contract, target: Target) -> list[
         steps += array_steps(parameter, kind.ndim) if isinstance(kind, types.Array) else value_steps(parameter)
     recipes = import_recipes | {contract.symbol: ", ".join(steps)}
     return [Unit(LANGUAGE, contract.symbol, ptx, recipes), *(Unit(LANGUAGE, "", code) for code in support)]
-
-
-def passed_parameters(contract: Contract, names: list[str]) -> list[Parameter]:
-    """An array carries its shape, so a Numba function need not take the integers that the contract has for it."""
-    by_name = {parameter.name: parameter for parameter in contract.parameters}
-    if all(name in by_name for name in names) and all(by_name[name].sizes_an_array for name in by_name.keys() - names):
-        return [by_name[name] for name in names]
-    return list(contract.match_parameters(names, set(names)).values())
 
 
 def explain(error: Exception, function: Any) -> tuple[int | None, str]:

@@ -19,12 +19,14 @@ from typing import Any
 from ferrule import _declarations
 from ferrule._declarations import Place
 from ferrule._live import MODULE_PREFIX
-from ferrule_producer import bytecode, drafts, numba_setup
+from ferrule_producer import bytecode, drafts, numba_mlir_setup, numba_setup
 from ferrule_producer.foreign import ForeignFunction
 from ferrule_producer.jobs import Failure, Job, compile_jobs
 from ferrule_producer.model import Contract, Json, Target, Unit
 from ferrule_producer.observations import recorder
 from ferrule_producer.wrappers import functions_in, producer_of, python_function
+
+PRODUCER_PACKAGES = ("triton", "numba", "numba.cuda", "numba_cuda_mlir", "warp", "cutlass", "tilelang")
 
 
 class EndOfInput(BaseException):
@@ -121,6 +123,7 @@ class Session:
     def run(self) -> None:
         _declarations.compiler = self
         numba_setup.install(self.target)
+        numba_mlir_setup.install(self.target)
         if self.target.cache:
             recorder.start(self.target.cache, "" if self.package else self.path, self.package)
         bytecode.ignore_stale_files()
@@ -165,8 +168,8 @@ class Session:
             message = f"SyntaxError: {error.msg}"
         elif frames:
             place = {"file": self.as_given(frames[-1].filename), "line": frames[-1].lineno}
-        missing = isinstance(error, ModuleNotFoundError) and error.name in ("triton", "numba", "numba.cuda")
-        notes = [f"the interpreter is {sys.executable}; FERRULE_PYTHON chooses another"] if missing else []
+        missing = isinstance(error, ModuleNotFoundError) and error.name in PRODUCER_PACKAGES
+        notes = [f"the interpreter is {sys.executable}; FERRULE_PYTHON or --python chooses another"] if missing else []
         self.send("error", headline=message, notes=notes, environment=missing, **place)
 
     def is_users(self, file: str) -> bool:

@@ -34,7 +34,7 @@ def make_unit(call: Specialisation, code: "Compiled", symbol: str) -> Unit:
         )
 
     ptx = code.ptx.replace(f".entry {code.name}(", f".entry {symbol}(")
-    unit = Unit(LANGUAGE, symbol, ptx, {symbol: ", ".join(steps)}, threads, code.shared)
+    unit = Unit(LANGUAGE, symbol, ptx, {symbol: ", ".join(steps)}, [str(threads)], code.shared)
     if code.num_ctas != 1 or "num_ctas" in contract.options:
         unit.tuning["num_ctas"] = code.num_ctas
     if code.has_fewer_stages:

@@ -4,15 +4,28 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
+from ferrule._declarations import wrapped_function
+
+KERNEL_CLASSES = {
+    ("triton", "KernelInterface"): "triton",
+    ("numba", "CUDADispatcher"): "numba",
+    ("numba_cuda", "CUDADispatcher"): "numba",
+    ("numba_cuda_mlir", "MLIRDispatcher"): "numba_mlir",
+    ("warp", "Kernel"): "warp",
+    ("tilelang", "JITImpl"): "tilelang",
+}
+"""By package and name. Each producer is the module of that name with `_producer` appended."""
+
 
 def producer_of(value: object) -> str | None:
     """Tells by the class's name, so that a package that the file does not use is never imported."""
-    for kind in type(value).__mro__:
-        if kind.__module__.startswith("triton.") and kind.__name__ == "KernelInterface":
-            return "triton"
-        if "numba" in kind.__module__ and kind.__name__ == "CUDADispatcher":
-            return "numba"
-    return None
+    if inspect.isfunction(value):
+        is_cute = vars(value).get("_decorator_kind") == "jit" and "_dsl_cls" in vars(value)
+        return "cute" if is_cute else None
+    found = (
+        KERNEL_CLASSES.get((str(kind.__module__).partition(".")[0], kind.__name__)) for kind in type(value).__mro__
+    )
+    return next(filter(None, found), None)
 
 
 def functions_in(namespace: dict[str, Any]) -> dict[str, Any]:
@@ -23,7 +36,7 @@ def layers(value: Any) -> Iterator[Any]:
     """From the outermost decorator to the innermost."""
     while not inspect.isfunction(value):
         yield value
-        value = value.py_func if hasattr(value, "py_func") else value.fn
+        value = wrapped_function(value)
 
 
 def jit_function(value: Any) -> Any:
@@ -36,10 +49,9 @@ def is_gluon(value: Any) -> bool:
 
 
 def python_function(value: Any) -> Any:
-    if inspect.isfunction(value):
-        return value
-    inner = jit_function(value)
-    return inner.py_func if hasattr(inner, "py_func") else inner.fn
+    while not inspect.isfunction(value):
+        value = wrapped_function(value)
+    return inspect.unwrap(value) if producer_of(value) else value
 
 
 def configs(value: Any) -> list[dict[str, object]]:

@@ -1,0 +1,164 @@
+"""Compiles a TileLang kernel to PTX. Its recipe and its launch are read off the host code that TileLang generates."""
+
+import importlib
+import re
+from typing import Any
+
+import tilelang
+from tilelang import tvm
+from tilelang.contrib import nvcc
+
+from ferrule_producer.errors import explain
+from ferrule_producer.model import Contract, ContractError, Parameter, Target, TypeName, Unit
+
+__all__ = ["LANGUAGE", "compile_function", "explain"]
+
+LANGUAGE = "TileLang"
+tir = importlib.import_module("tvm.tirx")
+
+SCALARS = {"bool": "bool", "bfloat16": "bf16", "float8_e4m3fn": "f8e4m3", "float8_e5m2": "f8e5m2"}
+OPERATORS = {"Add": "({} + {})", "Sub": "({} - {})", "Mul": "({} * {})", "Div": "({} / {})", "Mod": "({} % {})"}
+OPERATORS |= {"Min": "min({}, {})", "Max": "max({}, {})"}
+# A launch's sizes are not negative, so it does not matter how these round.
+OPERATORS |= {"FloorDiv": OPERATORS["Div"], "FloorMod": OPERATORS["Mod"]}
+SWIZZLES = (0, 32, 64, 128)
+
+
+def scalar_name(dtype: object) -> str:
+    name = str(dtype)
+    return SCALARS.get(name) or name[0] + name.lstrip("abcdefghijklmnopqrstuvwxyz")
+
+
+class HostCode:
+    """Spells the host's values in the contract's terms."""
+
+    def __init__(self, contract: Contract, program: Any) -> None:
+        self.contract = contract
+        self.values: dict[str, str] = {}
+        self.arrays: dict[str, Any] = {}
+        self.requirements: list[str] = []
+        buffers = [program.buffer_map.get(variable) for variable in program.params]
+        given = [
+            variable if buffer is None else buffer for buffer, variable in zip(buffers, program.params, strict=True)
+        ]
+        parameters = contract.passed_parameters([each.name for each in given])
+        sizes = []
+        for theirs, buffer, ours in zip(given, buffers, parameters, strict=True):
+            self.check_type(ours, theirs.dtype, None if buffer is None else len(buffer.shape))
+            self.values[theirs.name if buffer is None else buffer.data.name] = ours.name
+            if buffer is not None:
+                self.arrays[buffer.data.name] = buffer
+                sizes += [(size, f"extent({ours.name}, {axis})") for axis, size in enumerate(buffer.shape)]
+                sizes += [(size, f"stride({ours.name}, {axis})") for axis, size in enumerate(buffer.strides)]
+                if not buffer.strides and ours.array and not ours.array.dense:
+                    raise ContractError(contract, f"'{contract.name}' takes '{ours.name}' as a contiguous array")
+        for size, spelled in sizes:
+            if isinstance(size, tir.Var):
+                self.values.setdefault(size.name, spelled)
+        self.requirements = [
+            f"{spelled} == {self.spell(size)}" for size, spelled in sizes if self.spell(size) != spelled
+        ]
+
+    def check_type(self, ours: Parameter, dtype: object, rank: int | None) -> None:
+        if (ours.type.scalar, ours.array.rank if ours.array else None) != (scalar_name(dtype), rank):
+            shape = "" if rank is None else f"[{', '.join('?' * rank)}]"
+            raise ContractError(
+                self.contract, f"'{self.contract.name}' takes '{ours.name}' as {scalar_name(dtype)}{shape}"
+            )
+
+    def spell(self, value: Any) -> str:
+        kind = type(value).__name__
+        if kind == "IntImm":
+            return str(value.value)
+        if kind == "Cast":
+            return self.spell(value.value)
+        if kind in OPERATORS:
+            return OPERATORS[kind].format(self.spell(value.a), self.spell(value.b))
+        if isinstance(value, tir.Var) and value.name in self.values:
+            return self.values[value.name]
+        raise ContractError(self.contract, f"a launch of '{self.contract.name}' cannot compute {value}")
+
+    def add_descriptor(self, name: Any, _type: Any, rank: Any, address: Any, *rest: Any) -> None:
+        """The arguments of cuTensorMapEncodeTiled, whose axes go from the last to the first."""
+        count, buffer = int(rank), self.arrays.get(getattr(address, "name", ""))
+        extents, _, box, steps = (rest[part * count : (part + 1) * count][::-1] for part in range(4))
+        interleave, swizzle, _, fill = map(int, rest[4 * count :])
+        is_plain = interleave == fill == 0 and all(int(step) == 1 for step in steps)
+        if buffer is None or not is_plain or [*map(self.spell, extents)] != [*map(self.spell, buffer.shape)]:
+            advice = 'pass_configs={"tl.disable_tma_lower": True} avoids it'
+            raise ContractError(
+                self.contract, f"'{self.contract.name}' has a tensor map that reshapes its array; {advice}"
+            )
+        self.values[name.name] = (
+            f"descriptor({self.spell(address)}, {SWIZZLES[swizzle]}, {', '.join(map(self.spell, box))})"
+        )
+
+    def step_for(self, value: Any) -> str:
+        is_computed = scalar_name(value.dtype)[0] in "iu" and not self.spell(value).isidentifier()
+        return f"{scalar_name(value.dtype)}({self.spell(value)})" if is_computed else self.spell(value)
+
+
+def packed_calls(module: Any) -> list[tuple[str, list[Any]]]:
+    calls = []
+
+    def visit(node: Any) -> None:
+        if isinstance(node, tir.Call) and "tvm_call_packed" in getattr(node.op, "name", ""):
+            calls.append((str(node.args[0].value), list(node.args)[1:]))
+
+    for function in module.functions.values():
+        tir.stmt_functor.post_order_visit(function.body, visit)
+    return calls
+
+
+def compile_function(function: Any, contract: Contract, target: Target) -> list[Unit]:
+    if not contract.is_kernel:
+        raise ContractError(contract, f"'{contract.name}' is a kernel, so its contract starts with 'kernel'")
+    contract.check_options(LANGUAGE, [])
+    constants = {name: value for name, value in contract.constants.items() if name in function.signature.parameters}
+    program = function.get_tir(**{name: type_name(value) for name, value in constants.items()})
+    host = HostCode(contract, program)
+    settings = {**(program.attrs or {}).get("tilelang_pass_configs", {}), **(function.pass_configs or {})}
+    machine = tvm.target.Target({"kind": "cuda", "arch": target.name})
+    with tvm.transform.PassContext(opt_level=3, config=settings), machine:
+        lowered = tilelang.lower(program, target=machine)
+
+    kernels = {name.name_hint: kernel for name, kernel in lowered.device_mod.functions.items()}
+    calls = packed_calls(lowered.host_mod)
+    launches = [call for call in calls if call[0] in kernels]
+    if len(launches) != 1:
+        raise ContractError(contract, f"'{contract.name}' makes {len(launches)} launches, and must make one")
+    for name, arguments in calls:
+        if name == "__tvm_tensormap_create_tiled":
+            host.add_descriptor(*arguments)
+    ((entry, arguments),) = launches
+    count = len(kernels[entry].params)
+    tags = [str(tag) for tag in kernels[entry].attrs["tirx.kernel_launch_params"]]
+    if len(tags) != len(arguments) - count or not all(
+        tag.startswith(("blockIdx", "threadIdx")) or "dyn_shared" in tag for tag in tags
+    ):
+        raise ContractError(
+            contract,
+            f"'{contract.name}' is launched with {', '.join(tags)}, not only a grid, a block and shared memory",
+        )
+    sizes = {tag: host.spell(size) for tag, size in zip(tags, arguments[count:], strict=True)}
+
+    options = nvcc.default_compile_options(function.compile_flags) + ["--use_fast_math"] * bool(
+        settings.get("tl.enable_fast_math")
+    )
+    code = nvcc.compile_cuda(lowered.kernel_source, "ptx", [f"-arch={target.name}"], options)
+    recipe = ", ".join(map(host.step_for, arguments[:count]))
+    # Its lines are those of a temporary file, whose name would differ from link to link.
+    ptx = re.sub(r'"[^"]*/tvm_kernels\.cu"', f'"{contract.function}(CUDA C++ of TileLang)"', bytes(code).decode())
+    ptx = ptx.replace(entry, contract.symbol)
+    unit = Unit(LANGUAGE, contract.symbol, ptx, {contract.symbol: recipe}, requirements=host.requirements)
+    unit.grid, unit.block = ([sizes.get(f"{what}.{axis}", "1") for axis in "xyz"] for what in ("blockIdx", "threadIdx"))
+    unit.shared = next((int(size) for tag, size in sizes.items() if "dyn_shared" in tag), 0)
+    return [unit]
+
+
+def type_name(value: object) -> object:
+    """A constant that is a type, as TileLang spells it."""
+    if not isinstance(value, TypeName):
+        return value
+    names = {ours: theirs for theirs, ours in SCALARS.items()}
+    return names.get(value) or {"i": "int", "u": "uint", "f": "float"}[value[0]] + value[1:]

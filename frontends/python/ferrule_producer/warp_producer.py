@@ -1,0 +1,129 @@
+"""Compiles a Warp kernel to PTX. Its first parameter is the launch's extents, and each array is a struct."""
+
+import ctypes
+import functools
+import json
+import tempfile
+from typing import Any
+
+import numpy as np
+import warp as wp
+
+from ferrule_producer.errors import explain
+from ferrule_producer.model import Contract, ContractError, Parameter, Target, Unit
+
+__all__ = ["LANGUAGE", "compile_function", "explain"]
+
+LANGUAGE = "Warp"
+SHAPE, STRIDES, RANK = 16, 32, 48
+"""Offsets in an array's struct, which starts with its address and that of its gradient."""
+
+
+@functools.cache
+def compile_module(module: Any, threads: int, target: Target) -> tuple[str, dict[str, int]]:
+    """The PTX of all kernels of a Python module, and the dynamic shared memory of each."""
+    wp.config.log_level = max(wp.config.log_level, wp.LOG_ERROR)
+    module.options |= {"enable_backward": False, "block_dim": threads, "lineinfo": True}
+    with tempfile.TemporaryDirectory() as folder:
+        (ptx,) = wp.compile_aot_module(module, arch=target.architecture, module_dir=folder, use_ptx=True)
+        (notes,) = ptx.parent.glob("*.meta")
+        return ptx.read_text(encoding="utf-8").rstrip("\0").replace(folder, "warp"), json.loads(notes.read_bytes())
+
+
+def scalar_name(kind: Any) -> str:
+    """As a contract spells it. Empty for what is no number."""
+    if kind is getattr(wp, "bfloat16", None):
+        return "bf16"
+    try:
+        dtype = np.dtype(wp.dtype_to_numpy(wp.dtype_from_numpy(kind) if kind is bool else kind))
+    except TypeError:
+        return ""
+    return "bool" if dtype.kind == "b" else f"{dtype.kind}{8 * dtype.itemsize}"
+
+
+def array_step(contract: Contract, parameter: Parameter, kind: Any) -> str:
+    """An array of vectors or matrices has their extents as its last ones."""
+    name, array = parameter.name, parameter.array
+    inner = list(getattr(kind.dtype, "_shape_", ()))
+    element = scalar_name(getattr(kind.dtype, "_wp_scalar_type_", kind.dtype))
+    if not element:
+        raise ContractError(contract, f"'{name}' is an array of structs, which cannot be linked from Warp")
+    found = array and (parameter.type.scalar, array.rank, [value for value, _ in array.extents[kind.ndim :]])
+    packed = [int(np.prod(inner[axis + 1 :])) for axis in range(len(inner))]
+    if array is None or found != (element, kind.ndim + len(inner), inner):
+        shape = ", ".join(["?"] * kind.ndim + [str(extent) for extent in inner])
+        raise ContractError(contract, f"'{contract.name}' takes '{name}' as {element}[{shape}]")
+    if not array.dense and [value for value, _ in array.strides[kind.ndim :]] != packed:
+        raise ContractError(contract, f"each element of '{name}' must be contiguous")
+    members = [f"0: {name}", f"{RANK}: u16({kind.ndim})"]
+    for axis in range(kind.ndim):
+        members.append(f"{SHAPE + 4 * axis}: i32(extent({name}, {axis}))")
+        members.append(f"{STRIDES + 4 * axis}: i32(stride({name}, {axis}) * {parameter.type.size})")
+    return "{" + ", ".join(members) + "}"
+
+
+def step_for(contract: Contract, parameter: Parameter, kind: Any) -> str:
+    if hasattr(kind, "ndim") and type(kind).__name__.lstrip("_").lower().startswith("array"):
+        return array_step(contract, parameter, kind)
+    scalar = scalar_name({int: wp.int32, float: wp.float32, bool: wp.bool}.get(kind, kind))
+    is_vector = isinstance(kind, type) and issubclass(kind, ctypes.Array)
+    if is_vector and not parameter.array and parameter.type.size == ctypes.sizeof(kind):
+        return parameter.name
+    if not scalar and not is_vector:
+        raise ContractError(contract, f"'{parameter.name}' is of a type that cannot be linked from Warp")
+    if parameter.array or parameter.type.scalar != scalar or is_vector:
+        wanted = f"a struct of {ctypes.sizeof(kind)} bytes" if is_vector else scalar
+        raise ContractError(contract, f"'{contract.name}' takes '{parameter.name}' as {wanted}")
+    # Warp's 16-bit floats are structs.
+    return f"{{0: {parameter.name}}}" if scalar in ("f16", "bf16") else parameter.name
+
+
+def product(factors: list[str]) -> str:
+    return " * ".join(f"({factor})" for factor in factors) or "1"
+
+
+def launch_extents(contract: Contract) -> list[str]:
+    if "dim" not in contract.options:
+        raise ContractError(
+            contract, f"give wp.launch's extents for '{contract.name}', as in: option dim = \"rows, n\""
+        )
+    extents, depth = [""], 0
+    for letter in str(contract.options["dim"]):
+        depth += (letter == "(") - (letter == ")")
+        if letter == "," and depth == 0:
+            extents.append("")
+        else:
+            extents[-1] += letter
+    return extents
+
+
+def bounds_step(extents: list[str], rank: int) -> str:
+    """Extents beyond those of `wp.tid()` repeat each index, as for a block that shares one tile."""
+    shape = [f"{4 * axis}: u32({extent})" for axis, extent in enumerate([*extents, *["1"] * rank][:rank])]
+    size = (4 * rank + 7) // 8 * 8
+    return (
+        "{"
+        + ", ".join([*shape, f"{size}: u64({product(extents)})", f"{size + 8}: u64({product(extents[rank:])})"])
+        + "}"
+    )
+
+
+def compile_function(kernel: Any, contract: Contract, target: Target) -> list[Unit]:
+    if not contract.is_kernel or kernel.is_generic:
+        raise ContractError(contract, f"'{contract.name}' must be a kernel whose parameters have concrete types")
+    contract.check_options(LANGUAGE, ["dim"])
+    if contract.block is not None and contract.block[1:] != [1, 1]:
+        raise ContractError(contract, f"the block of '{contract.name}' must be one constant")
+    threads = contract.block[0] if contract.block else kernel.module.options["block_dim"]
+    parameters = contract.passed_parameters([argument.label for argument in kernel.adj.args])
+    steps = [step_for(contract, ours, theirs.type) for ours, theirs in zip(parameters, kernel.adj.args, strict=True)]
+    extents = launch_extents(contract)
+
+    ptx, notes = compile_module(kernel.module, threads, target)
+    entry = f"{kernel.get_mangled_name()}_cuda_kernel_forward"
+    recipe = ", ".join([bounds_step(extents, max(kernel.adj.kernel_dim, 1)), *steps])
+    unit = Unit(
+        LANGUAGE, contract.symbol, ptx.replace(entry, contract.symbol), {contract.symbol: recipe}, [str(threads)]
+    )
+    unit.grid, unit.shared = [f"ceil_div({product(extents)}, {threads})"], notes[f"{entry}_smem_bytes"]
+    return [unit]

@@ -1,0 +1,177 @@
+"""Warp, the CuTe DSL, TileLang and numba-cuda-mlir, each under its own interpreter. `./dev producers` runs these."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ferrule
+from launches import assert_near, fenced, launch, output
+from workbench import random
+
+ROOT = Path(__file__).parents[3]
+EXAMPLES = ROOT / "docs/examples/producers"
+PRODUCERS = {"gravity": "warp", "row_norms": "cute", "matmul": "tilelang", "transpose": "numba-mlir"}
+
+
+def python_of(producer):
+    return ROOT / "build/producers" / producer / "bin/python"
+
+
+def own(bench, producer, source):
+    return bench.write("k.py", source, "import ferrule\n"), f"--python k.py={python_of(producer)}"
+
+
+def load(bench, *inputs):
+    bench.link(*inputs)
+    return ferrule.load(bench.folder / "app.fer")
+
+
+@pytest.fixture(scope="module")
+def app():
+    interpreters = {EXAMPLES / f"{name}.py": python_of(producer) for name, producer in PRODUCERS.items()}
+    return ferrule.link(list(interpreters), python=interpreters, strict=True)
+
+
+def test_the_examples_are_one_module_with_nothing_trusted(app):
+    languages = {function["bodies"][0]["language"] for function in app.describe()["functions"]}
+    assert languages == {"Warp", "CuTe DSL", "TileLang", "numba-cuda-mlir"}
+
+
+def test_warp(app):
+    positions, masses, velocities = (
+        fenced(random(300, 3)),
+        fenced(abs(random(300))),
+        fenced(np.ones((300, 3), np.float32)),
+    )
+    launch(app.accelerate, positions, masses, 0.5, velocities)
+    offsets = positions[None].astype(np.float64) - positions[:, None]
+    pulls = offsets * (masses / ((offsets**2).sum(2) + 0.01) ** 1.5)[..., None]
+    assert_near(velocities, 1 + 0.5 * pulls.sum(1), 1e-4)
+
+
+def test_the_cute_dsl(app):
+    launch(app.row_norms, x := fenced(random(13, 100)), y := output(13), 3.0)
+    assert_near(y, 3 * np.linalg.norm(x, axis=1), 1e-5)
+
+
+def test_tilelang(app):
+    a, b = fenced(random(70, 104, dtype=np.float16)), fenced(random(104, 136, dtype=np.float16))
+    launch(app.matmul, a, b, c := output((70, 136), np.float16))
+    assert_near(c, a.astype(np.float64) @ b, 2e-3)
+
+
+def test_numba_cuda_mlir(app):
+    launch(app.transpose, x := fenced(random(21, 35), "padded"), y := output((35, 21)))
+    np.testing.assert_array_equal(y, x.T)
+
+
+@pytest.mark.filterwarnings("ignore::ferrule.TrustWarning")
+def test_tilelangs_tensor_maps_are_made_at_the_launch(bench):
+    source = EXAMPLES / "matmul.py"
+    app = load(bench, f"{source} --python {source}={python_of('tilelang')} --arch sm_90a")
+    assert "descriptor(a, " in app.matmul.__doc__
+    assert b"/tvm_kernels" not in (bench.folder / "app.fer").read_bytes()
+    test_tilelang(app)
+
+
+WARP = """
+    import warp as wp
+
+    @ferrule.contract('''kernel shift(x: read f32[m, n] strides [down, across], y: write f32[m, n], by: i32)
+      option dim = "m, n"
+      requires by >= 0 && by < 100''')
+    @wp.kernel
+    def shift(x: wp.array2d[float], y: wp.array2d[float], by: int):
+        row, column = wp.tid()
+        y[row, column] = x[row, wp.min(column + by, x.shape[1] - 1)]
+
+    @ferrule.contract('''kernel sums(x: read f32[m, 256], y: write f32[m])
+      block 64
+      option dim = "m, 64"''')
+    @wp.kernel
+    def sums(x: wp.array2d[float], y: wp.array[float]):
+        row = wp.tid()
+        wp.tile_store(y, wp.tile_sum(wp.tile_load(x[row], shape=256)), offset=row)
+"""
+
+
+@pytest.mark.filterwarnings("ignore::ferrule.TrustWarning")
+def test_warp_has_strides_two_dimensions_and_tiles(bench):
+    app = load(bench, *own(bench, "warp", WARP))
+    launch(app.shift, x := fenced(random(9, 40), "transposed"), y := output((9, 40)), 3)
+    np.testing.assert_array_equal(y, x[:, np.minimum(np.arange(40) + 3, 39)])
+    launch(app.sums, x := fenced(random(5, 256)), y := output(5))
+    assert_near(y, x.sum(1, dtype=np.float64), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("x.shape[1] - 1", "x.shape[1]", "error: 'shift' reads"),
+        ("y[row, column] =", "y[row, 0] =", "race"),
+        ("by: i32", "by: i64", "'shift' takes 'by' as i32"),
+        ("y: write f32[m, n]", "y: write f64[m, n]", "'shift' takes 'y' as f32[?, ?]"),
+        ('option dim = "m, n"', "", "give wp.launch's extents for 'shift'"),
+        ("row, column = wp.tid()", "row, column = wp.nothing()", "k.py:9: error: Warp cannot compile 'shift'"),
+    ],
+)
+def test_a_fault_in_a_warp_kernel_or_its_contract_is_named(bench, right, wrong, message):
+    source = WARP[: WARP.rindex("    @ferrule")].replace(right, wrong)
+    assert message in bench.refuse(*own(bench, "warp", source))
+
+
+CUTE = """
+    import cutlass
+    from cuda.bindings.driver import CUstream
+    from cutlass import cute
+
+    @cute.kernel
+    def copy_kernel(x: cute.Tensor, y: cute.Tensor, count: cutlass.Int32):
+        at = cute.arch.block_idx()[0] * 64 + cute.arch.thread_idx()[0]
+        if at < count:
+            y[None, at].store(x[None, at].load() * 2)
+
+    @ferrule.contract('''kernel twice(x: read f32[n] align 16, y: write f32[n] align 16)
+      const WIDTH = 4
+      requires n % 4 == 0''')
+    @cute.jit
+    def twice(x: cute.Tensor, y: cute.Tensor, WIDTH: cutlass.Constexpr, stream: CUstream):
+        xs, ys = cute.zipped_divide(x, (WIDTH,)), cute.zipped_divide(y, (WIDTH,))
+        count = cute.size(xs, mode=[1])
+        copy_kernel(xs, ys, count).launch(grid=((count + 63) // 64, 1, 1), block=(64, 1, 1), stream=stream)
+"""
+
+
+def test_what_cutes_host_code_computes_becomes_the_recipe(bench):
+    app = load(bench, *own(bench, "cute", CUTE), "--strict")
+    assert not list(bench.folder.glob("*.ptx"))
+    assert "ld.global.nc.v4" in bench.final_ptx().replace("ld.global.v4", "ld.global.nc.v4")
+    launch(app.twice, x := fenced(random(1000)), y := output(1000))
+    np.testing.assert_array_equal(y, 2 * x)
+
+
+def test_cute_host_code_that_launches_twice_is_refused(bench):
+    again = CUTE.rstrip() + "\n" + CUTE.rstrip().splitlines()[-1]
+    assert "its host code makes 2 launches, and not one" in bench.refuse(*own(bench, "cute", again))
+
+
+def test_numba_cuda_mlir_exports_a_device_function_and_its_exceptions_are_faults(bench):
+    source = """
+        from numba_cuda_mlir import cuda
+
+        @ferrule.contract("device cube(x: f32) -> f32")
+        @cuda.jit(device=True)
+        def cube(x):
+            if x < 0:
+                raise ValueError("negative")
+            return x * x * x
+    """
+    caller = """
+        #include <ferrule/simt.hpp>
+        extern "C" FERRULE_DEVICE float cube(float x);
+        FERRULE_KERNEL() void k(Disjoint<float> y) { if (auto slot = y.mine()) *slot = cube(*slot); }
+    """
+    bench.link(*own(bench, "numba-mlir", source), bench.write("k.simt.cpp", caller))
+    assert bench.run("k", y=np.float32([1, 2, 3])).tolist() == [1, 8, 27]
+    assert "trap" in bench.fault("k", device="cpu", y=np.float32([1, -2]))
