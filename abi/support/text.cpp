@@ -29,6 +29,19 @@ std::size_t edit_distance(std::string_view left, std::string_view right) {
   return row.back();
 }
 
+/// Empty if it is no mangled name.
+std::string demangle(const std::string& symbol) {
+  const std::unique_ptr<char, void (*)(void*)> text(
+      symbol.starts_with("_Z") ? abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr) : nullptr, std::free);
+  return text ? text.get() : "";
+}
+
+std::string replace_all(std::string text, std::string_view from, std::string_view to) {
+  for (std::size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size())
+    text.replace(at, from.size(), to);
+  return text;
+}
+
 } // namespace
 
 std::string quote(std::string_view name) {
@@ -41,19 +54,6 @@ std::string quote(std::string_view name) {
       text += static_cast<char>(letter);
   }
   return text + "'";
-}
-
-/// Empty if it is no mangled name.
-static std::string demangle(const std::string& symbol) {
-  const std::unique_ptr<char, void (*)(void*)> text(
-      symbol.starts_with("_Z") ? abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr) : nullptr, std::free);
-  return text ? text.get() : "";
-}
-
-static std::string replace_all(std::string text, std::string_view from, std::string_view to) {
-  for (std::size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size())
-    text.replace(at, from.size(), to);
-  return text;
 }
 
 std::string readable_name(const std::string& symbol) {

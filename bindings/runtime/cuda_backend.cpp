@@ -156,7 +156,7 @@ public:
     const ContextScope scope(context_.handle);
     check(driver().begin_capture(stream, relaxed_capture), "cannot capture a graph");
     Diagnostics errors;
-    errors.attempt(enqueue);
+    errors.attempt(std::cref(enqueue));
     Handle made = nullptr;
     const Status status = driver().end_capture(stream, &made);
     const std::unique_ptr<void, Status (*)(Handle)> graph(made, driver().destroy_graph);

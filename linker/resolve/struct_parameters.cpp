@@ -36,6 +36,7 @@ Field find_field(const RecipeStep& step, const Signature::Entry& whole) {
       step.type.size <= whole.type.size - offset)
     return {step.field, step.type, offset};
   std::vector<std::string> names;
+  names.reserve(fields.size());
   for (const Field& field : fields) names.push_back(field.name);
   throw Error(
       step.value.location,
