@@ -43,17 +43,25 @@ def main() -> None:
     x, y, total = (torch.randn(ELEMENTS, device="cuda") for _ in range(3))
     a, b, c = map(cupy.from_dlpack, (x, y, total))
     n = np.int32(ELEMENTS)
+    add_into = app.add.torch_op("benchmark::add_into")
+    add = app.add.functional().torch_op("benchmark::add")
+    add_unzeroed = app.add.functional(zeroed=False).torch_op("benchmark::add_unzeroed")
     launches: dict[str, Callable[[], object]] = {
         "Python, PyTorch tensors": lambda: app.add(x, y, total),
         "Python, CuPy arrays": lambda: app.add(a, b, c),
         "CuPy's RawKernel": lambda: raw((1,), (256,), (a, b, c, n)),
-        "torch.add": lambda: torch.add(x, y, out=total),
+        "an operator that mutates": lambda: add_into(x, y, total),
+        "torch.add(out=)": lambda: torch.add(x, y, out=total),
+        "a functional operator": lambda: add(x, y),
+        "the same, not zeroed": lambda: add_unzeroed(x, y),
+        "torch.add": lambda: torch.add(x, y),
         "Triton": lambda: triton_add[(1,)](x, y, total, ELEMENTS, BLOCK=256),
     }
     for launch in launches.values():
         total.zero_()
         time_launches(launch, 2)
-        torch.testing.assert_close(total, x + y)
+        result = launch()
+        torch.testing.assert_close(result if isinstance(result, torch.Tensor) else total, x + y)
     rounds = [[time_launches(launch) for launch in launches.values()] for _ in range(int(sys.argv[1]))]
     before = resident_kilobytes()
     time_launches(launches["Python, PyTorch tensors"], 1_000_000 // BATCH)

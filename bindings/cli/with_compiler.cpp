@@ -8,6 +8,7 @@
 #include "bindings/embed/header.hpp"
 #include "bindings/embed/object.hpp"
 #include "bindings/embed/program.hpp"
+#include "bindings/embed/tvm_ffi_library.hpp"
 #include "bindings/runtime/gpus.hpp"
 #include "frontends/context/toolkit.hpp"
 #include "frontends/cuda/options.hpp"
@@ -28,7 +29,7 @@ constexpr Flag guard_flag = {"--guard", "", "defend each access that is not prov
 constexpr Flag no_guard_flag = {"--no-guard", "", "leave such accesses of foreign code unchecked, and 'trusted'"};
 constexpr Flag name_flag = {"--name", "NAME", "the header's namespace; by default the name of its file"};
 /// The main output is replaced last, so that a build tool which sees it new finds the others new too.
-constexpr std::array output_flags = {"--depfile", "--header", "--object", "-o"};
+constexpr std::array output_flags = {"--depfile", "--header", "--object", "--tvm-ffi", "-o"};
 
 /// A GPU that is newer than the toolkit has no code of its own: its driver compiles the baseline's PTX.
 std::vector<Architecture> architectures_of_this_machine() {
@@ -199,12 +200,14 @@ void run_link(const CommandLine& line) {
   const Module module = link_with_progress(options, report);
   if (std::ranges::none_of(module.functions, &Function::is_kernel))
     report.warnings.push_back({Severity::Warning, {}, "the inputs define no kernel"});
-  print_warnings(line, report);
   const std::string bytes = encode_loadable(module);
+  const std::string library = line.has("--tvm-ffi") ? build_tvm_ffi_library(module, bytes, report) : "";
+  print_warnings(line, report);
   const Embedding embedding = name_embedding(name, bytes);
   const Kernels kernels = line.has("--object") ? Kernels::Embedded : Kernels::Loaded;
   write_outputs(line,
                 {{"-o", bytes},
+                 {"--tvm-ffi", library},
                  {"--object", line.has("--object") ? write_object(bytes, embedding) : ""},
                  {"--header", line.has("--header") ? write_header(module, embedding, kernels) : ""}},
                 report);
@@ -285,6 +288,7 @@ std::vector<Command> compiler_commands() {
                           no_guard_flag,
                           {"--header", "FILE", "write a C++ header with a typed function for each kernel"},
                           {"--object", "FILE", "write an object file that embeds the module in a program"},
+                          {"--tvm-ffi", "FILE", "write a shared library that exports the kernels to tvm-ffi"},
                           name_flag,
                           depfile_flag,
                           {"--timings", "", "print the time that each pass took"}}),

@@ -64,7 +64,7 @@ ferrule_notice(rapidjson RapidJSON "the decoder of Unicode text" DEBIAN rapidjso
 if(FERRULE_PYTHON_EXTENSION)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
   ferrule_notice(pybind11 pybind11 "the bindings of the Python extension" PYPI pybind11)
-  ferrule_notice(dlpack DLPack "its header, as tvm-ffi distributes it" PYPI apache-tvm-ffi)
+  ferrule_notice(dlpack "DLPack and tvm-ffi" "their C headers" PYPI apache-tvm-ffi)
 endif()
 
 configure_file(README.md.in ${folder}/README.md @ONLY)

@@ -92,6 +92,13 @@ LoadedKernel::~LoadedKernel() {
   for (const std::atomic<OnDevice*>& state : on_device_) delete state;
 }
 
+std::string LoadedKernel::print_variants() const {
+  std::vector<Contract> contracts;
+  for (const LaunchPlan& plan : plans_)
+    if (plan.body.architecture == signature().body.architecture && !plan.has_limits) contracts.push_back(plan.contract);
+  return print_contracts(contracts);
+}
+
 std::vector<const LaunchPlan*> LoadedKernel::find_bodies(const Device& device, bool without_descriptor_stores) const {
   const DeviceProperties& properties = device.properties();
   std::vector<const LaunchPlan*> best;

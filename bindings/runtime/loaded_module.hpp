@@ -19,6 +19,8 @@ public:
   /// The parameters, and the bound names too if all bodies have the same.
   std::size_t slot_count() const { return slot_count_; }
   std::span<const LaunchPlan> bodies() const { return plans_; }
+  /// The contracts of one architecture's bodies, as text.
+  std::string print_variants() const;
 
   /// The variants for the newest architecture that the device runs.
   std::vector<const LaunchPlan*> bodies_for(const Device& device) const;

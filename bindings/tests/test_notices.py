@@ -13,7 +13,7 @@ PHRASES = {
     "JSON for Modern C++": "Niels Lohmann",
     "RapidJSON": "Milo Yip",
     "pybind11": "Wenzel Jakob",
-    "DLPack": "Apache License",
+    "DLPack and tvm-ffi": "Apache License",
 }
 WITH_STATIC_LLVM = {"LZ4": "Yann Collet", "zlib": "Mark Adler", "Zstandard": "Yann Collet"}
 

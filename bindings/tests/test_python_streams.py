@@ -30,6 +30,23 @@ def managed(allocate, stream):
     array.stream = stream
     return array
 
+class CupyArray:
+    # It has the attributes of CuPy's, and counts the times that its array interface is built.
+    stream, built = 0, 0
+
+    def __init__(self, gpu=0, claimed=4, address=None, step=4):
+        address = address or driver.fake_allocate(gpu, ctypes.c_uint64(16))
+        self.data = types.SimpleNamespace(ptr=address, device_id=gpu, mem=types.SimpleNamespace(ptr=address, size=16))
+        self.shape, self.strides, self.dtype = (claimed,), (step,), np.dtype("f4")
+
+    @property
+    def __cuda_array_interface__(self):
+        CupyArray.built += 1
+        return dict(shape=self.shape, strides=self.strides, typestr="<f4", data=(self.data.ptr, False), stream=self.stream or 2)
+
+cuda = types.SimpleNamespace(get_current_stream=lambda gpu: types.SimpleNamespace(ptr=CupyArray.stream))
+sys.modules["cupy"] = types.SimpleNamespace(ndarray=CupyArray, cuda=cuda)
+
 def give_work(stream):
     return driver.fake_give_work(ctypes.c_uint64(stream))
 
@@ -127,6 +144,25 @@ SCENES = {
         driver.fake_reset(0)
         ferrule.synchronize()
         assert x() is None and launch(Array(1), Array(1))[1] == 0
+    """,
+    "CuPy's arrays go to its current stream, without their array interface": """
+        CupyArray.stream = second
+        assert launch(CupyArray(), CupyArray())[1] == second and CupyArray.built == 0
+        CupyArray.stream = 0
+        assert [launch(CupyArray(), CupyArray())[1] for _ in range(3)] == [2] * 3 and CupyArray.built == 1
+        for x, message in [
+            (CupyArray(claimed=5), "'x' spans 20 bytes, but its allocation ends after 16"),
+            (CupyArray(claimed=2, step=8), r"'x' must have strides \\[1\\], but has \\[2\\]"),
+            (CupyArray(claimed=2, step=6), "not whole elements"),
+            (CupyArray(gpu=1), "'y' must be on cuda:1"),
+        ]:
+            with pytest.raises(ferrule.ContractError, match=message):
+                launch(x, CupyArray(claimed=x.shape[0], address=driver.fake_allocate(0, ctypes.c_uint64(20))))
+    """,
+    "a CuPy array in managed memory goes where the others are": """
+        CupyArray.stream = 1
+        x = CupyArray(address=driver.fake_allocate_managed(16))
+        assert driver.fake_work(launch(x, CupyArray(gpu=1))[0])[1] == 1
     """,
     "the GPU is the arrays'": """
         assert driver.fake_work(launch(Array(1, gpu=1), Array(1, gpu=1))[0])[1] == 1

@@ -10,6 +10,7 @@ from ferrule._linking import link
 __all__ = [
     "ContractError",
     "Error",
+    "Functional",
     "Kernel",
     "KernelFault",
     "LinkError",
@@ -24,6 +25,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from ferrule._functional import Functional
     from ferrule._module import Kernel, Module, load, synchronize
     from ferrule._serving import serve
 else:
@@ -31,7 +33,8 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
-        globals()[name] = getattr(import_late("ferrule._serving" if name == "serve" else "ferrule._module"), name)
+        module = {"serve": "ferrule._serving", "Functional": "ferrule._functional"}.get(name, "ferrule._module")
+        globals()[name] = getattr(import_late(module), name)
         return globals()[name]
 
     def __dir__() -> list[str]:

@@ -38,6 +38,14 @@ def is_plain_tensor(kind: type) -> bool:
     return is_tensor(kind) and kind in (sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter)
 
 
+def is_cupy_array(kind: type) -> bool:
+    return kind is getattr(sys.modules.get("cupy"), "ndarray", None)
+
+
+def scalar_name(dtype: np.dtype[Any]) -> str | None:
+    return SCALARS.get(dtype.name) if dtype.isnative else None
+
+
 def exchange_table(kind: type) -> object:
     """That interface tells neither of structured types nor of what is read-only."""
     if hasattr(kind, "__array_interface__") or is_immutable(kind):
@@ -55,8 +63,8 @@ def element_type(dtype: np.dtype[Any]) -> Type:
     if dtype.isnative and dtype.name in ("complex64", "complex128"):
         part = Type.scalar(f"f{4 * dtype.itemsize}")
         return Type.struct(dtype.name, [("real", part, 0), ("imag", part, dtype.itemsize // 2)], dtype.itemsize)
-    if dtype.isnative and dtype.name in SCALARS:
-        return Type.scalar(SCALARS[dtype.name])
+    if scalar := scalar_name(dtype):
+        return Type.scalar(scalar)
     raise ValueError(f"holds elements of type {str(dtype)!r}, which no contract can name")
 
 

@@ -6,15 +6,18 @@ import keyword
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 # The extension calls into _arrays, and must find it imported: see _imports.py.
 from ferrule import _arrays, _native  # noqa: F401
 from ferrule._errors import ContractError, TrustWarning
 from ferrule._files import replace_file
 from ferrule._streams import stream_handle
+
+if TYPE_CHECKING:
+    from ferrule._functional import Functional
 
 
 def python_name(name: str) -> str:
@@ -68,6 +71,22 @@ class Kernel(_native.Launcher):
         from ferrule._torch import register
 
         return register(self, name)
+
+    def functional(
+        self,
+        *,
+        backward: "Kernel | Functional | Callable[..., Any] | None" = None,
+        like: Mapping[str, str] | None = None,
+        zeroed: bool = True,
+    ) -> "Functional":
+        """The kernel as a function that returns what it writes, from which to make a `torch_op` or a `jax_function`.
+
+        `backward` computes its gradients. `like` gives a result the shape of an input, as in {"y": "x"}. Without
+        `zeroed`, an element of a result that the kernel does not store is left uninitialised.
+        """
+        from ferrule._functional import Functional
+
+        return Functional(self, backward, like or {}, zeroed)
 
     @property
     def __signature__(self) -> inspect.Signature:

@@ -18,7 +18,8 @@ Result = TypeVar("Result")
 def uncompiled(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Inside a compiled function, torch.compile takes up any Python code that a launch calls, and loses its effects."""
     # It imports the compiler, which takes seconds, so it waits until the program has done that.
-    disabled = torch._disable_dynamo(function)
+    # The partial is there since PyTorch sets an attribute, which a bound method does not allow.
+    disabled = torch._disable_dynamo(functools.partial(function))
 
     @functools.wraps(function)
     def call(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
@@ -86,11 +87,8 @@ def write_problem(tensor: torch.Tensor, gains_gradient: bool = False) -> str | N
     return None
 
 
-def refuse_gradient(gradient: torch.Tensor, kernel: str) -> torch.Tensor:
-    raise RuntimeError(
-        f"the kernel {kernel!r} wrote a tensor that this gradient passes through, and has no derivative; "
-        "launch it in a torch.autograd.Function that has one, or detach its arguments"
-    )
+def refuse_gradient(gradient: torch.Tensor, message: str) -> torch.Tensor:
+    raise RuntimeError(message)
 
 
 # An operator, so that torch.compile can trace a backward pass that may never run.
@@ -113,7 +111,11 @@ class KernelWrite(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        missing = missing_gradient(gradient, context.kernel)
+        missing = missing_gradient(
+            gradient,
+            f"the kernel {context.kernel!r} wrote a tensor that this gradient passes through, and has no derivative; "
+            "call it as a functional operator that has one, or detach its arguments",
+        )
         first, *rest = (missing.to(device, dtype).expand(shape) for shape, dtype, device in context.layouts)
         return first, None, *rest
 

@@ -1,20 +1,13 @@
 // A framework's array as an argument, without a copy.
 #pragma once
 
-#include "bindings/runtime/arguments.hpp"
+#include "bindings/dlpack/tensor.hpp"
 
-#include <dlpack/dlpack.h>
 #include <pybind11/pybind11.h>
 
 namespace ferrule::python {
 
 namespace py = pybind11;
-
-/// What is wrong with an argument, as the words that follow its name.
-class Unusable : public std::invalid_argument {
-public:
-  using std::invalid_argument::invalid_argument;
-};
 
 /// Where an array is, and how its framework orders the work on it.
 struct Residency {
@@ -67,6 +60,7 @@ struct ArrayClass {
   /// Whether it is a subclass of torch.Tensor, and whether it is exactly Tensor or Parameter.
   bool is_tensor;
   bool is_plain_tensor;
+  bool is_cupy_array;
 };
 ArrayClass classify(py::handle value);
 

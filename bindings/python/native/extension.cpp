@@ -2,14 +2,14 @@
 #include "abi/fault.hpp"
 #include "abi/module_json.hpp"
 #include "abi/support/text.hpp"
-#include "bindings/python/native/launcher.hpp"
+#include "bindings/python/native/signatures.hpp"
+#include "bindings/python/native/torch_operator.hpp"
+#include "bindings/python/native/xla_handler.hpp"
 
 #include <pybind11/stl.h>
 
 namespace ferrule::python {
 namespace {
-
-using namespace pybind11::literals;
 
 /// `kind` is a class of ferrule._errors, whose name makes an "error: " in front needless.
 void set_error(const char* kind, const Error& error) {
@@ -32,12 +32,12 @@ void translate(std::exception_ptr thrown) {
 }
 
 /// The type's own slot, which spares a launch pybind11's dispatch.
-PyObject* call_launcher(PyObject* self, PyObject* positional, PyObject* keywords) {
+template <class Callable> PyObject* call_directly(PyObject* self, PyObject* positional, PyObject* keywords) {
   try {
     // A cast would look the class up by its name.
-    const auto* launcher = reinterpret_cast<py::detail::instance*>(self)->get_value_and_holder().value_ptr<Launcher>();
-    if (launcher == nullptr) throw std::logic_error("this kernel was never initialised");
-    return launcher->call(positional, keywords).release().ptr();
+    auto* callable = reinterpret_cast<py::detail::instance*>(self)->get_value_and_holder().value_ptr<Callable>();
+    if (callable == nullptr) throw std::logic_error("this kernel was never initialised");
+    return callable->call(positional, keywords).release().ptr();
   } catch (const Error&) {
     translate(std::current_exception());
   } catch (py::error_already_set& error) {
@@ -48,6 +48,11 @@ PyObject* call_launcher(PyObject* self, PyObject* positional, PyObject* keywords
     py::set_error(PyExc_RuntimeError, error.what());
   }
   return nullptr;
+}
+
+template <class Callable> py::class_<Callable> define_callable(py::module_& module, const char* name) {
+  return {module, name,
+          py::custom_type_setup([](PyHeapTypeObject* type) { type->ht_type.tp_call = call_directly<Callable>; })};
 }
 
 std::shared_ptr<LoadedModule> decode(std::string_view bytes, const std::string& name) {
@@ -64,36 +69,6 @@ std::vector<std::string> kernel_names(const LoadedModule& module) {
   for (const Function& function : module.contents().functions)
     if (function.is_kernel()) names.push_back(function.name);
   return names;
-}
-
-py::list list_parameters(const Launcher& launcher) {
-  const Contract& contract = launcher.contract();
-  py::list parameters;
-  for (std::size_t slot = 0; const Parameter& parameter : contract.parameters) {
-    std::vector<std::string> texts;
-    bool is_written = false;
-    bool is_optional = false;
-    for (const LaunchPlan& body : launcher.bodies()) {
-      const Parameter& own = body.contract.parameters[slot];
-      std::string text = to_string(own).substr(own.name.size() + 2);
-      if (std::ranges::count(texts, text) == 0) texts.push_back(std::move(text));
-      is_written |= own.access() != Access::Read;
-      is_optional |= own.array && own.array->optional;
-    }
-    parameters.append(py::dict("name"_a = parameter.name, "text"_a = join(texts, " | "),
-                               "element"_a = to_string(parameter.type), "is_array"_a = parameter.array.has_value(),
-                               "is_written"_a = is_written, "is_optional"_a = is_optional,
-                               "is_derived"_a = contract.is_derived(slot++)));
-  }
-  return parameters;
-}
-
-std::string print_variants(const Launcher& launcher) {
-  std::vector<Contract> contracts;
-  for (const LaunchPlan& plan : launcher.bodies())
-    if (plan.body.architecture == launcher.bodies().front().body.architecture && !plan.has_limits)
-      contracts.push_back(plan.contract);
-  return print_contracts(contracts);
 }
 
 Type make_struct(std::string name, const std::vector<std::tuple<std::string, Type, std::uint64_t>>& fields,
@@ -123,10 +98,10 @@ void define_launches(py::module_& module) {
   py::class_<LoadedModule, std::shared_ptr<LoadedModule>>(module, "LoadedModule")
       .def(py::init(&decode))
       .def("kernel_names", &kernel_names)
+      .def("encode", [](const LoadedModule& loaded) { return py::bytes(encode_module(loaded.contents())); })
       .def("to_json", [](const LoadedModule& loaded) { return py::bytes(to_json(loaded.contents())); });
   using Size = std::optional<std::int64_t>;
-  py::class_<Launcher>(module, "Launcher",
-                       py::custom_type_setup([](PyHeapTypeObject* type) { type->ht_type.tp_call = call_launcher; }))
+  define_callable<Launcher>(module, "Launcher")
       .def(py::init([](std::shared_ptr<LoadedModule> loaded, std::string_view name,
                        const std::optional<std::string>& device, std::optional<std::uintptr_t> stream, Size grid,
                        Size block, Size shared, std::optional<bool> checked) {
@@ -137,10 +112,29 @@ void define_launches(py::module_& module) {
                        const std::vector<std::size_t>& bodies, std::vector<int> slots) {
         return std::make_unique<Launcher>(std::move(loaded), name, bodies, std::move(slots));
       }))
-      .def("_contract", &print_variants)
+      .def("_contract", &Launcher::print_variants)
+      .def("_slot", &Launcher::slot_named)
+      .def("_bodies", &list_bodies)
       .def("_parameters", &list_parameters);
   module.def("synchronize", &synchronize);
   module.def("synchronize_stream", &synchronize_stream);
+}
+
+void define_frameworks(py::module_& module) {
+  using Indices = std::vector<std::size_t>;
+  define_callable<OperatorBackend>(module, "OperatorBackend")
+      .def(py::init<py::object, std::vector<int>, Indices, Indices, py::object, py::object>());
+  define_callable<AutogradShortcut>(module, "AutogradShortcut").def(py::init<py::object, py::object, py::object>());
+  py::enum_<Source>(module, "Source")
+      .value("NONE", Source::None)
+      .value("SIGNED", Source::Signed)
+      .value("UNSIGNED", Source::Unsigned)
+      .value("REAL", Source::Real)
+      .value("OPERAND", Source::Operand)
+      .value("RESULT", Source::Result)
+      .value("SCALAR_OPERAND", Source::ScalarOperand);
+  module.def("register_for_xla", &register_for_xla);
+  module.def("xla_handler", &xla_handler);
 }
 
 } // namespace
@@ -150,4 +144,5 @@ PYBIND11_MODULE(_native, module) {
   pybind11::register_local_exception_translator(ferrule::python::translate);
   ferrule::python::define_arrays(module);
   ferrule::python::define_launches(module);
+  ferrule::python::define_frameworks(module);
 }

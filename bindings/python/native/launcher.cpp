@@ -26,6 +26,15 @@ private:
   PyThreadState* state_ = PyEval_SaveThread();
 };
 
+/// Refuses the launch if `step` finds that slot's value unusable.
+template <class Step> void blame(const LaunchPlan& plan, std::size_t slot, const Step& step) {
+  try {
+    step();
+  } catch (const Unusable& problem) {
+    plan.refuse(concat(quote(plan.name_of(slot)), ' ', problem.what()), slot);
+  }
+}
+
 /// The first array's stream, unless another array's is being captured: then the launch is meant for that graph.
 StreamHandle choose_stream(const Device& device, std::span<const Operand> operands) {
   std::optional<StreamHandle> first;
@@ -92,8 +101,8 @@ std::array<std::int64_t, 7> read_shape(py::handle shape) {
 
 Launcher::Launcher(std::shared_ptr<LoadedModule> module, std::string_view name, std::span<const std::size_t> bodies,
                    std::vector<int> slots)
-    : module_(std::move(module)), selection_(select_bodies(*module_, name, bodies)), jit_slots_(std::move(slots)),
-      kernel_(*selection_) {
+    : module_(std::move(module)), name_(name), selection_(select_bodies(*module_, name, bodies)),
+      jit_slots_(std::move(slots)), kernel_(*selection_) {
   if (std::ranges::any_of(jit_slots_, [&](int slot) { return slot >= std::ssize(contract().parameters); }))
     throw py::value_error("the kernel has no such parameter");
 }
@@ -101,7 +110,7 @@ Launcher::Launcher(std::shared_ptr<LoadedModule> module, std::string_view name, 
 Launcher::Launcher(std::shared_ptr<LoadedModule> module, std::string_view name,
                    const std::optional<std::string>& device, std::optional<std::uintptr_t> stream,
                    const LaunchOptions& options)
-    : module_(std::move(module)), kernel_(module_->kernel(name)), options_(options) {
+    : module_(std::move(module)), name_(name), kernel_(module_->kernel(name)), options_(options) {
   for (std::size_t slot = 0; slot < contract().parameters.size(); ++slot) {
     if (!contract().is_derived(slot)) positional_slots_.push_back(slot);
     const auto writes = [&](const LaunchPlan& body) {
@@ -235,16 +244,16 @@ void Launcher::run_on_gpu(Device& device, std::span<const Operand> operands, std
 
 py::object Launcher::call(PyObject* positional, PyObject* keywords) const {
   if (selection_) return call_for_jit(positional);
-  const SmallArray<Operand> operands(kernel_.slot_count());
-  assign(positional, keywords, operands);
-  launch(operands, options_);
+  Call call(kernel_.slot_count());
+  assign(positional, keywords, call.operands);
+  launch(call);
   return py::none();
 }
 
 py::object Launcher::call_for_jit(PyObject* positional) const {
   if (PyTuple_GET_SIZE(positional) != 1 + std::ssize(jit_slots_)) throw py::type_error("the arguments do not match");
   const LaunchPlan& plan = kernel_.signature();
-  const SmallArray<Operand> operands(kernel_.slot_count());
+  Call call(kernel_.slot_count());
   for (std::size_t index = 0; index < jit_slots_.size(); ++index) {
     if (jit_slots_[index] < 0) continue;
     const auto slot = static_cast<std::size_t>(jit_slots_[index]);
@@ -252,10 +261,10 @@ py::object Launcher::call_for_jit(PyObject* positional) const {
     // The JIT would compile other code for it.
     if (PyLong_Check(value) != 0 && plan.slots[slot].type->is(ScalarClass::Float))
       return py::str(concat(quote(plan.name_of(slot)), " is an integer, but was a float"));
-    operands[slot].value = value;
+    call.operands[slot].value = value;
   }
   try {
-    launch(operands, {.expected_shape = read_shape(PyTuple_GET_ITEM(positional, 0))});
+    launch(call, {.expected_shape = read_shape(PyTuple_GET_ITEM(positional, 0))});
   } catch (const KernelFault&) {
     throw;
   } catch (const EnvironmentError&) {
@@ -266,24 +275,39 @@ py::object Launcher::call_for_jit(PyObject* positional) const {
   return py::none();
 }
 
-void Launcher::launch(std::span<Operand> operands, const LaunchOptions& options) const {
+void Launcher::read(Call& call) const {
   const LaunchPlan& plan = kernel_.signature();
-  const SmallArray<Argument> arguments(operands.size());
-  Borrower borrower;
-  std::size_t slot = 0;
-  try {
-    for (; slot < operands.size(); ++slot)
-      if (operands[slot].value) operands[slot].read(plan.slots[slot], arguments[slot], borrower);
-    for (const std::size_t written : written_slots_)
-      if (const std::optional<Tensor>& tensor = operands[slot = written].tensor) tensor->check_write();
-  } catch (const Unusable& problem) {
-    plan.refuse(concat(quote(plan.name_of(slot)), ' ', problem.what()), slot);
-  }
+  for (std::size_t slot = 0; slot < call.operands.size(); ++slot)
+    if (Operand& operand = call.operands[slot]; operand.value && call.arguments[slot].kind == Argument::Kind::NotGiven)
+      blame(plan, slot, [&] { operand.read(plan.slots[slot], call.arguments[slot], call.borrower, call.cupy); });
+}
 
-  const Place place = choose_place(operands, arguments);
+/// A CuPy array may be in managed memory. That matters only if the launch and its arrays are not all in one place.
+Place Launcher::settle_place(Call& call) const {
+  const Place place = choose_place(call.operands, call.arguments);
+  const auto is_elsewhere = [&](const Argument& given) {
+    return given.kind == Argument::Kind::Array && given.place != place;
+  };
+  if (std::ranges::none_of(call.arguments, is_elsewhere)) return place;
+  const LaunchPlan& plan = kernel_.signature();
+  for (std::size_t slot = 0; slot < call.operands.size(); ++slot)
+    if (Operand& operand = call.operands[slot]; std::exchange(operand.is_from_cupy, false))
+      blame(plan, slot, [&] { operand.read_description(plan.slots[slot], call.arguments[slot]); });
+  return choose_place(call.operands, call.arguments);
+}
+
+void Launcher::launch(Call& call, const LaunchOptions& options) const {
+  read(call);
+  const std::span<const Operand> operands = call.operands;
+  const std::span<Argument> arguments = call.arguments;
+  for (const std::size_t slot : written_slots_)
+    if (const std::optional<Tensor>& tensor = operands[slot].tensor)
+      blame(kernel_.signature(), slot, [&] { tensor->check_write(); });
+
+  const Place place = settle_place(call);
   wait_for_other_gpus(place, operands);
   if (place == on_host)
-    run_on_cpu(operands, {arguments.data(), arguments.size()}, options);
+    run_on_cpu(operands, arguments, options);
   else
     run_on_gpu(Device::at(place), operands, arguments, options);
 }

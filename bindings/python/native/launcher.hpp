@@ -20,14 +20,25 @@ public:
 
   std::span<const LaunchPlan> bodies() const { return kernel_.bodies(); }
 
+  std::size_t slot_count() const { return kernel_.slot_count(); }
+  std::size_t slot_named(std::string_view name) const;
+  std::string print_variants() const { return kernel_.print_variants(); }
+  const std::shared_ptr<LoadedModule>& module() const { return module_; }
+  const std::string& name() const { return name_; }
+  const LaunchOptions& options() const { return options_; }
+
+  /// Reads the values that have not been read yet, as a launch would.
+  void read(Call& call) const;
+  void launch(Call& call) const { launch(call, options_); }
+
   /// `keywords` may be null. One that stands in for a JIT returns why it has refused a launch, and does not throw that.
   py::object call(PyObject* positional, PyObject* keywords) const;
 
 private:
   py::object call_for_jit(PyObject* positional) const;
-  void launch(std::span<Operand> operands, const LaunchOptions& options) const;
+  void launch(Call& call, const LaunchOptions& options) const;
+  Place settle_place(Call& call) const;
   void assign(PyObject* positional, PyObject* keywords, std::span<Operand> operands) const;
-  std::size_t slot_named(std::string_view name) const;
   Place choose_place(std::span<const Operand> operands, std::span<const Argument> arguments) const;
   void run_on_cpu(std::span<const Operand> operands, std::span<Argument> arguments, const LaunchOptions& options) const;
   void run_on_gpu(Device& device, std::span<const Operand> operands, std::span<const Argument> arguments,
@@ -35,6 +46,7 @@ private:
   void note_writes(std::span<const Operand> operands) const;
 
   std::shared_ptr<LoadedModule> module_;
+  std::string name_;
   /// Of one that stands in for a JIT.
   std::unique_ptr<LoadedKernel> selection_;
   std::vector<int> jit_slots_;

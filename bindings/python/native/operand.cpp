@@ -73,7 +73,7 @@ void take_as_value(py::handle value, const LaunchPlan::Slot& slot, Argument& arg
 
 } // namespace
 
-void Operand::read(const LaunchPlan::Slot& slot, Argument& argument, Borrower& borrower) {
+void Operand::read(const LaunchPlan::Slot& slot, Argument& argument, Borrower& borrower, CupyReader& cupy) {
   if (read_number(value, *slot.type, argument)) return;
   if (value.is_none()) {
     argument.kind = Argument::Kind::None;
@@ -89,6 +89,8 @@ void Operand::read(const LaunchPlan::Slot& slot, Argument& argument, Borrower& b
   }
 
   const ArrayClass kind = classify(value);
+  is_from_cupy = kind.is_cupy_array && cupy.read(value, cupy_axes, argument, residency);
+  if (is_from_cupy) return;
   if (kind.is_tensor) tensor.emplace(value, kind.is_plain_tensor).check_class();
   if (kind.exchange != nullptr)
     borrower.borrow(*kind.exchange, value, argument, residency);

@@ -115,6 +115,8 @@ bool Tensor::is_outside_autograd() const {
   return native_ != nullptr && !(library->requires_grad(implementation_of(native_)) && library->is_grad_enabled());
 }
 
+bool Tensor::needs_no_history() const { return is_outside_autograd() && !is_in_forward_mode(); }
+
 void Tensor::check_write() const {
   if (native_ == nullptr || library->dispatch_mode_count() != 0 || *library->tracing_state() != nullptr)
     refuse_if(rule("tracing_problem")());

@@ -20,6 +20,8 @@ public:
   void check_write() const;
   /// Tells autograd that the kernel has written it.
   void note_write(const std::string& kernel) const;
+  /// Whether it is known that autograd would record nothing of an operator that takes it.
+  bool needs_no_history() const;
 
 private:
   bool is_outside_autograd() const;

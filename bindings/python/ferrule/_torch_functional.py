@@ -1,0 +1,166 @@
+"""A kernel as a functional PyTorch operator, with its gradient."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ferrule import _native, _tensors, _torch
+from ferrule._functional import Functional
+from ferrule._gradients import Backward, as_tuple
+from ferrule._shapes import Extremes, Layout
+
+EXTREMES = Extremes(torch.sym_min, torch.sym_max)
+NO_SLOT = -1
+
+
+def describe(value: object) -> object:
+    if isinstance(value, torch.Tensor):
+        return Layout(str(value.dtype).removeprefix("torch."), tuple(value.shape))
+    return value
+
+
+def allocator(layout: Layout, device: torch.device, zeroed: bool = False) -> Callable[[], torch.Tensor]:
+    # A tensor's methods parse their arguments faster than PyTorch's factory functions do.
+    model = torch.empty(0, dtype=getattr(torch, layout.dtype), device=device)
+    if layout.strides is None:
+        return functools.partial(model.new_zeros if zeroed else model.new_empty, layout.shape)
+    allocate = functools.partial(model.new_empty_strided, layout.shape, layout.strides)
+    return (lambda: allocate().zero_()) if zeroed else allocate
+
+
+def copier(layout: Layout, device: torch.device) -> Callable[[torch.Tensor], torch.Tensor]:
+    allocate = allocator(layout, device)
+    return lambda source: allocate().copy_(source)
+
+
+@dataclass
+class Torch:
+    """The framework of one backward pass."""
+
+    device: torch.device
+    operator: Any
+    extremes: Extremes = EXTREMES
+
+    def zeros(self, layout: Layout) -> torch.Tensor:
+        return allocator(layout, self.device, zeroed=True)()
+
+    def call(self, *arguments: object) -> Any:
+        takes_device = len(arguments) < len(self.operator._schema.arguments)
+        return self.operator(*arguments, *[self.device] * takes_device)
+
+
+class Operator:
+    def __init__(self, function: Functional, name: str) -> None:
+        self.function = function
+        self.takes_device = not any(each.is_array and not each.is_optional for each in function.inputs)
+        self.backward = None if function.backward is None else Backward(function, function.backward)
+        # A compiler traces the backward pass too, so its kernel must be an operator.
+        self.backward_operator = (
+            register(function.backward, f"ferrule::{name.replace('::', '__')}_backward")
+            if isinstance(function.backward, Functional)
+            else None
+        )
+
+    def name_arguments(self, arguments: Sequence[Any]) -> dict[str, Any]:
+        return {each.name: value for each, value in zip(self.function.inputs, arguments, strict=False)}
+
+    def lay_out(self, arguments: Sequence[Any]) -> tuple[Mapping[str, Layout], torch.device]:
+        """The results go where the launch does: on a GPU, if any argument is on one."""
+        given = self.name_arguments([describe(value) for value in arguments])
+        devices = [value.device for value in arguments if isinstance(value, torch.Tensor)]
+        device = arguments[-1] if self.takes_device else max(devices, key=lambda each: each.type != "cpu")
+        return self.function.plan(given, EXTREMES).layouts, device
+
+    def plan(self, *arguments: object) -> tuple[Callable[..., torch.Tensor], ...]:
+        layouts, device = self.lay_out(arguments)
+        return tuple(
+            allocator(layouts[name], device, self.function.zeroed)
+            if name in self.function.fresh
+            else copier(layouts[name], device)
+            for name in self.function.results
+        )
+
+    def fake(self, *arguments: object) -> Any:
+        layouts, device = self.lay_out(arguments)
+        results = tuple(allocator(layouts[name], device)() for name in self.function.results)
+        return results[0] if len(results) == 1 else results
+
+    def relaunch(self, arguments: Sequence[object], results: Sequence[torch.Tensor]) -> None:
+        """With copies of the inputs, in case their strides or addresses were the trouble. If not, it raises."""
+        layouts, _ = self.lay_out(arguments)
+        values = dict(zip(self.function.results, results, strict=True))
+        for parameter, value in zip(self.function.inputs, arguments, strict=False):
+            if parameter.name not in values and not parameter.is_result_size:
+                is_tensor = isinstance(value, torch.Tensor)
+                values[parameter.name] = self.copy_if_unusual(value, layouts[parameter.name]) if is_tensor else value
+        self.function.kernel(**values)
+
+    @staticmethod
+    def copy_if_unusual(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:
+        is_usual = layout.strides is None and tensor.is_contiguous() and tensor.data_ptr() % 256 == 0
+        return tensor if is_usual else copier(layout, tensor.device)(tensor)
+
+    def record(self, go_on: Callable[..., Any], *arguments: object) -> Any:
+        tensors = _torch.find_tensors(self.function.kernel, self.function.inputs, arguments)
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors.values()):
+            return KernelCall.apply(self, go_on, *arguments)
+        return go_on(*arguments)
+
+    def find_gradients(self, given: Mapping[str, Any], saved: Sequence[Any], incoming: Sequence[Any]) -> dict[str, Any]:
+        if self.backward is None:
+            return {}
+        return self.backward.compute(
+            given,
+            dict(zip(self.backward.saved, saved, strict=True)),
+            dict(zip(self.function.results, incoming, strict=True)),
+            Torch(incoming[0].device, self.backward_operator),
+        )
+
+
+class KernelCall(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, operator: Operator, go_on: Callable[..., Any], *arguments: object) -> Any:
+        results = go_on(*arguments)
+        context.operator = operator
+        context.given = operator.name_arguments([describe(value) for value in arguments])
+        values = dict(zip(operator.function.results, as_tuple(results), strict=True)) | operator.name_arguments(
+            arguments
+        )
+        context.save_for_backward(*(values[name] for name in (operator.backward.saved if operator.backward else ())))
+        return results
+
+    @staticmethod
+    def backward(context: Any, *incoming: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        operator: Operator = context.operator
+        found = operator.find_gradients(context.given, context.saved_tensors, incoming)
+        gradients: list[torch.Tensor | None] = [None] * len(context.needs_input_grad)
+        for position, (name, value) in enumerate(context.given.items(), 2):
+            if name in found:
+                gradients[position] = found[name]
+            elif context.needs_input_grad[position]:
+                message = f"the kernel {operator.function.kernel.__name__!r} has no derivative for {name!r}"
+                missing = _tensors.missing_gradient(incoming[0], f"{message}; give it one with backward=")
+                gradients[position] = missing.to(getattr(torch, value.dtype)).expand(value.shape)
+        return tuple(gradients)
+
+
+def register(function: Functional, name: str) -> Any:
+    operator = Operator(function, name)
+    declared = [_torch.declare(each) for each in function.inputs] + ["Device device"] * operator.takes_device
+    results = "Tensor" if len(function.results) == 1 else f"({', '.join('Tensor' for _ in function.results)})"
+    slots = [NO_SLOT if each.is_result_size else function.kernel._slot(each.name) for each in function.inputs]
+    sizes = [
+        place for place, each in enumerate(function.inputs) if not each.is_array and each.name in function.shape_names
+    ]
+    backend = _native.OperatorBackend(
+        function.kernel,
+        slots + [NO_SLOT] * operator.takes_device,
+        [function.kernel._slot(result) for result in function.results],
+        sizes + [len(slots)] * operator.takes_device,
+        _tensors.uncompiled(operator.plan),
+        _tensors.uncompiled(operator.relaunch),
+    )
+    return _torch.define(name, f"({', '.join(declared)}) -> {results}", backend, operator.fake, operator.record)
