@@ -16,6 +16,7 @@ constexpr auto flags = std::to_array<Flag>({
     {"--callee", "LIST", "only these columns"},
     {"--case", "LIST", "only the cases that match, such as 'struct/*,scalar/f16'"},
     {"--frontend", "FILE", "add the frontend that this manifest describes"},
+    {"--python", "FRONTEND=PROGRAM", "the interpreter that has this frontend's producer"},
     {"--junit", "FILE", "write the results as JUnit XML"},
     {"--html", "FILE", "write a report in one file"},
     {"--keep", "DIR", "keep the generated files in DIR, and use again what other compilers made there"},

@@ -10,14 +10,14 @@ SOURCE = """
 #include <ferrule/contract.hpp>
 FERRULE_CONTRACT(R"(
 kernel scale(x: read T[rows..., n] align 16, w: read T[n], a: f64, y: write T[rows..., n], n: i32)
-  for T in f32, f64
-  from "scale<{T}>"
+  for (T, C) in (f32, "float"), (f64, "double")
+  from "scale<{C}>"
   block 32
   grid rows
   requires n <= 32
 kernel scale_backward(dy: read T[rows..., n], x: read T[rows..., n], w: read T[n], a: f64, dx: write T[rows..., n], dw: atomic T[n], n: i32)
-  for T in f32, f64
-  from "scale_backward<{T}>"
+  for (T, C) in (f32, "float"), (f64, "double")
+  from "scale_backward<{C}>"
   block 32
   grid rows
   requires n <= 32
@@ -40,13 +40,17 @@ kernel count(x: read i32[n], bias: read f32[4] optional, bins: atomic i32[4], y:
 kernel columns(x: read f32[m, n] strides [1, sx], y: write f32[m, n] strides [1, sy], m: i32, sx: i32, sy: i32)
   block 1
   grid n
+kernel shift(x: read f32[n], b: read f32[1] optional, y: write f32[n], first: write f32[1], n: i32)
+  block 1
+  grid n
+kernel shift_backward(dy: read f32[n], dx: write f32[n], db: atomic f32[1], n: i32)
+  block 1
+  grid n
 kernel negate(x: read f32[?], y: write f32[?])
   block 6
   grid 1
   trust bounds "the tests give six elements"
 )");
-using f32 = float;
-using f64 = double;
 #define AT const int i = threadIdx.x, at = blockIdx.x * n + i; if (i >= n) return
 template <class T> __global__ void scale(const T* x, const T* w, double a, T* y, int n) { AT; y[at] = a * x[at] * x[at] * w[i]; }
 template <class T> __global__ void scale_backward(const T* dy, const T* x, const T* w, double a, T* dx, T* dw, int n) {
@@ -68,6 +72,11 @@ extern "C" __global__ void count(const int* x, const float* bias, int* bins, flo
 extern "C" __global__ void columns(const float* x, float* y, int m, int sx, int sy) {
   for (int i = 0; i < m; ++i) y[blockIdx.x * sy + i] = x[blockIdx.x * sx + i] + i;
 }
+extern "C" __global__ void shift(const float* x, const float* b, float* y, float* first, int n) {
+  y[blockIdx.x] = x[blockIdx.x] + (b ? *b : 0);
+  if (blockIdx.x == 0) *first = *x;
+}
+extern "C" __global__ void shift_backward(const float* dy, float* dx, float* db, int n) { atomicAdd(db, dx[blockIdx.x] = dy[blockIdx.x]); }
 extern "C" __global__ void negate(const float* x, float* y) { y[threadIdx.x] = -x[threadIdx.x]; }
 """
 

@@ -62,6 +62,15 @@ def test_a_kernel_is_the_gradient(jax, scale):
         jax.grad(lambda a: scale(x, w, a).sum())(1.5)
 
 
+def test_a_gradient_cannot_pass_through_a_result_that_the_backward_pass_leaves_out(jax):
+    shift = function("shift", backward=linked().shift_backward)
+    assert jax.grad(lambda x: shift(x, None)[0].sum())(random(3)).tolist() == [1] * 3
+    with pytest.raises(ferrule.ContractError, match="takes no 'dfirst'"):
+        jax.grad(lambda x: sum(shift(x, None)).sum())(random(3))
+    shift = function("shift", backward=linked().shift_backward, detached=["first"])
+    assert jax.grad(lambda b: sum(shift(random(3), b)).sum())(random(1)).tolist() == [3]
+
+
 def test_a_function_is_the_gradient(jax):
     from jax.test_util import check_grads
 

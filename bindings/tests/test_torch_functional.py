@@ -138,6 +138,32 @@ def test_a_gradient_that_is_not_known_is_an_error(scale, torch, randn):
         scale(torch.autograd.forward_ad.make_dual(w, w.clone()), w, 1)
 
 
+def test_a_gradient_cannot_pass_through_a_result_that_the_backward_pass_leaves_out(torch, randn):
+    shift, x = operator("shift", backward=linked().shift_backward), randn(3, requires_grad=True)
+    for call in (shift, torch.compile(lambda x, b: [2 * shift(x, b)[0] / 2], fullgraph=True, backend="aot_eager")):
+        assert torch.autograd.grad(call(x, None)[0].sum(), x)[0].tolist() == [1] * 3
+    with pytest.raises(RuntimeError, match=r"takes no 'dfirst'; .* pass detached=\['first'\]"):
+        sum(shift(x, None)).sum().backward()
+    shift = operator("shift", backward=linked().shift_backward, detached=["first"])
+    assert not shift(x, None)[1].requires_grad
+    torch.library.opcheck(shift, (x, randn(1, requires_grad=True)))
+
+
+def test_a_graph_keeps_its_backward_pass_when_its_operator_is_replaced(torch, randn):
+    x = randn(16, requires_grad=True)
+    y = linked().sums.functional(backward=linked().sums_backward).torch_op("functional::replaced")(x)
+    linked().scale.functional(backward=linked().scale_backward).torch_op("functional::replaced")
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [1] * 16
+
+
+def test_a_compiled_program_on_disk_is_not_taken_for_one_with_another_backward_pass(torch, randn):
+    x = randn(2, 3, requires_grad=True)
+    for backward, expected in [(lambda dy: -dy, -1), (lambda dy: 3 * dy, 3)]:
+        negate = linked().negate.functional(like={"y": "x"}, backward=backward).torch_op("functional::stored")
+        torch.compiler.reset()
+        assert (torch.autograd.grad(torch.compile(negate)(x), x, torch.ones_like(x))[0] == expected).all()
+
+
 def test_a_dispatch_mode_sees_the_operator(scale, torch, randn):
     from torch.fx.experimental.proxy_tensor import make_fx
 

@@ -8,6 +8,8 @@ from ferrule_conformance.model import TABLE, Argument, Array, Body, Case, Memory
 from ferrule_conformance.spelling import SPELLED_TABLE, Speller
 from ferrule_conformance.values import THREADS, Struct, Type, leaves
 
+ONE_BLOCK = {"threads": THREADS, "block": THREADS, "blocks": 1}
+
 
 @dataclass
 class Kernel:
@@ -37,10 +39,14 @@ class Kernel:
         yield from (("input", f"in_{scalar}", scalar, len(columns)) for scalar, columns in self.inputs.items())
         yield from (("scratch", name, "f32", columns) for name, columns in self.scratch.items())
 
-    def contract(self) -> str:
+    def array_contracts(self) -> list[str]:
         access = {"output": "write", "input": "read", "scratch": "mut"}
-        arrays = [f"{name}: {access[role]} {kind}[{THREADS}, {count}]" for role, name, kind, count in self.arrays()]
-        return f"kernel {self.name}({', '.join(arrays)}, table: read f32[{len(TABLE)}])\n  block {THREADS}\n  grid 1"
+        return [f"{name}: {access[role]} {kind}[{THREADS}, {count}]" for role, name, kind, count in self.arrays()]
+
+    def contract(self, frontend: Frontend) -> str:
+        parameters = ", ".join([*self.array_contracts(), f"table: read f32[{len(TABLE)}]"])
+        clauses = frontend.say("launch_clauses", **ONE_BLOCK).splitlines()
+        return "\n  ".join([f"kernel {self.name}({parameters})", *clauses])
 
 
 def stored_as(scalar: str) -> str:
@@ -60,11 +66,13 @@ class CallerWriter(Speller):
         self.kernel = kernel
         self.statements: list[str] = []
 
-    def loads(self, argument: Argument) -> Iterator[str]:
+    def loads(self, argument: Argument, overruns: bool = False) -> Iterator[str]:
         for scalar, column in columns_of(argument):
             columns = self.kernel.inputs[stored_as(scalar)]
             at = next(index for index, other in enumerate(columns) if other is column)
-            value = self.say("load", array=f"in_{stored_as(scalar)}", column=at, columns=len(columns))
+            value = self.say(
+                "load", array=f"in_{stored_as(scalar)}", column=len(columns) if overruns else at, columns=len(columns)
+            )
             yield self.convert(value, stored_as(scalar), scalar)
 
     def in_memory(self, space: str, template: str, name: str, **values: object) -> str:
@@ -79,6 +87,7 @@ class CallerWriter(Speller):
                 return self.say("table_address", name="table")
             self.statements.append(self.in_memory("constant", "array", name, values=SPELLED_TABLE))
         else:
+            assert isinstance(argument, Memory)
             self.statements.append(self.in_memory(argument.space, "array", name))
             for index, value in enumerate(self.loads(argument)):
                 target = self.in_memory(argument.space, "element", name, index=index)
@@ -129,17 +138,25 @@ class CallerWriter(Speller):
         )
         return self.say("in_some_threads", body=text) if case.diverges else text
 
-    def definition(self) -> str:
-        parameters = [
+    def array_parameters(self) -> list[str]:
+        return [
             self.say(f"{role}_parameter", name=name, type=self.type(kind), columns=columns, threads=THREADS)
             for role, name, kind, columns in self.kernel.arrays()
         ]
-        parameters.append(self.say("table_parameter", name="table", type=self.type("f32"), count=len(TABLE)))
+
+    def kernel_text(self, others: dict[str, str], shape: dict[str, int]) -> str:
+        """`others` are the parameters that follow its arrays, by name."""
+        parameters = ", ".join([*self.array_parameters(), *others.values()])
+        arguments = ", ".join([*(name for _, name, _, _ in self.kernel.arrays()), *others])
         shapes = [
             self.say("shape", name=name, columns=count, threads=THREADS) for _, name, _, count in self.kernel.arrays()
         ]
         body = "\n".join([*filter(None, shapes), *map(self.step, self.kernel.cases)])
-        return self.say("kernel", name=self.kernel.name, parameters=", ".join(parameters), body=body, threads=THREADS)
+        return self.say("kernel", name=self.kernel.name, parameters=parameters, arguments=arguments, body=body, **shape)
+
+    def definition(self) -> str:
+        table = self.say("table_parameter", name="table", type=self.type("f32"), count=len(TABLE))
+        return self.kernel_text({"table": table}, ONE_BLOCK)
 
 
 def write_callers(frontend: Frontend, kernels: list[Kernel]) -> str:

@@ -1,5 +1,6 @@
 """The one description of the cases, with their expected values in plain Python."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -41,6 +42,7 @@ STRUCTS = {
     "padded": PADDED,
     "nested": Struct("Nested", (("head", SMALL), ("lanes", Lanes("i16", 3)), ("inner", PADDED), ("id", "u32"))),
     "large": Struct("Large", (("id", "i64"), ("lanes", Lanes("f32", 17)))),
+    "fp8": Struct("Fp8", (("low", "f8e4m3"), ("scale", "f16"), ("high", Lanes("f8e5m2", 3)))),
     "aligned16": Struct("Aligned16", (("x", "f32"), ("n", "u16")), 16),
     "aligned32": Struct("Aligned32", (("n", "i32"), ("x", "f64")), 32),
 }
@@ -64,6 +66,7 @@ def numbers(argument: Argument, kind: Type | Array, thread: int) -> list[int | f
     """What a checksum takes from an argument. Of a slice, that is its length and its last element."""
     if isinstance(argument, Value):
         return [number(leaf, bits[thread]) for leaf, bits in zip(leaves(argument.type), argument.columns, strict=True)]
+    assert isinstance(argument, Table | Memory)
     elements = TABLE if isinstance(argument, Table) else [number("f32", bits[thread]) for bits in argument.columns]
     return list(elements) if isinstance(kind, Array) and kind.shape is Shape.FIXED else [len(elements), elements[-1]]
 
@@ -108,10 +111,13 @@ def scalar_cases() -> Iterator[Case]:
         else:
             yield converted(f"{name}/passed", scalar, "i64", "i64", values)
             yield converted(f"{name}/returned", "i64", scalar, "i64", edge_values("i64", name))
-        if scalar in ("f16", "bf16", "f32"):
+        if scalar in FLOAT_FORMATS and scalar != "f64":
             wide = "f64" if scalar == "f32" else "f32"
             yield converted(f"{name}/passed", scalar, wide, wide, values)
-            yield converted(f"{name}/returned", wide, scalar, wide, [bits_of(wide, number(scalar, v)) for v in values])
+            # The languages differ in how they convert an infinity or a NaN to fp8.
+            held = [number(scalar, bits) for bits in values]
+            held = [0 if scalar.startswith("f8") and not math.isfinite(value) else value for value in held]
+            yield converted(f"{name}/returned", wide, scalar, wide, [bits_of(wide, value) for value in held])
 
 
 def struct_cases() -> Iterator[Case]:

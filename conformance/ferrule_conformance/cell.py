@@ -45,11 +45,17 @@ class Cell:
         return sum(outcome.status is status for outcome in self.outcomes.values())
 
 
+@dataclass(frozen=True)
+class Source:
+    frontend: Frontend
+    stem: str
+    text: str
+    contracts: list[str]
+
+
 def obstacle(frontend: Frontend, role: str, case: Case) -> str | None:
     """Why the frontend cannot play this role in the case."""
     try:
-        if role not in frontend.roles:
-            raise InexpressibleError(f"{frontend.title} cannot be a {role}")
         frontend.refuse_what_it_lacks(case.name, role)
         if role == "callee":
             write_callees(frontend, [case])
@@ -90,7 +96,7 @@ class CellRunner:
         shutil.rmtree(self.home, ignore_errors=True)
         outcomes = self.cell.outcomes
         for case in cases:
-            if reason := obstacle(self.cell.callee, "callee", case) or obstacle(self.cell.caller, "caller", case):
+            if reason := self.obstacle(case):
                 outcomes[case.name] = Outcome(Status.INEXPRESSIBLE, reason)
         try:
             self.settle([case for case in cases if case.name not in outcomes and not case.refusal])
@@ -139,24 +145,37 @@ class CellRunner:
             outcome = Outcome(Status.FAILED, wanted + (errors or failure.output or f"status {failure.status}"))
         self.cell.outcomes[case.name] = outcome
 
-    def link(self, kernels: list[Kernel]) -> Done | None:
-        self.links += 1
-        self.folder = self.home / str(self.links)
-        self.folder.mkdir(parents=True)
+    def obstacle(self, case: Case) -> str | None:
+        return obstacle(self.cell.callee, "callee", case) or obstacle(self.cell.caller, "caller", case)
+
+    def sources(self, kernels: list[Kernel]) -> list[Source]:
         caller, callee = self.cell.caller, self.cell.callee
         cases = [case for kernel in kernels for case in kernel.cases]
         devices = [
             device_contract(case.symbol, case.function) for case in cases if "device" not in callee.own_contracts
         ]
-        entries = [kernel.contract() for kernel in kernels if "kernel" not in caller.own_contracts]
+        entries = [kernel.contract(caller) for kernel in kernels if "kernel" not in caller.own_contracts]
+        return [
+            Source(callee, "callees", write_callees(callee, cases), devices),
+            Source(caller, "callers", write_callers(caller, kernels), entries),
+        ]
+
+    def other_arguments(self, kernel: Kernel) -> list[str]:
+        """For `ferrule run`: those that are not among the kernel's arrays."""
+        write_array(self.folder / "table.npy", "f32", (len(TABLE),), [bits_of("f32", value) for value in TABLE])
+        return ["table=table.npy"]
+
+    def link(self, kernels: list[Kernel]) -> Done | None:
+        self.links += 1
+        self.folder = self.home / str(self.links)
+        self.folder.mkdir(parents=True)
+        cases = [case for kernel in kernels for case in kernel.cases]
         structs = structs_of(function for case in cases for function in (case.function, case.as_declared))
         (self.folder / "structs.contract").write_text("".join(struct_contract(kind) + "\n" for kind in structs))
         inputs = ["structs.contract"]
-        for frontend, stem, source, contracts in (
-            (callee, "callees", write_callees(callee, cases), devices),
-            (caller, "callers", write_callers(caller, kernels), entries),
-        ):
-            built = self.tools.build(frontend, stem, source, "\n\n".join(contracts) + "\n", self.folder)
+        for source in self.sources(kernels):
+            contracts = "\n\n".join(source.contracts) + "\n"
+            built = self.tools.build(source.frontend, source.stem, source.text, contracts, self.folder)
             if isinstance(built, Done):
                 # Another compiler's error is no refusal of Ferrule's.
                 return Done(2, built.output)
@@ -166,8 +185,7 @@ class CellRunner:
         return done if done.status != 0 else None
 
     def launch(self, kernel: Kernel) -> Done | None:
-        write_array(self.folder / "table.npy", "f32", (len(TABLE),), [bits_of("f32", value) for value in TABLE])
-        words = ["table=table.npy"]
+        words = self.other_arguments(kernel)
         for role, name, scalar, count in kernel.arrays():
             if role == "input":
                 columns = kernel.inputs[scalar]

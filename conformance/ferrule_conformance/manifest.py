@@ -12,13 +12,28 @@ from typing import Any
 from ferrule_conformance.values import SCALARS
 
 FOLDER = Path(__file__).parent / "frontends"
-BUILT_IN = ["simt", "tile", "cuda", "ptx", "bitcode", "triton", "numba", "rust"]
-ROLES = ("caller", "callee")
+BUILT_IN = [
+    "simt",
+    "tile",
+    "cuda",
+    "ptx",
+    "bitcode",
+    "triton",
+    "numba",
+    "rust",
+    "numba-mlir",
+    "warp",
+    "cute",
+    "tilelang",
+]
+HOST = "host"
+"""The caller in the launch cases."""
+ROLES = ("caller", "callee", "kernel")
 PLACEHOLDER = re.compile(r"\$(?:\$|([a-z]+)|\{([a-z]+)\})")
 
 KEYS = {"format": int, "name": str, "title": str, "extends": str, "ending": str, "output": str}
 KEYS |= dict.fromkeys(["roles", "programs", "check", "build", "own_contracts"], list)
-KEYS |= dict.fromkeys(["types", "syntax", "lacks", "caller_lacks", "callee_lacks"], dict)
+KEYS |= dict.fromkeys(["types", "syntax", "lacks", "caller_lacks", "callee_lacks", "kernel_lacks"], dict)
 
 
 class UsageError(Exception):
@@ -65,8 +80,11 @@ class Frontend:
     lacks: dict[str, str]
     caller_lacks: dict[str, str]
     callee_lacks: dict[str, str]
+    kernel_lacks: dict[str, str]
     folder: Path
     """Where its manifest lies."""
+    python: str | None = None
+    """The interpreter that has its producer, if that is not the suite's own."""
 
     def say(self, template: str, /, **values: object) -> str:
         if template not in self.syntax:
@@ -83,6 +101,8 @@ class Frontend:
         return self.types[scalar]
 
     def refuse_what_it_lacks(self, case: str, role: str) -> None:
+        if role not in self.roles:
+            raise InexpressibleError(f"{self.title} cannot be a {role}")
         for pattern, reason in (self.lacks | getattr(self, f"{role}_lacks")).items():
             if matches(case, pattern):
                 raise InexpressibleError(reason)
@@ -108,18 +128,22 @@ def read_table(path: Path) -> dict[str, Any]:
     return table
 
 
+def defaults() -> Frontend:
+    return Frontend(**read_table(FOLDER / "defaults.toml"), folder=FOLDER)
+
+
 def load(path: Path, known: dict[str, Frontend]) -> Frontend:
     """A manifest says what differs from the frontend that it extends, or else from C."""
     table = read_table(path)
     for key in ("name", "ending"):
         if key not in table and (key == "name" or "extends" not in table):
             raise UsageError(f"'{path}' has no '{key}'")
-    if not re.fullmatch(r"[a-z][a-z0-9_-]*", table["name"]) or table["name"] in known:
+    if not re.fullmatch(r"[a-z][a-z0-9_-]*", table["name"]) or table["name"] in (*known, HOST):
         raise UsageError(f"the name in '{path}' must be a new one, of small letters, digits, '_' and '-'")
     parent = table.pop("extends", None)
     if parent is not None and parent not in known:
         raise UsageError(f"'{path}' extends '{parent}', which is none of {', '.join(known)}")
-    base = known[parent] if parent else Frontend(**read_table(FOLDER / "defaults.toml"), folder=FOLDER)
+    base = known[parent] if parent else defaults()
     allowed = {"types": SCALARS, "roles": ROLES, "own_contracts": ("kernel", "device"), "syntax": templates()}
     for key, names in allowed.items():
         for name in table.get(key, ()):

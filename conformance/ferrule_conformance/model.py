@@ -75,7 +75,23 @@ class Table:
 
 TABLE = [1.5, -2.25, 1024.0, 7.75]
 
-Argument = Value | Memory | Table
+
+@dataclass(frozen=True)
+class Uniform:
+    """A number that a launch gives its kernel."""
+
+    type: str
+    bits: int
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """An array of f32 whose extents and strides are known only at the launch: for each column, the bits in each row."""
+
+    columns: list[list[int]]
+
+
+Argument = Value | Memory | Table | Uniform | Matrix
 
 
 @dataclass(frozen=True)
@@ -101,6 +117,12 @@ class Case:
     """A regular expression for the error that must come in place of the result."""
     diverges: bool = field(default=False)
     """Only some threads make the call."""
+    overruns: bool = False
+    """Each thread reads past the end of its row, and so the last one past the end of the array."""
+
+    @property
+    def is_launch(self) -> bool:
+        return self.name.startswith("launch/")
 
     @property
     def symbol(self) -> str:

@@ -5,7 +5,7 @@ from html import escape
 from xml.etree import ElementTree
 
 from ferrule_conformance.cell import Cell, Status
-from ferrule_conformance.terminal import label, reasons, rows_of, totals
+from ferrule_conformance.terminal import label, matrices_of, reasons, rows_of, totals
 
 STYLE = """
 :root { color-scheme: light dark; --passed: #2e8b5730; --failed: #dc143c50; --none: #80808020 }
@@ -80,7 +80,7 @@ def html_report(cells: list[Cell], device: str) -> str:
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n<title>Ferrule conformance</title>',
         f'<meta name="viewport" content="width=device-width">\n<style>{STYLE}</style>',
         f"<h1>Ferrule conformance</h1>\n<p>On {escape(device)}: {totals(cells)}.</p>",
-        html_matrix(cells),
+        *map(html_matrix, matrices_of(cells)),
     ]
     for status in (Status.INEXPRESSIBLE, Status.ABSENT):
         if found := reasons(cells, status):

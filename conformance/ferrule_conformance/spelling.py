@@ -11,6 +11,8 @@ Typed = tuple[str, str]
 
 SPELLED_TABLE = ", ".join(map(str, TABLE))
 COLLECTIVES = {Body.WARP_SWAP: "warp", Body.BLOCK_COUNT: f"block {THREADS}", Body.BLOCK_REVERSE: f"block {THREADS}"}
+CONVERTS_THROUGH = {"bool": "u8", "f8e4m3": "f32", "f8e5m2": "f32", "f16": "f32", "bf16": "f32"}
+"""Many languages convert these to only one other type."""
 
 
 def structs_of(functions: Iterable[Function]) -> list[Struct]:
@@ -86,6 +88,9 @@ class Speller:
         return {
             "name": symbol,
             "parameters": ", ".join(self.parameter(entry, is_import) for entry in function.parameters),
+            "types": ", ".join(
+                self.type(each.type) for each in function.parameters if not isinstance(each.type, Array)
+            ),
             "result": self.type(function.result),
             "contract": device_contract(symbol, function),
         }
@@ -95,8 +100,7 @@ class Speller:
             return value
         if wanted == "bool":
             return self.say("nonzero", value=value)
-        # Many languages convert these to only one other type.
-        if (step := {"bool": "u8", "f16": "f32", "bf16": "f32"}.get(given, wanted)) != wanted:
+        if (step := CONVERTS_THROUGH.get(given, wanted)) != wanted:
             return self.convert(self.convert(value, given, step), step, wanted)
         return self.say("cast", value=value, type=self.type(wanted))
 

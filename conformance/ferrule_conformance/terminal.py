@@ -5,6 +5,7 @@ import textwrap
 from collections import Counter
 
 from ferrule_conformance.cell import Cell, Status
+from ferrule_conformance.manifest import HOST
 
 MAX_FAILURES_SHOWN = 20
 
@@ -25,6 +26,12 @@ def totals(cells: list[Cell]) -> str:
 def rows_of(cells: list[Cell]) -> list[list[Cell]]:
     callers = dict.fromkeys(cell.caller.name for cell in cells)
     return [[cell for cell in cells if cell.caller.name == caller] for caller in callers]
+
+
+def matrices_of(cells: list[Cell]) -> list[list[Cell]]:
+    """That of the calls, and that of the launches."""
+    parts = ([cell for cell in cells if (cell.caller.name == HOST) == is_launch] for is_launch in (False, True))
+    return [part for part in parts if part]
 
 
 def reasons(cells: list[Cell], status: Status) -> list[tuple[str, int]]:
@@ -58,7 +65,8 @@ def format_results(cells: list[Cell], device: str, seconds: float) -> str:
     lines = failures[:MAX_FAILURES_SHOWN]
     if len(failures) > len(lines):
         lines.append(f"... and {len(failures) - len(lines)} more, which --html and --junit list\n")
-    lines += [*format_matrix(cells), ""]
+    for matrix in matrices_of(cells):
+        lines += [*format_matrix(matrix), ""]
     for status in (Status.INEXPRESSIBLE, Status.ABSENT):
         if found := reasons(cells, status):
             lines += [f"{status.value}:", *(f"{count:6}  {reason}" for reason, count in found), ""]

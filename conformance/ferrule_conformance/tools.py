@@ -107,7 +107,8 @@ class Tools:
 
     def _command(self, frontend: Frontend, words: list[str], **files: str) -> list[str]:
         program = next(filter(None, map(shutil.which, frontend.programs)), "")
-        values = {"program": program, "ferrule": self.ferrule, "python": sys.executable, "here": str(frontend.folder)}
+        python = frontend.python or sys.executable
+        values = {"program": program, "ferrule": self.ferrule, "python": python, "here": str(frontend.folder)}
         return [substitute(word, values | files) for word in words]
 
     def require(self, frontend: Frontend) -> None:
@@ -131,7 +132,8 @@ class Tools:
         (folder / files["contracts"]).write_text(contracts)
         if not frontend.build:
             self.require(frontend)
-            return [files["source"], files["contracts"]]
+            choice = [f"--python={files['source']}={frontend.python}"] if frontend.python else []
+            return [files["source"], files["contracts"], *choice]
         recipe = "\0".join([*frontend.programs, *frontend.build, *files.values(), source, contracts])
         made = self.folder / "built" / (hashlib.sha256(recipe.encode()).hexdigest()[:24] + frontend.output)
         with self._lock(made.name):

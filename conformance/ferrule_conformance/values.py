@@ -59,6 +59,13 @@ def number(scalar: str, bits: int) -> int | float:
         return bits - (bits >> (width(scalar) - 1) << width(scalar)) if scalar[0] == "i" else bits
     if scalar == "bf16":
         return number("f32", bits << 16)
+    if scalar == "f8e5m2":
+        return number("f16", bits << 8)
+    if scalar == "f8e4m3":
+        # It has no infinity, and its last value is its one NaN.
+        exponent, fraction = bits >> 3 & 15, bits & 7
+        size = math.nan if bits & 0x7F == 0x7F else math.ldexp(fraction + 8 * bool(exponent), max(exponent, 1) - 10)
+        return -size if bits >> 7 else size
     code = {"f16": "<e", "f32": "<f", "f64": "<d"}[scalar]
     return float(struct.unpack(code, bits.to_bytes(width(scalar) // 8, "little"))[0])
 
@@ -69,11 +76,13 @@ def bits_of(scalar: str, value: int | float) -> int:
         return int(value != 0) if scalar == "bool" else int(value) % 2 ** width(scalar)
     if scalar == "bf16":
         return bits_of("f32", value) >> 16
+    if scalar.startswith("f8"):
+        return next(bits for bits in range(256) if repr(number(scalar, bits)) == repr(float(value)))
     return int.from_bytes(struct.pack({"f16": "<e", "f32": "<f", "f64": "<d"}[scalar], value), "little")
 
 
 def spell(scalar: str, bits: int) -> str:
-    return f"{bits:#04x}" if scalar.startswith("f8") else f"{number(scalar, bits)!r} ({bits:#x})"
+    return f"{number(scalar, bits)!r} ({bits:#x})"
 
 
 def is_nan(scalar: str, bits: int) -> bool:
@@ -105,6 +114,14 @@ def edges(scalar: str) -> list[int]:
         top - 1,
     ]
     return [size | sign for size in sizes for sign in (0, top)]
+
+
+def extremes(scalar: str) -> tuple[int, int]:
+    """The least and the greatest value. Of a float, the negative one nearest zero and the greatest that is finite."""
+    top = 1 << width(scalar) - 1
+    if scalar not in FLOAT_FORMATS:
+        return (0, 1) if scalar == "bool" else (top, top - 1) if scalar[0] == "i" else (0, 2 * top - 1)
+    return top + 1, top - 2 if scalar == "f8e4m3" else top - (1 << FLOAT_FORMATS[scalar][1]) - 1
 
 
 def edge_values(scalar: str, seed: str) -> list[int]:

@@ -47,6 +47,8 @@ void choose_untouched_units(Program& program);
 // struct_parameters.cpp
 /// Gives a kernel a parameter for each member of the structs that its recipe fills.
 void open_struct_parameters(Program& program);
+/// After that pass, true only of a recipe that it has refused.
+bool fills_struct(const Contract& contract);
 
 // signatures.cpp
 /// Settles each function's logical signature, and each view's recipe.

@@ -290,6 +290,8 @@ void match_signatures(Program& program) {
   std::map<std::string, int> claims;
   for (const auto& [symbol, function] : program.functions) ++claims[plain_name(symbol)];
   for (auto& [symbol, function] : program.functions) {
+    // Its recipe has been refused already.
+    if (fills_struct(function.contract)) continue;
     const std::string plain = plain_name(symbol);
     const bool usable =
         claims[plain] == 1 && llvm::all_of(plain, [](char letter) { return llvm::isAlnum(letter) || letter == '_'; });

@@ -10,6 +10,7 @@
 
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/Operator.h>
+#include <llvm/IR/PatternMatch.h>
 
 namespace ferrule {
 namespace {
@@ -27,14 +28,22 @@ Field find_field(const RecipeStep& step, const Signature::Entry& whole) {
   const std::vector<Field> fields = whole.type.is(Type::Kind::Bytes) ? std::vector<Field>() : leaves(whole.type);
   std::uint64_t offset = 0;
   const bool is_offset = !llvm::StringRef(step.field).getAsInteger(10, offset);
-  for (const Field& field : fields)
-    if (is_offset ? field.offset == offset && !field.type.is_aggregate() : field.name == step.field) return field;
+  const auto found = llvm::to_vector(llvm::make_filter_range(fields, [&](const Field& field) {
+    return is_offset ? field.offset == offset && !field.type.is_aggregate() : field.name == step.field;
+  }));
+  if (found.size() == 1) return found.front();
+  if (found.size() > 1)
+    throw Error(step.value.location,
+                concat(quote(to_string(whole.type)), " and its bases have several fields called ", quote(step.field),
+                       "; give the offset of the one that is meant: ",
+                       join(found, " or ", [](const Field& field) { return std::to_string(field.offset); })));
   const bool is_untyped = fields.empty() || llvm::any_of(fields, [&](const Field& field) {
                             return field.type.is_aggregate() && offset - field.offset < field.type.size;
                           });
-  if (is_offset && is_untyped && offset % step.type.align == 0 && offset < whole.type.size &&
-      step.type.size <= whole.type.size - offset)
-    return {step.field, step.type, offset};
+  if (is_offset && is_untyped && offset < whole.type.size && step.type.size <= whole.type.size - offset) {
+    if (offset % step.type.align == 0) return {step.field, step.type, offset};
+    throw Error(step.value.location, concat("offset ", offset, " is not aligned for ", to_string(step.type)));
+  }
   std::vector<std::string> names;
   names.reserve(fields.size());
   for (const Field& field : fields) names.push_back(field.name);
@@ -42,7 +51,7 @@ Field find_field(const RecipeStep& step, const Signature::Entry& whole) {
       step.value.location,
       is_offset ? concat(quote(to_string(whole.type)), " has no room for ", to_string(step.type), " at offset ", offset)
       : fields.empty()
-          ? concat("this input does not name the fields of its structs; give the offset of ", quote(step.field))
+          ? concat("the fields of this struct are not known by name; give the offset of ", quote(step.field))
           : concat(quote(to_string(whole.type)), " has no field ", quote(step.field),
                    spelling_hint(step.field, names)));
 }
@@ -97,6 +106,38 @@ bool find_loads(Value& address, std::vector<llvm::LoadInst*>& loads) {
   });
 }
 
+/// What a load finds, if it is at a constant offset in the struct. Otherwise null.
+Value* read_at(llvm::IRBuilder<>& ir, const llvm::Argument& whole, llvm::ArrayRef<Member> members, llvm::Type* type,
+               const llvm::APInt& offset) {
+  const llvm::DataLayout& layout = ir.GetInsertBlock()->getDataLayout();
+  const std::uint64_t size = layout.getTypeAllocSize(whole.getParamByValType());
+  if (offset.uge(size) || layout.getTypeStoreSize(type) > size - offset.getZExtValue()) return nullptr;
+  return read_member(ir, members, type, offset.getZExtValue());
+}
+
+/// For `p.inputs[i]`: a choice among that array's elements, which the checks can follow. Null for any other load.
+Value* read_element(llvm::IRBuilder<>& ir, const llvm::Argument& whole, llvm::ArrayRef<Member> members,
+                    llvm::LoadInst& load) {
+  const llvm::DataLayout& layout = load.getDataLayout();
+  llvm::APInt offset(layout.getIndexTypeSizeInBits(load.getPointerOperandType()), 0);
+  auto* element = llvm::dyn_cast<llvm::GetElementPtrInst>(
+      load.getPointerOperand()->stripAndAccumulateConstantOffsets(layout, offset, true));
+  const auto* array = element != nullptr ? llvm::dyn_cast<llvm::ArrayType>(element->getSourceElementType()) : nullptr;
+  if (array == nullptr || array->getNumElements() == 0 || element->getNumIndices() != 2 ||
+      !llvm::PatternMatch::match(element->getOperand(1), llvm::PatternMatch::m_Zero()) ||
+      !element->getOperand(2)->getType()->isIntegerTy(64) ||
+      element->getPointerOperand()->stripAndAccumulateConstantOffsets(layout, offset, true) != &whole)
+    return nullptr;
+  std::vector<Value*> values;
+  for (; values.size() < array->getNumElements(); offset += layout.getTypeAllocSize(array->getElementType()))
+    if (values.emplace_back(read_at(ir, whole, members, load.getType(), offset)) == nullptr) return nullptr;
+  Value* choice = values.back();
+  for (const auto& [index, value] : llvm::enumerate(values))
+    if (value != values.back())
+      choice = ir.CreateSelect(ir.CreateICmpEQ(element->getOperand(2), ir.getInt64(index)), value, choice);
+  return choice;
+}
+
 /// Where it can, it also gives each load its member at once. PTX has addresses as integers, which can then be followed.
 void build_struct(llvm::Function& kernel, llvm::Argument& old, llvm::ArrayRef<Member> members) {
   const llvm::DataLayout& layout = kernel.getDataLayout();
@@ -106,13 +147,13 @@ void build_struct(llvm::Function& kernel, llvm::Argument& old, llvm::ArrayRef<Me
   for (llvm::LoadInst* load : loads) {
     llvm::APInt offset(layout.getIndexTypeSizeInBits(load->getPointerOperandType()), 0);
     llvm::IRBuilder<> ir(load);
-    if (load->getPointerOperand()->stripAndAccumulateConstantOffsets(layout, offset, true) != &old ||
-        offset.uge(size) || layout.getTypeStoreSize(load->getType()) > size - offset.getZExtValue())
-      continue;
-    if (Value* value = read_member(ir, members, load->getType(), offset.getZExtValue())) {
-      load->replaceAllUsesWith(value);
-      load->eraseFromParent();
-    }
+    const bool is_fixed = load->getPointerOperand()->stripAndAccumulateConstantOffsets(layout, offset, true) == &old;
+    Value* value =
+        is_fixed ? read_at(ir, old, members, load->getType(), offset) : read_element(ir, old, members, *load);
+    if (value == nullptr) continue;
+    load->replaceAllUsesWith(value);
+    // The load of an element stays, so that its index is checked.
+    if (is_fixed) load->eraseFromParent();
   }
   llvm::IRBuilder<> ir(&*kernel.getEntryBlock().getFirstInsertionPt());
   llvm::AllocaInst* copy = ir.CreateAlloca(old.getParamByValType());
@@ -183,6 +224,9 @@ void open_structs(Program& program, LinkedFunction& function, Recipe& recipe) {
   }
   old.eraseFromParent();
   recover_pointers(kernel);
+  // A pointer that the recipe leaves out is now a constant. A use of it must fault, and not vanish as undefined.
+  for (llvm::Function& function : *kernel.getParent())
+    if (!function.isDeclaration()) function.addFnAttr(llvm::Attribute::NullPointerIsValid);
 
   program.definitions[function.symbol] = view.ir = &kernel;
   view.unit->ptx.reset();
@@ -192,10 +236,14 @@ void open_structs(Program& program, LinkedFunction& function, Recipe& recipe) {
 
 } // namespace
 
+bool fills_struct(const Contract& contract) {
+  return contract.recipe && llvm::is_contained(llvm::map_range(*contract.recipe, std::mem_fn(&RecipeStep::kind)),
+                                               RecipeStep::Kind::Struct);
+}
+
 void open_struct_parameters(Program& program) {
   for (auto& [symbol, function] : program.functions)
-    if (std::optional<Recipe>& recipe = function.contract.recipe;
-        recipe && llvm::count(llvm::map_range(*recipe, std::mem_fn(&RecipeStep::kind)), RecipeStep::Kind::Struct) != 0)
+    if (std::optional<Recipe>& recipe = function.contract.recipe; recipe && fills_struct(function.contract))
       program.diagnostics.attempt([&, &kernel = function] { open_structs(program, kernel, *recipe); });
 }
 

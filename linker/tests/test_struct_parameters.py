@@ -75,10 +75,51 @@ def test_a_read_array_that_the_struct_lets_it_write_is_refused(bench):
         ("cu", "{scale: m}", "is i32 in its contract, but f32 in k.cu"),
         ("cu", "{x}, m", "has 2 parameters in its recipe, but 1 in k.cu"),
         ("cu", "{x: descriptor(x, 0, 8, 8)}", "a struct is filled with numbers and addresses only"),
-        ("ptx", "{x}", "does not name the fields of its structs; give the offset of 'x'"),
+        ("ptx", "{x}", "are not known by name; give the offset of 'x'"),
         ("ptx", "{44: x}", "has no room for"),
+        ("ptx", "{4: x}", "offset 4 is not aligned for"),
         ("ptx", "{48: m}", "has no room for i32 at offset 48"),
     ],
 )
 def test_a_recipe_that_does_not_fit_the_struct_is_refused(bench, form, recipe, message):
-    assert message in bench.refuse(*inputs(bench, recipe, form))
+    errors = bench.refuse(*inputs(bench, recipe, form))
+    assert message in errors and errors.count("error:") == 1
+
+
+def small(bench, struct, statement, recipe):
+    source = f"""
+        {struct}
+        extern "C" __global__ void k(P p) {{ const long i = blockIdx.x * 64l + threadIdx.x; if (i < p.n) {{ {statement} }} }}
+    """
+    contract = f"kernel k(x: read f32[n], z: read f32[n], y: write f32[n], n: i32)\n  block 64\n  grid ceil_div(n, 64)\n  recipe {recipe}"
+    return bench.write("k.cu", source), bench.contract(contract)
+
+
+SMALL = {"x": np.float32([1, 2, 3, 4]), "z": np.float32([5, 6, 7, 8])}
+
+
+def test_a_name_that_a_base_has_too_is_refused(bench):
+    struct = "struct B { int n; }; struct P : B { float* y; int n; };"
+    assert "several fields called 'n'; give the offset of the one that is meant: 0 or 16" in bench.refuse(
+        *small(bench, struct, "p.y[i] = 1;", "{y, n}")
+    )
+
+
+def test_an_array_in_the_struct_can_have_a_computed_index(bench):
+    struct, recipe = "struct P { const float* a[2]; float* y; int n, s[3]; };", "{a[0]: x, a[1]: z, y, n, s[1]: n}"
+    bench.link(*small(bench, struct, "p.y[i] = p.a[i & 1][i] + p.s[i % 3];", recipe), "--strict")
+    assert bench.run("k", **SMALL).tolist() == [1, 10, 3, 8]
+    bench.link(*small(bench, struct, "p.y[i] = p.a[i & 3][i];", recipe))
+    assert "index 2" in bench.fault("k", **SMALL)
+
+
+def test_a_pointer_that_is_left_out_can_be_tested_and_faults_if_it_is_used(bench):
+    struct = "struct P { const float *x, *z; float* y; int n; };"
+    bench.link(*small(bench, struct, "p.y[i] = p.x[i] + (p.z ? p.z[i] : 0);", "{x, y, n}"), "--strict")
+    assert bench.run("k", **SMALL).tolist() == [1, 2, 3, 4]
+    bench.link(*small(bench, struct, "p.y[i] = p.x[i] + p.z[i];", "{x, y, n}"))
+    assert bench.fault("k", **SMALL)
+
+
+def test_a_stray_access_is_explained_although_an_array_is_left_out(bench):
+    assert "'y'" in bench.refuse(*small(bench, "struct P { void* y; int n; };", "((double*)p.y)[i] = 1;", "{y, n}"))

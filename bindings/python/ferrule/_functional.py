@@ -1,7 +1,7 @@
 """A kernel as a pure function, which returns the arrays that it writes. This much is the same for every framework."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -65,6 +65,7 @@ class Functional:
         backward: "Kernel | Functional | Callable[..., Any] | None",
         like: Mapping[str, str],
         zeroed: bool,
+        detached: Collection[str],
     ) -> None:
         self.kernel = kernel
         self.backward = backward.functional() if isinstance(backward, Kernel) else backward
@@ -74,6 +75,9 @@ class Functional:
         self.results = [parameter["name"] for parameter in kernel._parameters() if parameter["is_written"]]
         if not self.results:
             raise self.refusal("it writes no array")
+        self.detached = {detached} if isinstance(detached, str) else set(detached)
+        for name in self.detached.difference(self.results):
+            raise self.refusal(f"'detached' names {name!r}, but its results are {self.results}")
         self.fresh = [name for name in self.results if all(name != each.name for each in self.inputs)]
         """The results that are no copy of an input."""
         self.like = dict(like)

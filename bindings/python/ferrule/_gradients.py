@@ -16,6 +16,9 @@ from ferrule._shapes import Extremes, Layout, Sizes
 class Framework(Protocol):
     extremes: Extremes
 
+    def describe(self, value: object) -> object:
+        """The Layout of an array. Anything else stays as it is."""
+
     def zeros(self, layout: Layout) -> Any: ...
     def call(self, *arguments: object) -> Any:
         """Calls the backward kernel, as this framework's operator."""
@@ -52,6 +55,8 @@ class Backward:
         self.incoming = self._index_gradients(forward.results)
         self.outgoing = self._index_gradients(self.differentiable)
         self.parameters = self._check_kernel(rule) if isinstance(rule, Functional) else self._check_function(rule)
+        self.taken = {self.incoming[name] for name in self.parameters if name in self.incoming}
+        """The results whose gradients it takes."""
         wanted = {self.values.get(name) for name in self.parameters}
         self.saved = [name for name in (*arrays, *forward.fresh) if name in wanted]
         """The arrays that it needs of the forward pass. One that is both input and result is needed as it was."""
@@ -84,14 +89,27 @@ class Backward:
                 self._require_known(each.name)
         return [each.name for each in kernel.inputs]
 
+    def find_ignored(self, incoming: Mapping[str, Any]) -> str | None:
+        """Why no gradient can be computed, if one passes through a result that the backward pass leaves out."""
+        for name, gradient in incoming.items():
+            if gradient is not None and name not in self.taken | self.forward.detached:
+                return (
+                    f"a gradient passes through {name!r} of {self.forward.kernel.__name__!r}, but its backward pass "
+                    f"takes no {gradient_names(name)[0]!r}; to treat it as a constant, pass detached=[{name!r}]"
+                )
+        return None
+
     def compute(
         self, given: Mapping[str, Any], saved: Mapping[str, Any], incoming: Mapping[str, Any], framework: Framework
     ) -> dict[str, Any]:
-        """`given` is as for `Functional.plan`. `saved` has the arrays in `self.saved`, and any number that `given`
+        """`incoming` has None for a result that the gradient does not pass through. `given` is as for `Functional.plan`. `saved` has the arrays in `self.saved`, and any number that `given`
         lacks. Returns the gradients by input. None means zero, and one that is left out is not known."""
-        known = self.forward.plan(given, framework.extremes).sizes | dict(given) | dict(saved)
+        plan = self.forward.plan(given, framework.extremes)
+        known = plan.sizes | dict(given) | dict(saved)
         arguments = {name: known[self.values[name]] for name in self.parameters if self.values.get(name) in known}
-        arguments |= {name: incoming[self.incoming[name]] for name in self.parameters if name in self.incoming}
+        for name in self.incoming.keys() & self.parameters:
+            gradient, layout = incoming[self.incoming[name]], plan.layouts[self.incoming[name]]
+            arguments[name] = framework.zeros(layout) if gradient is None else gradient
         if isinstance(self.rule, Functional):
             return self._call_kernel(self.rule, given, arguments, framework)
         gradients = as_tuple(self.rule(**arguments))
@@ -104,20 +122,28 @@ class Backward:
     def _call_kernel(
         self, kernel: Functional, given: Mapping[str, Any], arguments: dict[str, Any], framework: Framework
     ) -> dict[str, Any]:
-        primals = {name: given[self.outgoing[name]] for name in kernel.results if name in self.outgoing}
-        primals = {name: primal for name, primal in primals.items() if primal is not None}
-        sizes = Sizes(kernel.bodies[0][0], {}, framework.extremes)
-        for name, primal in primals.items():
-            sizes.bind(name, primal.shape)
-            # The kernel adds to it.
-            if name in self.parameters and name not in arguments:
-                is_held = any(holds(own[name], primal.dtype) for own, _ in kernel.bodies)
-                dtype = primal.dtype if is_held else DTYPES[str(sizes.arrays[name]["element"])]
-                arguments[name] = framework.zeros(Layout(dtype, primal.shape))
-        arguments |= {
-            each.name: sizes.values[each.name]
-            for each in kernel.inputs
-            if each.is_result_size and each.name in sizes.values
+        gradients = {name: given[self.outgoing[name]] for name in kernel.results if name in self.outgoing}
+        primals = {name: primal for name, primal in gradients.items() if primal is not None}
+        described = {name: framework.describe(value) for name, value in arguments.items()}
+        layouts = {
+            name: value
+            for name, value in described.items()
+            if isinstance(value, Layout) and name in kernel.bodies[0][0]
         }
+        typed = (own for own, _ in kernel.bodies if all(holds(own[name], each.dtype) for name, each in layouts.items()))
+        numbers = {name: value for name, value in arguments.items() if described[name] is value and value is not None}
+        sizes = Sizes(next(typed, kernel.bodies[0][0]), numbers, framework.extremes)
+        for name, layout in (primals | layouts).items():
+            sizes.bind(name, layout.shape)
+        for each in kernel.inputs:
+            if each.name in gradients and each.name not in arguments:
+                # The kernel adds to it. That of an absent array is computed too, and dropped.
+                shape = primals[each.name].shape if each.name in primals else sizes.find_shape(each.name)
+                element = sizes.arrays[each.name]["element"]
+                arguments[each.name] = framework.zeros(
+                    Layout(DTYPES[element] if element else primals[each.name].dtype, shape)
+                )
+            elif each.is_result_size and each.name in sizes.values:
+                arguments[each.name] = sizes.values[each.name]
         results = dict(zip(kernel.results, as_tuple(framework.call(*map(arguments.get, self.parameters))), strict=True))
         return {self.outgoing[name]: results[name].reshape(primal.shape) for name, primal in primals.items()}

@@ -45,12 +45,18 @@ def encode_number(value: int | float | None) -> tuple[Source, int]:
     return (Source.SIGNED, value) if value < 1 << 63 else (Source.UNSIGNED, value - (1 << 64))
 
 
+def describe(value: object) -> object:
+    return Layout(value.dtype.name, value.shape) if isinstance(value, jax.Array) else value
+
+
 @dataclass
 class Jax:
     """The framework of a backward pass."""
 
     function: Any
     extremes: Extremes = EXTREMES
+
+    describe = staticmethod(describe)
 
     def zeros(self, layout: Layout) -> jax.Array:
         return jnp.zeros(layout.shape, layout.dtype)
@@ -127,9 +133,11 @@ def differentiate(call: CustomCall, backward: Backward, framework: Jax) -> Any:
     def pull_back(residuals: Any, cotangents: Sequence[Any]) -> tuple[dict[str, jax.Array | None]]:
         saved, gradients, needed = residuals
         incoming = {
-            name: framework.zeros(call.layouts[name]) if isinstance(cotangent, SymbolicZero) else cotangent
+            name: None if isinstance(cotangent, SymbolicZero) or cotangent.dtype == jax.dtypes.float0 else cotangent
             for name, cotangent in zip(function.results, cotangents, strict=True)
         }
+        if problem := backward.find_ignored(incoming):
+            raise function.refusal(problem)
         found = backward.compute(call.given, saved, incoming, framework)
         for name in needed:
             if name not in found:
@@ -177,9 +185,11 @@ def make_function(function: Functional) -> Callable[..., Any]:
         given: dict[str, Any] = {name: value for name, value in values.items() if name not in operands}
         for each in function.inputs:
             if each.is_array and each.name in operands:
-                given[each.name] = Layout(operands[each.name].dtype.name, operands[each.name].shape)
+                given[each.name] = describe(operands[each.name])
         custom_call = CustomCall(function, number, given)
         results = (custom_call if backward is None else differentiate(custom_call, backward, framework))(operands)
+        pairs = zip(function.results, results, strict=True)
+        results = tuple(jax.lax.stop_gradient(each) if name in function.detached else each for name, each in pairs)
         return results[0] if len(results) == 1 else results
 
     call.__signature__ = signature  # type: ignore[attr-defined]

@@ -6,7 +6,7 @@ import keyword
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -78,15 +78,17 @@ class Kernel(_native.Launcher):
         backward: "Kernel | Functional | Callable[..., Any] | None" = None,
         like: Mapping[str, str] | None = None,
         zeroed: bool = True,
+        detached: Collection[str] = (),
     ) -> "Functional":
         """The kernel as a function that returns what it writes, from which to make a `torch_op` or a `jax_function`.
 
         `backward` computes its gradients. `like` gives a result the shape of an input, as in {"y": "x"}. Without
-        `zeroed`, an element of a result that the kernel does not store is left uninitialised.
+        `zeroed`, an element of a result that the kernel does not store is left uninitialised. No gradient flows
+        through the results that are `detached`.
         """
         from ferrule._functional import Functional
 
-        return Functional(self, backward, like or {}, zeroed)
+        return Functional(self, backward, like or {}, zeroed, detached)
 
     @property
     def __signature__(self) -> inspect.Signature:

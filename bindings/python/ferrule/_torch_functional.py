@@ -1,6 +1,9 @@
 """A kernel as a functional PyTorch operator, with its gradient."""
 
 import functools
+import hashlib
+import itertools
+import marshal
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -44,12 +47,20 @@ class Torch:
     operator: Any
     extremes: Extremes = EXTREMES
 
+    describe = staticmethod(describe)
+
     def zeros(self, layout: Layout) -> torch.Tensor:
         return allocator(layout, self.device, zeroed=True)()
 
     def call(self, *arguments: object) -> Any:
         takes_device = len(arguments) < len(self.operator._schema.arguments)
         return self.operator(*arguments, *[self.device] * takes_device)
+
+
+def name_backward(forward: str) -> str:
+    """A new name each time, since the graphs that an operator has made go on using it after it is replaced."""
+    names = (f"ferrule::{forward.replace('::', '_')}_backward{number or ''}" for number in itertools.count())
+    return next(name for name in names if name not in _torch.libraries)
 
 
 class Operator:
@@ -59,9 +70,7 @@ class Operator:
         self.backward = None if function.backward is None else Backward(function, function.backward)
         # A compiler traces the backward pass too, so its kernel must be an operator.
         self.backward_operator = (
-            register(function.backward, f"ferrule::{name.replace('::', '__')}_backward")
-            if isinstance(function.backward, Functional)
-            else None
+            register(function.backward, name_backward(name)) if isinstance(function.backward, Functional) else None
         )
 
     def name_arguments(self, arguments: Sequence[Any]) -> dict[str, Any]:
@@ -109,46 +118,58 @@ class Operator:
             return KernelCall.apply(self, go_on, *arguments)
         return go_on(*arguments)
 
-    def find_gradients(self, given: Mapping[str, Any], saved: Sequence[Any], incoming: Sequence[Any]) -> dict[str, Any]:
-        if self.backward is None:
-            return {}
-        return self.backward.compute(
-            given,
-            dict(zip(self.backward.saved, saved, strict=True)),
-            dict(zip(self.function.results, incoming, strict=True)),
-            Torch(incoming[0].device, self.backward_operator),
-        )
-
 
 class KernelCall(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, operator: Operator, go_on: Callable[..., Any], *arguments: object) -> Any:
         results = go_on(*arguments)
+        named = dict(zip(operator.function.results, as_tuple(results), strict=True))
+        context.set_materialize_grads(False)
+        context.mark_non_differentiable(*(named[name] for name in operator.function.detached))
         context.operator = operator
         context.given = operator.name_arguments([describe(value) for value in arguments])
-        values = dict(zip(operator.function.results, as_tuple(results), strict=True)) | operator.name_arguments(
-            arguments
-        )
+        values = named | operator.name_arguments(arguments)
         context.save_for_backward(*(values[name] for name in (operator.backward.saved if operator.backward else ())))
         return results
 
     @staticmethod
-    def backward(context: Any, *incoming: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    def backward(context: Any, *arriving: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         operator: Operator = context.operator
-        found = operator.find_gradients(context.given, context.saved_tensors, incoming)
         gradients: list[torch.Tensor | None] = [None] * len(context.needs_input_grad)
+        first = next((each for each in arriving if each is not None), None)
+        if first is None:
+            return tuple(gradients)
+        incoming, found, problem = dict(zip(operator.function.results, arriving, strict=True)), {}, None
+        if (backward := operator.backward) and not (problem := backward.find_ignored(incoming)):
+            saved = dict(zip(backward.saved, context.saved_tensors, strict=True))
+            found = backward.compute(context.given, saved, incoming, Torch(first.device, operator.backward_operator))
         for position, (name, value) in enumerate(context.given.items(), 2):
             if name in found:
                 gradients[position] = found[name]
             elif context.needs_input_grad[position]:
-                message = f"the kernel {operator.function.kernel.__name__!r} has no derivative for {name!r}"
-                missing = _tensors.missing_gradient(incoming[0], f"{message}; give it one with backward=")
+                lack = f"the kernel {operator.function.kernel.__name__!r} has no derivative for {name!r}"
+                missing = _tensors.missing_gradient(first, problem or f"{lack}; give it one with backward=")
                 gradients[position] = missing.to(getattr(torch, value.dtype)).expand(value.shape)
         return tuple(gradients)
 
 
+def change_cache_key(function: Functional, name: str) -> None:
+    """torch.compile stores programs on disk, and knows an operator there only by its name. But such a program has the
+    shapes of the results and the backward pass built in."""
+    code = getattr(function.backward, "__code__", None)
+    backward = (
+        function.backward.kernel.__name__
+        if isinstance(function.backward, Functional)
+        else code and marshal.dumps(code, 2)
+    )
+    facts = (name, function.kernel._contract(), function.like, sorted(function.detached), backward)
+    settings = torch.compiler.config
+    settings.cache_key_tag = hashlib.sha256(repr((settings.cache_key_tag, facts)).encode()).hexdigest()
+
+
 def register(function: Functional, name: str) -> Any:
     operator = Operator(function, name)
+    change_cache_key(function, name)
     declared = [_torch.declare(each) for each in function.inputs] + ["Device device"] * operator.takes_device
     results = "Tensor" if len(function.results) == 1 else f"({', '.join('Tensor' for _ in function.results)})"
     slots = [NO_SLOT if each.is_result_size else function.kernel._slot(each.name) for each in function.inputs]

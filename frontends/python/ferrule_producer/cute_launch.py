@@ -22,8 +22,8 @@ class Symbol:
 
     form: str
     operands: tuple["Value", ...] = ()
-    is_natural: bool = False
-    """It is never negative."""
+    bounds: tuple[int, int] = (0, 1)
+    """Its least and its greatest value."""
 
     def __str__(self) -> str:
         return self.form.format(*self.operands)
@@ -51,6 +51,8 @@ class Launch:
     """The first field of each, by CUDA's number for it."""
     arguments: list[tuple[Value, Any]]
     """Each with its MLIR type."""
+    requirements: list[str]
+    """Where these hold, none of the host's integers has wrapped."""
 
 
 def divide(a: int, b: int) -> int:
@@ -77,15 +79,27 @@ COMPARISONS = [
 """By LLVM's number for a predicate. The unsigned ones follow, in the same order as the last four."""
 
 
+def bounds_of(value: Value) -> tuple[int, int]:
+    return (value, value) if isinstance(value, int) else value.bounds
+
+
+def range_of(bits: int, is_signed: bool) -> tuple[int, int]:
+    return (-(1 << bits - 1), (1 << bits - 1) - 1) if is_signed else (0, (1 << bits) - 1)
+
+
 def is_natural(value: Value) -> bool:
-    return value >= 0 if isinstance(value, int) else bool(value.is_natural)
+    return bounds_of(value)[0] >= 0
 
 
 def compute(name: str, a: Value, b: Value) -> Value:
     form, function = ARITHMETIC[name]
     if isinstance(a, int) and isinstance(b, int):
         return function(a, b)
-    return Symbol(form, (a, b), name != "sub" and is_natural(a) and is_natural(b))
+    if name == "srem" or (name == "sdiv" and bounds_of(b)[0] <= 0):
+        size = max(map(abs, bounds_of(a)))
+        return Symbol(form, (a, b), (0 if is_natural(a) and is_natural(b) else -size, size))
+    corners = [function(left, right) for left in bounds_of(a) for right in bounds_of(b)]
+    return Symbol(form, (a, b), (min(corners), max(corners)))
 
 
 def as_arithmetic(name: str, a: Value, b: Value) -> Value:
@@ -113,11 +127,12 @@ def compare(predicate: int, a: Value, b: Value) -> Value:
 def select(condition: Value, yes: Value, no: Value) -> Value:
     if isinstance(condition, int):
         return yes if condition else no
-    if isinstance(no, Symbol) and no.form == ARITHMETIC["sdiv"][0] and no.is_natural:
+    if isinstance(no, Symbol) and no.form == ARITHMETIC["sdiv"][0] and is_natural(no):
         size, step = no.operands
         if (condition, yes) == (compare(1, size, compute("mul", no, step)), compute("add", no, 1)):
-            return Symbol("ceil_div({}, {})", (size, step), True)
-    return Symbol("({} ? {} : {})", (condition, yes, no), is_natural(yes) and is_natural(no))
+            return Symbol("ceil_div({}, {})", (size, step), (0, bounds_of(size)[1]))
+    ends = (*bounds_of(yes), *bounds_of(no))
+    return Symbol("({} ? {} : {})", (condition, yes, no), (min(ends), max(ends)))
 
 
 def replaced(whole: Value, path: list[int], part: Value) -> Value:
@@ -139,6 +154,7 @@ class Interpreter:
         """By name, since the DSL makes a comparison of two values build IR."""
         self.stored_types: dict[int, Any] = {}
         self.launches: list[Launch] = []
+        self.requirements: dict[str, None] = {}
 
     def run(self, function: Any, arguments: list[Value]) -> list[Launch]:
         block = function.regions[0].blocks[0]
@@ -191,8 +207,29 @@ class Interpreter:
             return None
         return self.calculate(step, name, operands)
 
-    @staticmethod
-    def calculate(step: Any, name: str, operands: list[Value]) -> Value:
+    def require_exact(self, step: Any, name: str, operands: list[Value]) -> None:
+        """A contract's integers are exact, and the host's wrap. A sum, a product or a truncation agrees with the exact
+        value in all of its bits, and the launch refuses one that does not fit its step. Any other operation sees the
+        difference, so its operands must be in range."""
+        if name in ("add", "sub", "mul", "shl", "trunc", "select"):
+            return
+        is_unsigned = name in ("zext", "udiv", "urem", "lshr") or (
+            name == "icmp" and int(step.attributes["predicate"].value) >= len(COMPARISONS)
+        )
+        for value, operand in zip(operands, step.operands, strict=True):
+            if (
+                isinstance(value, Symbol)
+                and (width := re.fullmatch(r"i(\d\d?)", str(operand.type)))
+                and width[1] != "1"
+            ):
+                low, high = range_of(int(width[1]), not is_unsigned)
+                needed = [f"{value} >= {low}"] * (value.bounds[0] < low) + [f"{value} <= {high}"] * (
+                    value.bounds[1] > high
+                )
+                self.requirements |= dict.fromkeys(needed)
+
+    def calculate(self, step: Any, name: str, operands: list[Value]) -> Value:
+        self.require_exact(step, name, operands)
         if name in ARITHMETIC:
             return compute(name, *operands)
         if name == "icmp":
@@ -201,11 +238,16 @@ class Interpreter:
             return select(*operands)
         if name == "and" and str(step.results[0].type) == "i1":
             return operands[0] if operands[1] == 1 else Symbol("({} && {})", tuple(operands))
-        if len(operands) == 2:
-            return as_arithmetic(name, *operands)
-        # A launch refuses a value that does not fit its step's type.
-        is_kept = name in ("sext", "trunc", "addrspacecast") or (name == "zext" and is_natural(operands[0]))
-        return operands[0] if is_kept else None
+        if len(operands) != 1:
+            return as_arithmetic(name, *operands) if len(operands) == 2 else None
+        (value,) = operands
+        if name == "addrspacecast":
+            return value
+        is_flag = name == "sext" and str(step.operands[0].type) == "i1"
+        if is_flag or not (name in ("sext", "trunc") or (name == "zext" and is_natural(value))):
+            return None
+        # It is no longer the parameter itself, whose type is another.
+        return Symbol("({})", (value,), value.bounds) if str(value).isidentifier() else value
 
     @staticmethod
     def index(step: Any, base: Value, dynamic: list[Value]) -> Value:
@@ -226,5 +268,5 @@ class Interpreter:
         attributes = {listed[number, 0]: listed.get((number, 2)) for number in range(configuration.at(5))}
         places = [place for _, place in sorted(table.variable.items())]
         arguments = [(place.at(), self.stored_types.get(id(place.variable))) for place in places]
-        self.launches.append(Launch(grid, block, configuration.at(2), attributes, arguments))
+        self.launches.append(Launch(grid, block, configuration.at(2), attributes, arguments, list(self.requirements)))
         return 0

@@ -11,7 +11,7 @@ from typing import Any
 import cutlass
 from cutlass import cute
 
-from ferrule_producer.cute_launch import Interpreter, Launch, Symbol, UnsupportedError, Value
+from ferrule_producer.cute_launch import Interpreter, Launch, Symbol, UnsupportedError, Value, range_of
 from ferrule_producer.errors import explain
 from ferrule_producer.model import Array, Contract, ContractError, Parameter, Target, TypeName, Unit
 
@@ -67,12 +67,21 @@ def symbolic_argument(parameter: Parameter, layout: Any) -> Value:
     """A tensor is its address, then those of its extents and strides that are not static."""
     name, array = parameter.name, parameter.array
     if array is None:
-        return Symbol(name)
-    sizes = [f"extent({name}, {axis})" for axis, (value, _) in enumerate(array.extents) if not value]
-    sizes += [f"stride({name}, {axis})" for axis, (value, _) in enumerate(strides_of(array)) if value is None]
-    values = iter(
-        [Symbol(name), *(Symbol(size, is_natural=array.dense or size.startswith("extent")) for size in sizes)]
-    )
+        is_flag = parameter.type.scalar == "bool"
+        return Symbol(name, bounds=range_of(1 if is_flag else 8 * parameter.type.size, parameter.type.scalar[0] == "i"))
+    # The DSL's own launcher takes no extent of over 31 bits.
+    sizes = [
+        Symbol(f"extent({name}, {axis})", bounds=range_of(31, False))
+        for axis, (value, _) in enumerate(array.extents)
+        if not value
+    ]
+    stride = range_of(63, False) if array.dense else range_of(64, True)
+    sizes += [
+        Symbol(f"stride({name}, {axis})", bounds=stride)
+        for axis, (value, _) in enumerate(strides_of(array))
+        if value is None
+    ]
+    values = iter([Symbol(name, bounds=range_of(64, False)), *sizes])
 
     def fill(part: Any) -> Value:
         return [fill(each) for each in part] if isinstance(part, list) else next(values)
@@ -152,6 +161,8 @@ def compile_function(function: Any, contract: Contract, target: Target) -> list[
     # To keep the PTX is also to write it to a file.
     with tempfile.TemporaryDirectory() as folder:
         options = f"--gpu-arch {target.name} --keep-ptx --dump-dir {shlex.quote(folder)} --generate-line-info"
+        # It assembles the PTX too, and a function of another input is not there yet.
+        options += " --ptxas-options '--compile-only'"
         compiled = cute.compile(function, *(arguments[name] for name in declared), options=options)
         ptx = compiled.__ptx__.rstrip("\0")
     try:
@@ -161,5 +172,6 @@ def compile_function(function: Any, contract: Contract, target: Target) -> list[
         raise ContractError(contract, f"'{contract.name}' cannot be linked, since its host code {error}") from None
     (entry,) = compiled.kernel_info
     unit = Unit(LANGUAGE, contract.symbol, ptx.replace(entry, contract.symbol), {contract.symbol: recipe})
+    unit.requirements = launch.requirements
     unit.grid, unit.block, unit.shared = [*map(str, launch.grid)], [*map(str, launch.block)], launch.shared
     return [unit]

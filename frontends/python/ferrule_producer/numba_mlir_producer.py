@@ -3,8 +3,10 @@
 import inspect
 import re
 from typing import Any
+from unittest import mock
 
 from numba_cuda_mlir import cuda, types
+from numba_cuda_mlir.linker import Linker
 
 from ferrule_producer.errors import explain
 from ferrule_producer.model import Contract, ContractError, Parameter, Target, Type, Unit
@@ -12,7 +14,7 @@ from ferrule_producer.model import Contract, ContractError, Parameter, Target, T
 __all__ = ["LANGUAGE", "compile_function", "explain"]
 
 LANGUAGE = "numba-cuda-mlir"
-PREFIXES = {"i": "int", "u": "uint", "f": "float", "bf": "bfloat"}
+PREFIXES = {"i": "int", "u": "uint", "f": "float", "bf": "bf"}
 ERROR_CODE = "__numba_cuda_mlir_error_code"
 
 
@@ -64,6 +66,21 @@ def trap_on_errors(ptx: str) -> str:
     return trapped.replace(".common .global", ".global")
 
 
+def refuse_dropped_arguments(ptx: str) -> None:
+    """Its code generator declares the parameter for an f16 argument of a call, and never stores to it."""
+    for call in re.findall(r"\{ // callseq(.*?)\} // callseq", ptx, re.DOTALL):
+        if any(not re.search(rf"\[{name}\b", call) for name in re.findall(r"\.param [^;]*\b(param\d+)\b", call)):
+            raise NotImplementedError(
+                "this release leaves an argument out of a call, as it does with an f16; pass an f32"
+            )
+
+
+def compile_without_linking(*arguments: Any, **options: Any) -> Any:
+    """It would go on to link a cubin, which fails if a function comes from another input."""
+    with mock.patch.object(Linker, "complete"):
+        return cuda.compile_ptx(*arguments, **options)
+
+
 def compile_function(function: Any, contract: Contract, target: Target) -> list[Unit]:
     stated = function.targetoptions
     if contract.is_kernel and stated.get("device"):
@@ -71,7 +88,7 @@ def compile_function(function: Any, contract: Contract, target: Target) -> list[
     contract.check_options(LANGUAGE, ["fastmath"])
     parameters = contract.passed_parameters(list(inspect.signature(function.py_func).parameters))
     signature = scalar_type(contract, contract.result)(*(argument_type(contract, each) for each in parameters))
-    ptx, _ = cuda.compile_ptx(
+    ptx, _ = compile_without_linking(
         function.py_func,
         signature,
         cc=divmod(target.architecture, 10),
@@ -82,6 +99,7 @@ def compile_function(function: Any, contract: Contract, target: Target) -> list[
         launch_bounds=stated.get("launch_bounds"),
         **({"abi": "numba"} if contract.is_kernel else {"abi": "c", "abi_info": {"abi_name": contract.symbol}}),
     )
+    refuse_dropped_arguments(ptx)
     if entry := re.search(r"\.entry\s+([\w$]+)", ptx):
         ptx = ptx.replace(entry[1], contract.symbol)
     recipe = ", ".join(step for parameter in parameters for step in steps_for(contract, parameter))

@@ -19,7 +19,7 @@ tir = importlib.import_module("tvm.tirx")
 SCALARS = {"bool": "bool", "bfloat16": "bf16", "float8_e4m3fn": "f8e4m3", "float8_e5m2": "f8e5m2"}
 OPERATORS = {"Add": "({} + {})", "Sub": "({} - {})", "Mul": "({} * {})", "Div": "({} / {})", "Mod": "({} % {})"}
 OPERATORS |= {"Min": "min({}, {})", "Max": "max({}, {})"}
-# A launch's sizes are not negative, so it does not matter how these round.
+# These round down, so they are the same only if neither operand is negative.
 OPERATORS |= {"FloorDiv": OPERATORS["Div"], "FloorMod": OPERATORS["Mod"]}
 SWIZZLES = (0, 32, 64, 128)
 
@@ -66,12 +66,28 @@ class HostCode:
                 self.contract, f"'{self.contract.name}' takes '{ours.name}' as {scalar_name(dtype)}{shape}"
             )
 
+    def is_natural(self, value: Any) -> bool:
+        kind = type(value).__name__
+        if kind in OPERATORS:
+            return kind != "Sub" and self.is_natural(value.a) and self.is_natural(value.b)
+        return self.is_natural(value.value) if kind == "Cast" else bool(re.match(r"\d|extent\(", self.spell(value)))
+
+    @staticmethod
+    def keeps_value(cast: Any) -> bool:
+        """A contract's integers do not wrap."""
+        given, wanted = scalar_name(cast.value.dtype), scalar_name(cast.dtype)
+        return given[0] + wanted[0] in ("ii", "uu", "ui") and int(given[1:]) < int(wanted[1:])
+
     def spell(self, value: Any) -> str:
         kind = type(value).__name__
         if kind == "IntImm":
             return str(value.value)
-        if kind == "Cast":
+        if kind == "Cast" and self.keeps_value(value):
             return self.spell(value.value)
+        if kind.startswith("Floor") and not (self.is_natural(value.a) and self.is_natural(value.b)):
+            a, b = self.spell(value.a), self.spell(value.b)
+            quotient = f"({a} / {b} - ({a} % {b} != 0 && ({a} < 0) != ({b} < 0) ? 1 : 0))"
+            return quotient if kind == "FloorDiv" else f"({a} - {b} * {quotient})"
         if kind in OPERATORS:
             return OPERATORS[kind].format(self.spell(value.a), self.spell(value.b))
         if isinstance(value, tir.Var) and value.name in self.values:
@@ -98,16 +114,19 @@ class HostCode:
         return f"{scalar_name(value.dtype)}({self.spell(value)})" if is_computed else self.spell(value)
 
 
-def packed_calls(module: Any) -> list[tuple[str, list[Any]]]:
-    calls = []
+def find_nodes(statement: Any, kinds: type | tuple[type, ...]) -> list[Any]:
+    nodes: list[Any] = []
+    tir.stmt_functor.post_order_visit(statement, nodes.append)
+    return [node for node in nodes if isinstance(node, kinds)]
 
-    def visit(node: Any) -> None:
-        if isinstance(node, tir.Call) and "tvm_call_packed" in getattr(node.op, "name", ""):
-            calls.append((str(node.args[0].value), list(node.args)[1:]))
 
-    for function in module.functions.values():
-        tir.stmt_functor.post_order_visit(function.body, visit)
-    return calls
+def packed_calls(statements: list[Any]) -> list[tuple[str, list[Any]]]:
+    return [
+        (str(call.args[0].value), list(call.args)[1:])
+        for statement in statements
+        for call in find_nodes(statement, tir.Call)
+        if "tvm_call_packed" in getattr(call.op, "name", "")
+    ]
 
 
 def compile_function(function: Any, contract: Contract, target: Target) -> list[Unit]:
@@ -123,7 +142,13 @@ def compile_function(function: Any, contract: Contract, target: Target) -> list[
         lowered = tilelang.lower(program, target=machine)
 
     kernels = {name.name_hint: kernel for name, kernel in lowered.device_mod.functions.items()}
-    calls = packed_calls(lowered.host_mod)
+    bodies = [each.body for each in lowered.host_mod.functions.values()]
+    control = [node for body in bodies for node in find_nodes(body, (tir.For, tir.While, tir.IfThenElse))]
+    if any(name in kernels for name, _ in packed_calls(control)):
+        raise ContractError(
+            contract, f"'{contract.name}' launches in a loop or under a condition, and must launch once"
+        )
+    calls = packed_calls(bodies)
     launches = [call for call in calls if call[0] in kernels]
     if len(launches) != 1:
         raise ContractError(contract, f"'{contract.name}' makes {len(launches)} launches, and must make one")

@@ -11,6 +11,7 @@ from triton.compiler import CompilationError
 from ferrule_producer import triton_release, wrappers
 from ferrule_producer.model import Contract, ContractError, Target, Unit
 from ferrule_producer.triton_arguments import Specialisation
+from ferrule_producer.triton_helpers import as_device_function
 from ferrule_producer.triton_types import type_name
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ def make_unit(call: Specialisation, code: "Compiled", symbol: str) -> Unit:
             f"but Ferrule knows what to pass for {len(steps)}: {', '.join(steps)}"
         )
 
+    if not contract.is_kernel:
+        return Unit(LANGUAGE, symbol, as_device_function(code.ptx, code.name, contract), {symbol: ", ".join(steps)})
     ptx = code.ptx.replace(f".entry {code.name}(", f".entry {symbol}(")
     unit = Unit(LANGUAGE, symbol, ptx, {symbol: ", ".join(steps)}, [str(threads)], code.shared)
     if code.num_ctas != 1 or "num_ctas" in contract.options:
@@ -46,9 +49,8 @@ def compile_function(function: Any, contract: Contract, target: Target) -> list[
     # It reaches into Triton's private modules. If a release has moved them, that is this kernel's error.
     from ferrule_producer.triton_bodies import compile_bodies
 
-    if not contract.is_kernel:
-        raise ContractError(contract, f"'{contract.name}' is a Triton kernel, so its contract starts with 'kernel'")
-    call = Specialisation(function, contract)
+    # A helper gets its arguments as they are, where a launch would widen the narrow ones.
+    call = Specialisation(function, contract, promotes=contract.is_kernel)
     try:
         bodies = compile_bodies(call, target)
     except CompilationError:

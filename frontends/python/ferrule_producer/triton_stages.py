@@ -22,6 +22,7 @@ from ferrule_producer.cache import remember
 from ferrule_producer.model import ContractError, Json, Target
 from ferrule_producer.observations import recorder
 from ferrule_producer.triton_arguments import Specialisation
+from ferrule_producer.triton_helpers import with_stored_result
 from ferrule_producer.triton_types import with_conversions
 
 SCRATCH_SIZES = ["global_scratch_size", "profile_scratch_size"]
@@ -55,9 +56,10 @@ def source_of(call: Specialisation) -> Any:
         from triton.experimental.gluon._runtime import GluonASTSource
 
         kind = GluonASTSource
-    return kind(
-        with_conversions(call.kernel, call.constants, call.passed), call.signature(), call.constants, call.attributes()
-    )
+    kernel = with_conversions(call.kernel, call.constants, call.passed)
+    if not call.contract.is_kernel:
+        kernel = with_stored_result(kernel, call.contract)
+    return kind(kernel, call.signature(), call.constants, call.attributes())
 
 
 @functools.cache

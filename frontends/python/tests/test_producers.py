@@ -151,6 +151,57 @@ def test_what_cutes_host_code_computes_becomes_the_recipe(bench):
     np.testing.assert_array_equal(y, 2 * x)
 
 
+def test_a_launch_is_refused_where_cutes_host_code_would_wrap(bench):
+    source = """
+        import cutlass
+        from cutlass import cute
+
+        @cute.kernel
+        def store(y: cute.Tensor, narrowed: cutlass.Int32, widened: cutlass.Int64):
+            y[0], y[1] = cutlass.Int64(narrowed), widened
+
+        @ferrule.contract("kernel k(y: write i64[2], s: i32, u: u32)")
+        @cute.jit
+        def k(y: cute.Tensor, s: cutlass.Int32, u: cutlass.Uint32):
+            store(y, cutlass.Int32(cutlass.Int8(s)), cutlass.Int64(cutlass.Int32(u))).launch(grid=(1, 1, 1), block=(1, 1, 1))
+    """
+    app = load(bench, *own(bench, "cute", source))
+    app.k(y := np.zeros(2, np.int64), -7, 5)
+    assert y.tolist() == [-7, 5]
+    for numbers in [(300, 5), (7, 2**32 - 5)]:
+        with pytest.raises(ferrule.ContractError, match="it requires"):
+            app.k(y, *numbers)
+
+
+TILELANG = """
+    import tilelang
+    import tilelang.language as T
+
+    @ferrule.contract("kernel k(y: write i32[n], count: i32)\\n  requires n >= 8 && count < 200")
+    @tilelang.jit
+    def k():
+        n = T.dynamic("n")
+
+        @T.prim_func
+        def main(y: T.Tensor((n,), "int32"), count: T.int32):
+            HEADER:
+                with T.Kernel((count - 65) // 64 + 3, threads=1) as block:
+                    y[block] = 1
+
+        return main
+"""
+
+
+def test_tilelangs_host_code_rounds_down_and_must_launch_once(bench):
+    app = load(bench, *own(bench, "tilelang", TILELANG.replace("HEADER", "if True")))
+    app.k(y := np.zeros(8, np.int32), 40)
+    assert y.sum() == 2
+    for header in ("if count > 0", "for _ in T.serial(3)"):
+        assert "in a loop or under a condition" in bench.refuse(
+            *own(bench, "tilelang", TILELANG.replace("HEADER", header))
+        )
+
+
 def test_cute_host_code_that_launches_twice_is_refused(bench):
     again = CUTE.rstrip() + "\n" + CUTE.rstrip().splitlines()[-1]
     assert "its host code makes 2 launches, and not one" in bench.refuse(*own(bench, "cute", again))
@@ -175,3 +226,25 @@ def test_numba_cuda_mlir_exports_a_device_function_and_its_exceptions_are_faults
     bench.link(*own(bench, "numba-mlir", source), bench.write("k.simt.cpp", caller))
     assert bench.run("k", y=np.float32([1, 2, 3])).tolist() == [1, 8, 27]
     assert "trap" in bench.fault("k", device="cpu", y=np.float32([1, -2]))
+
+
+def test_an_argument_that_numba_cuda_mlir_drops_is_refused(bench):
+    source = """
+        from numba_cuda_mlir import cuda, types
+
+        widen = cuda.declare_device("widen", types.float32(types.float16), abi="c")
+
+        @ferrule.contract("kernel k(x: read f16[1], y: write f32[1])")
+        @cuda.jit
+        def k(x, y):
+            y[0] = widen(x[0])
+    """
+    assert "leaves an argument out of a call" in bench.refuse(*own(bench, "numba-mlir", source))
+
+
+def test_they_conform(bench):
+    names = ",".join(PRODUCERS.values())
+    interpreters = " ".join(f"--python {name}={python_of(name)}" for name in PRODUCERS.values())
+    for cells in (f"--caller {names} --callee cuda,numba-mlir", f"--caller host --callee {names}"):
+        assert " 0 failed" in (printed := bench.ferrule(f"conform {cells} {interpreters}", timeout=1800).stdout)
+        assert " 0 not installed" in printed

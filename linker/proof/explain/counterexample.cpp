@@ -157,7 +157,8 @@ Advice Counterexample::advice() {
   if (llvm::any_of(context_.launch.sizes, is_huge)) return {large_advice, true};
   Substitution values = known();
   for (const Region& region : context_.launch.regions()) {
-    if (!region.slot || !region.layout) continue;
+    // An array that the recipe leaves out has no object.
+    if (!region.slot || !region.layout || region.object == nullptr) continue;
     const std::string name = describe(context_.function, region.object);
     for (const Layout::Axis& axis : region.layout->axes) {
       if (values(axis.extent).constant() == 0)

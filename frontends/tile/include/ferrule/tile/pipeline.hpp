@@ -41,10 +41,12 @@ public:
 protected:
   Index delay() const { return delay_; }
 
+private:
+  friend Self;
+
   FERRULE_RAW Course(const detail::Point<Rank>& start, Index length) : start_(start), length_(length) {}
   FERRULE_RAW Course(const Course&) = default;
 
-private:
   detail::Point<Rank> start_;
   Index length_;
   Index delay_ = 0;
