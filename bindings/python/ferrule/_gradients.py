@@ -102,8 +102,11 @@ class Backward:
     def compute(
         self, given: Mapping[str, Any], saved: Mapping[str, Any], incoming: Mapping[str, Any], framework: Framework
     ) -> dict[str, Any]:
-        """`incoming` has None for a result that the gradient does not pass through. `given` is as for `Functional.plan`. `saved` has the arrays in `self.saved`, and any number that `given`
-        lacks. Returns the gradients by input. None means zero, and one that is left out is not known."""
+        """Returns the gradients by input. None means zero, and one that is left out is not known.
+
+        `given` is as for `Functional.plan`. `saved` has the arrays in `self.saved`, and any number that `given` lacks.
+        `incoming` has None for a result that the gradient does not pass through.
+        """
         plan = self.forward.plan(given, framework.extremes)
         known = plan.sizes | dict(given) | dict(saved)
         arguments = {name: known[self.values[name]] for name in self.parameters if self.values.get(name) in known}

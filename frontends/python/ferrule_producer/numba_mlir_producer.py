@@ -10,6 +10,7 @@ from numba_cuda_mlir.linker import Linker
 
 from ferrule_producer.errors import explain
 from ferrule_producer.model import Contract, ContractError, Parameter, Target, Type, Unit
+from ferrule_producer.numba_mlir_setup import detached
 
 __all__ = ["LANGUAGE", "compile_function", "explain"]
 
@@ -75,9 +76,9 @@ def refuse_dropped_arguments(ptx: str) -> None:
             )
 
 
-def compile_without_linking(*arguments: Any, **options: Any) -> Any:
+def compile_without_linking(target: Target, *arguments: Any, **options: Any) -> Any:
     """It would go on to link a cubin, which fails if a function comes from another input."""
-    with mock.patch.object(Linker, "complete"):
+    with mock.patch.object(Linker, "complete"), detached(target):
         return cuda.compile_ptx(*arguments, **options)
 
 
@@ -89,6 +90,7 @@ def compile_function(function: Any, contract: Contract, target: Target) -> list[
     parameters = contract.passed_parameters(list(inspect.signature(function.py_func).parameters))
     signature = scalar_type(contract, contract.result)(*(argument_type(contract, each) for each in parameters))
     ptx, _ = compile_without_linking(
+        target,
         function.py_func,
         signature,
         cc=divmod(target.architecture, 10),

@@ -3,8 +3,11 @@
 import ctypes
 import functools
 import json
+import re
 import tempfile
+from dataclasses import replace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import warp as wp
@@ -20,14 +23,34 @@ SHAPE, STRIDES, RANK = 16, 32, 48
 
 
 @functools.cache
-def compile_module(module: Any, threads: int, target: Target) -> tuple[str, dict[str, int]]:
-    """The PTX of all kernels of a Python module, and the dynamic shared memory of each."""
-    wp.config.log_level = max(wp.config.log_level, wp.LOG_ERROR)
-    module.options |= {"enable_backward": False, "block_dim": threads, "lineinfo": True}
-    with tempfile.TemporaryDirectory() as folder:
-        (ptx,) = wp.compile_aot_module(module, arch=target.architecture, module_dir=folder, use_ptx=True)
+def compile_module(
+    module: Any, _version: bytes, threads: int, target: Target
+) -> tuple[str, dict[Any, str], dict[str, int]]:
+    """The PTX of all kernels of a Python module, and the name and the dynamic shared memory of each."""
+    settings = {"enable_backward": False, "block_dim": threads, "lineinfo": True}
+    # Under `ferrule check` the program goes on to use the module.
+    with (
+        mock.patch.object(wp.config, "log_level", max(wp.config.log_level, wp.LOG_ERROR)),
+        mock.patch.dict(module.options, settings),
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        module.mark_modified()
+        try:
+            (ptx,) = wp.compile_aot_module(module, arch=target.architecture, module_dir=folder, use_ptx=True)
+            entries = {
+                kernel: kernel.get_mangled_name()
+                for kernel in module._get_live_kernels()
+                for kernel in [*kernel.overloads.values(), kernel]
+                if not kernel.is_generic
+            }
+        finally:
+            module.mark_modified()
         (notes,) = ptx.parent.glob("*.meta")
-        return ptx.read_text(encoding="utf-8").rstrip("\0").replace(folder, "warp"), json.loads(notes.read_bytes())
+        return (
+            ptx.read_text(encoding="utf-8").rstrip("\0").replace(folder, "warp"),
+            entries,
+            json.loads(notes.read_bytes()),
+        )
 
 
 def scalar_name(kind: Any) -> str:
@@ -115,12 +138,18 @@ def compile_function(kernel: Any, contract: Contract, target: Target) -> list[Un
     if contract.block is not None and contract.block[1:] != [1, 1]:
         raise ContractError(contract, f"the block of '{contract.name}' must be one constant")
     threads = contract.block[0] if contract.block else kernel.module.options["block_dim"]
-    parameters = contract.passed_parameters([argument.label for argument in kernel.adj.args])
+    # A parameter may be there only to give the launch's extents.
+    names, in_dim = (
+        [argument.label for argument in kernel.adj.args],
+        re.findall(r"\w+", str(contract.options.get("dim"))),
+    )
+    own = [each for each in contract.parameters if each.array or each.name in names or each.name not in in_dim]
+    parameters = replace(contract, parameters=own).passed_parameters(names)
     steps = [step_for(contract, ours, theirs.type) for ours, theirs in zip(parameters, kernel.adj.args, strict=True)]
     extents = launch_extents(contract)
 
-    ptx, notes = compile_module(kernel.module, threads, target)
-    entry = f"{kernel.get_mangled_name()}_cuda_kernel_forward"
+    ptx, entries, notes = compile_module(kernel.module, kernel.module.get_module_hash(), threads, target)
+    entry = f"{entries[kernel]}_cuda_kernel_forward"
     recipe = ", ".join([bounds_step(extents, max(kernel.adj.kernel_dim, 1)), *steps])
     unit = Unit(
         LANGUAGE, contract.symbol, ptx.replace(entry, contract.symbol), {contract.symbol: recipe}, [str(threads)]

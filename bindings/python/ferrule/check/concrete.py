@@ -47,7 +47,9 @@ def check_launch(recording: Recording, launch: Launch) -> LaunchResult:
     error = outcome.errors[0]
     if not linker.is_violation(unit):
         return found(Rule.NOT_CHECKED, Diagnostic(f"'{launch.kernel.name}' cannot be checked: {error.headline}"))
-    if all(array.fills_storage() for array in launch.arrays):
+    # Only a kernel whose recipe has a step for each array can be given the allocation in place of the view.
+    gets_addresses = all(array.name in launch.code.recipe or array.block_shape for array in launch.arrays)
+    if not gets_addresses or all(array.fills_storage() for array in launch.arrays):
         return found(Rule.FAULT, error)
     wider = units.in_storages(recording, launch)
     errors = linker.inspect(wider, is_guarded=False).errors

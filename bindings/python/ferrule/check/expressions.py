@@ -142,7 +142,7 @@ def spell(expression: Expression, around: int = 0) -> str:
 
 
 def parse(text: str) -> Expression | None:
-    """Of the comparisons and sums that launch limits are made of. None for anything else."""
+    """Of arithmetic, comparisons and functions. None for anything else."""
 
     def convert(node: ast.expr) -> Expression:
         match node:
@@ -154,6 +154,12 @@ def parse(text: str) -> Expression | None:
                 return name(identifier)
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in SPELLINGS:
                 return SPELLINGS[type(op)], convert(left), convert(right)
+            case ast.BinOp(left, ast.Div(), right):
+                return "/", convert(left), convert(right)
+            case ast.Call(ast.Name("extent" | "stride" as kind), [ast.Name(array), ast.Constant(int(axis))]):
+                return kind, array, axis
+            case ast.Call(ast.Name(function), operands) if function in OPERATORS:
+                return function, *map(convert, operands)
         raise SyntaxError(text)
 
     try:

@@ -107,7 +107,7 @@ def source_clauses(draft: Draft, access: dict[str, str]) -> list[str]:
         for each in draft.first.arrays
         if each.block_shape
     ]
-    if not draft.first.code.options:
+    if not draft.first.kernel.has_own_block:
         clauses += [f"block {without_ones(shape[3:6])}", *[f"shared {shape[6]}"] * (shape[6] != "0")]
     return [
         *clauses,
@@ -143,7 +143,7 @@ def declare(name: str, members: Sequence[Refined], access: dict[str, str]) -> st
         clauses += [f"const {key} = {value}"] * (len(own) == 1)
     for key in rows[0].options:
         value = column((row.options[key] for row in rows), [key.upper(), f"{key.upper()}_"], False)
-        clauses += [f"option {key} = {value}"] * (value != DEFAULT_OPTIONS[key])
+        clauses += [f"option {key} = {value}"] * (value != DEFAULT_OPTIONS.get(key))
     if columns:
         group = "({})".format if len(columns) > 1 else str
         table = [group(listed(row)) for row in dict.fromkeys(zip(*columns.values(), strict=True))]

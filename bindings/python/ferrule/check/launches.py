@@ -26,6 +26,16 @@ class Kernel:
     source: str
     """A hash of its code, and of what that uses."""
 
+    @property
+    def sees_shapes(self) -> bool:
+        """Its arrays come with their extents and strides."""
+        return self.language not in ("Triton", "Gluon", "CUDA C++")
+
+    @property
+    def has_own_block(self) -> bool:
+        """Its compiler chooses the block and the shared memory."""
+        return self.language in ("Triton", "Gluon")
+
 
 @dataclass(frozen=True)
 class Code:
@@ -39,6 +49,8 @@ class Code:
     options: tuple[tuple[str, str], ...] = ()
     cluster: int = 1
     is_cooperative: bool = False
+    requirements: tuple[str, ...] = ()
+    """What it was compiled for, as conditions of a contract."""
 
 
 def size_of(element: str) -> int:

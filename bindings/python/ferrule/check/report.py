@@ -124,7 +124,7 @@ def summary(result: Result) -> str:
 
 def as_text(result: Result) -> str:
     if not result.variants and not result.findings:
-        return "no launch of a Triton, Gluon, Numba or CuPy kernel was recorded"
+        return "no launch of a kernel was recorded"
     # The errors come last, where a terminal leaves them in sight.
     shown = [spell_finding(*item) for item in reversed(result.findings.items()) if item[0].rule is not Rule.OVERFLOW]
     return "\n\n".join(filter(None, [table(result), overflows(result), *shown, summary(result)]))

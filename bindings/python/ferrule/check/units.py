@@ -67,6 +67,7 @@ def make_unit(
     location = {"file": kernel.place.file, "line": kernel.place.line, "column": 0}
     note = {"format": 1, "name": entry, "language": kernel.language, "location": location}
     own = [f'from "{entry}"', *["cooperative"] * code.is_cooperative, *[f"cluster {code.cluster}"] * (code.cluster > 1)]
+    own += [f"requires {condition}" for condition in code.requirements]
     contract = declaration(name, parameters, [*own, *clauses, f"recipe {listed(recipe)}"])
     return Unit(f"{ptx}\n// ferrule.symbol: {json.dumps(note)}\n", contract, code.architecture)
 

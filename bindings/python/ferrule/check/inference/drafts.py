@@ -130,7 +130,7 @@ class Draft:
         return conditions + self.specialisation()
 
     def shape(self) -> list[str]:
-        is_compiled = self.first.kernel.language in ("Triton", "Gluon")
+        is_compiled = self.first.kernel.has_own_block
         own = [self.spell(size) for size in self.sizes.shape]
         return own[:3] + [str(size) for size in self.first.shape[3:]] if is_compiled else own
 

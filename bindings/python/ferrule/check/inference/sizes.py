@@ -106,7 +106,7 @@ class Inference:
             return self.seen.of_array(array, lambda each: math.prod(each.shape[first:end]))
 
         example = self.seen.example(array)
-        is_told_all = self.seen.launches[0].kernel.language == "Numba" or example.block_shape
+        is_told_all = self.seen.launches[0].kernel.sees_shapes or example.block_shape
         for count in range(0 if is_told_all else len(example.shape), 1, -1):
             if (
                 is_among(leading(0, count), told + in_grid)
@@ -159,7 +159,7 @@ class Inference:
     def tiles(self) -> list[Factor]:
         found = [(name(each), series) for each, series in self.seen.constants.items() if min(distinct(series)) > 1]
         blocks = [distinct(self.seen.of_shape(axis)) for axis in (3, 4, 5)]
-        if self.seen.launches[0].kernel.language in ("Numba", "CUDA C++"):
+        if not self.seen.launches[0].kernel.has_own_block:
             found += [
                 constant(min(each), len(self.seen.launches)) for each in blocks if len(each) == 1 and min(each) > 1
             ]
@@ -292,7 +292,9 @@ class Inference:
             hint, wanted = hints[place], self.extent_series(*place)
             is_formula = hint is not None and hint[0] not in ("unknown", "number")
             formula = (hint and self.translate(hint)) or (self.formula_from(hint, wanted) if is_formula else None)
-            if formula and (not explains(self.series(formula), wanted) or not names_in(formula)):
+            # The program may have tried only one size, unless the code is for that one alone.
+            is_built_in = bool(self.seen.launches[0].code.requirements)
+            if formula and not (explains(self.series(formula), wanted) and (names_in(formula) or is_built_in)):
                 formula = None
             self.extents[place] = formula or self.match_extent(*place) or self.new_extent(*place, hint)
 
@@ -320,7 +322,7 @@ class Inference:
         if distinct(wanted) in ({0}, {1}):
             return number(max(distinct(wanted)))
         passed = {each: self.values[each] for each in sorted(self.stride_names)}
-        is_told = self.seen.launches[0].kernel.language == "Numba"
+        is_told = self.seen.launches[0].kernel.sees_shapes
         if not is_told and (formula := find_formula(wanted, passed | self.size_names(), [])):
             return formula
         given = self.seen.of_array(array, lambda each: each.strides[axis + self.merged[array] - 1])
@@ -363,7 +365,7 @@ class Inference:
 
     def shape_formula(self, index: int) -> Expression:
         wanted, hint = self.seen.of_shape(index), self.shape_hint(index)
-        is_compiled = index >= 3 and self.seen.launches[0].kernel.language in ("Triton", "Gluon")
+        is_compiled = index >= 3 and self.seen.launches[0].kernel.has_own_block
         if is_compiled:
             return number(0)
         traced = self.formula_from(hint, wanted)
@@ -389,7 +391,7 @@ class Inference:
         told = names_in(*sizes.shape, *sizes.requirements, *sizes.relations.values())
         described = [array for array in self.seen.arrays if self.seen.example(array).block_shape]
         told += names_in(*(size for array in described for size in sizes.layouts[array].extents))
-        untold = [each for each in self.bound if each not in told and self.seen.launches[0].kernel.language != "Numba"]
+        untold = [each for each in self.bound if each not in told and not self.seen.launches[0].kernel.sees_shapes]
         known = {each: series for each, series in self.size_names().items() if each not in untold}
         known |= {each: series for each, series in self.seen.constants.items() if each not in self.seen.flags}
         for each in untold:

@@ -16,7 +16,20 @@ from ferrule.check.recording.tracing import Given, passes_arguments_on, trace
 MOST_LAUNCHES = 256
 """Of one compiled kernel in one process. A seed or a step counter makes every launch differ."""
 
-LAUNCHERS = ("triton", "numba", "numba_cuda", "cupy", "helion", "torch", "ferrule", "contextlib")
+LAUNCHERS = (
+    "triton",
+    "numba",
+    "numba_cuda",
+    "cupy",
+    "warp",
+    "cutlass",
+    "tilelang",
+    "numba_cuda_mlir",
+    "helion",
+    "torch",
+    "ferrule",
+    "contextlib",
+)
 """The packages between a program's line and the launch."""
 
 

@@ -10,6 +10,7 @@ which the branches are followed. The results are only hints, and inference tests
 """
 
 import ast
+import copy
 import functools
 import itertools
 from dataclasses import dataclass, field
@@ -80,12 +81,17 @@ def read_call(evaluator: Evaluator, call: ast.Call, launch: Launch, meta: dict[s
     if isinstance(call.func, ast.Subscript):
         index = evaluator.evaluate(call.func.slice)
         # Numba's kernel[grid, block, stream, shared]
-        shape = list(index) if launch.kernel.language == "Numba" and isinstance(index, tuple) else [index]
+        shape = list(index) if launch.kernel.sees_shapes and isinstance(index, tuple) else [index]
     elif launch.kernel.language == "CUDA C++":
         # CuPy's kernel(grid, block, args, shared_mem=)
         given = dict(zip(("grid", "block", "args"), positional, strict=False)) | keywords
         shape = [given.get("grid"), given.get("block"), None, given.get("shared_mem")]
         positional, keywords = list(passed) if isinstance(passed := given.get("args"), tuple) else [], {}
+    elif launch.kernel.language == "Warp":
+        # wp.launch(kernel, dim, inputs, outputs), whose extents follow the kernel's own parameters
+        given = dict(zip(("kernel", "dim", "inputs", "outputs"), positional, strict=False)) | keywords
+        parts = [given.get(each, ()) for each in ("inputs", "outputs", "dim")]
+        positional, keywords = [value for each in parts for value in (each if isinstance(each, tuple) else (each,))], {}
     else:
         return
     names = [argument.name for argument in launch.arguments]
@@ -96,14 +102,14 @@ def read_call(evaluator: Evaluator, call: ast.Call, launch: Launch, meta: dict[s
         elif isinstance(value, Thing) and parameter in names:
             hints.extents |= {parameter: [*map(expression_of, value.extents)]} if value.extents else {}
             hints.dense += [parameter] * value.is_dense
-    grid, block, _, shared = [*shape, None, None, None][:4]
+    grid, block, _, shared = [*shape, None, None, None, None][:4]
     if isinstance(grid, Closure):
         grid = evaluator.call_closure(grid, [meta])
-    hints.shape = [*three_sizes(grid), *three_sizes(block), expression_of(shared)]
+    hints.shape = hints.shape or [*three_sizes(grid), *three_sizes(block), expression_of(shared)]
 
 
 def trace(frame: FrameType | None, launch: Launch, given: Given) -> Hints:
-    hints = Hints()
+    hints = copy.deepcopy(launch.hints)
     arrays = {id(given.values[array.name]): array.name for array in reversed(launch.arrays) if not array.block_shape}
     # What Triton passes to a grid's function and to a heuristic.
     meta: dict[str, Value] = {each: Thing(value, each) for each, value in given.values.items()}
@@ -120,5 +126,5 @@ def trace(frame: FrameType | None, launch: Launch, given: Given) -> Hints:
             read_call(evaluator, call, launch, meta)
     # The source may have changed since it was imported, and the frame's objects may be of any kind.
     except Exception:
-        return Hints()
+        return launch.hints
     return hints

@@ -1,0 +1,176 @@
+"""Records a launch in a language whose compiler keeps no PTX. The linker's own producer compiles the kernel once more,
+in this process, under a contract that states only what the program's code was compiled for."""
+
+import functools
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ferrule._files import prefix
+from ferrule._identities import code_parts, digest, spell_constant
+from ferrule.check.expressions import Expression, evaluate, identifier, number, parse
+from ferrule.check.inference.observations import leaf_value
+from ferrule.check.launches import Argument, Array, Code, Constant, Hints, Kernel, Launch, Place, Scalar, size_of
+from ferrule.check.recording.arrays import Arrays
+from ferrule.check.recording.recorder import InexpressibleError, recorder
+from ferrule.check.recording.tracing import Given
+
+Size = tuple[int | None, int]
+"""Its value if the code has that built in, and a number that it is a multiple of."""
+ANY: Size = (None, 1)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What code was compiled for."""
+
+    extents: tuple[Size, ...]
+    strides: tuple[Size, ...] = ()
+    """Empty if it is dense."""
+    alignment: int = 1
+
+
+@dataclass
+class Call:
+    """A watcher fills it in."""
+
+    arguments: list[Argument] = field(default_factory=list)
+    values: dict[str, Any] = field(default_factory=dict)
+    layouts: dict[str, Layout] = field(default_factory=dict)
+    constants: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, str] = field(default_factory=dict)
+    block: int | None = None
+    shape: tuple[int, ...] = ()
+    """As in `Launch.shape`, if the program gives it. Otherwise the producer knows how to compute it."""
+    arrays: Arrays = field(default_factory=Arrays)
+
+    def add_array(self, array: Array, value: object, layout: Layout | None = None) -> None:
+        self.arguments.append(array)
+        self.values[array.name] = value
+        self.layouts[array.name] = layout or Layout((ANY,) * len(array.shape), (ANY,) * len(array.shape))
+
+    def add_number(self, name: str, element: str, value: Any) -> None:
+        self.arguments.append(
+            Scalar(identifier(name), element, int(value) if element.startswith(("i", "u", "bo")) else None)
+        )
+
+    def add_constant(self, name: str, value: object) -> None:
+        self.arguments.append(Constant(identifier(name), spell_constant(value)))
+        self.constants[name] = value
+
+
+def import_producer(name: str) -> Any:
+    if (folder := str(prefix() / "lib/ferrule/python")) not in sys.path:
+        sys.path.append(folder)
+    return importlib.import_module(f"ferrule_producer.{name}")
+
+
+def architecture() -> tuple[int, str]:
+    """That of the CPU device, whose code every newer GPU runs too."""
+    return (90, "a") if os.environ.get("FERRULE_CPU_ARCH", "").startswith("sm_90") else (80, "")
+
+
+def make_contract(name: str, call: Call) -> Any:
+    model = import_producer("model")
+
+    def describe(argument: Array | Scalar) -> Any:
+        kind, array = model.Type("scalar", size_of(argument.type), argument.type), None
+        if layout := call.layouts.get(argument.name):
+            sizes = list(layout.extents), list(layout.strides)
+            alignment = max(layout.alignment, kind.size)
+            array = model.Array(len(layout.extents), not layout.strides, True, *sizes, alignment, False, False)
+        return model.Parameter(argument.name, kind, array, False, False, False)
+
+    parameters = [describe(each) for each in call.arguments if not isinstance(each, Constant)]
+    block = None if call.block is None else [call.block, 1, 1]
+    void = model.Type("void", 0)
+    return model.Contract(
+        name, name, name, "", True, {}, parameters, void, call.constants, call.options, block, False, False
+    )
+
+
+def requirements_of(name: str, layout: Layout) -> Iterator[str]:
+    for what, sizes in (("extent", layout.extents), ("stride", layout.strides)):
+        for axis, (value, divisor) in enumerate(sizes):
+            if (value, divisor) != ANY:
+                yield f"{what}({name}, {axis}) " + (f"% {divisor} == 0" if value is None else f"== {value}")
+    extents = [f"extent({name}, {axis})" for axis in range(len(layout.extents))]
+    for axis, extent in enumerate([] if layout.strides else extents):
+        yield f"{extent} <= 1 || stride({name}, {axis}) == {' * '.join(extents[axis + 1 :]) or 1}"
+    if layout.alignment >= 16:
+        yield f"aligned({name}, 16)"
+
+
+class Produced:
+    """One kernel. `function` is what the producer takes, and `definition` the Python function behind that."""
+
+    def __init__(self, producer: str, language: str, function: Any, definition: Any) -> None:
+        self.producer = producer
+        self.function = function
+        code = inspect.unwrap(definition).__code__
+        place = Place(os.path.abspath(code.co_filename), code.co_firstlineno)
+        name, source = identifier(definition.__name__), digest(*code_parts(code))
+        self.kernel = Kernel(name, definition.__module__, language, place, source)
+        self.table = recorder.new_table()
+        self.compiled: dict[str, tuple[Code, list[Expression | None]]] = {}
+
+    def compile(self, call: Call) -> tuple[Code, list[Expression | None]]:
+        """With the formulas of its launch's shape."""
+        contract = make_contract(self.kernel.name, call)
+        if (key := repr(contract)) not in self.compiled:
+            target = import_producer("model").Target(*architecture(), 0, 0, "", "")
+            # A watcher would take the producer's work for the program's.
+            with recorder.tuning():
+                (unit,) = import_producer(f"{self.producer}_producer").compile_function(self.function, contract, target)
+            required = [each for name, layout in call.layouts.items() for each in requirements_of(name, layout)]
+            options = tuple((name, f'"{value}"') for name, value in call.options.items())
+            steps = (unit.recipes[unit.name],)
+            code = Code(
+                recorder.add_ptx(unit.ptx),
+                unit.name,
+                target.name,
+                steps,
+                options,
+                requirements=(*required, *unit.requirements),
+            )
+            sizes = [*[*unit.grid, "1", "1", "1"][:3], *[*unit.block, "1", "1", "1"][:3], str(unit.shared or 0)]
+            self.compiled[key] = code, [parse(size) for size in sizes]
+        return self.compiled[key]
+
+    def describe(self, call: Call, site: Place) -> tuple[Launch, Given]:
+        code, formulas = self.compile(call)
+        fixed = {
+            name: [None if value is None else number(value) for value, _ in each.extents]
+            for name, each in call.layouts.items()
+        }
+        hints = Hints(
+            extents={name: extents for name, extents in fixed.items() if any(extents)},
+            shape=[] if call.shape else formulas,
+        )
+        launch = Launch(self.kernel, code, tuple(call.arguments), call.shape, site, hints=hints)
+        sizes = [each and evaluate(each, functools.partial(leaf_value, launch)) for each in formulas]
+        shape = call.shape or tuple(size for size in sizes if isinstance(size, int))
+        if len(shape) != len(formulas):
+            raise InexpressibleError("its grid has a formula that cannot be recorded")
+        return Launch(self.kernel, code, launch.arguments, shape, site, hints=hints), Given(call.values)
+
+    def note(self, gather: Callable[[Call], None]) -> None:
+        """Nothing that fails in `gather` stops the program."""
+        call, failure = Call(), None
+        try:
+            gather(call)
+        except Exception as error:
+            failure = error
+
+        def describe(site: Place) -> tuple[Launch, Given]:
+            if failure is not None:
+                raise failure
+            return self.describe(call, site)
+
+        key = repr(failure) if failure else (call.shape, call.block, *call.arguments, *call.layouts.values())
+        if key not in self.table:
+            recorder.note(self.table, key, lambda: self.kernel, describe)
