@@ -57,6 +57,10 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/lib/ferrule/clang)
 file(CREATE_LINK ${clang_headers} ${PROJECT_BINARY_DIR}/lib/ferrule/clang/include SYMBOLIC)
 install(DIRECTORY ${clang_headers}/ DESTINATION lib/ferrule/clang/include
   REGEX "/(arm_|altivec|hexagon|hlsl|hvx|l(a)?sx|opencl|ppc_|riscv|sifive|velintrin|vecintrin|wasm|zos_)[^/]*$" EXCLUDE)
+if(SKBUILD)
+  include(cuda/sysroot.cmake)
+  ferrule_install_sysroot()
+endif()
 
 ferrule_data(cuda/include/ferrule include/ferrule)
 ferrule_data(cuda/prelude lib/ferrule/clang/prelude)

@@ -16,17 +16,23 @@ PHRASES = {
     "DLPack and tvm-ffi": "Apache License",
 }
 WITH_STATIC_LLVM = {"LZ4": "Yann Collet", "zlib": "Mark Adler", "Zstandard": "Yann Collet"}
+WITH_SYSROOT = {
+    "libstdc++": "Runtime Library Exception",
+    "The GNU C Library": "Lesser General",
+    "Linux": "Linus Torvalds",
+}
 
 
 def test_each_bundled_project_has_its_licence(bench: Workbench, prefix: Path) -> None:
-    headers = bench.shell(f"objdump -p {prefix}/lib/ferrule/libferrule_compiler.so").stdout
-    needed = set(re.findall(r"NEEDED +lib([\w+]+)", headers))
+    dump = bench.shell(f"objdump -p {prefix}/lib/ferrule/libferrule_compiler.so").stdout
+    needed = set(re.findall(r"NEEDED +lib([\w+]+)", dump))
     is_static = "LLVM" not in needed
     assert not is_static or needed <= SYSTEM_LIBRARIES
 
+    headers = WITH_SYSROOT if (prefix / "lib/ferrule/sysroot").exists() else {}
     folder = prefix / "share/doc/ferrule"
     rows = (folder / "README.md").read_text().splitlines()
-    for project, phrase in (PHRASES | (WITH_STATIC_LLVM if is_static else {})).items():
+    for project, phrase in (PHRASES | (WITH_STATIC_LLVM if is_static else {}) | headers).items():
         (row,) = (row for row in rows if row.startswith(f"| {project}"))
         text = "".join((folder / link).read_text() for link in re.findall(r"\]\((.+?)\)", row))
         assert phrase in text, row

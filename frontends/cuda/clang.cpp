@@ -62,6 +62,10 @@ std::vector<std::string> command_line(const std::string& path, const std::vector
       // The code that is checked must be the code that runs, so the optimiser gets no licence from undefined behaviour.
       "-fno-strict-overflow", "-fno-strict-aliasing", "-fno-finite-loops", "-fno-strict-return",
       "-ffp-contract=fast-honor-pragmas", "-D__FERRULE__", "-isystem", installation_prefix() / "include"};
+  // A wheel has the standard headers, for a machine without a compiler.
+  if (const auto sysroot = installation_prefix() / "lib/ferrule/sysroot";
+      exists(sysroot) && !std::filesystem::exists("/usr/include/c++"))
+    command.push_back("--sysroot=" + sysroot.string());
   if (side == Side::Device)
     command.insert(command.end(), {"--cuda-device-only", "-fgpu-rdc", "-gline-directives-only"});
   else

@@ -1,0 +1,25 @@
+# A wheel must compile CUDA C++ on a machine that has no compiler, and so no headers of C's and C++'s libraries. It
+# carries those of the machine that built it, as Debian's packages list them.
+function(ferrule_install_sysroot)
+  list(FILTER CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES INCLUDE REGEX "/include/c\\+\\+/[0-9]+$")
+  string(REGEX MATCH "[0-9]+$" release "${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES}")
+  execute_process(COMMAND dpkg-query --listfiles libstdc++-${release}-dev libgcc-${release}-dev libc6-dev linux-libc-dev
+    OUTPUT_VARIABLE files RESULT_VARIABLE status ERROR_QUIET)
+  if(NOT status EQUAL 0)
+    message(STATUS "This is not Debian, so the wheel will need the headers of a C++ compiler where it is used")
+    return()
+  endif()
+  string(REPLACE "\n" ";" files "${files}")
+  # Clang finds GCC's folders by its crtbegin.o. Of Linux's headers, only those that the C library includes are taken.
+  list(FILTER files INCLUDE REGEX "^/usr/include/|/crtbegin\\.o$")
+  list(FILTER files EXCLUDE REGEX "^/usr/include/(linux/.*/|drm|misc|mtd|rdma|sound|video|xen)")
+  foreach(file IN LISTS files)
+    if(NOT IS_DIRECTORY ${file} AND EXISTS ${file})
+      cmake_path(GET file PARENT_PATH folder)
+      cmake_path(GET file FILENAME name)
+      file(REAL_PATH ${file} file)
+      install(FILES ${file} DESTINATION lib/ferrule/sysroot${folder} RENAME ${name})
+    endif()
+  endforeach()
+  set(FERRULE_SYSROOT_RELEASE ${release} CACHE INTERNAL "The release of libstdc++ whose headers are installed")
+endfunction()
