@@ -30,8 +30,8 @@ def test_filters_choose_rows_columns_and_cases(bench):
     done = conform(bench, "--caller simt,tile --callee simt --case 'scalar/u8,struct/*/passed' --case many/structs")
     assert done.stdout.splitlines()[:3] == [
         "caller \\ callee   simt",
-        "simt             11/11",
-        "tile             11/11",
+        "simt             12/12",
+        "tile             12/12",
     ]
     assert len(done.stderr.splitlines()) == 2
     assert {"scalar/u8/returned", "struct/nested/passed", "many/structs"} <= set(outcomes(bench))

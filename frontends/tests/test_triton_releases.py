@@ -119,3 +119,9 @@ def test_an_unknown_release_works_or_is_named_in_the_refusal(bench, change):
     else:
         errors = bench.refuse(*inputs)
         assert reason in errors and "this is Triton 3.99.0, and Ferrule knows Triton 3.6 to 3.9" in errors
+
+
+@on_each_triton
+def test_a_load_is_reported_at_its_own_line(bench):
+    source = bench.write("k.py", "@triton.jit\ndef k(x):\n    a = tl.load(x + 4)\n    tl.store(x, a)\n", TRITON)
+    assert "k.py:6:" in bench.refuse(source, bench.contract("kernel k(x: mut f32[4])\n  grid 1"))

@@ -1,4 +1,4 @@
-"""Files that the first release wrote, which every later one must take. Never make them again: add newer ones.
+"""Files that a release wrote, which every later one must take. Never make them again: add newer ones.
 
 In format_1/, they came from:
 
@@ -7,6 +7,9 @@ In format_1/, they came from:
     ferrule compile kernels.cu kernels.contract -o kernels.ptx  # and kernels.bc
     ferrule compile gather.simt.cpp -o gather.ptx               # and gather.bc
     ferrule link saxpy.cubin saxpy.contract -o saxpy.fer        # of docs/examples/binaries, for sm_80
+
+In format_2/, app.fer and app.json came from those sources and guarded.cu, and the units from the same commands, with
+guarded.ptx and guarded.bc.
 """
 
 import json
@@ -82,3 +85,31 @@ def test_units_of_format_1_link_with_the_same_verdicts_and_run(bench, units):
         body: old | {"initialisation": "proved"} for body, old in verdicts(EXPECTED).items()
     }
     check_values(bench)
+
+
+SECOND = FIXTURES.with_name("format_2")
+
+
+def check_guarded_values(bench):
+    table = np.float32([[1, 2], [3, 4], [5, 6]])
+    assert bench.run("rows", x=table, ids=np.int32([2, 0])).tolist() == [[5, 6], [1, 2]]
+    assert "guarded.cu:" in bench.fault("rows", x=table, ids=np.int32([3]))
+
+
+def test_a_module_of_format_2_loads_whole_and_runs(bench):
+    shutil.copy(SECOND / "app.fer", bench.folder)
+    expected = json.loads((SECOND / "app.json").read_text())
+    assert without_new_members(inspect(bench), expected) == expected
+    check_values(bench)
+    check_guarded_values(bench)
+
+
+@pytest.mark.parametrize("endings", [("ptx", "bc", "ptx"), ("bc", "ptx", "bc")], ids=" ".join)
+def test_units_of_format_2_link_with_the_same_verdicts_and_run(bench, endings):
+    units = [f"{stem}.{ending}" for stem, ending in zip(("kernels", "gather", "guarded"), endings, strict=True)]
+    for unit in units:
+        shutil.copy(SECOND / unit, bench.folder)
+    bench.link(*units, "--arch sm_80,sm_90a")
+    assert verdicts(inspect(bench)) == verdicts(json.loads((SECOND / "app.json").read_text()))
+    check_values(bench)
+    check_guarded_values(bench)

@@ -18,6 +18,7 @@ from triton.backends.nvidia import compiler as nvidia
 from triton.compiler import ASTSource, make_backend
 from triton.compiler.compiler import parse
 
+from ferrule._triton_ptx import with_true_lines
 from ferrule_producer.cache import remember
 from ferrule_producer.model import ContractError, Json, Target
 from ferrule_producer.observations import recorder
@@ -122,7 +123,7 @@ def run(call: Specialisation, chosen: dict[str, object], target: Target, capabil
                 if options.ir_override and options.ir_override.endswith(f".{name}"):
                     code = parse(options.ir_override, name, context)
         return {name: metadata[name] for name in ("name", "num_warps", "num_ctas", "num_stages", "shared")} | {
-            "ptx": code,
+            "ptx": with_true_lines(code),
             "descriptors": metadata.get("tensordesc_meta") or [],
             "scratch_sizes": [metadata[size] or 0 for size in SCRATCH_SIZES if size in metadata],
         }

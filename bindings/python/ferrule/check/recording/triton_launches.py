@@ -11,6 +11,7 @@ from triton.compiler import CompiledKernel
 from triton.runtime import Autotuner, Heuristics
 
 from ferrule._identities import TRITON_OPTIONS, digest, spell_constant, triton_source, triton_type
+from ferrule._triton_ptx import with_true_lines
 from ferrule.check.expressions import identifier
 from ferrule.check.launches import INDUCTOR, Argument, Array, Code, Constant, Kernel, Launch, Place, Scalar
 from ferrule.check.recording import without_gpu
@@ -102,7 +103,10 @@ class Watched:
         return Scalar(name, triton_type(kind), None if is_float else int(value), is_specialised)
 
     def describe_code(self, arguments: Sequence[Argument]) -> Code:
-        metadata, ptx = self.compiled.metadata, with_own_file(self.compiled.asm["ptx"], self.kernel.place.file)
+        metadata, ptx = (
+            self.compiled.metadata,
+            with_own_file(with_true_lines(self.compiled.asm["ptx"]), self.kernel.place.file),
+        )
         sizes = [getattr(metadata, name, 0) or 0 for name in ("global_scratch_size", "profile_scratch_size")]
         # Releases differ in how many flags come with a descriptor.
         for flags in range(1, 4):
