@@ -1,5 +1,6 @@
 """`ferrule link --tvm-ffi`, whose library is loaded by tvm-ffi alone."""
 
+import re
 import sys
 
 from workbench import DEVICE
@@ -23,7 +24,7 @@ def library(bench, name="app", source=KERNELS):
 
 
 def run(bench, script):
-    bench.write("main.py", script, "import struct, sys, pytest, tvm_ffi\napp = tvm_ffi.load_module('app.so')\n")
+    bench.write("main.py", script, "import struct, sys, pytest, tvm_ffi\napp = tvm_ffi.load_module('./app.so')\n")
     return bench.shell(f"{sys.executable} main.py").stdout
 
 
@@ -34,7 +35,7 @@ def test_its_kernels_keep_their_checks(bench):
         import torch
         x, y = torch.arange(4.0, device="{DEVICE}"), torch.ones(4, device="{DEVICE}")
         app.saxpy(2, x, y)
-        tvm_ffi.load_module("other.so").saxpy(0.5, x, y)
+        tvm_ffi.load_module("./other.so").saxpy(0.5, x, y)
         assert y.tolist() == [1, 2.5, 4, 5.5]
         app.pick(x, y, struct.pack("if", 2, 0.5))
         assert y.tolist() == [2.5] * 4
@@ -61,7 +62,7 @@ def test_its_kernels_keep_their_checks(bench):
 
 def test_on_a_gpu_it_needs_only_the_driver_and_takes_the_callers_stream(bench):
     library(bench)
-    needed = bench.shell("readelf --dynamic app.so | grep NEEDED").stdout
+    needed = " ".join(re.findall("NEEDED.*", bench.shell("readelf --dynamic app.so").stdout))
     assert "libc.so" in needed and not any(name in needed for name in ("ferrule", "stdc++", "tvm", "cuda"))
     assert all("__tvm_ffi_" in line for line in bench.shell("nm -D --defined-only app.so").stdout.splitlines())
     script = f"""
