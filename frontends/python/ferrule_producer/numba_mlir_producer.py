@@ -68,11 +68,11 @@ def trap_on_errors(ptx: str) -> str:
 
 
 def refuse_dropped_arguments(ptx: str) -> None:
-    """Its code generator declares the parameter for an f16 argument of a call, and never stores to it."""
+    """With CUDA 13.0's libNVVM, it declares the parameter for an f16 argument of a call, and never stores to it."""
     for call in re.findall(r"\{ // callseq(.*?)\} // callseq", ptx, re.DOTALL):
         if any(not re.search(rf"\[{name}\b", call) for name in re.findall(r"\.param [^;]*\b(param\d+)\b", call)):
             raise NotImplementedError(
-                "this release leaves an argument out of a call, as it does with an f16; pass an f32"
+                "with this libNVVM it leaves an argument out of a call; install numba-cuda-mlir[cu13], or pass no f16"
             )
 
 

@@ -230,8 +230,12 @@ def test_numba_cuda_mlir_exports_a_device_function_and_its_exceptions_are_faults
 
 def test_an_argument_that_numba_cuda_mlir_drops_is_refused(bench):
     source = """
+        import re
         from numba_cuda_mlir import cuda, types
 
+        # As it compiles with an older libNVVM.
+        compile_ptx = cuda.compile_ptx
+        cuda.compile_ptx = lambda *given, **options: (re.sub("st.param.b16.*", "", compile_ptx(*given, **options)[0]), None)
         widen = cuda.declare_device("widen", types.float32(types.float16), abi="c")
 
         @ferrule.contract("kernel k(x: read f16[1], y: write f32[1])")
