@@ -6,6 +6,7 @@
 #include "frontends/ir/target.hpp"
 
 #include <clang/AST/Decl.h>
+#include <clang/Basic/Cuda.h>
 #include <clang/Driver/CreateInvocationFromArgs.h>
 #include <clang/Frontend/CompilerInstance.h>
 #include <clang/Frontend/Utils.h>
@@ -48,6 +49,12 @@ class HeaderCollector : public clang::DependencyCollector {
   }
 };
 
+/// Clang takes a release that it does not know for one from before 9.2, and can then compile no `<<<>>>`.
+std::string known_release(const Toolkit& toolkit) {
+  const bool is_known = clang::CudaStringToVersion(toolkit.release) != clang::CudaVersion::UNKNOWN;
+  return is_known ? toolkit.release : clang::CudaVersionToString(clang::CudaVersion::PARTIALLY_SUPPORTED);
+}
+
 std::vector<std::string> command_line(const std::string& path, const std::vector<std::string>& flags,
                                       const FrontendContext& context, Side side) {
   std::vector<std::string> command = {
@@ -55,7 +62,7 @@ std::vector<std::string> command_line(const std::string& path, const std::vector
       installation_prefix() / "bin/clang++", "--no-default-config", "-resource-dir",
       installation_prefix() / "lib/ferrule/clang", "-x", "cuda", "-std=c++20", "-c", "-emit-llvm", "-nocudalib",
       "--cuda-path=" + context.toolkit.root.string(), "--cuda-feature=" + ptx_feature(context.toolkit.ptx_version),
-      "-Xclang", "-target-sdk-version=" + context.toolkit.release, "-Wno-unknown-cuda-version",
+      "-Xclang", "-target-sdk-version=" + known_release(context.toolkit), "-Wno-unknown-cuda-version",
       "-Wno-return-type-c-linkage",
       // No pass runs, but at -O0 Clang would mark everything as not to be inlined.
       "-O2", "-fdebug-compilation-dir=.", "-cuid=" + path, "-fno-discard-value-names",

@@ -256,3 +256,13 @@ def test_what_neither_compiler_takes_is_refused_with_both_reasons(bench, without
     assert "through nvcc: identifier" in errors
     bench.write("b.cu", apply_kernel(BUILT_IN, "twice(x[i])"))
     assert "nvcc might take this file" in bench.ferrule("link b.cu -o app.fer", 1, env=without_nvcc).stderr
+
+
+def test_launches_are_read_with_a_toolkit_that_is_newer_than_clang(bench, without_nvcc):
+    ptxas = bench.folder / "toolkit/bin/ptxas"
+    real = ptxas.resolve()
+    ptxas.unlink()
+    ptxas.write_text(f'#!/bin/sh\n[ "$1" = --version ] && echo "release 13.1, V13.1" || exec {real} "$@"\n')
+    ptxas.chmod(0o755)
+    source = "__global__ void k(int* y) { y[threadIdx.x] = 1; }\nvoid go(int* y) { k<<<1, 96>>>(y); }"
+    assert "block 96" in bench.ferrule(f"inspect {bench.write('k.cu', source)}", env=without_nvcc).stdout
