@@ -111,3 +111,13 @@ def test_a_right_kernel_gets_a_contract_that_links_with_its_source(bench, produc
     assert "trusted" not in kernel["verdicts"].values()
     assert {finding["severity"] for finding in report["findings"]} <= {"note"}
     bench.link(f"main.py contracts/main.contract --python main.py={PRODUCERS / producer}/bin/python --strict")
+
+
+def test_a_launch_that_its_code_was_not_compiled_for_is_not_proved(bench):
+    static = CUTE.replace("SLACK", "0").replace(".mark_layout_dynamic()", "").replace("tensors(8)", "tensors(400)")
+    bench.write("main.py", static)
+    bench.ferrule(f"check --json report.json -- {PRODUCERS}/cute/bin/python main.py")
+    report = json.loads((bench.folder / "report.json").read_text())
+    (finding,) = report["findings"]
+    assert finding["rule"] == "not-checked" and "its code needs extent(x, 0) == 400" in finding["message"]
+    assert [kernel["launches"] for kernel in report["kernels"]] == [1]

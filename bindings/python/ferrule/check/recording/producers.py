@@ -105,6 +105,16 @@ def requirements_of(name: str, layout: Layout) -> Iterator[str]:
         yield f"aligned({name}, 16)"
 
 
+def value_in(launch: Launch, formula: Expression | None) -> int | None:
+    return None if formula is None else evaluate(formula, functools.partial(leaf_value, launch))
+
+
+def is_met(requirement: str, launch: Launch) -> bool:
+    """False for one that cannot be evaluated, too."""
+    aligned = [f"aligned({array.name}, 16)" for array in launch.arrays if array.is_aligned]
+    return requirement in aligned or any(value_in(launch, parse(part)) for part in requirement.split(" || "))
+
+
 class Produced:
     """One kernel. `function` is what the producer takes, and `definition` the Python function behind that."""
 
@@ -152,7 +162,11 @@ class Produced:
             shape=[] if call.shape else formulas,
         )
         launch = Launch(self.kernel, code, tuple(call.arguments), call.shape, site, hints=hints)
-        sizes = [each and evaluate(each, functools.partial(leaf_value, launch)) for each in formulas]
+        # The proofs assume them, and would hold of anything if the launch contradicted one.
+        for requirement in code.requirements:
+            if not is_met(requirement, launch):
+                raise InexpressibleError(f"its code needs {requirement}, which these arguments are not known to meet")
+        sizes = [value_in(launch, each) for each in formulas]
         shape = call.shape or tuple(size for size in sizes if isinstance(size, int))
         if len(shape) != len(formulas):
             raise InexpressibleError("its grid has a formula that cannot be recorded")
