@@ -1,8 +1,8 @@
 #include "bindings/tvm_ffi/exports.hpp"
 
-#include "abi/fault.hpp"
 #include "abi/support/text.hpp"
 #include "bindings/dlpack/tensor.hpp"
+#include "bindings/runtime/failures.hpp"
 #include "bindings/runtime/loaded_module.hpp"
 
 #include <dlfcn.h>
@@ -43,20 +43,11 @@ LoadedModule& embedded_module() {
 }
 
 template <class Work> int raise_errors(Work work) noexcept {
-  const auto raise = [](const char* kind, std::string_view text) {
-    if (host().raise != nullptr) host().raise(kind, text.data() + (text.starts_with("error: ") ? 7 : 0));
-    return -1;
-  };
   try {
     return work();
-  } catch (const KernelFault& error) {
-    return raise("RuntimeError", error.what());
-  } catch (const EnvironmentError& error) {
-    return raise("RuntimeError", error.what());
-  } catch (const Error& error) {
-    return raise("ValueError", error.what());
   } catch (const std::exception& error) {
-    return raise("RuntimeError", error.what());
+    if (host().raise != nullptr) host().raise(is_refusal(error) ? "ValueError" : "RuntimeError", bare_message(error));
+    return -1;
   }
 }
 

@@ -87,11 +87,12 @@ class Functional:
             if not any(each.name == model and each.is_array and not each.is_optional for each in self.inputs):
                 raise self.refusal(f"{result!r} cannot be like {model!r}, which is no array that it is always given")
         self.inputs += [Input(name, "i64", is_result_size=True) for name in self._find_result_sizes()]
+        self.has_choices = self._results_depend_on_body()
         self.shape_names = {
             name
             for arrays, conditions in self.bodies
             for array in arrays.values()
-            for expression in (*array["extents"], *array["strides"], *conditions * self._has_choices())
+            for expression in (*array["extents"], *array["strides"], *conditions * self.has_choices)
             for name in names_in(expression)
         }
         """What a plan may depend on, besides the arrays' types and shapes."""
@@ -153,7 +154,7 @@ class Functional:
                 }
         return list(untold)
 
-    def _has_choices(self) -> bool:
+    def _results_depend_on_body(self) -> bool:
         """Whether a result's shape or type depends on the body, other than through the types of the inputs."""
         results: dict[object, object] = {}
         for arrays, _ in self.bodies:
@@ -182,14 +183,13 @@ class Functional:
             bodies = self._keep_bodies_for(name, given[name], bodies)
         numbers = {name: value for name, value in given.items() if value is not None and name not in shapes}
         shapes |= {result: shapes[model] for result, model in self.like.items()}
-        # To test a condition on a symbol is to specialise the program for it, so that is done only if it matters.
-        has_choices = self._has_choices()
         for arrays, conditions in bodies:
             sizes = Sizes(arrays, numbers, extremes)
             sizes.absent = {name for name, value in given.items() if value is None}
             for name, shape in shapes.items():
                 sizes.bind(name, shape)
-            if not has_choices or sizes.may_fit(conditions):
+            # To test a condition on a symbol is to specialise the program for it, so that is done only if it matters.
+            if not self.has_choices or sizes.may_fit(conditions):
                 break
         return sizes
 

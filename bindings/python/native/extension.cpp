@@ -1,20 +1,19 @@
 // ferrule._native. _native.pyi lists what it defines.
-#include "abi/fault.hpp"
 #include "abi/module_json.hpp"
 #include "abi/support/text.hpp"
 #include "bindings/python/native/signatures.hpp"
 #include "bindings/python/native/torch_operator.hpp"
 #include "bindings/python/native/xla_handler.hpp"
+#include "bindings/runtime/failures.hpp"
 
 #include <pybind11/stl.h>
 
 namespace ferrule::python {
 namespace {
 
-/// `kind` is a class of ferrule._errors, whose name makes an "error: " in front needless.
+/// `kind` is a class of ferrule._errors.
 void set_error(const char* kind, const Error& error) {
-  const std::string_view text = error.what();
-  const py::bytes cause(text.substr(text.starts_with("error: ") ? 7 : 0));
+  const py::bytes cause(bare_message(error));
   const py::object message = cause.attr("decode")("utf-8", "backslashreplace");
   py::set_error(py::module_::import("ferrule._errors").attr(kind), message);
 }

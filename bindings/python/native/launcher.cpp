@@ -3,6 +3,7 @@
 #include "abi/fault.hpp"
 #include "abi/support/text.hpp"
 #include "bindings/python/native/borrowed_arrays.hpp"
+#include "bindings/runtime/failures.hpp"
 #include "bindings/runtime/gpus.hpp"
 #include "bindings/runtime/interrupt.hpp"
 
@@ -265,11 +266,8 @@ py::object Launcher::call_for_jit(PyObject* positional) const {
   }
   try {
     launch(call, {.expected_shape = read_shape(PyTuple_GET_ITEM(positional, 0))});
-  } catch (const KernelFault&) {
-    throw;
-  } catch (const EnvironmentError&) {
-    throw;
   } catch (const Error& error) {
+    if (!is_refusal(error)) throw;
     return py::bytes(error.diagnostics().front().headline).attr("decode")("utf-8", "backslashreplace");
   }
   return py::none();

@@ -1,6 +1,6 @@
 #include "bindings/python/native/torch_operator.hpp"
 
-#include "abi/fault.hpp"
+#include "bindings/runtime/failures.hpp"
 
 namespace ferrule::python {
 namespace {
@@ -74,11 +74,8 @@ py::object OperatorBackend::call(PyObject* positional, PyObject* /*keywords*/) {
   }
   try {
     launcher_.launch(call);
-  } catch (const KernelFault&) {
-    throw;
-  } catch (const EnvironmentError&) {
-    throw;
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (!is_refusal(error)) throw;
     relaunch_(py::handle(positional), results);
   }
   return results.size() == 1 ? py::object(results[0]) : py::object(results);

@@ -1,8 +1,8 @@
 #include "bindings/python/native/xla_handler.hpp"
 
-#include "abi/fault.hpp"
 #include "abi/support/text.hpp"
 #include "bindings/python/native/xla_ffi.hpp"
+#include "bindings/runtime/failures.hpp"
 #include "bindings/runtime/fork.hpp"
 #include "bindings/runtime/gpus.hpp"
 
@@ -147,9 +147,9 @@ private:
   std::vector<std::int64_t> axes_;
 };
 
-xla::Status* fail(const xla::CallFrame& frame, xla::Code code, std::string_view text) {
-  xla::NewError error{
-      {offsetof(xla::NewError, code) + sizeof code}, text.data() + (text.starts_with("error: ") ? 7 : 0), code};
+xla::Status* fail(const xla::CallFrame& frame, const std::exception& cause) {
+  const xla::Code code = is_refusal(cause) ? xla::Code::InvalidArgument : xla::Code::Internal;
+  xla::NewError error{{offsetof(xla::NewError, code) + sizeof code}, bare_message(cause), code};
   return frame.api->create_error(&error);
 }
 
@@ -166,14 +166,8 @@ template <bool IsForGpu> xla::Status* handle(xla::CallFrame* frame) noexcept {
   try {
     CallReader(*frame, Device::at(IsForGpu ? gpu_of_stream(query.stream) : on_host), query.stream).launch();
     return nullptr;
-  } catch (const KernelFault& error) {
-    return fail(*frame, xla::Code::Internal, error.what());
-  } catch (const EnvironmentError& error) {
-    return fail(*frame, xla::Code::Internal, error.what());
-  } catch (const Error& error) {
-    return fail(*frame, xla::Code::InvalidArgument, error.what());
   } catch (const std::exception& error) {
-    return fail(*frame, xla::Code::Internal, error.what());
+    return fail(*frame, error);
   }
 }
 

@@ -7,7 +7,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ferrule._files import prefix
@@ -16,7 +16,7 @@ from ferrule.check.expressions import Expression, evaluate, identifier, number, 
 from ferrule.check.inference.observations import leaf_value
 from ferrule.check.launches import Argument, Array, Code, Constant, Hints, Kernel, Launch, Place, Scalar, size_of
 from ferrule.check.recording.arrays import Arrays
-from ferrule.check.recording.recorder import InexpressibleError, recorder
+from ferrule.check.recording.recorder import InexpressibleError, cpu_capability, recorder
 from ferrule.check.recording.tracing import Given
 
 Size = tuple[int | None, int]
@@ -67,11 +67,6 @@ def import_producer(name: str) -> Any:
     if (folder := str(prefix() / "lib/ferrule/python")) not in sys.path:
         sys.path.append(folder)
     return importlib.import_module(f"ferrule_producer.{name}")
-
-
-def architecture() -> tuple[int, str]:
-    """That of the CPU device, whose code every newer GPU runs too."""
-    return (90, "a") if os.environ.get("FERRULE_CPU_ARCH", "").startswith("sm_90") else (80, "")
 
 
 def make_contract(name: str, call: Call) -> Any:
@@ -132,7 +127,8 @@ class Produced:
         """With the formulas of its launch's shape."""
         contract = make_contract(self.kernel.name, call)
         if (key := repr(contract)) not in self.compiled:
-            target = import_producer("model").Target(*architecture(), 0, 0, "", "")
+            capability = cpu_capability()
+            target = import_producer("model").Target(capability, "a" * (capability == 90), 0, 0, "", "")
             # A watcher would take the producer's work for the program's.
             with recorder.tuning():
                 (unit,) = import_producer(f"{self.producer}_producer").compile_function(self.function, contract, target)
@@ -170,7 +166,7 @@ class Produced:
         shape = call.shape or tuple(size for size in sizes if isinstance(size, int))
         if len(shape) != len(formulas):
             raise InexpressibleError("its grid has a formula that cannot be recorded")
-        return Launch(self.kernel, code, launch.arguments, shape, site, hints=hints), Given(call.values)
+        return replace(launch, shape=shape), Given(call.values)
 
     def note(self, gather: Callable[[Call], None]) -> None:
         """Nothing that fails in `gather` stops the program."""

@@ -65,6 +65,11 @@ def place_of(frame: FrameType | None) -> Place:
     return Place(os.path.abspath(frame.f_code.co_filename), frame.f_lineno) if frame else Place("", 0)
 
 
+def cpu_capability() -> int:
+    """That of the GPU which the CPU device stands in for."""
+    return 90 if os.environ.get("FERRULE_CPU_ARCH", "").startswith("sm_90") else 80
+
+
 def current_test() -> str:
     return os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
 

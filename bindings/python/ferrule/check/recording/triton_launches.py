@@ -103,10 +103,8 @@ class Watched:
         return Scalar(name, triton_type(kind), None if is_float else int(value), is_specialised)
 
     def describe_code(self, arguments: Sequence[Argument]) -> Code:
-        metadata, ptx = (
-            self.compiled.metadata,
-            with_own_file(with_true_lines(self.compiled.asm["ptx"]), self.kernel.place.file),
-        )
+        metadata = self.compiled.metadata
+        ptx = with_own_file(with_true_lines(self.compiled.asm["ptx"]), self.kernel.place.file)
         sizes = [getattr(metadata, name, 0) or 0 for name in ("global_scratch_size", "profile_scratch_size")]
         # Releases differ in how many flags come with a descriptor.
         for flags in range(1, 4):

@@ -22,8 +22,9 @@ def add_array(call: Call, name: str, kind: Any, value: Any) -> None:
     packed = (inner[1], 1) if len(inner) == 2 else (1,) * len(inner)
     strides = (*(stride // size_of(element) for stride in value.strides), *packed)
     array = call.arrays.describe(identifier(name), element, (*value.shape, *inner), strides, value.ptr or 0, None)
-    fixed = ((*[ANY] * value.ndim, *((size, size) for size in sizes)) for sizes in (inner, packed))
-    call.add_array(array, value, Layout(*fixed))  # type: ignore[arg-type]
+    outer = (ANY,) * value.ndim
+    extents, steps = (outer + tuple((size, size) for size in sizes) for sizes in (inner, packed))
+    call.add_array(array, value, Layout(extents, steps))
 
 
 def gather(kernel: Any, given: dict[str, Any], call: Call) -> None:

@@ -6,7 +6,6 @@ damage the program, which then goes on to its other launches.
 
 import functools
 import math
-import os
 import sys
 import tempfile
 import warnings
@@ -24,7 +23,7 @@ import ferrule
 from ferrule.check import linker
 from ferrule.check.concrete import is_in_bounds
 from ferrule.check.launches import Launch, size_of
-from ferrule.check.recording.recorder import recorder
+from ferrule.check.recording.recorder import cpu_capability, recorder
 from ferrule.check.recording.tracing import Given
 from ferrule.check.units import GRID, Unit, for_any_launch, storages_of
 
@@ -37,7 +36,7 @@ MOST_PROOFS = 4096
 
 class Driver:
     def __init__(self) -> None:
-        self.capability = 90 if os.environ.get("FERRULE_CPU_ARCH", "").startswith("sm_90") else 80
+        self.capability = cpu_capability()
         self.name, self.sm_count, shared = CARDS[self.capability]
         properties = {"max_shared_mem": shared, "multiprocessor_count": self.sm_count, "warpSize": 32}
         self.utils = SimpleNamespace(get_device_properties=lambda _device: properties | {"max_num_regs": 65_536})
