@@ -49,6 +49,7 @@ def test_each_thread_takes_its_own_path_through_it(bench):
         ("return tl.zeros([4], tl.float32)", "helper.py:9: error: .*it must return one scalar"),
         ("return x, x", "it must return one scalar"),
         ("pass", "'helper' returns nothing"),
+        ("if x > 0:\n        return x", "can reach its end without returning a value"),
     ],
 )
 def test_what_one_thread_cannot_do_is_refused(bench, body, message):
@@ -58,3 +59,15 @@ def test_what_one_thread_cannot_do_is_refused(bench, body, message):
 def test_an_array_is_refused(bench):
     contract = "device helper(x: read f32[1], steps: i16) -> f32\n  const BIAS = 0"
     assert "takes scalars and returns one" in bench.refuse(helper(bench, "return tl.load(x)", contract)[0])
+
+
+def test_a_negative_zero_keeps_its_sign(bench):
+    bench.link(*helper(bench, "return -0.0"))
+    assert np.signbit(bench.run("k", y=np.float32([1]))).all()
+
+
+def test_an_annotation_that_would_cut_an_integer_is_refused(bench):
+    inputs = helper(bench, "return x + steps")
+    source = bench.folder / inputs[0]
+    source.write_text(source.read_text().replace("x, steps, BIAS", "x, steps: tl.int8, BIAS"))
+    assert "annotates 'steps' as i8, which cannot hold every i16" in bench.refuse(*inputs)

@@ -14,9 +14,11 @@ from typing import Any
 import triton.language as tl
 
 from ferrule_producer.model import Contract, ContractError
-from ferrule_producer.triton_types import type_name
+from ferrule_producer.triton_types import INTEGERS, TypedConstant, type_name
 
 RESULT = "func_retval0"
+END = "// the end of the helper"
+"""It follows the last statement, and is in the PTX if a path gets there without a `return`."""
 CONSTRAINTS = {16: "h", 32: "r", 64: "l"}
 USES_THE_BLOCK = re.compile(r"^[^/\n]*(?:%(?:n?tid|n?ctaid|laneid|warpid|cluster)|\.sync\b|\.shared\b)", re.MULTILINE)
 
@@ -35,7 +37,9 @@ class StoreResult:
     def __call__(self, value: Any, _semantic: Any = None) -> None:
         value = value.value if isinstance(value, tl.constexpr) else value
         wanted = tl.str_to_ty(type_name(self.contract, self.contract.result), None)
-        if isinstance(value, int) or (isinstance(value, float) and wanted.is_floating()):
+        if isinstance(value, float) and wanted.is_floating():
+            value = TypedConstant(value, type_name(self.contract, self.contract.result))(_semantic)
+        elif isinstance(value, int):
             value = _semantic.scalar_constant(value, wanted)
         if not isinstance(value, tl.tensor) or value.type.is_block():
             raise TypeError(f"'{self.contract.name}' is a device function, so it must return one scalar")
@@ -48,14 +52,39 @@ class StoreResult:
         tl.inline_asm_elementwise(text, constraints, [value], tl.int32, is_pure=False, pack=1, _semantic=_semantic)
 
 
+class MarkEnd:
+    __triton_builtin__ = True
+
+    def __call__(self, _semantic: Any = None) -> None:
+        text = f"mov.b32 $0, 0; {END}"
+        tl.inline_asm_elementwise(text, "=r", [], tl.int32, is_pure=False, pack=1, _semantic=_semantic)
+
+
+def call_of(callee: Any, *arguments: ast.expr) -> ast.stmt:
+    return ast.Expr(ast.Call(ast.Constant(callee), [*arguments], []))
+
+
 @dataclass
 class ReturnRewriter(ast.NodeTransformer):
     store: StoreResult
 
     def visit_Return(self, node: ast.Return) -> list[ast.stmt]:
-        callee: Any = self.store
-        call = ast.Expr(ast.Call(ast.Constant(callee), [node.value or ast.Constant(None)], []))
+        call = call_of(self.store, node.value or ast.Constant(None))
         return [ast.fix_missing_locations(ast.copy_location(each, node)) for each in (call, ast.Return())]
+
+
+def refuse_narrowing(kernel: Any, contract: Contract) -> None:
+    """A launch is refused if an integer does not fit its annotation, but nothing checks a call."""
+    passed = {
+        each.name: each for each in kernel.params if not each.is_constexpr and each.name not in contract.constants
+    }
+    for name, ours in contract.match_parameters([*passed], set()).items():
+        given, wanted = ours.type.scalar, passed[name].annotation_type
+        are_integers = given != wanted and {given, wanted} <= INTEGERS
+        if are_integers and (int(wanted[1:]) <= int(given[1:]) or given[0] + wanted[0] == "iu"):
+            raise ContractError(
+                contract, f"'{contract.name}' annotates '{name}' as {wanted}, which cannot hold every {given}"
+            )
 
 
 def with_stored_result(kernel: Any, contract: Contract) -> Any:
@@ -63,7 +92,10 @@ def with_stored_result(kernel: Any, contract: Contract) -> Any:
         raise ContractError(
             contract, f"a device function of Triton's takes scalars and returns one, unlike '{contract.name}'"
         )
+    refuse_narrowing(kernel, contract)
     tree = ReturnRewriter(StoreResult(contract)).visit(kernel.parse())
+    body = tree.body[0].body
+    body.append(ast.fix_missing_locations(ast.copy_location(call_of(MarkEnd()), body[-1])))
     changed = copy.copy(kernel)
     changed.parse = lambda: copy.deepcopy(tree)
     return changed
@@ -76,6 +108,8 @@ def as_device_function(ptx: str, entry: str, contract: Contract) -> str:
         )
     if RESULT not in ptx:
         raise ContractError(contract, f"'{contract.name}' returns nothing")
+    if END in ptx:
+        raise ContractError(contract, f"'{contract.name}' can reach its end without returning a value")
     bits = result_bits(contract)
     result = f".param .align 2 .b8 {RESULT}[2]" if bits == 16 else f".param .b{bits} {RESULT}"
 
