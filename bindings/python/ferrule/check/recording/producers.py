@@ -4,11 +4,15 @@ in this process, under a contract that states only what the program's code was c
 import functools
 import importlib
 import inspect
+import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from ferrule._files import prefix
 from ferrule._identities import code_parts, digest, spell_constant
@@ -22,6 +26,7 @@ from ferrule.check.recording.tracing import Given
 Size = tuple[int | None, int]
 """Its value if the code has that built in, and a number that it is a multiple of."""
 ANY: Size = (None, 1)
+OVERLAP_STEPS: Any = 100_000
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,38 @@ class Layout:
     strides: tuple[Size, ...] = ()
     """Empty if it is dense."""
     alignment: int = 1
+
+
+class LocatedArrays(Arrays):
+    """Keeps the addresses, since most of these languages do not tell which allocation an array is a view of."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.located: list[tuple[Array, int]] = []
+
+    def describe(
+        self, name: str, element: str, shape: Any, strides: Any, address: int, storage: tuple[int, int] | None
+    ) -> Array:
+        if address % size_of(element):
+            raise InexpressibleError(f"the address of '{name}' is not aligned to its elements")
+        array = super().describe(name, element, shape, strides, address, storage)
+        self.located.append((array, address))
+        return array
+
+    def refuse_overlap(self) -> None:
+        """A proof takes two arrays to be either the very same or disjoint."""
+        views = [(array, as_numpy(array, address)) for array, address in self.located if all(array.shape)]
+        for (a, first), (b, second) in itertools.combinations(views, 2):
+            if a.view() != b.view() and np.may_share_memory(first, second, max_work=OVERLAP_STEPS):
+                raise InexpressibleError(f"'{a.name}' and '{b.name}' overlap, and are not the very same array")
+
+
+def as_numpy(array: Array, address: int) -> Any:
+    """Only to compare addresses. Its elements may be on a device."""
+    size = size_of(array.type)
+    strides = tuple(stride * size for stride in array.strides)
+    interface = {"data": (address, True), "shape": array.shape, "strides": strides, "typestr": f"V{size}", "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 @dataclass
@@ -46,17 +83,25 @@ class Call:
     block: int | None = None
     shape: tuple[int, ...] = ()
     """As in `Launch.shape`, if the program gives it. Otherwise the producer knows how to compute it."""
-    arrays: Arrays = field(default_factory=Arrays)
+    arrays: LocatedArrays = field(default_factory=LocatedArrays)
+    version: object = None
+    """Tells apart the codes that the program has compiled from one function, as when a global has changed."""
 
     def add_array(self, array: Array, value: object, layout: Layout | None = None) -> None:
+        if layout and len(layout.extents) != len(array.shape):
+            raise InexpressibleError(f"its code needs '{array.name}' to have rank {len(layout.extents)}")
         self.arguments.append(array)
         self.values[array.name] = value
         self.layouts[array.name] = layout or Layout((ANY,) * len(array.shape), (ANY,) * len(array.shape))
 
     def add_number(self, name: str, element: str, value: Any) -> None:
-        self.arguments.append(
-            Scalar(identifier(name), element, int(value) if element.startswith(("i", "u", "bo")) else None)
-        )
+        whole = int(bool(value)) if element == "bool" else int(value) if element[0] in "iu" else None
+        if whole is not None and element != "bool":
+            # The launcher would wrap it, and a proof for a value that its type cannot have holds of anything.
+            count = 1 << 8 * size_of(element)
+            if not 0 <= whole + (count // 2 if element[0] == "i" else 0) < count:
+                raise InexpressibleError(f"'{name}' is {whole}, which does not fit {element}")
+        self.arguments.append(Scalar(identifier(name), element, whole))
 
     def add_constant(self, name: str, value: object) -> None:
         self.arguments.append(Constant(identifier(name), spell_constant(value)))
@@ -121,17 +166,22 @@ class Produced:
         name, source = identifier(definition.__name__), digest(*code_parts(code))
         self.kernel = Kernel(name, definition.__module__, language, place, source)
         self.table = recorder.new_table()
-        self.compiled: dict[str, tuple[Code, list[Expression | None]]] = {}
+        self.compiled: dict[object, tuple[Code, list[Expression | None]]] = {}
+
+    def produce(self, contract: Any, target: Any, version: object) -> Any:
+        """A language whose compiler reads the program's state must refuse here what is not that `version` any more."""
+        (unit,) = import_producer(f"{self.producer}_producer").compile_function(self.function, contract, target)
+        return unit
 
     def compile(self, call: Call) -> tuple[Code, list[Expression | None]]:
         """With the formulas of its launch's shape."""
         contract = make_contract(self.kernel.name, call)
-        if (key := repr(contract)) not in self.compiled:
+        if (key := (repr(contract), call.version)) not in self.compiled:
             capability = cpu_capability()
             target = import_producer("model").Target(capability, "a" * (capability == 90), 0, 0, "", "")
             # A watcher would take the producer's work for the program's.
             with recorder.tuning():
-                (unit,) = import_producer(f"{self.producer}_producer").compile_function(self.function, contract, target)
+                unit = self.produce(contract, target, call.version)
             required = [each for name, layout in call.layouts.items() for each in requirements_of(name, layout)]
             options = tuple((name, f'"{value}"') for name, value in call.options.items())
             steps = (unit.recipes[unit.name],)
@@ -173,6 +223,7 @@ class Produced:
         call, failure = Call(), None
         try:
             gather(call)
+            call.arrays.refuse_overlap()
         except Exception as error:
             failure = error
 
@@ -181,6 +232,7 @@ class Produced:
                 raise failure
             return self.describe(call, site)
 
-        key = repr(failure) if failure else (call.shape, call.block, *call.arguments, *call.layouts.values())
+        facts = call.version, call.shape, call.block, *call.arguments, *call.layouts.values()
+        key = repr(failure) if failure else facts
         if key not in self.table:
             recorder.note(self.table, key, lambda: self.kernel, describe)
