@@ -150,6 +150,27 @@ def test_leaving_a_view_but_not_its_storage_is_a_warning(bench, program):
     assert rules(report) == [("leaves-view", "double")]
 
 
+@pytest.mark.parametrize(
+    ("arrays", "expected"),
+    [
+        ("x[:256], x[1:257]", [("fault", "double")]),
+        ("x[:256], x[256:]", []),
+    ],
+    ids=["shifted", "apart"],
+)
+def test_arrays_that_overlap_are_not_taken_for_disjoint(bench, program, arrays, expected):
+    launches = f"x = ones(512)\ndoubled(ones(256), ones(256))\ndoubled({arrays})"
+    _, report = check(bench, program(launches), status=len(expected))
+    assert [each for each in rules(report) if each[0] != "untried"] == expected
+    assert (report["kernels"][0]["as_launched"] == "proved") == (not expected)
+    assert not expected or "'x' and 'y' overlap" in report["findings"][0]["message"]
+
+
+def test_arrays_that_are_only_read_may_overlap(bench, program):
+    _, report = check(bench, program("x = ones(3, 100)\nbiased(x, x[1])"))
+    assert report["kernels"][0]["as_launched"] == "proved"
+
+
 def test_a_child_process_is_recorded_and_the_recording_is_checked_elsewhere(bench, program):
     program("doubled(ones(100))", "child.py")
     parent = bench.write("parent.py", "import subprocess, sys\nsubprocess.run([sys.executable, 'child.py'])\n")

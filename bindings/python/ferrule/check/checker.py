@@ -65,7 +65,9 @@ def check_variant(recording: Recording, draft: Draft, likely: list[Expression]) 
     refined = Refined(draft, outcome, [], fault)
     if fault is None:
         results = [
-            LaunchResult(is_proved=True) if is_covered(refined, values) else check_launch(recording, launch)
+            LaunchResult(is_proved=True)
+            if is_covered(refined, values) and not launch.overlaps()
+            else check_launch(recording, launch)
             for launch, values in zip(draft.launches, draft.values(), strict=True)
         ]
         return VariantResult(draft.launches, results, refined)

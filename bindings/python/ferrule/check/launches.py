@@ -71,6 +71,8 @@ class Array:
     storage_bytes: int
     block_shape: tuple[int, ...] = ()
     """If it is passed as a tensor descriptor."""
+    overlaps: tuple[str, ...] = ()
+    """The earlier arrays of the launch that it may share elements with, or that it is."""
 
     def is_dense(self) -> bool:
         return all(
@@ -168,6 +170,11 @@ class Launch:
         """The pairs of parameters that were given the very same array."""
         arrays = self.arrays
         return [(a.name, b.name) for at, b in enumerate(arrays) for a in arrays[:at] if a.view() == b.view()]
+
+    def overlaps(self) -> list[tuple[Array, Array]]:
+        """The pairs that may share elements, and are not the very same array. No contract admits these."""
+        arrays = self.arrays
+        return [(a, b) for b in arrays for a in arrays if a.name in b.overlaps and a.view() != b.view()]
 
     def variant(self) -> tuple[object, ...]:
         """What the launches that share one body have in common."""

@@ -13,6 +13,10 @@ GRID = ("grid$x", "grid$y", "grid$z")
 """The parameters that give the grid, in a contract for any launch. No Python parameter has such a name."""
 
 
+class OffsetError(Exception):
+    """A kernel cannot be given an allocation in place of a view."""
+
+
 @dataclass(frozen=True)
 class Unit:
     ptx: str
@@ -114,7 +118,10 @@ def with_offsets(ptx: str, launch: Launch, shifted: Sequence[Array]) -> str:
         own, offset = names[launch.code.recipe.index(array.name)], f"ferrule_offset_{len(added)}"
         added += f", .param .u64 {offset}"
         addition = rf"\g<0> {{ .reg .b64 %offset; ld.param.u64 %offset, [{offset}]; add.s64 \1, \1, %offset; }}"
-        body = re.sub(rf"ld\.param[\w.:]*\.[bus]64\s+(%\w+),\s*\[{re.escape(own)}\];", addition, body)
+        uses = len(re.findall(rf"(?<![\w$]){re.escape(own)}(?![\w$])", body))
+        body, count = re.subn(rf"ld\.param[\w.:]*\.[bus]64\s+(%\w+),\s*\[{re.escape(own)}\];", addition, body)
+        if count != uses:
+            raise OffsetError(f"its PTX does not just load the address of '{array.name}'")
     return ptx[: heading.end(1)] + added + body
 
 
@@ -136,14 +143,20 @@ def over_storages(recording: Recording, launch: Launch, parameters: list[str], c
     return make_unit(ptx, launch, launch.kernel.name, parameters, clauses, recipe + offsets)
 
 
-def in_storages(recording: Recording, launch: Launch) -> Unit:
-    """A contract for this launch alone, which lets it use all of each allocation."""
+def in_storages(recording: Recording, launch: Launch) -> Unit | None:
+    """A contract for this launch alone, which lets it use all of each allocation. Only a kernel that takes each array's
+    address as a parameter can have one."""
+    if not all(array.name in launch.code.recipe or array.block_shape for array in launch.arrays):
+        return None
     parameters = [f"{array.name}: {view_type(array)}" for array in launch.arrays if array.block_shape]
     clauses = shape_clauses(launch, launch.shape) + pins(launch)
     for first, *others in storages_of(launch):
         parameters.append(f"{first.name}: {first.type}[{first.storage_bytes // size_of(first.type)}] align 16")
         clauses += [f"requires {view.name}$offset == {view.offset}" for view in [first, *others] if view.offset]
-    return over_storages(recording, launch, parameters, clauses)
+    try:
+        return over_storages(recording, launch, parameters, clauses)
+    except OffsetError:
+        return None
 
 
 def for_any_launch(recording: Recording, launch: Launch) -> Unit:

@@ -15,7 +15,7 @@ from ferrule import _cupy_kernels
 from ferrule._cupy_kernels import RawSource
 from ferrule.check.expressions import identifier
 from ferrule.check.launches import Argument, Code, Kernel, Launch, Place, Scalar
-from ferrule.check.recording.arrays import Arrays, numpy_type
+from ferrule.check.recording.arrays import Arrays, numpy_type, placement
 from ferrule.check.recording.recorder import InexpressibleError, launching_frame, place_of, recorder
 from ferrule.check.recording.tracing import Given
 from ferrule.check.units import parameter_list
@@ -96,7 +96,8 @@ def watch() -> None:
 
     def note(source: RawSource, shape: tuple[int, ...], given: Sequence[Any]) -> bool:
         watched = watched_kernel(source)
-        if (key := (shape, *map(key_of, given))) not in watched.table and all(shape[:3]):
+        views = [(it.data.ptr, it.shape, it.strides, 1, it.itemsize) for it in given if isinstance(it, cupy.ndarray)]
+        if (key := (shape, *map(key_of, given), placement(*views))) not in watched.table and all(shape[:3]):
             recorder.note(watched.table, key, lambda: watched.kernel, functools.partial(watched.describe, shape, given))
         return False
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numba import cuda
 from numba.cuda import dispatcher, types
 from numba.cuda.np.numpy_support import as_dtype
@@ -14,7 +15,7 @@ from numba.cuda.np.numpy_support import as_dtype
 from ferrule._identities import numba_source
 from ferrule.check.expressions import identifier
 from ferrule.check.launches import Argument, Array, Code, Kernel, Launch, Place, Scalar, size_of
-from ferrule.check.recording.arrays import Arrays, numpy_type
+from ferrule.check.recording.arrays import Arrays, numpy_type, placement, view_of_interface
 from ferrule.check.recording.recorder import InexpressibleError, recorder
 from ferrule.check.recording.tracing import Given
 
@@ -94,7 +95,9 @@ def note(configured: Any, given: Sequence[Any]) -> None:
         compiled.ferrule_watched = Watched(function, compiled)
     watched = compiled.ferrule_watched
     shape = tuple(map(int, (*configured.griddim, *configured.blockdim, configured.sharedmem)))
-    if (key := (shape, *map(key_of, given))) not in watched.table:
+    interfaces = filter(None, (getattr(value, "__cuda_array_interface__", None) for value in given))
+    views = [view_of_interface(each, np.dtype(each["typestr"]).itemsize) for each in interfaces]
+    if (key := (shape, *map(key_of, given), placement(*views))) not in watched.table:
         recorder.note(watched.table, key, lambda: watched.kernel, functools.partial(watched.describe, shape, given))
 
 

@@ -4,15 +4,11 @@ in this process, under a contract that states only what the program's code was c
 import functools
 import importlib
 import inspect
-import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from types import SimpleNamespace
 from typing import Any
-
-import numpy as np
 
 from ferrule._files import prefix
 from ferrule._identities import code_parts, digest, spell_constant
@@ -26,7 +22,6 @@ from ferrule.check.recording.tracing import Given
 Size = tuple[int | None, int]
 """Its value if the code has that built in, and a number that it is a multiple of."""
 ANY: Size = (None, 1)
-OVERLAP_STEPS: Any = 100_000
 
 
 @dataclass(frozen=True)
@@ -37,38 +32,6 @@ class Layout:
     strides: tuple[Size, ...] = ()
     """Empty if it is dense."""
     alignment: int = 1
-
-
-class LocatedArrays(Arrays):
-    """Keeps the addresses, since most of these languages do not tell which allocation an array is a view of."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.located: list[tuple[Array, int]] = []
-
-    def describe(
-        self, name: str, element: str, shape: Any, strides: Any, address: int, storage: tuple[int, int] | None
-    ) -> Array:
-        if address % size_of(element):
-            raise InexpressibleError(f"the address of '{name}' is not aligned to its elements")
-        array = super().describe(name, element, shape, strides, address, storage)
-        self.located.append((array, address))
-        return array
-
-    def refuse_overlap(self) -> None:
-        """A proof takes two arrays to be either the very same or disjoint."""
-        views = [(array, as_numpy(array, address)) for array, address in self.located if all(array.shape)]
-        for (a, first), (b, second) in itertools.combinations(views, 2):
-            if a.view() != b.view() and np.may_share_memory(first, second, max_work=OVERLAP_STEPS):
-                raise InexpressibleError(f"'{a.name}' and '{b.name}' overlap, and are not the very same array")
-
-
-def as_numpy(array: Array, address: int) -> Any:
-    """Only to compare addresses. Its elements may be on a device."""
-    size = size_of(array.type)
-    strides = tuple(stride * size for stride in array.strides)
-    interface = {"data": (address, True), "shape": array.shape, "strides": strides, "typestr": f"V{size}", "version": 3}
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 @dataclass
@@ -83,7 +46,7 @@ class Call:
     block: int | None = None
     shape: tuple[int, ...] = ()
     """As in `Launch.shape`, if the program gives it. Otherwise the producer knows how to compute it."""
-    arrays: LocatedArrays = field(default_factory=LocatedArrays)
+    arrays: Arrays = field(default_factory=Arrays)
     version: object = None
     """Tells apart the codes that the program has compiled from one function, as when a global has changed."""
 
@@ -223,7 +186,6 @@ class Produced:
         call, failure = Call(), None
         try:
             gather(call)
-            call.arrays.refuse_overlap()
         except Exception as error:
             failure = error
 

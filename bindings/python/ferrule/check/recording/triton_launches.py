@@ -13,9 +13,9 @@ from triton.runtime import Autotuner, Heuristics
 from ferrule._identities import TRITON_OPTIONS, digest, spell_constant, triton_source, triton_type
 from ferrule._triton_ptx import with_true_lines
 from ferrule.check.expressions import identifier
-from ferrule.check.launches import INDUCTOR, Argument, Array, Code, Constant, Kernel, Launch, Place, Scalar
+from ferrule.check.launches import INDUCTOR, Argument, Array, Code, Constant, Kernel, Launch, Place, Scalar, size_of
 from ferrule.check.recording import without_gpu
-from ferrule.check.recording.arrays import Arrays
+from ferrule.check.recording.arrays import Arrays, placement
 from ferrule.check.recording.recorder import InexpressibleError, frames, recorder
 from ferrule.check.recording.tracing import Given
 from ferrule.check.units import count_parameters
@@ -152,25 +152,28 @@ class Watched:
 
     def write_key(self) -> str:
         """An expression of the arguments a0, a1, ... that tells distinct launches apart."""
-        parts, addresses = ["x", "y", "z"], []
+        parts = ["x", "y", "z"]
+        views: list[str] = []
+
+        def add_view(kind: str, address: str, shape: str, strides: str) -> None:
+            number, size = len(views), size_of(triton_type(kind))
+            parts.extend([f"(shape{number} := {shape})", f"(strides{number} := {strides})"])
+            views.append(f"({address}, shape{number}, strides{number}, {size}, {size})")
 
         def add(value: str, kind: Any) -> None:
             if isinstance(kind, tuple):
                 for index, part in enumerate(kind):
                     add(f"{value}[{index}]", part)
             elif kind.startswith("*"):
-                parts.extend([f"{value}.shape", f"{value}.stride()"])
-                addresses.append(f"{value}.data_ptr()")
-            elif kind.startswith("tensordesc"):
-                parts.extend([f"*{value}.shape", f"*{value}.strides"])
+                add_view(kind, f"{value}.data_ptr()", f"{value}.shape", f"{value}.stride()")
+            elif descriptor := re.match(r"tensordesc<(\w+)", kind):
+                add_view(descriptor[1], f"{value}.base.data_ptr()", f"(*{value}.shape,)", f"(*{value}.strides,)")
             elif kind.startswith(("i", "u")):
                 parts.append(value)
 
         for index, kind in enumerate(self.signature.values()):
             add(f"a{index}", kind)
-        if len(addresses) > 1:
-            parts.append("len({" + ", ".join(addresses) + "})")
-        return f"({', '.join(parts)})"
+        return f"({', '.join(parts)}, placement({', '.join(views)}))"
 
     def wrap(self, launcher: Callable[..., Any]) -> Callable[..., Any]:
         """A launch that has been seen costs one lookup, in a function that is written for these parameters."""
@@ -184,6 +187,7 @@ class Watched:
                 note(key, (x, y, z), ({names}))
             return launcher({FIXED_ARGUMENTS}, {names})"""
         scope: dict[str, Any] = {"__name__": __name__, "table": self.table, "note": self.note, "launcher": launcher}
+        scope["placement"] = placement
         exec(text, scope)
         return scope["launch"]  # type: ignore[no-any-return]
 
