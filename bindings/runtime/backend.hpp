@@ -4,6 +4,7 @@
 #include "abi/module.hpp"
 #include "abi/tensor_map.hpp"
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 
@@ -127,6 +128,10 @@ public:
   virtual void release(StreamHandle stream, std::uint64_t address, std::uint64_t size) = 0;
   /// Either side may be in host memory.
   virtual void copy(StreamHandle stream, std::uint64_t to, std::uint64_t from, std::uint64_t size) = 0;
+  /// Zeroes memory that a framework has just allocated for the stream, which no other work can conflict with.
+  virtual void clear(StreamHandle /*stream*/, std::uint64_t address, std::uint64_t size) {
+    std::fill_n(reinterpret_cast<char*>(address), size, 0);
+  }
   /// In no stream's order, and done on return.
   virtual void copy_now(std::uint64_t to, std::uint64_t from, std::uint64_t size) = 0;
 

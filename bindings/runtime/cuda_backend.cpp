@@ -72,6 +72,11 @@ public:
     check(driver().copy(to, from, size, stream), "cannot copy with ", properties_.name);
   }
 
+  void clear(StreamHandle stream, std::uint64_t address, std::uint64_t size) override {
+    const ContextScope scope(context_.handle);
+    check(driver().fill(address, 0, size, stream), "cannot clear memory on ", properties_.name);
+  }
+
   void copy_now(std::uint64_t to, std::uint64_t from, std::uint64_t size) override {
     const HousekeepingScope scope(context_.handle);
     check(driver().copy(to, from, size, own_stream_), "cannot copy with ", properties_.name);

@@ -100,6 +100,16 @@ def test_what_the_kernel_does_not_store_is_zero(torch):
     torch.library.opcheck(evens, (7, 5, torch.device(DEVICE)))
 
 
+def test_later_results_are_made_like_the_first_without_python(torch):
+    first = [torch.empty_strided((30, 20), (1, 32), dtype=torch.bfloat16, device=DEVICE)]
+    make = ferrule._native.TensorFactory(first.pop, True)
+    for _ in range(4):
+        made = make()
+        assert (made.shape, made.stride(), made.dtype) == ((30, 20), (1, 32), torch.bfloat16)
+        assert made.device.type == DEVICE and not made.any()
+        made.fill_(1)
+
+
 def test_arrays_that_are_updated_come_back_as_copies(torch):
     count = operator("count")
     with torch.device(DEVICE):

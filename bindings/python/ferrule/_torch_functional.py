@@ -25,13 +25,11 @@ def describe(value: object) -> object:
     return value
 
 
-def allocator(layout: Layout, device: torch.device, zeroed: bool = False) -> Callable[[], torch.Tensor]:
-    # A tensor's methods parse their arguments faster than PyTorch's factory functions do.
-    model = torch.empty(0, dtype=getattr(torch, layout.dtype), device=device)
+def allocator(layout: Layout, device: torch.device) -> Callable[[], torch.Tensor]:
+    dtype = getattr(torch, layout.dtype)
     if layout.strides is None:
-        return functools.partial(model.new_zeros if zeroed else model.new_empty, layout.shape)
-    allocate = functools.partial(model.new_empty_strided, layout.shape, layout.strides)
-    return (lambda: allocate().zero_()) if zeroed else allocate
+        return functools.partial(torch.empty, layout.shape, dtype=dtype, device=device)
+    return functools.partial(torch.empty_strided, layout.shape, layout.strides, dtype=dtype, device=device)
 
 
 def copier(layout: Layout, device: torch.device) -> Callable[[torch.Tensor], torch.Tensor]:
@@ -50,7 +48,7 @@ class Torch:
     describe = staticmethod(describe)
 
     def zeros(self, layout: Layout) -> torch.Tensor:
-        return allocator(layout, self.device, zeroed=True)()
+        return allocator(layout, self.device)().zero_()
 
     def call(self, *arguments: object) -> Any:
         takes_device = len(arguments) < len(self.operator._schema.arguments)
@@ -86,7 +84,7 @@ class Operator:
     def plan(self, *arguments: object) -> tuple[Callable[..., torch.Tensor], ...]:
         layouts, device = self.lay_out(arguments)
         return tuple(
-            allocator(layouts[name], device, self.function.zeroed)
+            _native.TensorFactory(allocator(layouts[name], device), self.function.zeroed)
             if name in self.function.fresh
             else copier(layouts[name], device)
             for name in self.function.results

@@ -2,6 +2,7 @@
 #include "abi/module_json.hpp"
 #include "abi/support/text.hpp"
 #include "bindings/python/native/signatures.hpp"
+#include "bindings/python/native/tensor_factory.hpp"
 #include "bindings/python/native/torch_operator.hpp"
 #include "bindings/python/native/xla_handler.hpp"
 #include "bindings/runtime/failures.hpp"
@@ -123,6 +124,7 @@ void define_frameworks(py::module_& module) {
   using Indices = std::vector<std::size_t>;
   define_callable<OperatorBackend>(module, "OperatorBackend")
       .def(py::init<py::object, std::vector<int>, Indices, Indices, py::object, py::object>());
+  define_callable<TensorFactory>(module, "TensorFactory").def(py::init<py::object, bool>());
   define_callable<AutogradShortcut>(module, "AutogradShortcut").def(py::init<py::object, py::object, py::object>());
   py::enum_<Source>(module, "Source")
       .value("NONE", Source::None)

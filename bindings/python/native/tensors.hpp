@@ -2,7 +2,7 @@
 // write.
 #pragma once
 
-#include "bindings/python/native/arrays.hpp"
+#include "bindings/python/native/torch_library.hpp"
 
 namespace ferrule::python {
 
@@ -28,7 +28,8 @@ private:
 
   py::handle value_;
   bool is_plain_;
-  /// Its `at::Tensor`. Null if every question has to go through Python.
+  /// Null if every question has to go through Python.
+  const TorchLibrary* torch_;
   const void* native_;
 };
 

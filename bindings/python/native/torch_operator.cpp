@@ -31,6 +31,7 @@ OperatorBackend::OperatorBackend(py::object kernel, std::vector<int> input_slots
 py::tuple OperatorBackend::find_plan(PyObject* positional, const Call& inputs) {
   constexpr std::size_t capacity = 4096;
   std::string key;
+  key.reserve(128);
   for (const Argument& argument : inputs.arguments) {
     append_bytes(key, argument.kind == Argument::Kind::Array ? std::ssize(argument.shape) : -1);
     if (argument.kind != Argument::Kind::Array) continue;
@@ -82,11 +83,22 @@ py::object OperatorBackend::call(PyObject* positional, PyObject* /*keywords*/) {
 }
 
 AutogradShortcut::AutogradShortcut(py::object backend, py::object leads_to_backend, py::object record)
-    : backend_(std::move(backend)), leads_to_backend_(std::move(leads_to_backend)), record_(std::move(record)),
-      bits_name_(py::reinterpret_steal<py::str>(PyUnicode_InternFromString("raw_repr"))) {}
+    : backend_(std::move(backend)), leads_to_backend_(std::move(leads_to_backend)), record_(std::move(record)) {}
+
+/// A set of keys is one word, and pybind11's object starts with a pointer to it. Its own method would take a tenth of
+/// the time of a launch.
+std::uint64_t AutogradShortcut::bits_of(py::handle keys) {
+  const auto peek = [&] { return **reinterpret_cast<const std::uint64_t* const*>(keys.ptr() + 1); };
+  const py::handle type = py::type::handle_of(keys);
+  if (type.is(keys_type_)) return peek();
+  const auto bits = keys.attr("raw_repr")().cast<std::uint64_t>();
+  if (std::string_view(Py_TYPE(type.ptr())->tp_name) == "pybind11_type" && peek() == bits)
+    keys_type_ = py::reinterpret_borrow<py::object>(type);
+  return bits;
+}
 
 bool AutogradShortcut::leads_to_backend(py::handle keys) {
-  const auto bits = keys.attr(bits_name_)().cast<std::uint64_t>();
+  const std::uint64_t bits = bits_of(keys);
   if (const auto known = known_keys_.find(bits); known != known_keys_.end()) return known->second;
   const bool answer = leads_to_backend_(keys).cast<bool>();
   return known_keys_[bits] = answer;

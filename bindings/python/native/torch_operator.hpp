@@ -47,12 +47,14 @@ public:
   py::object call(PyObject* positional, PyObject* keywords);
 
 private:
+  std::uint64_t bits_of(py::handle keys);
   bool leads_to_backend(py::handle keys);
 
   py::object backend_;
   py::object leads_to_backend_;
   py::object record_;
-  py::str bits_name_;
+  /// The class of the sets, once it is known that their bits can be read directly.
+  py::object keys_type_;
   std::unordered_map<std::uint64_t, bool> known_keys_;
 };
 
