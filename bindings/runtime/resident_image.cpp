@@ -31,6 +31,11 @@ bool may_have_state(const Image& image) {
   return ptx.empty();
 }
 
+/// To ask the driver for a variable that is not there is an error under compute-sanitizer and cuda-gdb.
+bool may_report_faults(const Image& image) {
+  return (image.ptx.empty() ? image.cubin : image.ptx).find(fault_variable) != std::string::npos;
+}
+
 std::size_t count_copies(const Image& image, const DeviceProperties& device) {
   if (device.place == on_host || may_have_state(image)) return 1;
   // Compiling the PTX again for each copy could take seconds.
@@ -46,7 +51,8 @@ ResidentImage::ResidentImage(std::shared_ptr<const Image> image, Backend& backen
   std::vector<std::uint64_t> records;
   std::size_t wanted = 1;
   while (copies_.size() < wanted) {
-    const auto record = copies_.emplace_back(backend.load(*image_))->variable(std::string(fault_variable));
+    DeviceImage& copy = *copies_.emplace_back(backend.load(*image_));
+    const auto record = may_report_faults(*image_) ? copy.variable(std::string(fault_variable)) : std::nullopt;
     if (!record) return;
     if (records.empty()) wanted = count_copies(*image_, backend.properties());
     records.push_back(*record);
