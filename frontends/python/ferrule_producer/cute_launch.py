@@ -7,6 +7,7 @@ all of its branches are decided by constants.
 
 import operator
 import re
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,6 +31,16 @@ class Symbol:
 
 
 @dataclass(frozen=True)
+class Real:
+    """An f32 that the host computes from one value and constants, such as `scale * 1.44` or `1.0 / n`. A recipe has no
+    arithmetic on floats, so the launch passes that value, and the kernel does the rest."""
+
+    step: str
+    instructions: tuple[str, ...] = ()
+    """PTX that works on the register `value`."""
+
+
+@dataclass(frozen=True)
 class Address:
     variable: dict[tuple[int, ...], "Value"] = field(default_factory=dict)
     path: tuple[int, ...] = (0,)
@@ -39,7 +50,7 @@ class Address:
 
 
 Value = Any
-"""An int, a Symbol, an Address, a list for a struct, or None for what is not known."""
+"""An int, a float for a constant f32, a Symbol, a Real, an Address, a list for a struct, or None if it is unknown."""
 
 
 @dataclass
@@ -135,6 +146,35 @@ def select(condition: Value, yes: Value, no: Value) -> Value:
     return Symbol("({} ? {} : {})", (condition, yes, no), (min(ends), max(ends)))
 
 
+def float_literal(number: float) -> str:
+    """As PTX spells an f32."""
+    return "0f" + struct.pack(">f", number).hex()
+
+
+def constant_real(number: float) -> Real:
+    return Real("u32(0)", (f"mov.f32 value, {float_literal(number)};",))
+
+
+def compute_real(name: str, operands: list[Value]) -> Real | None:
+    """With `.rn`, each instruction rounds as the host's does, and is not fused with another."""
+    if name not in ("fadd", "fsub", "fmul", "fdiv"):
+        return None
+    left, right = operands
+    if isinstance(right, float):
+        source, spelled = left, f"value, {float_literal(right)}"
+    elif isinstance(left, float):
+        source, spelled = right, f"{float_literal(left)}, value"
+    else:
+        return None
+    if isinstance(source, float):
+        source = constant_real(source)
+    elif isinstance(source, Symbol) and str(source).isidentifier():
+        source = Real(str(source))
+    if not isinstance(source, Real):
+        return None
+    return Real(source.step, (*source.instructions, f"{name[1:]}.rn.f32 value, {spelled};"))
+
+
 def replaced(whole: Value, path: list[int], part: Value) -> Value:
     if not path:
         return part
@@ -184,6 +224,8 @@ class Interpreter:
             return self.call(str(step.attributes["callee"]), operands)
         if name == "mlir.constant":
             value = getattr(step.attributes["value"], "value", None)
+            if isinstance(value, float) and str(step.results[0].type) == "f32":
+                return value
             return int(value) if isinstance(value, int) else None
         if name == "alloca":
             return Address()
@@ -203,6 +245,8 @@ class Interpreter:
             for index in numbers_in(step.attributes["position"]):
                 value = value[index] if value is not None and index < len(value) else None
             return value
+        if name.startswith("f") and [str(each.type) for each in step.results] == ["f32"]:
+            return compute_real(name, operands)
         if not all(isinstance(operand, int | Symbol) for operand in operands):
             return None
         return self.calculate(step, name, operands)
@@ -243,6 +287,8 @@ class Interpreter:
         (value,) = operands
         if name == "addrspacecast":
             return value
+        if name == "sitofp" and (str(step.operands[0].type), str(step.results[0].type)) == ("i32", "f32"):
+            return Real(f"i32({value})", ("cvt.rn.f32.s32 value, value;",))
         is_flag = name == "sext" and str(step.operands[0].type) == "i1"
         if is_flag or not (name in ("sext", "trunc") or (name == "zext" and is_natural(value))):
             return None

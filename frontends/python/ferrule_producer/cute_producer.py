@@ -11,7 +11,16 @@ from typing import Any
 import cutlass
 from cutlass import cute
 
-from ferrule_producer.cute_launch import Interpreter, Launch, Symbol, UnsupportedError, Value, range_of
+from ferrule_producer.cute_launch import (
+    Interpreter,
+    Launch,
+    Real,
+    Symbol,
+    UnsupportedError,
+    Value,
+    constant_real,
+    range_of,
+)
 from ferrule_producer.errors import explain
 from ferrule_producer.model import Array, Contract, ContractError, Parameter, Target, TypeName, Unit
 
@@ -38,11 +47,13 @@ def strides_of(array: Array) -> list[tuple[int | None, int]]:
     return dense if array.dense else array.strides
 
 
-def fake_argument(contract: Contract, parameter: Parameter) -> Any:
+def fake_argument(contract: Contract, parameter: Parameter, annotation: object) -> Any:
     """What the contract has as a constant is static."""
     element, array = scalar_type(contract, parameter.type.scalar), parameter.array
     if array is None:
         return element(0)
+    if "Pointer" in str(annotation):
+        return cute.runtime.make_ptr(element, 0, cutlass.AddressSpace.gmem, assumed_align=array.alignment)
     shape = tuple(value or cute.sym_int(divisibility=divisor) for value, divisor in array.extents)
     strides = tuple(
         cute.sym_int64(divisibility=divisor) if value is None else value for value, divisor in strides_of(array)
@@ -89,6 +100,18 @@ def symbolic_argument(parameter: Parameter, layout: Any) -> Value:
     return fill(layout)
 
 
+def host_argument(given: Parameter | float | None, layout: Any) -> Value:
+    """None stands for the stream."""
+    if isinstance(given, Parameter):
+        return symbolic_argument(given, layout)
+    if given is not None and layout == "f32":
+        return float(given)
+    if isinstance(given, int) and layout in ("i1", "i8", "i16", "i32", "i64"):
+        low, high = range_of(int(layout[1:]), layout != "i1")
+        return int(given) if low <= given <= high else None
+    return None
+
+
 def size_of(layout: Any) -> tuple[int, int]:
     """With its alignment."""
     if not isinstance(layout, list):
@@ -113,12 +136,47 @@ def step_for(value: Value, layout: Any) -> str:
     if isinstance(layout, list):
         return "{" + ", ".join(members_of(value, layout, 0)) + "}"
     if not isinstance(value, int | Symbol):
-        raise UnsupportedError("passes the kernel a value that it computes other than by integer arithmetic")
+        raise UnsupportedError("passes the kernel a value that it computes in a way that a launch cannot repeat")
     return str(value) if str(value).isidentifier() else f"{'bool' if layout == 'i1' else layout}({value})"
 
 
-def find_launch(compiled: Any, parameters: list[Parameter | None]) -> Launch:
-    """None stands for the stream."""
+def compute_in_kernel(ptx: str, parameter: str, real: Real) -> str:
+    """Follows each load of the parameter with the host's arithmetic."""
+    name = re.escape(parameter)
+    code = " ".join([f".reg .b32 value; ld.param.b32 value, [{parameter}];", *real.instructions])
+    ptx, loads = re.subn(
+        rf"ld\.param\.[bf]32\s+(%\w+), \[{name}\];", lambda load: f"{{ {code} mov.b32 {load[1]}, value; }}", ptx
+    )
+    kind = "f32" if real.step.isidentifier() else "u32"
+    ptx, declarations = re.subn(rf"\.param \.[bf]32(?= {name}\b)", f".param .{kind}", ptx)
+    if declarations != 1 or len(re.findall(rf"{name}\b", ptx)) != 1 + loads:
+        raise UnsupportedError("computes a float that the kernel does not simply load")
+    return ptx
+
+
+def pass_arguments(launch: Launch, ptx: str, entry: str) -> tuple[str, str]:
+    """The recipe, and the PTX that goes with it."""
+    steps = []
+    for number, (given, kind) in enumerate(launch.arguments):
+        value = constant_real(given) if isinstance(given, float) else given
+        if isinstance(value, Real):
+            ptx = compute_in_kernel(ptx, f"{entry}_param_{number}", value)
+        steps.append(value.step if isinstance(value, Real) else step_for(value, parse_layout(kind)))
+    return ", ".join(steps), ptx
+
+
+def drop_broadcast_of_shared(ptx: str) -> str:
+    """The DSL sends the address of shared memory from lane 0 to the others. They all have it already, and the linker
+    would not know where the result of a shuffle points."""
+    for register in re.findall(r"mov\.[bu]32\s+(%\w+), __dynamic_shmem__\d+;", ptx):
+        shuffle = rf"shfl\.sync\.idx\.b32\s+(%\w+), {register}, 0, 31, -1;"
+        # It has no other use, so nothing else can have set it.
+        if len(re.findall(rf"{register}\b", ptx)) == 1 + len(re.findall(shuffle, ptx)):
+            ptx = re.sub(shuffle, rf"mov.b32 \1, {register};", ptx)
+    return ptx
+
+
+def find_launch(compiled: Any, given: list[Parameter | float | None]) -> Launch:
     (host,) = (
         each
         for each in compiled.ir_module.body
@@ -126,8 +184,9 @@ def find_launch(compiled: Any, parameters: list[Parameter | None]) -> Launch:
     )
     with compiled.ir_module.context, host.location:
         layouts = [parse_layout(argument.type) for argument in host.regions[0].blocks[0].arguments]
-        arguments = [each and symbolic_argument(each, layout) for each, layout in zip(parameters, layouts, strict=True)]
-        launches = Interpreter().run(host, arguments)
+        if len(layouts) != len(given):
+            raise UnsupportedError("takes an argument that is no tensor, pointer, number, stream or Constexpr")
+        launches = Interpreter().run(host, list(map(host_argument, given, layouts)))
     if len(launches) != 1:
         raise UnsupportedError(f"makes {len(launches)} launches, and not one")
     (launch,) = launches
@@ -138,25 +197,47 @@ def find_launch(compiled: Any, parameters: list[Parameter | None]) -> Launch:
     return launch
 
 
+def find_constants(function: Any, contract: Contract) -> dict[str, Any]:
+    """The arguments that no launch gives: from a `const`, from an option that holds Python, or by default."""
+    declared = inspect.signature(function).parameters
+    constexprs = [name for name, each in declared.items() if "Constexpr" in str(each.annotation)]
+    contract.check_options(LANGUAGE, constexprs)
+    constants = {
+        name: declared[name].default for name in constexprs if declared[name].default is not inspect.Parameter.empty
+    }
+    for name, value in contract.constants.items():
+        if name in declared:
+            constants[name] = scalar_type(contract, value) if isinstance(value, TypeName) else value
+    for name, text in contract.options.items():
+        try:
+            constants[name] = eval(str(text), inspect.unwrap(function).__globals__ | constants)
+        except Exception as error:
+            raise ContractError(contract, f"the option '{name}' is Python, and raises {error!r}") from None
+    for name in constexprs:
+        if name not in constants:
+            raise ContractError(
+                contract, f"'{name}' is a Constexpr of '{contract.name}'; give it a 'const' or an 'option'"
+            )
+    return constants
+
+
 def compile_function(function: Any, contract: Contract, target: Target) -> list[Unit]:
     if not contract.is_kernel:
         raise ContractError(contract, f"'{contract.name}' launches a kernel, so its contract starts with 'kernel'")
-    contract.check_options(LANGUAGE, [])
     declared = inspect.signature(function).parameters
     streams = [name for name, each in declared.items() if "stream" in str(each.annotation).lower()]
-    constants = {
-        name: contract.constants.get(name, each.default)
-        for name, each in declared.items()
-        if name in contract.constants or ("Constexpr" in str(each.annotation) and each.default is not each.empty)
-    }
+    constants = find_constants(function, contract)
     passed = [name for name in declared if name not in constants and name not in streams]
     parameters = dict(zip(passed, contract.passed_parameters(passed), strict=True))
-    arguments = {name: fake_argument(contract, parameter) for name, parameter in parameters.items()}
-    arguments |= {name: cute.runtime.make_fake_stream() for name in streams}
-    arguments |= {
-        name: scalar_type(contract, value) if isinstance(value, TypeName) else value
-        for name, value in constants.items()
-    }
+    arguments = {name: fake_argument(contract, each, declared[name].annotation) for name, each in parameters.items()}
+    arguments |= {name: cute.runtime.make_fake_stream() for name in streams} | constants
+    # A number that is no Constexpr is an argument of the host code, even if the contract fixes it.
+    given = [
+        constants.get(name, parameters.get(name))
+        for name, each in declared.items()
+        if name not in constants
+        or (isinstance(constants[name], int | float) and "Constexpr" not in str(each.annotation))
+    ]
 
     # To keep the PTX is also to write it to a file.
     with tempfile.TemporaryDirectory() as folder:
@@ -164,13 +245,13 @@ def compile_function(function: Any, contract: Contract, target: Target) -> list[
         # It assembles the PTX too, and a function of another input is not there yet.
         options += " --ptxas-options '--compile-only'"
         compiled = cute.compile(function, *(arguments[name] for name in declared), options=options)
-        ptx = compiled.__ptx__.rstrip("\0")
+        ptx = drop_broadcast_of_shared(compiled.__ptx__.rstrip("\0"))
     try:
-        launch = find_launch(compiled, [parameters.get(name) for name in declared if name not in constants])
-        recipe = ", ".join(step_for(value, parse_layout(kind)) for value, kind in launch.arguments)
+        launch = find_launch(compiled, given)
+        (entry,) = compiled.kernel_info
+        recipe, ptx = pass_arguments(launch, ptx, entry)
     except UnsupportedError as error:
         raise ContractError(contract, f"'{contract.name}' cannot be linked, since its host code {error}") from None
-    (entry,) = compiled.kernel_info
     unit = Unit(LANGUAGE, contract.symbol, ptx.replace(entry, contract.symbol), {contract.symbol: recipe})
     unit.requirements = launch.requirements
     unit.grid, unit.block, unit.shared = [*map(str, launch.grid)], [*map(str, launch.block)], launch.shared

@@ -35,13 +35,25 @@ def scalar_type(contract: Contract, kind: Type) -> Any:
     return getattr(types, name)
 
 
+def element_type(contract: Contract, kind: Type) -> Any:
+    """A struct is a record, as in an array with a structured dtype."""
+    if kind.kind != "struct":
+        return scalar_type(contract, kind)
+    if not kind.fields or not all(
+        part.scalar and at % part.size == kind.size % part.size == 0 for at, part in kind.parts()
+    ):
+        raise ContractError(contract, f"{LANGUAGE} takes only structs of aligned numbers, and '{kind.name}' is not one")
+    fields = [(name, {"type": scalar_type(contract, part), "offset": at}) for name, at, part in kind.fields]
+    return types.Record(fields, kind.size, aligned=True)
+
+
 def argument_type(contract: Contract, parameter: Parameter) -> Any:
-    element = scalar_type(contract, parameter.type)
     if parameter.array is None:
-        return element
+        return scalar_type(contract, parameter.type)
     if not contract.is_kernel:
-        return types.CPointer(element)
-    return types.Array(element, parameter.array.rank, "C" if parameter.array.dense else "A")
+        return types.CPointer(scalar_type(contract, parameter.type))
+    layout = "C" if parameter.array.dense else "A"
+    return types.Array(element_type(contract, parameter.type), parameter.array.rank, layout)
 
 
 def steps_for(contract: Contract, parameter: Parameter) -> list[str]:
@@ -102,6 +114,8 @@ def compile_function(function: Any, contract: Contract, target: Target) -> list[
         **({"abi": "numba"} if contract.is_kernel else {"abi": "c", "abi_info": {"abi_name": contract.symbol}}),
     )
     refuse_dropped_arguments(ptx)
+    if "cudaCGSynchronize" in ptx:
+        raise NotImplementedError("it synchronises a grid through libcudadevrt, which Ferrule does not link")
     if entry := re.search(r"\.entry\s+([\w$]+)", ptx):
         ptx = ptx.replace(entry[1], contract.symbol)
     recipe = ", ".join(step for parameter in parameters for step in steps_for(contract, parameter))

@@ -1,12 +1,14 @@
 """Compiles a TileLang kernel to PTX. Its recipe and its launch are read off the host code that TileLang generates."""
 
 import importlib
+import math
 import re
 from typing import Any
 
 import tilelang
 from tilelang import tvm
 from tilelang.contrib import nvcc
+from tilelang.jit import JITImpl
 
 from ferrule_producer.errors import explain
 from ferrule_producer.model import Contract, ContractError, Parameter, Target, TypeName, Unit
@@ -29,6 +31,43 @@ def scalar_name(dtype: object) -> str:
     return SCALARS.get(name) or name[0] + name.lstrip("abcdefghijklmnopqrstuvwxyz")
 
 
+def pair_parameters(contract: Contract, program: Any) -> list[tuple[Any, Parameter]]:
+    """Each variable in the program's signature, with the contract's parameter for it."""
+    names = [program.buffer_map.get(variable, variable).name for variable in program.params]
+    return list(zip(program.params, contract.passed_parameters(names), strict=True))
+
+
+def constant_size(parameter: Parameter, kind: str, axis: int) -> int | None:
+    """The value of an array's "shape" or "stride" on one axis, if the contract fixes it."""
+    array = parameter.array
+    if array is None or axis >= array.rank:
+        return None
+    if kind == "stride" and array.dense:
+        return math.prod(value or 0 for value, _ in array.extents[axis + 1 :]) or None
+    return (array.strides if kind == "stride" else array.extents)[axis][0]
+
+
+def build_program(function: Any, contract: Contract) -> Any:
+    """TileLang takes each `T.const` from the tensors of a call. Here it comes from the contract's arrays."""
+    given = {
+        name: type_name(value) for name, value in contract.constants.items() if name in function.signature.parameters
+    }
+    if isinstance(function, JITImpl) and function.initialize_jit_mode(**given) == "eager":
+        template = function.func._build_tir_template(**given)
+        parameters = {variable.name: ours for variable, ours in pair_parameters(contract, template.prim_func)}
+        for variable, kind, axis, name in sorted(template.matcher.values()):
+            ours = parameters[variable]
+            given[name] = constant_size(ours, kind, axis)
+            if given[name] is None:
+                size = f"{'stride' if kind == 'stride' else 'extent'}({ours.name}, {axis})"
+                raise ContractError(
+                    contract,
+                    f"'{contract.name}' is compiled for one value of its T.const '{name}', so {size} must be a "
+                    "constant; a 'for' clause can list several",
+                )
+    return function.get_tir(**given)
+
+
 class HostCode:
     """Spells the host's values in the contract's terms."""
 
@@ -37,13 +76,10 @@ class HostCode:
         self.values: dict[str, str] = {}
         self.arrays: dict[str, Any] = {}
         self.requirements: list[str] = []
-        buffers = [program.buffer_map.get(variable) for variable in program.params]
-        given = [
-            variable if buffer is None else buffer for buffer, variable in zip(buffers, program.params, strict=True)
-        ]
-        parameters = contract.passed_parameters([each.name for each in given])
         sizes = []
-        for theirs, buffer, ours in zip(given, buffers, parameters, strict=True):
+        for variable, ours in pair_parameters(contract, program):
+            buffer = program.buffer_map.get(variable)
+            theirs = variable if buffer is None else buffer
             self.check_type(ours, theirs.dtype, None if buffer is None else len(buffer.shape))
             self.values[theirs.name if buffer is None else buffer.data.name] = ours.name
             if buffer is not None:
@@ -133,8 +169,7 @@ def compile_function(function: Any, contract: Contract, target: Target) -> list[
     if not contract.is_kernel:
         raise ContractError(contract, f"'{contract.name}' is a kernel, so its contract starts with 'kernel'")
     contract.check_options(LANGUAGE, [])
-    constants = {name: value for name, value in contract.constants.items() if name in function.signature.parameters}
-    program = function.get_tir(**{name: type_name(value) for name, value in constants.items()})
+    program = build_program(function, contract)
     host = HostCode(contract, program)
     settings = {**(program.attrs or {}).get("tilelang_pass_configs", {}), **(function.pass_configs or {})}
     machine = tvm.target.Target({"kind": "cuda", "arch": target.name})
@@ -186,4 +221,4 @@ def type_name(value: object) -> object:
     if not isinstance(value, TypeName):
         return value
     names = {ours: theirs for theirs, ours in SCALARS.items()}
-    return names.get(value) or {"i": "int", "u": "uint", "f": "float"}[value[0]] + value[1:]
+    return tilelang.language.dtype(names.get(value) or {"i": "int", "u": "uint", "f": "float"}[value[0]] + value[1:])

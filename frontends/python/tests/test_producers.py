@@ -121,6 +121,45 @@ def test_a_fault_in_a_warp_kernel_or_its_contract_is_named(bench, right, wrong, 
     assert message in bench.refuse(*own(bench, "warp", source))
 
 
+WARP_STRUCTS = """
+    import warp as wp
+
+    @wp.struct
+    class Probe:
+        place: wp.vec2
+        weight: wp.float64
+
+    @wp.struct
+    class Frame:
+        origin: wp.vec2
+        scale: float
+
+    @wp.struct
+    class Survey:
+        frame: Frame
+        probes: wp.array[Probe]
+
+    @ferrule.contract('''
+    struct Pair { x: f32, y: f32 }
+    struct Probe { place: f32[2], weight: f64 }
+    kernel measure(s_frame_origin: Pair, s_frame_scale: f32, s_probes: read Probe[n], y: write f32[n])
+      option dim = "n"''')
+    @wp.kernel
+    def measure(s: Survey, y: wp.array[float]):
+        probe = s.probes[wp.tid()]
+        y[wp.tid()] = wp.length(probe.place - s.frame.origin) * s.frame.scale + float(probe.weight)
+"""
+
+
+def test_the_fields_of_a_warp_struct_are_parameters_and_an_array_may_hold_structs(bench):
+    app = load(bench, *own(bench, "warp", WARP_STRUCTS), "--strict")
+    probes = np.array([((4, 6), 0.5), ((1, 3), 7)], [("place", "f4", 2), ("weight", "f8")])
+    app.measure({"x": 1.0, "y": 2.0}, 3.0, probes, y := np.zeros(2, np.float32))
+    assert y.tolist() == [15.5, 10]
+    wrong = WARP_STRUCTS.replace("weight: f64", "weight: i64")
+    assert "16 bytes, with f32 at 0, f32 at 4, f64 at 8" in bench.refuse(*own(bench, "warp", wrong))
+
+
 CUTE = """
     import cutlass
     from cuda.bindings.driver import CUstream
@@ -173,6 +212,64 @@ def test_a_launch_is_refused_where_cutes_host_code_would_wrap(bench):
             app.k(y, *numbers)
 
 
+CUTE_ARGUMENTS = """
+    import operator
+    import cutlass
+    from cutlass import cute
+
+    @cute.kernel
+    def store(y: cute.Pointer, a: cutlass.Float32, b: cutlass.Float32, c: cutlass.Float32, op: cutlass.Constexpr):
+        y[0], y[1], y[2] = a, b, op(c, c)
+
+    @ferrule.contract('''kernel k(y: write f32[3], scale: f32, n: i32)
+      const bias = 0.5
+      option op = "operator.mul"''')
+    @cute.jit
+    def k(y: cute.Pointer, scale: cutlass.Float32, n: cutlass.Int32, bias: cutlass.Float32, op: cutlass.Constexpr):
+        store(y, 2 - scale * 0.1, 1 / cutlass.Float32(n + 1), bias * 3, op).launch(grid=(1, 1, 1), block=(1, 1, 1))
+"""
+
+
+def test_cute_takes_pointers_python_values_and_floats_that_its_host_code_computes(bench):
+    app = load(bench, *own(bench, "cute", CUTE_ARGUMENTS), "--strict")
+    app.k(y := np.zeros(3, np.float32), 7.0, -4)
+    assert y.tolist() == [2 - np.float32(7) * np.float32(0.1), np.float32(-1 / 3), 2.25]
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("scale * 0.1", "scale * scale", "in a way that a launch cannot repeat"),
+        ("operator.mul", "operator.nothing", "the option 'op' is Python, and raises AttributeError"),
+        ('option op = "operator.mul"', "", "'op' is a Constexpr of 'k'"),
+    ],
+)
+def test_a_cute_argument_that_cannot_be_given_is_named(bench, right, wrong, message):
+    assert message in bench.refuse(*own(bench, "cute", CUTE_ARGUMENTS.replace(right, wrong)))
+
+
+def test_cutes_shared_memory_is_proved(bench):
+    source = """
+        import cutlass
+        from cutlass import cute
+
+        @cute.kernel
+        def mirror(y: cute.Tensor):
+            lane = cute.arch.thread_idx()[0]
+            staged = cutlass.memory.SmemAllocator().allocate_tensor(cutlass.Float32, cute.make_layout(32))
+            staged[lane] = y[lane]
+            cute.arch.sync_threads()
+            y[lane] = staged[31 - lane]
+
+        @ferrule.contract("kernel k(y: mut f32[32])")
+        @cute.jit
+        def k(y: cute.Tensor):
+            mirror(y).launch(grid=(1, 1, 1), block=(32, 1, 1))
+    """
+    load(bench, *own(bench, "cute", source), "--strict").k(y := np.arange(32, dtype=np.float32))
+    assert y.tolist() == list(range(31, -1, -1))
+
+
 TILELANG = """
     import tilelang
     import tilelang.language as T
@@ -202,6 +299,31 @@ def test_tilelangs_host_code_rounds_down_and_must_launch_once(bench):
         )
 
 
+def test_tilelangs_constant_sizes_come_from_the_contracts_arrays(bench):
+    source = """
+        import tilelang
+        import tilelang.language as T
+
+        @ferrule.contract('''kernel widths(x: read E[n], y: write E[n])
+          for n in 8, 24
+          const E = i16''')
+        @tilelang.jit
+        def widths(x, E):
+            size = T.const("size")
+            x: T.Tensor((size,), E)
+            y = T.empty((size,), E)
+            with T.Kernel(size, threads=1) as block:
+                y[block] = x[block] + size * E.bits
+            return y
+    """
+    app = load(bench, *own(bench, "tilelang", source), "--strict")
+    for n in (8, 24):
+        app.widths(np.ones(n, np.int16), y := np.zeros(n, np.int16))
+        assert y.tolist() == [1 + 16 * n] * n
+    unfixed = source.replace("for n in 8, 24", "")
+    assert "T.const 'size', so extent(x, 0) must be a constant" in bench.refuse(*own(bench, "tilelang", unfixed))
+
+
 def test_cute_host_code_that_launches_twice_is_refused(bench):
     again = CUTE.rstrip() + "\n" + CUTE.rstrip().splitlines()[-1]
     assert "its host code makes 2 launches, and not one" in bench.refuse(*own(bench, "cute", again))
@@ -226,6 +348,27 @@ def test_numba_cuda_mlir_exports_a_device_function_and_its_exceptions_are_faults
     bench.link(*own(bench, "numba-mlir", source), bench.write("k.simt.cpp", caller))
     assert bench.run("k", y=np.float32([1, 2, 3])).tolist() == [1, 8, 27]
     assert "trap" in bench.fault("k", device="cpu", y=np.float32([1, -2]))
+
+
+def test_numba_cuda_mlir_takes_an_array_of_structs_and_no_grid_barrier(bench):
+    source = """
+        from numba_cuda_mlir import cuda
+
+        @ferrule.contract('''
+        struct Item { count: i16, price: f32, total: f32 }
+        kernel k(items: mut Item[n])
+          block 1
+          grid n''')
+        @cuda.jit
+        def k(items):
+            item = items[cuda.blockIdx.x]
+            item.total = item.count * item.price
+    """
+    kind = np.dtype([("count", "i2"), ("price", "f4"), ("total", "f4")], align=True)
+    load(bench, *own(bench, "numba-mlir", source), "--strict").k(items := np.array([(2, 1.5, 0), (3, 4, 0)], kind))
+    assert items["total"].tolist() == [3, 12]
+    waiting = source.replace("item.total =", "cuda.cg.this_grid().sync(); item.total =")
+    assert "synchronises a grid" in bench.refuse(*own(bench, "numba-mlir", waiting))
 
 
 def test_an_argument_that_numba_cuda_mlir_drops_is_refused(bench):
