@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import ferrule
+from ferrule import _native
 from functional_kernels import linked
 from workbench import DEVICE
 
@@ -102,7 +103,7 @@ def test_what_the_kernel_does_not_store_is_zero(torch):
 
 def test_later_results_are_made_like_the_first_without_python(torch):
     first = [torch.empty_strided((30, 20), (1, 32), dtype=torch.bfloat16, device=DEVICE)]
-    make = ferrule._native.TensorFactory(first.pop, True)
+    make = _native.TensorFactory(first.pop, True)
     for _ in range(4):
         made = make()
         assert (made.shape, made.stride(), made.dtype) == ((30, 20), (1, 32), torch.bfloat16)

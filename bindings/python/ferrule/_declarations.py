@@ -73,11 +73,21 @@ class Declared(Statement):
         return self.function._numba_type_
 
 
+def is_cute_jit(value: object) -> bool:
+    return inspect.isfunction(value) and vars(value).get("_decorator_kind") == "jit" and "_dsl_cls" in vars(value)
+
+
+def cute_call_method(value: object) -> Any:
+    """The `__call__` of a class or of its instance, if that is a `@cute.jit` function."""
+    kind = value if issubclass(type(value), type) else type(value)
+    method = inspect.getattr_static(kind, "__call__", None)
+    return method if is_cute_jit(method) else None
+
+
 def wrapped_function(wrapper: Any) -> Any:
     """What a kernel language's decorator was given. None if it is not such a one's result."""
-    return next(
-        (getattr(wrapper, name) for name in ("py_func", "fn", "func", "orig_func") if hasattr(wrapper, name)), None
-    )
+    names = ("py_func", "fn", "func", "orig_func", "jit_impl")
+    return cute_call_method(wrapper) or next((getattr(wrapper, name) for name in names if hasattr(wrapper, name)), None)
 
 
 def contract(text: str) -> Callable[[Decorated], Decorated]:

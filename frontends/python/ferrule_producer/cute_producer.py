@@ -1,16 +1,17 @@
-"""Compiles a `@cute.jit` function of the CuTe DSL that launches one kernel. It gives the recipe and the launch."""
+"""Compiles a `@cute.jit` function or `__call__` method that launches one kernel. It gives the recipe and the launch."""
 
 import inspect
 import math
 import re
 import shlex
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import cutlass
 from cutlass import cute
 
+from ferrule._declarations import cute_call_method
 from ferrule_producer.cute_launch import (
     Interpreter,
     Launch,
@@ -23,6 +24,7 @@ from ferrule_producer.cute_launch import (
 )
 from ferrule_producer.errors import explain
 from ferrule_producer.model import Array, Contract, ContractError, Parameter, Target, TypeName, Unit
+from ferrule_producer.wrappers import python_function
 
 __all__ = ["LANGUAGE", "compile_function", "explain"]
 
@@ -30,6 +32,7 @@ LANGUAGE = "CuTe DSL"
 SCALARS = {"bool": "Boolean", "bf16": "BFloat16", "f8e4m3": "Float8E4M3FN", "f8e5m2": "Float8E5M2"}
 Layout = list[Any]
 """The fields of an LLVM struct, each a type's name or a Layout."""
+Declared = Mapping[str, inspect.Parameter]
 
 
 def scalar_type(contract: Contract, scalar: str) -> Any:
@@ -197,36 +200,48 @@ def find_launch(compiled: Any, given: list[Parameter | float | None]) -> Launch:
     return launch
 
 
-def find_constants(function: Any, contract: Contract) -> dict[str, Any]:
+def find_constants(declared: Declared, scope: dict[str, Any], contract: Contract) -> dict[str, Any]:
     """The arguments that no launch gives: from a `const`, from an option that holds Python, or by default."""
-    declared = inspect.signature(function).parameters
-    constexprs = [name for name, each in declared.items() if "Constexpr" in str(each.annotation)]
-    contract.check_options(LANGUAGE, constexprs)
-    constants = {
-        name: declared[name].default for name in constexprs if declared[name].default is not inspect.Parameter.empty
-    }
+    constants = {name: each.default for name, each in declared.items() if each.default is not inspect.Parameter.empty}
     for name, value in contract.constants.items():
-        if name in declared:
-            constants[name] = scalar_type(contract, value) if isinstance(value, TypeName) else value
+        constants[name] = scalar_type(contract, value) if isinstance(value, TypeName) else value
+    contract.check_options(LANGUAGE, list(declared))
     for name, text in contract.options.items():
         try:
-            constants[name] = eval(str(text), inspect.unwrap(function).__globals__ | constants)
+            constants[name] = eval(str(text), scope | constants)
         except Exception as error:
             raise ContractError(contract, f"the option '{name}' is Python, and raises {error!r}") from None
-    for name in constexprs:
+    for name in declared:
         if name not in constants:
             raise ContractError(
-                contract, f"'{name}' is a Constexpr of '{contract.name}'; give it a 'const' or an 'option'"
+                contract, f"'{name}' is a constant of '{contract.name}'; give it a 'const' or an 'option'"
             )
     return constants
+
+
+def constructor_parameters(function: Any) -> Declared:
+    declared = inspect.signature(function).parameters if inspect.isclass(function) else {}
+    return {name: each for name, each in declared.items() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+
+
+def bind_constants(function: Any, contract: Contract) -> tuple[Any, dict[str, Any]]:
+    """What to compile, and its constant arguments. A class is instantiated, from the same clauses."""
+    constructor = constructor_parameters(function)
+    called = inspect.signature(cute_call_method(function) or function).parameters
+    constexprs = {name: each for name, each in called.items() if "Constexpr" in str(each.annotation)}
+    constants = find_constants({**constructor, **constexprs}, python_function(function).__globals__, contract)
+    if inspect.isclass(function):
+        function = function(**{name: constants[name] for name in constructor})
+    fixed = constexprs.keys() | contract.constants.keys()
+    return function, {name: constants[name] for name in inspect.signature(function).parameters if name in fixed}
 
 
 def compile_function(function: Any, contract: Contract, target: Target) -> list[Unit]:
     if not contract.is_kernel:
         raise ContractError(contract, f"'{contract.name}' launches a kernel, so its contract starts with 'kernel'")
+    function, constants = bind_constants(function, contract)
     declared = inspect.signature(function).parameters
     streams = [name for name, each in declared.items() if "stream" in str(each.annotation).lower()]
-    constants = find_constants(function, contract)
     passed = [name for name in declared if name not in constants and name not in streams]
     parameters = dict(zip(passed, contract.passed_parameters(passed), strict=True))
     arguments = {name: fake_argument(contract, each, declared[name].annotation) for name, each in parameters.items()}

@@ -53,7 +53,7 @@ def draft(name: str, compiled: Any) -> str:
     parameters, clauses = [], tuning_clauses(configs) if configs else []
     for parameter in inspect.signature(function).parameters.values():
         rank = ranks.get(parameter.name, int(parameter.name.lower().endswith("ptr")))
-        if configs and all(parameter.name in row for row in configs):
+        if parameter.name == "self" or (configs and all(parameter.name in row for row in configs)):
             continue
         if parameter.name in wrappers.heuristics(compiled):
             clauses.append(f"# const {parameter.name} = ..., if its heuristic reads a size")

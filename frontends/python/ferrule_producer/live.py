@@ -18,7 +18,7 @@ from ferrule._live import Inputs, Namespace
 from ferrule_producer import numba_mlir_setup, numba_setup
 from ferrule_producer.model import Target
 from ferrule_producer.session import Session
-from ferrule_producer.wrappers import functions_in, producer_of, python_function
+from ferrule_producer.wrappers import functions_in, name_of, producer_of, python_function
 
 
 def names_in(code: CodeType) -> set[str]:
@@ -59,8 +59,8 @@ def name_objects(objects: list[object], session: Session) -> dict[str, Any]:
     for value in objects:
         if producer_of(value) is None:
             session.send("error", headline=f"{value!r} is no path, and no kernel or device function")
-        elif functions.setdefault(python_function(value).__name__, value) is not value:
-            session.send("error", headline=f"two of the functions are called '{python_function(value).__name__}'")
+        elif functions.setdefault(name_of(value), value) is not value:
+            session.send("error", headline=f"two of the functions are called '{name_of(value)}'")
     return functions
 
 

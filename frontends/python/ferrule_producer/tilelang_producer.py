@@ -169,6 +169,8 @@ def compile_function(function: Any, contract: Contract, target: Target) -> list[
     if not contract.is_kernel:
         raise ContractError(contract, f"'{contract.name}' is a kernel, so its contract starts with 'kernel'")
     contract.check_options(LANGUAGE, [])
+    # What `@tilelang.autotune` would choose comes from the contract.
+    function = getattr(function, "jit_impl", function)
     program = build_program(function, contract)
     host = HostCode(contract, program)
     settings = {**(program.attrs or {}).get("tilelang_pass_configs", {}), **(function.pass_configs or {})}

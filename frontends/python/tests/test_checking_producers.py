@@ -219,6 +219,14 @@ CUTE_FILLS = """
     def bound(y: cute.Tensor):
         fill(y, 1).launch(grid=(1, 1, 1), block=(64, 1, 1))
 
+    class Shifted:
+        def __init__(self, shift):
+            self.shift = shift
+
+        @cute.jit
+        def __call__(self, y: cute.Tensor):
+            fill(y, self.shift).launch(grid=(1, 1, 1), block=(64, 1, 1))
+
     def tensor(element=np.float32):
         return cute.runtime.from_dlpack(np.ones(64, element)).mark_layout_dynamic()
 
@@ -232,6 +240,8 @@ CUTE_FILLS = """
     call(stale, tensor()), call(fresh, tensor()), call(narrow, tensor(np.int8))
     SHIFT = 1
     call(fresh, tensor())
+    for shift in (0, 1):
+        call(cute.compile(Shifted(shift), tensor(), options="--gpu-arch sm_80"), tensor())
 
     bound._load_cuda_library, bound.capi_func = list, mock.Mock(restype=ctypes.c_int32)
     with mock.patch("cutlass.base_dsl.jit_executor.JitCompiledFunction._validate_engine"):
@@ -246,6 +256,7 @@ def test_a_cute_launch_is_proved_only_for_the_code_that_the_program_has(bench):
         fresh="writes index 64",
         narrow="is no cute.Tensor of f32",
         bound="writes index 64",
+        Shifted="writes index 64",
     )
 
 

@@ -241,11 +241,46 @@ def test_cute_takes_pointers_python_values_and_floats_that_its_host_code_compute
     [
         ("scale * 0.1", "scale * scale", "in a way that a launch cannot repeat"),
         ("operator.mul", "operator.nothing", "the option 'op' is Python, and raises AttributeError"),
-        ('option op = "operator.mul"', "", "'op' is a Constexpr of 'k'"),
+        ('option op = "operator.mul"', "", "'op' is a constant of 'k'"),
     ],
 )
 def test_a_cute_argument_that_cannot_be_given_is_named(bench, right, wrong, message):
     assert message in bench.refuse(*own(bench, "cute", CUTE_ARGUMENTS.replace(right, wrong)))
+
+
+CUTE_CLASS = """
+    import cutlass
+    from cutlass import cute
+
+    @ferrule.contract('''kernel Fill(y: write f32[n], step: f32)
+      const threads = 8
+      option shape = "(threads, 1, 1)"''')
+    class Fill:
+        def __init__(self, threads, shape, start=5, **_):
+            self.threads, self.shape, self.func = threads, shape, start
+
+        @cute.kernel
+        def kernel(self, y: cute.Tensor, step: cutlass.Float32):
+            i = cute.arch.block_idx()[0] * self.threads + cute.arch.thread_idx()[0]
+            if i < y.shape[0]:
+                y[i] = self.func + step * i
+
+        @cute.jit
+        def __call__(self, y: cute.Tensor, step: cutlass.Float32):
+            self.kernel(y, step).launch(grid=(cute.ceil_div(y.shape[0], self.threads), 1, 1), block=self.shape)
+
+    from_one = Fill(4, (4, 1, 1), 1)
+    ferrule.contract("kernel from_one(y: write f32[n], step: f32)")
+"""
+
+
+def test_a_cute_class_is_instantiated_from_the_contract_and_an_instance_taken_as_it_is(bench):
+    app = load(bench, *own(bench, "cute", CUTE_CLASS), "--strict")
+    for kernel, start in [(app.Fill, 5), (app.from_one, 1)]:
+        kernel(y := np.zeros(19, np.float32), 2.0)
+        assert y.tolist() == list(range(start, start + 38, 2))
+    without = CUTE_CLASS.replace('option shape = "(threads, 1, 1)"', "")
+    assert "'shape' is a constant of 'Fill'" in bench.refuse(*own(bench, "cute", without))
 
 
 def test_cutes_shared_memory_is_proved(bench):
@@ -297,6 +332,26 @@ def test_tilelangs_host_code_rounds_down_and_must_launch_once(bench):
         assert "in a loop or under a condition" in bench.refuse(
             *own(bench, "tilelang", TILELANG.replace("HEADER", header))
         )
+
+
+def test_a_tilelang_function_under_autotune_takes_its_arguments_from_the_contract(bench):
+    source = """
+        import tilelang
+        import tilelang.language as T
+
+        @ferrule.contract("kernel k(y: write i32[64])\\n  const threads = 32")
+        @tilelang.autotune(configs=[{"threads": 64}, {"threads": 32}])
+        @tilelang.jit
+        def k(threads=64):
+            @T.prim_func
+            def main(y: T.Tensor((64,), "int32")):
+                with T.Kernel(64 // threads, threads=threads) as block:
+                    y[block * threads + T.get_thread_binding()] = block
+
+            return main
+    """
+    load(bench, *own(bench, "tilelang", source), "--strict").k(y := np.zeros(64, np.int32))
+    assert y.tolist() == [0] * 32 + [1] * 32
 
 
 def test_tilelangs_constant_sizes_come_from_the_contracts_arrays(bench):

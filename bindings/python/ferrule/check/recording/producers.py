@@ -126,8 +126,10 @@ class Produced:
         self.function = function
         code = inspect.unwrap(definition).__code__
         place = Place(os.path.abspath(code.co_filename), code.co_firstlineno)
-        name, source = identifier(definition.__name__), digest(*code_parts(code))
-        self.kernel = Kernel(name, definition.__module__, language, place, source)
+        # A `__call__` method goes by its class's name.
+        owner = definition.__qualname__.removesuffix(".__call__").rpartition(".")[2]
+        name = owner if definition.__name__ == "__call__" else definition.__name__
+        self.kernel = Kernel(identifier(name), definition.__module__, language, place, digest(*code_parts(code)))
         self.table = recorder.new_table()
         self.compiled: dict[object, tuple[Code, list[Expression | None]]] = {}
 
