@@ -37,6 +37,10 @@ bool rematerialise(llvm::Function& function, llvm::FunctionAnalysisManager& anal
 /// another.
 bool simplify_packing(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
 
+// float_classes.cpp
+/// Turns a test of a float's class into comparisons. It too undoes a canonical form.
+bool compare_float_classes(llvm::Function& function, llvm::FunctionAnalysisManager& analyses);
+
 // global_atomics.cpp
 /// Gives a generic atomic in assembly, or an ordered load or store, the global state space if its address comes from a
 /// kernel's parameter.

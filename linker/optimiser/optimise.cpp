@@ -79,7 +79,8 @@ std::vector<std::pair<llvm::StringRef, llvm::StringRef>> name_own_passes() {
           {MergeChecksPass::name(), "merge-checks"},
           {ForeignPass<rematerialise>::name(), "rematerialise"},
           {ForeignPass<align_shared_accesses>::name(), "align-shared-accesses"},
-          {ForeignPass<simplify_packing>::name(), "simplify-packing"}};
+          {ForeignPass<simplify_packing>::name(), "simplify-packing"},
+          {ForeignPass<compare_float_classes>::name(), "compare-float-classes"}};
 }
 
 void extend_pipeline(llvm::PassBuilder& builder) {
@@ -116,6 +117,7 @@ void extend_pipeline(llvm::PassBuilder& builder) {
         last.addPass(ForeignPass<rematerialise>());
         last.addPass(ForeignPass<align_shared_accesses>());
         last.addPass(ForeignPass<simplify_packing>());
+        last.addPass(ForeignPass<compare_float_classes>());
         passes.addPass(llvm::createModuleToFunctionPassAdaptor(std::move(last)));
       });
 }

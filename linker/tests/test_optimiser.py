@@ -176,3 +176,28 @@ def test_inplace_overrides_restrict(bench, between):
     assert (count(bench, r"ld\.global\.nc"), count(bench, r"ld\.global")) == (0, 2)
     ferrule.load(bench.folder / "app.fer").k(both, both, y)
     assert (y == 1).all()
+
+
+@pytest.mark.parametrize(("kind", "name", "dtype"), [("float", "f32", np.float32), ("double", "f64", np.float64)])
+def test_every_set_of_a_floats_classes_is_told_apart(bench, kind, name, dtype):
+    # Of the masks' two lowest bits, which stand for the two kinds of NaN, both are set or neither is.
+    masks = [mask for mask in range(1024) if mask % 4 in (0, 3)]
+    tests = "".join(
+        f"%t{at} = call i1 @llvm.is.fpclass.{name}({kind} %value, i32 {mask})\n%b{at} = zext i1 %t{at} to i8\n"
+        f"%p{at} = getelementptr [512 x i8], ptr %y, i32 %lane, i32 {at}\nstore i8 %b{at}, ptr %p{at}\n"
+        for at, mask in enumerate(masks)
+    )
+    source = f"""define ptx_kernel void @k(ptr %x, ptr %y) {{
+      %lane = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
+      %own = getelementptr {kind}, ptr %x, i32 %lane
+      %value = load {kind}, ptr %own
+      {tests} ret void
+    }}"""
+    contract = f"kernel k(x: read {name}[13], y: write u8[13, 512])\n  block 13\n  grid 1\n  trust races \"for speed\"\n"
+    bench.link(bench.write("k.ll", source), bench.contract(contract))
+    limits = np.finfo(dtype)
+    tiny, normal = limits.smallest_subnormal, limits.smallest_normal
+    positive = np.array([0, tiny, normal - tiny, normal, limits.max, np.inf], dtype)
+    x = np.concatenate([positive, -positive, [dtype(np.nan)]])
+    bits = [6, 7, 7, 8, 8, 9, 5, 4, 4, 3, 3, 2, 1]
+    assert bench.run("k", x=x).tolist() == [[mask >> bit & 1 for mask in masks] for bit in bits]
