@@ -195,6 +195,30 @@ def triton(rounds: int, architecture: str) -> None:
         compare(rounds, f"{kernel} under Triton", partial(under_triton, kernel), ours)
 
 
+PRODUCED = {
+    "accelerate": ("gravity.py", "warp"),
+    "row_norms": ("row_norms.py", "cute"),
+    "matmul": ("matmul.py", "tilelang"),
+    "transpose": ("transpose.py", "numba-mlir"),
+}
+"""The source and the producer of each kernel."""
+
+
+def producers(rounds: int, architecture: str) -> None:
+    shutil.copytree(EXAMPLES / "producers", ".", dirs_exist_ok=True)
+    for kernel, (source, producer) in PRODUCED.items():
+        python = Path(f"../producers/{producer}/bin/python")
+        if not python.exists():
+            print(f"{kernel}: not run, since './dev producers' has not installed {producer}")
+            continue
+        run(f"ferrule link {source} --python {source}={python} --arch {architecture} -o {kernel}.fer")
+        if producer in ("warp", "cute"):
+            run(f"env PYTHONPATH=../lib/ferrule/python {python} producer_cubins.py {kernel} {architecture}")
+        (packages,) = python.parents[1].glob("lib/python*/site-packages")
+        timer = f"PYTHONPATH={packages}:{os.environ['PYTHONPATH']}", sys.executable, "producer_peers.py"
+        report(json.loads(run(f"env {shlex.join(timer)} {kernel} {3 * rounds}").splitlines()[-1]))
+
+
 GUARDED_INPUTS = {
     "triton_kernels.py triton.contract": "the Triton benchmarks",
     "indexed.cu indexed.py indexed.contract": "the kernels with indices from data",
@@ -282,6 +306,7 @@ def tiles(script: str, rounds: int, architecture: str) -> None:
         EXAMPLES / "tile/gelu.py",
         EXAMPLES / "llm/attention.tile.cpp",
     ]
+    shutil.copy(EXAMPLES / "llm/attention.py", ".")
     run(f"ferrule link {shlex.join(map(str, sources))} --strict --arch {architecture} -o tile.fer")
     for times in json.loads(run(f"{shlex.quote(sys.executable)} {script} {3 * rounds}")):
         report(times)
@@ -307,6 +332,7 @@ GROUPS: dict[str, Callable[[int, str], None]] = {
     "calls": calls,
     "ownership": ownership,
     "triton": triton,
+    "producers": producers,
     "simt": simt,
     "tile": partial(tiles, "tile_peers.py"),
     "shapes": partial(tiles, "shape_peers.py"),
