@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+import attention as paged
 import torch
 from graph_timing import Launch, Samples, time_by_turns
 from row_peers import rms_norm_peers, softmax_peers
@@ -23,7 +24,8 @@ PRODUCTS = [
 ]
 """M, N and K."""
 PROMPTS = [(16, 16, 16, 4096), (1, 32, 8, 8192), (16, 32, 8, 1024)]
-DECODES = [(1, 32, 8, 4096), (1, 32, 8, 32768), (1, 32, 32, 32768), (4, 32, 8, 8192), (8, 32, 32, 4096)]
+DECODES = [(1, 32, 8, 4096), (1, 32, 8, 32768), (1, 32, 32, 32768), (1, 28, 4, 32768), (1, 16, 2, 8192)]
+DECODES += [(4, 32, 8, 8192), (8, 32, 32, 4096)]
 DECODES += [(16, 32, 8, 2048), (64, 32, 8, 1024), (64, 32, 8, 8192)]
 """The batch, the heads of queries, those of keys, and the keys."""
 WIDTHS = [128, 200, 511, 768, 1001, 4096, 5120, 8191, 16384, 32000, 50257]
@@ -89,7 +91,7 @@ def decode(app: ferrule.Module) -> Iterator[Case]:
         table, lengths = order.view(batch, -1).int(), torch.full((batch,), keys, dtype=torch.int32).cuda()
         backends = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "PyTorch": SDPBackend.FLASH_ATTENTION}
         peers = {name: partial(attend, backend, q, k, v) for name, backend in backends.items()}
-        ours = partial(app.paged_attention, q.view_as(out), in_pages(k, order), in_pages(v, order), table, lengths, out)
+        ours = partial(paged.attend, app, q.view_as(out), in_pages(k, order), in_pages(v, order), table, lengths, out)
         yield Case(f"decode {batch}x{heads}/{kv_heads}x{keys}", peers, ours, out)
 
 

@@ -55,6 +55,20 @@ def test_the_logits_are_those_of_transformers(example, tmp_path):
             tokens.append(token)
 
 
+@pytest.mark.parametrize(("segments", "depth"), [(3, 128), (64, 40)])
+def test_attention_in_segments_is_that_of_one_program(example, monkeypatch, segments, depth):
+    kernels, attention = example[2], sys.modules["attention"]
+    q, keys, values = (
+        torch.randn(*shape, depth, device=DEVICE).bfloat16() for shape in [(3, 1, 5), (60, 1, 16), (60, 1, 16)]
+    )
+    pages = torch.randperm(60, dtype=torch.int32, device=DEVICE).view(3, 20)
+    lengths = torch.tensor([300, 0, 129], dtype=torch.int32, device=DEVICE)
+    kernels.paged_attention(q, keys, values, pages, lengths, expected := torch.empty_like(q))
+    monkeypatch.setattr(attention, "count_segments", lambda *_: segments)
+    attention.attend(kernels, q, keys, values, pages, lengths, found := torch.full_like(q, torch.nan))
+    torch.testing.assert_close(found, expected, atol=5e-3, rtol=2e-2)
+
+
 @pytest.mark.parametrize(
     ("config", "message"),
     [

@@ -212,8 +212,9 @@ private:
     const bool is_called = callee_ != nullptr && callee_->getCallee()->IgnoreParenImpCasts() == &expression;
     if (isa<CXXDestructorDecl>(function)) return "a variable lives to the end of its scope; do not call its destructor";
     if (find_mark(function, "clause") != nullptr)
-      return library_.is(&function, "grid") ? "FERRULE_GRID must stand at the start of a kernel"
-                                            : name + " is known only in FERRULE_GRID and FERRULE_REQUIRES";
+      return library_.is(&function, "grid")
+                 ? "FERRULE_GRID must stand at the start of a kernel"
+                 : name + " is known only in FERRULE_GRID, FERRULE_REQUIRES and FERRULE_COST";
     if (const auto* conversion = dyn_cast<CXXConversionDecl>(&function);
         conversion != nullptr && conversion->getParent()->isLambda())
       return "a lambda cannot become a function pointer here; take it as 'auto'";

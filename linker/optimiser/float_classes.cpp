@@ -1,5 +1,5 @@
-// LLVM folds comparisons such as `x > 0 && x < INFINITY` into one `llvm.is.fpclass`, which NVPTX then expands into up to
-// ten integer instructions. Each call of libdevice's powf has such a test.
+// LLVM folds comparisons such as `x > 0 && x < INFINITY` into one `llvm.is.fpclass`, which NVPTX then expands into up
+// to ten integer instructions. Each call of libdevice's powf has such a test.
 //
 // The classes lie in order on the number line, so a set of neighbours is an interval, and takes two comparisons at
 // most. So does the complement of an interval, and a set that is an interval of |x|.
@@ -75,7 +75,8 @@ bool compare_float_classes(llvm::Function& function, llvm::FunctionAnalysisManag
     if ((!type->isFloatTy() && !type->isDoubleTy()) ||
         function.getDenormalMode(type->getFltSemantics()) != llvm::DenormalMode::getIEEE())
       continue;
-    const auto classes = static_cast<FPClassTest>(llvm::cast<llvm::ConstantInt>(call->getArgOperand(1))->getZExtValue());
+    const auto classes =
+        static_cast<FPClassTest>(llvm::cast<llvm::ConstantInt>(call->getArgOperand(1))->getZExtValue());
     const bool is_inverted = (classes & llvm::fcNan) == llvm::fcNan;
     llvm::IRBuilder<> ir(call);
     llvm::Value* test = emit_interval_test(ir, value, is_inverted ? ~classes : classes);

@@ -193,7 +193,7 @@ def test_every_set_of_a_floats_classes_is_told_apart(bench, kind, name, dtype):
       %value = load {kind}, ptr %own
       {tests} ret void
     }}"""
-    contract = f"kernel k(x: read {name}[13], y: write u8[13, 512])\n  block 13\n  grid 1\n  trust races \"for speed\"\n"
+    contract = f'kernel k(x: read {name}[13], y: write u8[13, 512])\n  block 13\n  grid 1\n  trust races "for speed"\n'
     bench.link(bench.write("k.ll", source), bench.contract(contract))
     limits = np.finfo(dtype)
     tiny, normal = limits.smallest_subnormal, limits.smallest_normal

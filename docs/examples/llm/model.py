@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from attention import attend
 from checkpoint import CheckpointError, Config, Weights
 
 import ferrule
@@ -77,7 +78,7 @@ class Model:
             norms = weight["self_attn.q_norm.weight"], weight["self_attn.k_norm.weight"]
             run.linear(*normed, weight["qkv.weight"], weight["qkv.bias"], qkv)
             run.rotary(q, k, v, *norms, config.epsilon, self.turns, pages, lengths, rotated, *cache)
-            run.paged_attention(rotated, *cache, pages, lengths, mixed)
+            attend(run, rotated, *cache, pages, lengths, mixed)
             mlp_norm = weight["post_attention_layernorm.weight"]
             run.add_linear(mixed.view(tokens, -1), weight["self_attn.o_proj.weight"], mlp_norm, *stream)
             run.gated_linear(*normed, weight["mlp.gate_proj.weight"], weight["mlp.up_proj.weight"], inner)

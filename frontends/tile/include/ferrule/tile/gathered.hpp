@@ -36,9 +36,17 @@ template <class T, class I, int Rank> struct RowTable {
   Index columns() const { return array.extents[Rank - 1]; }
   uint32_t page_rows() const { return Rank == 2 ? 1 : max(uint32_t(min(array.extents[Rank - 2], max_rows)), 1U); }
 
+  /// The place of a row's entry in the table. A division would take a fifth of a producer's time.
+  Index place_of(Index row) const {
+    if constexpr (Rank == 2) return row;
+    if (__builtin_popcount(page_rows()) == 1) [[likely]]
+      return uint32_t(row) >> __builtin_ctz(page_rows());
+    return uint32_t(row) / page_rows();
+  }
+
   Row find(Index row) const {
     if (!simt::detail::is_below(row, rows)) return {-1, 0};
-    const Index place = Rank == 2 ? row : uint32_t(row) / page_rows();
+    const Index place = place_of(row);
     const auto entry = Index(*simt::detail::masked(table + place * table_stride));
     return {simt::detail::is_below(entry, array.extents[0]) ? entry : -1, int(row - place * page_rows())};
   }
@@ -65,10 +73,12 @@ template <class T, class I, int Rank, int Rows, int Columns, int Threads> struct
   Index column;
   char* memory;
   int first_row;
+  bool starts_at_box;
   Table::Row rows[batches];
 
   RowStager(const Table& matrix, const Point<2>& start, char* memory, int thread)
-      : matrix(matrix), column(clamp(start.on[1], -far, far)), memory(memory), first_row(thread / 32 * warp_rows) {
+      : matrix(matrix), column(clamp(start.on[1], -far, far)), memory(memory), first_row(thread / 32 * warp_rows),
+        starts_at_box(start.on[0] % box_rows == 0) {
     FERRULE_UNROLL for (int batch = 0; batch < batches; ++batch) rows[batch] =
         matrix.find(clamp(start.on[0], -far, far) + min(first_row + 32 * batch + lane() % warp_rows, Rows - 1));
   }
@@ -101,11 +111,14 @@ private:
     if constexpr (is_hopper && Rank > 2 && Threads == producer_threads && batch_rows >= box_rows) {
       constexpr int box_columns = panels.width() / sizeof(T);
       const void* map = tensor_map(matrix.array.address, box_rows, box_columns, int(MapUse::Pages));
-      const bool is_in_run = rows[batch].in_page % box_rows == lane() % box_rows;
-      if (!is_usable(map) || matrix.page_rows() % box_rows != 0 || !__nvvm_vote_all_sync(~0U, is_in_run)) return false;
+      if (!(is_usable(map) & (matrix.page_rows() % box_rows == 0) & starts_at_box)) return false;
+      // No array with a tensor map has more pages or rows. The mask only spares `move_box` its clamps.
+      const auto coordinate = [](int own, int row) {
+        return __nvvm_shfl_sync_idx_i32(~0U, own, row, 31) & ((1 << 30) - 1);
+      };
       FERRULE_UNROLL for (int row = 0; row < batch_rows; row += box_rows) {
-        Point<Rank> start{{__nvvm_shfl_sync_idx_i32(~0U, int(rows[batch].entry), row, 31), matrix.head}};
-        start.on[Rank - 2] = __nvvm_shfl_sync_idx_i32(~0U, rows[batch].in_page, row, 31);
+        Point<Rank> start{{coordinate(int(rows[batch].entry), row), matrix.head}};
+        start.on[Rank - 2] = coordinate(rows[batch].in_page, row);
         start.on[Rank - 1] = column;
         if (!is_elected()) continue;
         expect_bytes(barrier, box_rows * panels.row_bytes);
