@@ -40,8 +40,10 @@ std::optional<Interval> find_interval(FPClassTest classes, const llvm::fltSemant
   const std::vector<Interval> line = intervals_of_classes(type);
   for (auto first = line.begin(); first != line.end(); ++first) {
     FPClassTest covered = llvm::fcNone;
-    for (auto last = first; last != line.end(); ++last)
-      if ((covered |= last->classes) == classes) return Interval{classes, first->low, last->high};
+    for (auto last = first; last != line.end(); ++last) {
+      covered |= last->classes;
+      if (covered == classes) return Interval{classes, first->low, last->high};
+    }
   }
   return std::nullopt;
 }

@@ -8,32 +8,6 @@
 namespace ferrule::proof {
 namespace {
 
-/// Exact, where `contains` may miss an element of a strided array. It errs towards yes.
-bool may_contain(llvm::ArrayRef<Layout::Axis> axes, Integer offset, Integer bytes, int& steps) {
-  const Integer extent = axes[0].extent.constant().value_or(Range::endless);
-  if (axes.size() == 1) return offset >= 0 && offset + bytes <= extent;
-  const auto is_spent = [&] { return --steps < 0; };
-  for (Integer index = 0; index < extent; ++index)
-    if (is_spent() || !axes[0].stride.constant() ||
-        may_contain(axes.drop_front(), offset - index * *axes[0].stride.constant(), bytes, steps))
-      return true;
-  return false;
-}
-
-Term is_inside(const Layout& layout, Term offset, Term bytes) {
-  const auto is_constant = [](const Layout::Axis& axis) { return axis.extent.constant() && axis.stride.constant(); };
-  if (!offset.constant() || !bytes.constant() || !llvm::all_of(layout.axes, is_constant))
-    return layout.contains(offset, bytes);
-  int steps = 1'000'000;
-  // A vector may span elements that the strides happen to put side by side.
-  const Integer piece =
-      layout.is_dense() ? *bytes.constant() : std::min(*bytes.constant(), *layout.axes.back().extent.constant());
-  bool may = may_contain(layout.axes, *offset.constant(), piece, steps);
-  for (Integer start = piece; may && piece > 0 && start < *bytes.constant(); start += piece)
-    may = may_contain(layout.axes, *offset.constant() + start, std::min(piece, *bytes.constant() - start), steps);
-  return steps < 0 ? layout.contains(offset, bytes) : layout.is_present & offset->pool->truth(may);
-}
-
 std::string spell(Term term) { return term.constant() ? to_string(*term.constant()) : "?"; }
 
 bool is_stated(const Parameter& parameter) {
@@ -77,7 +51,7 @@ VerificationCondition BoundsConditions::inside(const SymbolicAccess& access, Ter
   };
   return {access.instruction,
           access.path_condition,
-          is_inside(layout, offset, access.bytes),
+          layout.contains_exactly(offset, access.bytes),
           offset,
           concat("whether ", noun(access.kind), " stays inside ", name),
           spell_fault,
@@ -147,7 +121,7 @@ std::optional<VerificationCondition> BoundsConditions::inside_borrow(const Symbo
       const auto [offset, fits] = without_wraps(reduce(access.offset - target.offset, 64));
       const Layout layout = scope.layout(slot);
       holds |= target.condition & (layout.is_dense() ? layout.contains(access.offset - target.offset, access.bytes)
-                                                     : fits & is_inside(layout, offset, access.bytes));
+                                                     : fits & layout.contains_exactly(offset, access.bytes));
       borrowed = &parameter;
     }
   }

@@ -27,6 +27,8 @@ struct Layout {
   llvm::SmallVector<Term, 2> indices(Term offset) const;
   /// If it holds, those bytes belong to the array. Of a dense one the converse is true too.
   Term contains(Term offset, Term bytes) const;
+  /// The same, but where all terms are constants, the result is false only if a byte does lie outside.
+  Term contains_exactly(Term offset, Term bytes) const;
   /// Whether that byte lies before the array's lowest one or after its highest.
   Term is_beyond(Term offset) const;
   Layout substituted(Substitution& substitution) const;

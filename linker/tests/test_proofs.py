@@ -147,6 +147,18 @@ def test_a_thread_that_is_stopped_goes_no_further(bench, check):
     assert set(link_body(bench, check + " y[t] = x[t];").values()) == {"proved"}
 
 
+@pytest.mark.parametrize("batch_stride", [4488, -4488])
+def test_a_vector_along_an_inner_axis_of_a_large_array_is_a_fault_only_in_its_padding(bench, batch_stride):
+    source = f"""extern "C" __global__ void k(const short* a, uint4* y) {{
+      y[threadIdx.x] = *(const uint4*)(a + 68 * {batch_stride} + (threadIdx.x + 60) * 64);
+    }}"""
+    array = f"read i16[70, 64, 70] strides [64, 1, {batch_stride}] align 16"
+    contract = bench.contract(f"kernel k(a: {array}, y: write u32[10, 4] align 16)\n  block 10\n  grid 1")
+    bench.link(bench.write("k.cu", source), contract)
+    stray = bench.refuse(bench.write("k.cu", source.replace("threadIdx.x + 60", "70")), contract)
+    assert f"reads index {68 * batch_stride + 4480} of 'a', counted from its start, which is none of" in stray
+
+
 def test_a_launch_that_the_contract_leaves_open_is_only_warned_of(bench):
     source = bench.write("k.cu", 'extern "C" __global__ void k(float* y) { y[blockIdx.x] = 1; }')
     assert "'grid' and 'block'" in bench.link(source, bench.contract("kernel k(y: write f32[n])"), "--no-guard")
