@@ -38,6 +38,7 @@ class CupyArray:
         address = address or driver.fake_allocate(gpu, ctypes.c_uint64(16))
         self.data = types.SimpleNamespace(ptr=address, device_id=gpu, mem=types.SimpleNamespace(ptr=address, size=16))
         self.shape, self.strides, self.dtype = (claimed,), (step,), np.dtype("f4")
+        self._c_contiguous = step == 4
 
     @property
     def __cuda_array_interface__(self):

@@ -56,7 +56,7 @@ Softmax<Depth> attend(Heads q, Heads keys, Heads values, Tensor<int, 2> pages, I
    keys.extent<1>() == q.extent<1>() && pages.rows() == q.extent<0>() && lengths.size() == q.extent<0>())
 
 // The busiest SM's blocks. Clusters of more than two leave some SMs unused. With short steps, two run at once.
-#define BLOCKS ceil_div(programs * Parts * (Parts > 2 ? 116 : 100), sm_count() * 100)
+#define BLOCKS ceil_div(programs * Parts * (Parts > 4 ? 124 : Parts > 2 ? 116 : 100), sm_count() * 100)
 #define WAVES ceil_div(BLOCKS, is_long ? 1 : 2)
 #define BUSIEST (ceil_div(longest, (Step * Parts)) * (is_long ? 1000 * BLOCKS : 190 * BLOCKS + 700 * WAVES))
 
