@@ -29,9 +29,9 @@ Command check_command() {
       "check",
       "check the kernels that an unedited Python program launches",
       "[FLAG...] -- COMMAND...",
-      "Runs the command, records its launches of Triton, Gluon, Numba and CuPy kernels, and proves each one. It then\n"
-      "infers a contract for all sizes, and reports what the program has not tried. The exit status is 1 if a launch\n"
-      "has a fault, and else 3 if the command has failed by itself.",
+      "Runs the command, records its launches of Triton, Gluon, Numba, CuPy, Warp, CuTe DSL and TileLang kernels, and\n"
+      "proves each one. It then infers a contract for all sizes, and reports what the program has not tried. The exit\n"
+      "status is 1 if a launch has a fault, and else 3 if the command has failed by itself.",
       {flags.begin(), flags.end()},
       run_check};
 }

@@ -113,6 +113,26 @@ def test_a_right_kernel_gets_a_contract_that_links_with_its_source(bench, produc
     bench.link(f"main.py contracts/main.contract --python main.py={PRODUCERS / producer}/bin/python --strict")
 
 
+def test_a_cute_class_gets_a_contract_under_its_own_name(bench):
+    source = CUTE.replace("SLACK", "0").partition("    @cute.jit")[0]
+    source += """
+    class Step:
+        @cute.jit
+        def __call__(self, x: cute.Tensor, y: cute.Tensor):
+            copy(x, y, 2.0).launch(grid=(cute.ceil_div(y.shape[0], 64), 1, 1), block=(64, 1, 1))
+
+    if __name__ == "__main__":
+        for n in (300, 77):
+            with contextlib.suppress(Exception):
+                Step()(*[cute.runtime.from_dlpack(np.ones(n, np.float32)).mark_layout_dynamic() for _ in range(2)])
+    """
+    bench.write("main.py", source)
+    bench.ferrule(f"check --save contracts -- {PRODUCERS}/cute/bin/python main.py")
+    saved = (bench.folder / "contracts/main.contract").read_text()
+    assert saved.count("kernel Step(") == 1 and "self" not in saved
+    bench.link(f"main.py contracts/main.contract --python main.py={PRODUCERS}/cute/bin/python --strict")
+
+
 def test_a_launch_that_its_code_was_not_compiled_for_is_not_proved(bench):
     static = CUTE.replace("SLACK", "0").replace(".mark_layout_dynamic()", "").replace("tensors(8)", "tensors(400)")
     bench.write("main.py", static)

@@ -82,7 +82,10 @@ def gather(
     call.version = tuple(traced)
     for name, parameter in inspect.signature(function).parameters.items():
         model = compiled_for[name]
-        if not is_passed(parameter):
+        if name == "self":
+            # No contract can spell it. The trace tells instances apart where their code differs.
+            call.constants[name] = model
+        elif not is_passed(parameter):
             call.add_constant(name, model)
         elif hasattr(model, "element_type") and hasattr(model, "stride"):
             value, element = given[name], element_name(name, model.element_type)
