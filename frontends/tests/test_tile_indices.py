@@ -61,6 +61,23 @@ def test_a_pipeline_gathers_pages_up_to_a_length(bench, architecture):
 
 
 @with_and_without_hopper
+def test_a_pipeline_over_pages_may_start_inside_one(bench, architecture):
+    source = """
+        FERRULE_KERNEL() void k(Tensor<bf16, 3> cache, Tensor<int, 2> table, int start, Partition<bf16, whole, 64> y) {
+          const auto keys = cache.gather_pages(table, 0, y.rows());
+          for (auto part : pipeline<128>(keys.column_band<64>(0)).from(start)) y.store(part.load(), part.row(), 0);
+        }
+    """
+    app, table = build(bench, architecture, source), fenced(np.int32([[3, 1, 4, 1, 5, 0, 2, 5, 3, 4]]))
+    for page_rows in (16, 48):
+        cache = fenced(random(6, page_rows, 64, dtype=bfloat16))
+        for start in (0, 5, 16):
+            launch(app.k, cache, table, start, y := fenced(np.zeros((10 * page_rows, 64), bfloat16)))
+            np.testing.assert_array_equal(y[start:], cache[table[0]].reshape(-1, 64)[start:])
+            assert not y[:start].any()
+
+
+@with_and_without_hopper
 def test_a_delayed_strip_comes_after_zeros(bench, architecture):
     source = """
         FERRULE_KERNEL() void k(Tensor<bf16, 2> x, int delay, Partition<bf16, whole, 64> y) {
