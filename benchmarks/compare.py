@@ -211,7 +211,8 @@ def producers(rounds: int, architecture: str) -> None:
         if not python.exists():
             print(f"{kernel}: not run, since './dev producers' has not installed {producer}")
             continue
-        run(f"ferrule link {source} --python {source}={python} --arch {architecture} -o {kernel}.fer")
+        # This interpreter's packages would hide the versions that the producer pins.
+        run(f"env -u PYTHONPATH ferrule link {source} --python {source}={python} --arch {architecture} -o {kernel}.fer")
         if producer in ("warp", "cute"):
             run(f"env PYTHONPATH=../lib/ferrule/python {python} producer_cubins.py {kernel} {architecture}")
         (packages,) = python.parents[1].glob("lib/python*/site-packages")
