@@ -82,7 +82,7 @@ void paged_attention(Heads q, Heads keys, Heads values, Tensor<int, 2> pages, Te
   out.store(cast<bf16>(all.result * (1 / max(all.total, 1e-30F))));
 }
 
-/// A cluster shares one GPC's path to memory, so a few of them cannot read at the card's full rate. Here each segment
+/// A few clusters of at most eight blocks leave most SMs idle, and cannot read at the card's rate. Here each segment
 /// of the keys has a program instead. The results are [sequence and head, segment, group, depth], and `weights` has the
 /// logarithm of each one's total.
 template <int Depth>
